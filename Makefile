@@ -1,27 +1,41 @@
-FEATURES := nvtx cuda devices otel otlp otlp-grpc cli
+FEATURES := nvtx cuda-raw cuda kernels devices otel otlp otlp-grpc html timeline live cli
 
 # Crates of their own, which share the main one's build folder and start from its lock file.
-SIDE_CRATES := fuzz tests/abort tests/loom
+SIDE_CRATES := benches/overhead examples/demo examples/server fuzz tests/abort tests/html/program tests/loom tests/unload
 SHARE_TARGET = --target-dir "$${CARGO_TARGET_DIR:-target}"
 
 # The test double of the driver, on the real clock.
 WITH_TEST_DRIVER = LD_LIBRARY_PATH="$(CURDIR)/target/libcuda$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}" TEST_LIBCUDA_REAL_TIME=1
 
-.PHONY: demo test lint loom abort valgrind soak fuzz test-html test-gpu gpu-binaries check-package \
-	interop interop-store bench bench-cuda bench-export bench-merge bench-candle candle setup
+.PHONY: demo serve test test-release lint loom abort unload valgrind soak fuzz test-html test-fleet test-gpu gpu-binaries \
+	check-package interop interop-cupti interop-store replay bench bench-cuda bench-kernels bench-timeline bench-export bench-live bench-merge bench-candle candle setup
 
-demo: setup
-	cargo run --locked --release --example demo
+DEMO = --release --manifest-path examples/demo/Cargo.toml $(SHARE_TARGET)
+demo: examples/demo/Cargo.lock
+	@sh scripts/setup.sh libclang cargo build $(DEMO)
+	cargo run --quiet $(DEMO)
+
+# It runs until it is interrupted. `make serve TRACING_GPU_LISTEN=0` takes any free port.
+TRACING_GPU_LISTEN ?= 9464
+serve: examples/server/Cargo.lock
+	TRACING_GPU_LISTEN='$(TRACING_GPU_LISTEN)' cargo run --release --manifest-path examples/server/Cargo.toml $(SHARE_TARGET)
 
 # The first build takes about ten minutes on two cores, and the first run downloads 270 MB.
 candle: setup
 	cargo run --locked --release --manifest-path examples/candle/Cargo.toml -- --compare
 
-test: setup loom abort
+test: setup loom abort unload target/libcuda/libcuda.so
 	cargo test --locked --all-features
 	for example in demo query_engine ranks; do \
 		TRACING_GPU_REPORT=none cargo run --locked --all-features --example $$example || exit 1; \
 	done
+	@# The stand-in driver runs no kernel, so this example must notice that its sums are wrong.
+	! $(WITH_TEST_DRIVER) cargo run --locked --all-features --example cuda 2>target/libcuda/example.log
+	grep 'error: only 0 of .* sums are right' target/libcuda/example.log
+
+# The suite's core, which is the tests that need no exporter, in the build that users ship.
+test-release: setup
+	cargo test --locked --release --features cuda,kernels,timeline --test suite
 
 lint: setup $(SIDE_CRATES:%=%/Cargo.lock)
 	for crate in . examples/candle tests/consumer $(SIDE_CRATES); do \
@@ -42,6 +56,10 @@ loom: tests/loom/Cargo.lock
 abort: setup tests/abort/Cargo.lock
 	cargo run --manifest-path tests/abort/Cargo.toml $(SHARE_TARGET)
 
+unload: setup tests/unload/Cargo.lock
+	cargo build --manifest-path tests/unload/Cargo.toml $(SHARE_TARGET)
+	cargo run --manifest-path tests/unload/Cargo.toml $(SHARE_TARGET)
+
 valgrind: setup
 	sh scripts/valgrind.sh
 
@@ -55,6 +73,10 @@ fuzz: fuzz/Cargo.lock
 test-html: setup
 	sh scripts/test-html.sh
 
+# It unpacks Debian's Prometheus into the build folder, and needs Python.
+test-fleet: examples/server/Cargo.lock
+	sh scripts/test-fleet.sh
+
 # It fails where there is no GPU.
 test-gpu: gpu-binaries
 	target/gpu/cuda-test
@@ -66,8 +88,15 @@ gpu-binaries: setup
 check-package: setup
 	sh scripts/check-package.sh
 
-interop: setup
+interop: setup interop-cupti
 	sh scripts/interop.sh
+
+interop-cupti: setup target/libcuda/libcuda.so
+	sh scripts/interop-cupti.sh
+
+# `make replay TRACE=trace.json.gz` replays a PyTorch trace, and needs no GPU.
+replay:
+	$(if $(TRACE),REPLAY_TRACE='$(TRACE)') cargo test --locked --no-default-features --features kernels --test replay
 
 VICTORIA_METRICS ?= victoria-metrics
 interop-store: setup target/libcuda/libcuda.so
@@ -75,15 +104,29 @@ interop-store: setup target/libcuda/libcuda.so
 	examples="$${CARGO_TARGET_DIR:-target}/release/examples"; \
 		python3 tests/interop/store.py "$(VICTORIA_METRICS)" "$$examples/otlp" "$$examples/cuda" target/libcuda
 
-bench: setup
-	cargo bench --locked --bench overhead
+bench: setup benches/overhead/Cargo.lock
+	cargo run --release --manifest-path benches/overhead/Cargo.toml $(SHARE_TARGET)
+
+# It compares two builds, one of which lacks the feature.
+OVERHEAD = --release --manifest-path benches/overhead/Cargo.toml $(SHARE_TARGET)
+bench-timeline: setup benches/overhead/Cargo.lock
+	cargo build $(OVERHEAD)
+	lean="$${CARGO_TARGET_DIR:-target}/release/overhead"; cp "$$lean" "$$lean-lean" && \
+		cargo run $(OVERHEAD) --features timeline -- --timeline "$$lean-lean"
 
 # It shows our own share of the cost, and needs no GPU.
 bench-cuda: setup target/libcuda/libcuda.so
 	$(WITH_TEST_DRIVER) cargo bench --locked --features cuda --bench cuda
 
+# It shows our own share of the cost too, on the test double of CUPTI.
+bench-kernels:
+	cargo bench --locked --no-default-features --features kernels,timeline --bench kernels
+
 bench-export: setup
 	cargo bench --locked --all-features --bench export
+
+bench-live: setup
+	cargo bench --locked --features live --bench live
 
 bench-merge: setup
 	cargo bench --locked --features cli --bench merge
@@ -92,7 +135,8 @@ bench-candle: setup
 	cargo run --locked --release --manifest-path examples/candle/Cargo.toml -- --slowdown 1000
 
 setup:
-	@sh scripts/setup.sh
+	@sh scripts/setup.sh libclang cargo check --quiet --locked --package nvtx-sys
+	@sh scripts/setup.sh openssl
 
 $(SIDE_CRATES:%=%/Cargo.lock): Cargo.lock
 	cp $< $@

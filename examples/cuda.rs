@@ -131,8 +131,11 @@ fn run() -> Fallible {
 
     let expected = FACTOR * (2 * BATCHES) as f32;
     let right = sum.iter().filter(|&&value| value == expected).count();
-    println!("{}: {right} of {LENGTH} sums are right.", context.name()?);
     profiler.finish()?;
+    if right != LENGTH {
+        return Err(format!("only {right} of {LENGTH} sums are right").into());
+    }
+    println!("{}: all {LENGTH} sums are right.", context.name()?);
     Ok(())
 }
 

@@ -10,8 +10,9 @@ trap 'rm -rf "$desk"' EXIT
 
 cargo package --locked --no-verify --allow-dirty
 package="$CARGO_TARGET_DIR/package/tracing-gpu-$(cargo pkgid | sed 's/.*[#@]//').crate"
-if [ "$(wc -c <"$package")" -gt 300000 ]; then
-    echo "The package is over 300 kB." >&2
+# The source and the manual take 500 kB, so a picture or a test file that slips in shows.
+if [ "$(wc -c <"$package")" -gt 550000 ]; then
+    echo "The package is over 550 kB." >&2
     exit 1
 fi
 mkdir "$desk/package"

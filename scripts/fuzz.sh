@@ -19,6 +19,6 @@ fuzz() {
         -max_total_time="${FUZZ_SECONDS:-60}" -timeout=5 -rss_limit_mb=512 -malloc_limit_mb=64 -close_fd_mask=2
 }
 
-fuzz snapshot tests/suite/snapshots/*.json
+fuzz snapshot tests/suite/snapshots/*.json fuzz/seeds/snapshot/*
 fuzz xml tests/suite/devices/*.xml
 fuzz settings fuzz/seeds/settings/*

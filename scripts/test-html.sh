@@ -1,5 +1,5 @@
 #!/bin/sh
-# Tests the HTML report in Chromium, and installs what that needs. Arguments go to `node --test`.
+# Tests the HTML report and the live page in Chromium, and installs what that needs. Arguments go to `node --test`.
 set -eu
 cd "$(dirname "$0")/.."
 
@@ -38,13 +38,17 @@ if ! node -e 'process.exit(parseInt(process.versions.node) < 20 ? 1 : 0)'; then
     exit 1
 fi
 
-cargo build --locked --features cli
-TRACING_GPU_BIN="$(cd "${CARGO_TARGET_DIR:-target}" && pwd)/debug/tracing-gpu"
-export TRACING_GPU_BIN
+make target/libcuda/libcuda.so
+target="${CARGO_TARGET_DIR:-target}"
+cp Cargo.lock tests/html/program/
+cargo build --manifest-path tests/html/program/Cargo.toml --target-dir "$target"
+TEST_PROGRAMS="$(cd "$target" && pwd)/debug"
+TEST_DRIVER="$PWD/target/libcuda"
+export TEST_PROGRAMS TEST_DRIVER
 
 cd tests/html
 if ! npm ls >/dev/null 2>&1; then
     echo "Installing playwright-core into tests/html/node_modules:"
     npm ci --no-audit --no-fund
 fi
-node --test --test-reporter=spec "$@" report.test.js
+node --test --test-reporter=spec "$@" ./*.test.js

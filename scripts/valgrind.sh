@@ -1,5 +1,5 @@
 #!/bin/sh
-# Runs the tests of NVTX, CUDA, NVML, ids, forks and exits under memcheck, and fails on any error.
+# Runs the tests of NVTX, CUDA, CUPTI, NVML, ids, forks and exits under memcheck, and fails on any error.
 # Arguments, such as `suite cuda::times`, choose other tests.
 set -eu
 cd "$(dirname "$0")/.."
@@ -42,10 +42,12 @@ else
     watch definite suite ranges_reach_the_tool::
     watch definite suite -- the_current_span a_stale_or_made_up_id
     watch definite suite devices::nvml_is_read:: -- --skip a_missing_symbol
-    watch definite suite cuda:: -- --skip fork --skip shutting_down --skip exit_handlers --skip on_a_leak
+    watch definite suite cuda:: -- --skip fork --skip shutting_down --skip exit_handlers --skip is_exiting \
+        --skip on_a_leak --skip budget_is_kept
+    watch definite suite -- kernels::work_finds_its_span kernels::graphs_keep kernels::records_may_be_bad
     # A child has lost its parent's threads, and streams are left to a driver that is going away.
     # An NVML with no `nvmlShutdown` cannot be dropped.
-    watch none suite -- forked_child forks_are_survived::a_ shutting_down exit_handlers a_missing_symbol
+    watch none suite -- forked_child forks_are_survived::a_ shutting_down exit_handlers is_exiting a_missing_symbol
     watch none endings
 fi
 [ "$status" = 0 ] && echo "memcheck found no error"

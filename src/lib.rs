@@ -11,8 +11,10 @@
 //! # Ok::<(), tracing_gpu::Error>(())
 //! ```
 //!
-//! [`init`] reads [the environment](Builder::from_env). To add labels, or to share a subscriber
-//! with other layers, use the [`Builder`]. A [`Profiler`] gives a [`Snapshot`] at any time. It also
+//! [`init`] reads [the environment](Builder::from_env). To add labels, use the [`Builder`]; a
+//! program that has logs starts with [`Builder::init_with`].
+//!
+//! A [`Profiler`] gives a [`Snapshot`] at any time. It also
 //! hands out instruments: a [`Metric`], [`Timers`], a [`Stat`], a [`Ledger`] and [`Memory`].
 //! The snapshots of a job's ranks [merge](Snapshot::merge) into one, whose report names any straggler.
 //!
@@ -22,9 +24,11 @@
 //! |---|---|
 //! | any given to [`Builder::label`] | Splits the totals of the span and its children |
 //! | any given to [`Builder::quantity`] | Is summed, and shown per second |
+//! | any given to `Builder::detail` | Is kept with slow calls and in the timeline |
 //! | `gpu.name` | Replaces the span's name in totals and ranges |
 //! | `gpu.metrics = "a,b"` | Feeds these [metrics](Metric) too |
-//! | `gpu.wait = true` | Is left out of the metrics' active time |
+//! | `gpu.wait = true` | Is left out of the metrics' active time. If never entered, its lifetime runs from creation to close. |
+//! | `otel.status_code = "error"` | Counts an [error](Series::errors) |
 //! | `gpu.stream` | Times the span and its children on the stream of that name, on any thread |
 //! | `gpu.timing = false` | No GPU time for the span and its children |
 //! | `nvtx.color`, `nvtx.category`, `nvtx.payload` | Attributes of the range |
@@ -36,74 +40,57 @@
 //! |---|---|---|
 //! | `nvtx` | Ranges for Nsight. Building it needs libclang and a C compiler. | yes |
 //! | `cuda` | GPU time, through `Profiler::attach` and cudarc 0.19 | no |
+//! | `cuda-raw` | The same on raw handles, with no cudarc | no |
+//! | `kernels` | The time of every kernel and copy, by span, through CUPTI: `Builder::kernels` | no |
 //! | `devices` | The `devices` module, and `Builder::sample_devices` | no |
 //! | `otel` | `otel::register`, a bridge to an opentelemetry 0.33 `Meter` | no |
 //! | `otlp`, `otlp-grpc` | Direct export with whole histograms, when `OTEL_EXPORTER_OTLP_ENDPOINT` is set | no |
+//! | `html` | `.html` among the report files | no |
+//! | `timeline` | The flight recorder: [slow calls](SlowCall), `Builder::detail`, and files for Perfetto | no |
+//! | `live` | `Builder::listen`, which serves `/metrics` and a live page, and `Snapshot::to_prometheus` | no |
 //! | `cli` | The `tracing-gpu` program | no |
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 #![deny(unsafe_code)]
 #![warn(unreachable_pub, missing_debug_implementations)]
 
-mod alone;
-mod builder;
-#[cfg(any(feature = "otel", feature = "otlp"))]
-mod catalogue;
+// Each part imports only those that come before it in ARCHITECTURE.md, and a test holds them to it.
+mod api;
+mod base;
 #[cfg(feature = "cli")]
 mod cli;
-mod clock;
-mod combine;
-#[cfg_attr(not(feature = "cuda"), path = "cuda/off.rs")]
-mod cuda;
 #[cfg(feature = "devices")]
 pub mod devices;
 #[cfg(not(feature = "devices"))]
 #[path = "devices/off.rs"]
 mod devices;
-mod env;
-mod error;
-mod filter;
-mod fork;
-#[cfg(feature = "devices")]
-mod input;
-mod instruments;
+mod export;
+mod gpu;
 mod layer;
-mod names;
 #[cfg_attr(not(feature = "nvtx"), path = "nvtx/off.rs")]
 mod nvtx;
-#[cfg(feature = "otel")]
-pub mod otel;
-#[cfg_attr(not(feature = "otlp"), path = "otlp/off.rs")]
-mod otlp;
-mod output;
-mod profiler;
 mod record;
-mod report;
+mod render;
 mod snapshot;
-mod sync;
-mod text;
-mod unit;
-mod value;
 
-pub use builder::Builder;
+pub use api::handles::{
+    Allocation, Lease, Ledger, Memory, Metric, Scope, ScopeBuilder, Stat, TimerGuard, Timers,
+    Tracked,
+};
+#[cfg(feature = "otel")]
+pub use api::otel;
+pub use api::{Builder, HasProfiler, Profiler, ProfilerGuard};
 #[cfg(feature = "cli")]
 pub use cli::cli_main;
-#[cfg(feature = "cuda")]
-pub use cuda::Stream;
-pub use error::Error;
-pub use filter::SpanFilter;
-pub use instruments::{
-    Allocation, Lease, Ledger, Memory, Metric, MetricLevel, Scope, ScopeBuilder, Stat, TimerGuard,
-    Timers, Tracked,
-};
-pub use layer::GpuLayer;
-pub use profiler::{HasProfiler, Profiler, ProfilerGuard};
+#[cfg(feature = "cuda-raw")]
+pub use gpu::cuda::Stream;
+pub use layer::{GpuLayer, SpanFilter};
+pub use record::instruments::MetricLevel;
 pub use snapshot::{
-    DeviceTotals, Distribution, Health, MemoryKind, MemoryPool, MemoryTotals, MemoryUse,
-    MetricTotals, Process, ProcessShare, Readings, ResourceTotals, Series, Snapshot, StatTotals,
-    Throughput, TimerTotals, TreeNode,
+    DeviceTotals, Distribution, Error, Health, KernelKind, KernelTotals, MemoryKind, MemoryPool,
+    MemoryTotals, MemoryUse, MetricTotals, Process, ProcessShare, Readings, ResourceTotals, Series,
+    SlowCall, SlowLink, SlowPart, Snapshot, StatTotals, Throughput, TimerTotals, TreeNode, Unit,
 };
-pub use unit::Unit;
 
 /// A builder that reads no environment, and prints and writes nothing unless told to.
 ///
@@ -141,6 +128,16 @@ mod manual {
     struct Readme;
     #[doc = include_str!("../docs/setup.md")]
     struct Setup;
+    #[doc = include_str!("../docs/numbers.md")]
+    struct Numbers;
+    #[doc = include_str!("../docs/nsight.md")]
+    struct Nsight;
     #[doc = include_str!("../docs/instruments.md")]
     struct Instruments;
+    #[cfg(feature = "live")]
+    #[doc = include_str!("../docs/live.md")]
+    struct Live;
+    #[cfg(feature = "timeline")]
+    #[doc = include_str!("../docs/timeline.md")]
+    struct Timeline;
 }

@@ -28,7 +28,9 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let has_files = std::env::var_os("TRACING_GPU_REPORT").is_some();
     let built = Builder::from_env().and_then(|builder| match has_files {
         true => Ok(()),
-        false => builder.otlp_enabled(false).sample_devices(false).build().map(drop),
+        false => {
+            builder.otlp_enabled(false).sample_devices(false).timeline("off").build().map(drop)
+        }
     });
     if let Err(error) = built {
         assert!(error.is_config() && error.to_string().contains("TRACING_GPU"), "{error}");

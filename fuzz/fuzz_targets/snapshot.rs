@@ -18,6 +18,7 @@ fn assert_printable(text: &str) {
 fn check(snapshot: &Snapshot) {
     assert_printable(&format!("{snapshot}{snapshot:#}"));
     assert_eq!(&Snapshot::from_json(&snapshot.to_json()).unwrap(), snapshot);
+    assert!(snapshot.slow_calls().iter().all(|call| !call.to_pftrace().is_empty()));
 }
 
 libfuzzer_sys::fuzz_target!(|json: &str| {

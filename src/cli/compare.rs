@@ -4,18 +4,31 @@ use std::collections::BTreeMap;
 
 use foldhash::{HashMap, HashSet};
 
-use crate::report::Report;
-use crate::report::human::total;
-use crate::snapshot::Identity;
-use crate::{Distribution, Series};
+use super::replays::Replays;
+use crate::render::Report;
+use crate::render::human::total;
+use crate::snapshot::{Distribution, Identity, Series};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Measure {
     Host,
     Gpu,
+    Kernel,
     Latency,
     /// The time in entries that have not exited, where the new run has no other.
     Open,
+}
+
+impl Measure {
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Host => "host",
+            Self::Gpu => "GPU",
+            Self::Kernel => "kernel",
+            Self::Latency => "latency",
+            Self::Open => "still open",
+        }
+    }
 }
 
 pub(super) struct Rules {
@@ -24,6 +37,13 @@ pub(super) struct Rules {
     /// A span matters if, in either run, it has this part of the time in spans, and this long.
     pub(super) min_share: f64,
     pub(super) min_ns: f64,
+}
+
+impl Rules {
+    /// The least time in all that makes a span matter in this run.
+    pub(super) fn least_ns(&self, run: &Report<'_>) -> f64 {
+        self.min_ns.max(run.longest_busy_ns() as f64 * self.min_share)
+    }
 }
 
 /// One span's time in one run.
@@ -73,6 +93,8 @@ pub(super) struct Comparison<'a> {
     pub(super) unfinished: Vec<&'a Series>,
     /// Those that only one of the runs timed on the GPU.
     pub(super) gpu_in_one: Vec<&'a Series>,
+    /// Those that have kernel time in only one.
+    pub(super) kernels_in_one: Vec<&'a Series>,
 }
 
 /// A recursion is one call, as in the total. A file may lack the distribution that counts those.
@@ -80,12 +102,13 @@ fn outermost(distribution: &Distribution, entries: u64) -> u64 {
     if distribution.is_empty() { entries } else { distribution.count() }
 }
 
-fn time(series: &Series, measure: Measure, is_async: bool) -> Option<Time> {
+pub(super) fn time(series: &Series, measure: Measure, is_async: bool) -> Option<Time> {
     let entries = outermost(&series.host_distribution, series.entries);
     let calls = Some(if is_async { series.closed } else { entries }).filter(|&calls| calls > 0)?;
     let total_ns = match measure {
         Measure::Host => series.host_ns as f64,
         Measure::Latency => series.lifetime_ns.filter(|_| is_async)? as f64,
+        Measure::Kernel => series.kernels.kernel_ns? as f64,
         Measure::Open => return None,
         // Sampling may have timed only some entries, and their mean stands for all.
         Measure::Gpu => {
@@ -96,12 +119,25 @@ fn time(series: &Series, measure: Measure, is_async: bool) -> Option<Time> {
     Some(Time { per_call_ns: total_ns / calls as f64, calls })
 }
 
+/// Its kernel time, in a run that has these replays.
+pub(super) fn kernel_time(series: &Series, replays: &Replays<'_>, is_async: bool) -> Option<Time> {
+    let Some(calls) = replays.calls(&series.id) else {
+        return time(series, Measure::Kernel, is_async);
+    };
+    let total_ns = series.kernels.kernel_ns.filter(|_| calls > 0)?;
+    Some(Time { per_call_ns: total_ns as f64 / calls as f64, calls })
+}
+
 /// All that can be compared of a series that both runs have.
-fn changes<'a>(then: &Series, now: &'a Series) -> Vec<Change<'a>> {
+fn changes<'a>(then: &Series, now: &'a Series, replays: &[Replays<'_>; 2]) -> Vec<Change<'a>> {
     // Both runs are read the same way, so a function that has become async compares well.
     let is_async = then.is_async() || now.is_async();
+    let read = |series: &Series, side: usize, measure: Measure| match measure {
+        Measure::Kernel => kernel_time(series, &replays[side], is_async),
+        _ => time(series, measure, is_async),
+    };
     let both = |measure: Measure| {
-        let (old, new) = time(then, measure, is_async).zip(time(now, measure, is_async))?;
+        let (old, new) = read(then, 0, measure).zip(read(now, 1, measure))?;
         Some(Change { series: vec![now], measure, old, new, allowed_ns: old.per_call_ns })
     };
     let (gpu, mut host) = (both(Measure::Gpu), both(Measure::Host));
@@ -123,7 +159,7 @@ fn changes<'a>(then: &Series, now: &'a Series) -> Vec<Change<'a>> {
                 allowed_ns: old.total_ns(),
             }
         });
-    [gpu, host, both(Measure::Latency), open].into_iter().flatten().collect()
+    [gpu, both(Measure::Kernel), host, both(Measure::Latency), open].into_iter().flatten().collect()
 }
 
 /// Both runs are weighed by the new one's calls, so that another mix of labels is no change.
@@ -143,25 +179,26 @@ fn pool(parts: Vec<Change<'_>>) -> Change<'_> {
 }
 
 pub(super) fn compare<'a>(old: &Report<'a>, new: &Report<'a>, rules: &Rules) -> Comparison<'a> {
-    let [old_least_ns, new_least_ns] = [old, new].map(|run| {
-        let gpu_busy_ns = total(run.spans.iter().filter_map(|series| series.gpu.gpu_self_ns));
-        rules.min_ns.max(run.busy_ns().max(gpu_busy_ns) as f64 * rules.min_share)
-    });
+    let [old_least_ns, new_least_ns] = [old, new].map(|run| rules.least_ns(run));
     let matters = |change: &Change<'_>| {
         change.old.total_ns() >= old_least_ns || change.new.total_ns() >= new_least_ns
     };
     let mut earlier: HashMap<&Identity, &Series> = old.spans.iter().map(|&s| (&s.id, s)).collect();
     let mut small: BTreeMap<(&str, &str, Measure), Vec<Change<'a>>> = BTreeMap::new();
+    let replays = [old, new].map(|run| Replays::of(run.snapshot));
     let mut found = Comparison::default();
     for &series in &new.spans {
         let Some(then) = earlier.remove(&series.id) else {
             found.came.push(series);
             continue;
         };
-        let changes = changes(then, series);
+        let changes = changes(then, series, &replays);
         if changes.is_empty() { &mut found.unfinished } else { &mut found.too_small }.push(series);
         if then.gpu.gpu_ns.is_some() != series.gpu.gpu_ns.is_some() {
             found.gpu_in_one.push(series);
+        }
+        if then.kernels.kernel_ns.is_some() != series.kernels.kernel_ns.is_some() {
+            found.kernels_in_one.push(series);
         }
         for change in changes {
             let key = (series.target(), series.name(), change.measure);

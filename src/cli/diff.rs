@@ -1,31 +1,46 @@
 //! `tracing-gpu diff`.
 
 use std::collections::BTreeMap;
-use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use super::compare::{Change, Comparison, Measure, Rules, compare};
-use super::{Fallible, load, markdown, print};
-use crate::report::Report;
-use crate::report::human::{count, nanos};
-use crate::report::names::Names;
-use crate::report::table::Table;
-use crate::snapshot::Identity;
-use crate::{Series, Snapshot};
+use super::compare::{Change, Comparison, Rules, compare};
+use super::findings::{self, Findings, Format, Line};
+use super::{Fallible, gate, load};
+use crate::render::Report;
+use crate::render::human::{count, nanos};
+use crate::render::names::Names;
+use crate::render::table::Table;
+use crate::snapshot::{Identity, Series, Snapshot};
 
-/// How many spans a list names.
-const MAX_NAMED: usize = 20;
+const USAGE: &str = "tracing-gpu diff [OPTIONS] --old <FILE>... --new <FILE>...
+       tracing-gpu diff [OPTIONS] <OLD> <NEW>";
 
-/// Compare the time per call of two runs, and exit with 1 if a span has become slower
+const ONE_RUN_IS_NOISY: &str = "one run a side cannot tell a regression from noise; to allow for \
+    noise, give three runs a side: tracing-gpu diff --old FILES... --new FILES...";
+
+/// Compare the time per call of old and new runs, and exit with 1 if a span has become slower
+///
+/// With --old and --new, a change is judged against the noise between runs. Give three runs a side
+/// or more. With two files alone, their means are compared, and noise can fail the gate.
 ///
 /// For a job with several ranks, merge each run first: tracing-gpu report run/*.json -o run.json
 #[derive(clap::Args)]
+#[command(override_usage = USAGE)]
 pub(super) struct Arguments {
-    /// The snapshot of the run to compare with
-    old: PathBuf,
-    /// The snapshot of the run to judge
-    new: PathBuf,
+    /// The snapshot of the one run to compare with
+    #[arg(required_unless_present_any = ["old_runs", "new_runs"])]
+    #[arg(conflicts_with_all = ["old_runs", "new_runs"])]
+    old: Option<PathBuf>,
+    /// The snapshot of the one run to judge
+    #[arg(required_unless_present_any = ["old_runs", "new_runs"])]
+    new: Option<PathBuf>,
+    /// The runs to compare with, one snapshot each
+    #[arg(long = "old", value_name = "FILE", num_args = 1.., requires = "new_runs")]
+    old_runs: Vec<PathBuf>,
+    /// The runs to judge, one snapshot each
+    #[arg(long = "new", value_name = "FILE", num_args = 1.., requires = "old_runs")]
+    new_runs: Vec<PathBuf>,
     /// Fail if a span's time per call has grown by more than this
     #[arg(long, value_name = "PERCENT", default_value = "10%", value_parser = percent)]
     fail_over: f64,
@@ -41,13 +56,6 @@ pub(super) struct Arguments {
     /// Shorten no names and no lists
     #[arg(long)]
     all: bool,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
-    Text,
-    #[value(alias = "md")]
-    Markdown,
 }
 
 fn number(text: &str) -> Result<f64, &'static str> {
@@ -72,18 +80,12 @@ fn name(change: &Change<'_>, names: &Names<'_>) -> String {
 }
 
 fn row(change: &Change<'_>, names: &Names<'_>, rules: &Rules) -> [String; 7] {
-    let measure = match change.measure {
-        Measure::Host => "host",
-        Measure::Gpu => "GPU",
-        Measure::Latency => "latency",
-        Measure::Open => "still open",
-    };
     let [old_calls, new_calls] = [change.old.calls, change.new.calls].map(count);
     // Adding zero turns -0.0 into 0.0.
     let growth = (change.growth() * 1000.0).round() / 10.0 + 0.0;
     [
         name(change, names),
-        measure.to_owned(),
+        change.measure.name().to_owned(),
         if old_calls == new_calls { new_calls } else { format!("{old_calls} → {new_calls}") },
         nanos(change.old.per_call_ns.round() as u64),
         nanos(change.new.per_call_ns.round() as u64),
@@ -93,24 +95,11 @@ fn row(change: &Change<'_>, names: &Names<'_>, rules: &Rules) -> [String; 7] {
 }
 
 /// What was not compared, each list under its label.
-fn lists(
-    found: &Comparison<'_>,
-    names: &Names<'_>,
-    arguments: &Arguments,
-) -> Vec<(&'static str, String)> {
+fn lists(found: &Comparison<'_>, names: &Names<'_>, arguments: &Arguments) -> Vec<Line> {
     let Arguments { min_share, min_ms, all, .. } = arguments;
     let too_small = format!("under {min_share}% of the time or {min_ms} ms in both runs: ");
     let list = |spans: &[&Series]| {
-        let (named, others) =
-            spans.split_at(if *all { spans.len() } else { spans.len().min(MAX_NAMED) });
-        let others =
-            (!others.is_empty()).then(|| format!("and {} more", count(others.len() as u64)));
-        named
-            .iter()
-            .map(|series| names.of(&series.id, None))
-            .chain(others)
-            .collect::<Vec<_>>()
-            .join(", ")
+        findings::list(spans.iter().map(|series| names.of(&series.id, None)), *all)
     };
     let lists = [
         ("only in the new run", "", &found.came),
@@ -118,40 +107,53 @@ fn lists(
         ("left out", &too_small, &found.too_small),
         ("left out", "no finished call in one of the runs: ", &found.unfinished),
         ("left out", "GPU time, which only one of the runs has: ", &found.gpu_in_one),
+        ("left out", "kernel time, which only one of the runs has: ", &found.kernels_in_one),
     ];
     let lists = lists.into_iter().filter(|(_, _, spans)| !spans.is_empty());
     lists.map(|(label, reason, spans)| (label, reason.to_owned() + &list(spans))).collect()
 }
 
 /// What a reader could wrongly take to be compared, or to be alike.
-fn caveats(old: &Snapshot, new: &Snapshot) -> impl Iterator<Item = (&'static str, String)> {
+fn caveats(old: &Snapshot, new: &Snapshot) -> impl Iterator<Item = Line> {
     let has_timers = !(new.metrics.is_empty() && new.timers.is_empty());
     let [then, now] = [old, new].map(|run| count(run.processes.len() as u64));
     let timers = has_timers.then(|| "metrics and timers, which are not compared".to_owned());
     let processes = (then != now)
         .then(|| format!("the runs differ in their number of processes: {then} → {now}"));
-    [("left out", timers), ("warning", processes)]
+    let cut = (old.is_cut || new.is_cut)
+        .then(|| "a run was cut by --top or --filter, so spans are missing from it".to_owned());
+    [("left out", timers), ("warning", processes), ("warning", cut)]
         .into_iter()
         .filter_map(|(label, text)| Some((label, text?)))
 }
 
 pub(super) fn run(arguments: &Arguments) -> Fallible<ExitCode> {
-    load::check_standard_input(&[&arguments.old, &arguments.new])?;
-    let (old, new) = (load::one(&arguments.old)?, load::one(&arguments.new)?);
-    // A gate with nothing to judge must not pass.
-    if let Some((path, _)) = [(&arguments.old, &old), (&arguments.new, &new)]
-        .iter()
-        .find(|(_, run)| run.spans.is_empty())
-    {
-        return Err(format!("{}: it has no spans to compare", path.display()).into());
-    }
     let rules = Rules {
         fail_over: arguments.fail_over / 100.0,
         min_share: arguments.min_share / 100.0,
         min_ns: arguments.min_ms * 1e6,
     };
+    let Some((old, new)) = arguments.old.as_deref().zip(arguments.new.as_deref()) else {
+        let sides = [&arguments.old_runs[..], &arguments.new_runs];
+        return gate::judge(sides, &rules, arguments.all)?.print(arguments.format);
+    };
+    let findings = two_files([old, new], &rules, arguments)?;
+    let status = findings.print(arguments.format)?;
+    if findings.is_regression {
+        crate::base::warn(ONE_RUN_IS_NOISY);
+    }
+    Ok(status)
+}
+
+fn two_files(paths: [&Path; 2], rules: &Rules, arguments: &Arguments) -> Fallible<Findings> {
+    load::check_standard_input(&paths)?;
+    let (old, new) = (load::one(paths[0], None)?, load::one(paths[1], None)?);
+    // A gate with nothing to judge must not pass.
+    if let Some((path, _)) = paths.iter().zip([&old, &new]).find(|(_, run)| run.spans.is_empty()) {
+        return Err(format!("{}: it has no spans to compare", path.display()).into());
+    }
     let runs = [&old, &new].map(|run| Report::new(run, arguments.all));
-    let found = compare(&runs[0], &runs[1], &rules);
+    let found = compare(&runs[0], &runs[1], rules);
     let names =
         Names::among(old.spans.iter().chain(&new.spans).map(|series| &series.id), arguments.all);
     if let (Some(&gone), true) = (found.went.first(), found.went.len() == old.spans.len()) {
@@ -167,7 +169,7 @@ pub(super) fn run(arguments: &Arguments) -> Fallible<ExitCode> {
     }
 
     let mut slower: Vec<_> =
-        found.changes.iter().filter(|c| c.is_regression(&rules)).map(|c| &c.series[0].id).collect();
+        found.changes.iter().filter(|c| c.is_regression(rules)).map(|c| &c.series[0].id).collect();
     slower.sort();
     slower.dedup();
     let limit = arguments.fail_over;
@@ -180,7 +182,7 @@ pub(super) fn run(arguments: &Arguments) -> Fallible<ExitCode> {
         spans => format!("regression: {spans} spans are more than {limit}% slower per call"),
     };
     let headings = ["span", "time", "calls", "old per call", "new per call", "change", ""];
-    let table = Table::of(headings, &found.changes, true, |change| row(change, &names, &rules));
+    let table = Table::of(headings, &found.changes, true, |change| row(change, &names, rules));
     let mut lines = lists(&found, &names, arguments);
     lines.extend(caveats(&old, &new));
     for (run, report) in ["old", "new"].into_iter().zip(&runs) {
@@ -192,20 +194,5 @@ pub(super) fn run(arguments: &Arguments) -> Fallible<ExitCode> {
         );
     }
 
-    print(|out: &mut dyn Write| -> io::Result<()> {
-        let gap = if lines.is_empty() { "" } else { "\n" };
-        match arguments.format {
-            Format::Text => {
-                write!(out, "{verdict}\n{table}{gap}")?;
-                lines.iter().try_for_each(|(label, text)| writeln!(out, "{label}: {text}"))
-            }
-            Format::Markdown => {
-                writeln!(out, "### tracing-gpu: {verdict}")?;
-                markdown::table(out, &table)?;
-                write!(out, "{gap}")?;
-                lines.iter().try_for_each(|(label, text)| markdown::item(out, label, text))
-            }
-        }
-    })?;
-    Ok(if slower.is_empty() { ExitCode::SUCCESS } else { ExitCode::from(1) })
+    Ok(Findings { is_regression: !slower.is_empty(), verdict, table, lines })
 }

@@ -1,4 +1,4 @@
-//! Reads snapshot files.
+//! Reads snapshots from files and from running processes.
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -6,15 +6,14 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 
-use super::Fallible;
-use crate::combine::Merger;
-use crate::snapshot::MAX_JSON_BYTES;
-use crate::{Snapshot, input};
+use super::{Fallible, fetch};
+use crate::base::input;
+use crate::snapshot::{MAX_JSON_BYTES, Merger, Snapshot};
 
 /// A merge that is over by then shows no progress.
 const QUIET: Duration = Duration::from_millis(300);
 
-fn name(path: &Path) -> String {
+pub(super) fn name(path: &Path) -> String {
     if path == Path::new("-") { "standard input".to_owned() } else { path.display().to_string() }
 }
 
@@ -26,35 +25,48 @@ pub(super) fn check_standard_input(paths: &[impl AsRef<Path>]) -> Fallible<()> {
     }
 }
 
-pub(super) fn one(path: &Path) -> Fallible<Snapshot> {
+/// The argument as an address, such as `http://host:9464`, if it is one.
+fn address(path: &Path) -> Option<&str> {
+    path.to_str().filter(|text| text.starts_with("http://") || text.starts_with("https://"))
+}
+
+/// With `last`, it reads about that much of the recent past, which only a running process has.
+pub(super) fn one(path: &Path, last: Option<Duration>) -> Fallible<Snapshot> {
     let read = || -> Fallible<Snapshot> {
-        let text = match path == Path::new("-") {
-            true => input::text(std::io::stdin().lock(), MAX_JSON_BYTES),
-            false => input::file_text(File::open(path)?, MAX_JSON_BYTES),
+        let text = match address(path) {
+            Some(address) => fetch::snapshot_json(address, last)?,
+            None if last.is_some() => {
+                return Err("--last goes only with addresses; for files, use --since".into());
+            }
+            None if path == Path::new("-") => input::text(std::io::stdin().lock(), MAX_JSON_BYTES)?,
+            None => input::file_text(File::open(path)?, MAX_JSON_BYTES)?,
         };
-        Ok(Snapshot::from_json(&text?)?)
+        Ok(Snapshot::from_json(&text)?)
     };
     read().map_err(|error| format!("{}: {error}", name(path)).into())
 }
 
-/// Holds one file in memory at a time.
-pub(super) fn merged(paths: &[PathBuf]) -> Fallible<Snapshot> {
+/// Holds one file in memory at a time. It also returns the shortest time that any of them covers.
+pub(super) fn merged(paths: &[PathBuf], last: Option<Duration>) -> Fallible<(Snapshot, u64)> {
     if let [only] = paths {
-        return one(only);
+        let snapshot = one(only, last)?;
+        let elapsed_ns = snapshot.elapsed_ns;
+        return Ok((snapshot, elapsed_ns));
     }
-    check_standard_input(paths)?;
     let progress =
         ProgressBar::with_draw_target(Some(paths.len() as u64), ProgressDrawTarget::hidden())
             .with_style(ProgressStyle::with_template("merging {pos}/{len} {wide_bar} {eta}")?)
             .with_finish(ProgressFinish::AndClear);
-    let mut merger = Merger::default();
+    let (mut merger, mut shortest_ns) = (Merger::default(), u64::MAX);
     for path in paths {
-        merger.add(&name(path), &one(path)?)?;
+        let snapshot = one(path, last)?;
+        merger.add(&name(path), &snapshot)?;
+        shortest_ns = shortest_ns.min(snapshot.elapsed_ns);
         if progress.is_hidden() && progress.elapsed() > QUIET {
             // This draws only on a terminal.
             progress.set_draw_target(ProgressDrawTarget::stderr());
         }
         progress.inc(1);
     }
-    Ok(merger.finish())
+    Ok((merger.finish(), shortest_ns))
 }

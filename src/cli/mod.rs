@@ -1,13 +1,13 @@
 //! The `tracing-gpu` program.
 
 mod compare;
-mod csv;
 mod devices;
 mod diff;
-mod folded;
-mod html;
+mod fetch;
+mod findings;
+mod gate;
 mod load;
-mod markdown;
+mod replays;
 mod report;
 
 use std::fmt::Display;
@@ -16,7 +16,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-use crate::text::printable;
+use crate::base::text::printable;
 
 /// Reads the snapshots that the tracing-gpu layer writes, and shows this machine's GPUs.
 ///
@@ -55,7 +55,7 @@ pub fn cli_main() -> ExitCode {
         Command::Devices(arguments) => devices::run(&arguments),
     };
     outcome.unwrap_or_else(|error| {
-        crate::output::warn(printable(&error.to_string()));
+        crate::base::warn(printable(&error.to_string()));
         ExitCode::from(2)
     })
 }

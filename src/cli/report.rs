@@ -6,20 +6,26 @@ use std::io::{self, BufWriter, Write};
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::ValueEnum;
 
-use super::{Fallible, csv, folded, html, load, markdown, print};
-use crate::report::Report;
-use crate::snapshot::MAX_JSON_BYTES;
-use crate::{Series, Snapshot};
+use super::{Fallible, load, print};
+use crate::render::{Clock, Report, call_times, csv, folded, html, markdown};
+use crate::snapshot::{KernelKind, MAX_JSON_BYTES, Series, Snapshot};
 
 /// Merge snapshots, such as those of a job's ranks, and report on them
 #[derive(clap::Args)]
 pub(super) struct Arguments {
-    /// Snapshots, as TRACING_GPU_REPORT=run-{rank}.json writes them; `-` is standard input
+    /// Snapshots, as TRACING_GPU_REPORT=run-{rank}.json writes them; `-` is standard input, and http://HOST:PORT a running process
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
+    /// Of running processes, report on only about this much of the recent past, such as 60s
+    #[arg(long, value_name = "TIME", value_parser = positive_time)]
+    last: Option<Duration>,
+    /// Subtract this earlier snapshot of the same processes; if repeated, they are merged first
+    #[arg(long, value_name = "FILE", conflicts_with = "last")]
+    since: Vec<PathBuf>,
     /// [default: by the ending of --output, or else text]
     #[arg(long, short)]
     format: Option<Format>,
@@ -41,6 +47,9 @@ pub(super) struct Arguments {
     /// Weigh folded stacks by GPU time, and not by host time
     #[arg(long)]
     gpu: bool,
+    /// Weigh folded stacks by kernel time, with the kernels as leaves
+    #[arg(long, conflicts_with = "gpu")]
+    kernels: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -63,9 +72,17 @@ enum Key {
     Entries,
     Mean,
     P99,
+    Max,
+    Errors,
     Gpu,
     GpuSelf,
+    Kernel,
+    KernelSelf,
     Name,
+}
+
+fn positive_time(text: &str) -> Result<Duration, &'static str> {
+    crate::base::text::positive_time(text).ok_or("expected a time such as 60s or 15m")
 }
 
 fn sort(spans: &mut [&Series], key: Key) {
@@ -73,10 +90,14 @@ fn sort(spans: &mut [&Series], key: Key) {
         Key::Total => Some(series.busy_ns().into()),
         Key::Own => Some(series.host_self_ns.into()),
         Key::Entries => Some(series.entries.into()),
-        Key::Mean => series.host_distribution.mean().map(|time| time.as_nanos()),
-        Key::P99 => series.host_distribution.quantile(0.99).map(|time| time.as_nanos()),
+        Key::Mean => call_times(series).mean().map(|time| time.as_nanos()),
+        Key::P99 => call_times(series).quantile(0.99).map(|time| time.as_nanos()),
+        Key::Max => call_times(series).longest().map(|time| time.as_nanos()),
+        Key::Errors => Some(series.errors.into()),
         Key::Gpu => series.gpu.gpu_ns.map(u128::from),
         Key::GpuSelf => series.gpu.gpu_self_ns.map(u128::from),
+        Key::Kernel => series.kernels.kernel_ns.map(u128::from),
+        Key::KernelSelf => series.kernels.kernel_self_ns.map(u128::from),
         Key::Name => None,
     };
     let tie = |series: &Series| (!matches!(key, Key::Name)).then(|| series.busy_ns());
@@ -90,12 +111,22 @@ fn matches(series: &Series, text: &str) -> bool {
     parts.any(|part| part.to_lowercase().contains(&text.to_lowercase()))
 }
 
+fn has_kernels(snapshot: &Snapshot) -> bool {
+    snapshot.kernels.iter().any(|row| row.kind == KernelKind::Kernel)
+        || snapshot.tree.iter().any(|node| node.kernels.kernel_ns > Some(0))
+}
+
 /// The call tree stays whole, since a part of it would give wrong shares.
 fn json(report: &Report<'_>) -> Fallible<String> {
     let spans = report.spans.iter().copied().cloned().collect();
-    let json = Snapshot { spans, ..report.snapshot.clone() }.to_json() + "\n";
+    let is_cut = report.snapshot.is_cut || report.is_selection();
+    let mut snapshot = Snapshot { spans, is_cut, ..report.snapshot.clone() };
+    let is_shown = report.shows();
+    snapshot.slow_calls.retain(|call| is_shown(&call.id));
+    snapshot.kernels.retain(|row| row.span.as_ref().is_none_or(&is_shown));
+    let json = snapshot.to_json() + "\n";
     if json.len() > MAX_JSON_BYTES {
-        let problem = crate::text::too_large(MAX_JSON_BYTES);
+        let problem = crate::base::text::too_large(MAX_JSON_BYTES);
         return Err(
             format!("the JSON could not be read back: {problem}; use --top or --filter").into()
         );
@@ -129,9 +160,14 @@ pub(super) fn run(arguments: &Arguments) -> Fallible<ExitCode> {
         Some(format) => format,
         None => output.map_or(Ok(Format::Text), format_by_ending)?,
     };
+    let inputs = [&arguments.files[..], &arguments.since].concat();
     if arguments.gpu && format != Format::Folded {
         return Err("--gpu goes only with --format folded; the others show GPU time anyway".into());
-    } else if let Some(path) = output.filter(|path| is_an_input(path, &arguments.files)) {
+    } else if arguments.kernels && format != Format::Folded {
+        return Err(
+            "--kernels goes only with --format folded; the others show kernels anyway".into()
+        );
+    } else if let Some(path) = output.filter(|path| is_an_input(path, &inputs)) {
         return Err(format!(
             "{}: it is one of the inputs, and would be overwritten",
             path.display()
@@ -139,16 +175,31 @@ pub(super) fn run(arguments: &Arguments) -> Fallible<ExitCode> {
         .into());
     }
 
-    let snapshot = load::merged(&arguments.files)?;
+    load::check_standard_input(&inputs)?;
+    let (mut snapshot, shortest_ns) = load::merged(&arguments.files, arguments.last)?;
+    if !arguments.since.is_empty() {
+        let (earlier, _) = load::merged(&arguments.since, None)?;
+        snapshot = snapshot.since(&earlier).map_err(|error| format!("--{error}"))?;
+    }
     let mut report =
         Report::new(&snapshot, arguments.all || matches!(format, Format::Html | Format::Folded));
+    report.shortest_window_ns = arguments.last.map(|_| shortest_ns);
     report.full |= arguments.top.is_some();
     report.spans.retain(|series| arguments.filter.iter().all(|text| matches(series, text)));
     if report.spans.is_empty() && !arguments.filter.is_empty() {
         return Err(format!("no span matches --filter {:?}", arguments.filter.join(" ")).into());
     } else if arguments.gpu && snapshot.spans.iter().all(|series| series.gpu_time().is_none()) {
         return Err("--gpu: no span has GPU time".into());
+    } else if arguments.kernels && !has_kernels(&snapshot) {
+        return Err(
+            "--kernels: no kernel was timed; set TRACING_GPU_KERNELS=on in the program".into()
+        );
     }
+    let clock = match (arguments.gpu, arguments.kernels) {
+        (true, _) => Clock::Gpu,
+        (_, true) => Clock::Kernel,
+        _ => Clock::Host,
+    };
     sort(&mut report.spans, arguments.sort);
     report.spans.truncate(arguments.top.map_or(usize::MAX, NonZeroUsize::get));
 
@@ -163,8 +214,8 @@ pub(super) fn run(arguments: &Arguments) -> Fallible<ExitCode> {
             Format::Json => out.write_all(json.as_bytes()),
             Format::Csv => csv::write(out, &report),
             Format::Markdown => markdown::report(out, &report),
-            Format::Folded => folded::write(out, &report, arguments.gpu),
-            Format::Html => html::write(out, &report),
+            Format::Folded => folded::write(out, &report, clock),
+            Format::Html => out.write_all(html::page(&report).as_bytes()),
         }
     };
     let write_file = |path: &Path| {

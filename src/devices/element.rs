@@ -6,7 +6,7 @@ use quick_xml::Reader;
 use quick_xml::escape::resolve_predefined_entity;
 use quick_xml::events::Event;
 
-use crate::text::excerpt;
+use crate::base::text::excerpt;
 
 /// Real output is 7 deep.
 const MAX_DEPTH: usize = 32;

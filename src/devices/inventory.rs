@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::{error, nvml, program, xml};
-use crate::Error;
+use crate::snapshot::Error;
 
 /// The driver and its GPUs. `Display` prints a short table.
 ///
@@ -41,7 +41,7 @@ pub struct Inventory {
 pub struct Gpu {
     /// The product's name.
     pub name: Option<String>,
-    /// Such as `GPU-513536b6-7d19-9063-b049-1e69664bb298`.
+    /// Such as `GPU-513536b6-7d19-9063-b049-1e69664bb298`. On Jetson it has no `GPU-`.
     pub uuid: Option<String>,
     /// The `N` of `/dev/nvidiaN`.
     pub minor_number: Option<u32>,
@@ -75,8 +75,8 @@ pub struct Gpu {
     pub slowdown_celsius: Option<f64>,
     /// Above this, it shuts down.
     pub shutdown_celsius: Option<f64>,
-    /// How far it is under its thermal limit. Newer cards give margins in place of thresholds,
-    /// and only through `nvidia-smi`.
+    /// How far it is under its thermal limit. Newer cards give margins in place of thresholds.
+    /// The three margins below are read only from `nvidia-smi`.
     pub margin_celsius: Option<f64>,
     /// The margin at which the driver lowers the clocks.
     pub max_operating_margin_celsius: Option<f64>,
@@ -110,7 +110,8 @@ pub struct Gpu {
     pub ecc_corrected_lifetime: Option<u64>,
     /// ECC errors that were not, in the card's life.
     pub ecc_uncorrected_lifetime: Option<u64>,
-    /// Empty if MIG is off, and `None` on a card without it.
+    /// The MIG instances that this process can see. It is empty if MIG is off, and `None` on a card
+    /// without it.
     pub mig_instances: Option<Vec<MigInstance>>,
     /// The compute and graphics processes that use it.
     pub processes: Option<Vec<GpuProcess>>,
@@ -124,9 +125,9 @@ pub struct MigInstance {
     pub index: Option<u32>,
     /// Only NVML gives it.
     pub uuid: Option<String>,
-    /// Only `nvidia-smi` gives it.
+    /// The GPU instance that it is a part of. Instances with the same one share their memory.
     pub gpu_instance_id: Option<u32>,
-    /// Only `nvidia-smi` gives it.
+    /// Its number in that GPU instance. It is read only from `nvidia-smi`.
     pub compute_instance_id: Option<u32>,
     /// How many multiprocessors it has.
     pub multiprocessors: Option<u32>,
@@ -173,11 +174,15 @@ pub enum ThrottleReason {
     PowerBrake,
     /// A display's clock sets the pace.
     DisplayClocks,
+    /// The board's policy on its operating limits caps the clocks.
+    BoardLimit,
+    /// The policy that keeps the chip reliable caps the clocks.
+    Reliability,
 }
 
 impl ThrottleReason {
     /// In the order of NVML's bits, each with the end of its tag in `nvidia-smi`'s XML.
-    pub(super) const ALL: [(Self, &str); 9] = [
+    pub(super) const ALL: [(Self, &str); 11] = [
         (Self::Idle, "gpu_idle"),
         (Self::ApplicationClocks, "applications_clocks_setting"),
         (Self::PowerCap, "sw_power_cap"),
@@ -187,13 +192,20 @@ impl ThrottleReason {
         (Self::HardwareThermal, "hw_thermal_slowdown"),
         (Self::PowerBrake, "hw_power_brake_slowdown"),
         (Self::DisplayClocks, "display_clocks_setting"),
+        (Self::BoardLimit, "board_limit"),
+        (Self::Reliability, "reliability"),
     ];
 
-    /// Whether heat or power is holding work back, as opposed to idleness or a setting.
+    /// Whether heat or power is holding work back, as opposed to idleness, a setting or a policy.
     pub fn is_slowdown(self) -> bool {
         !matches!(
             self,
-            Self::Idle | Self::ApplicationClocks | Self::SyncBoost | Self::DisplayClocks
+            Self::Idle
+                | Self::ApplicationClocks
+                | Self::SyncBoost
+                | Self::DisplayClocks
+                | Self::BoardLimit
+                | Self::Reliability
         )
     }
 }
@@ -210,12 +222,47 @@ impl fmt::Display for ThrottleReason {
             Self::HardwareThermal => "hardware thermal",
             Self::PowerBrake => "power brake",
             Self::DisplayClocks => "display clocks",
+            Self::BoardLimit => "board limit",
+            Self::Reliability => "reliability",
         })
     }
 }
 
+/// The memory that the tables show for a GPU.
+pub(crate) struct VisibleMemory {
+    pub(crate) used_bytes: Option<u64>,
+    pub(crate) total_bytes: Option<u64>,
+    /// Whether these are sums over MIG instances, and not the whole GPU's figures.
+    pub(crate) is_of_mig_instances: bool,
+}
+
 impl Gpu {
-    pub(super) fn slowdowns(&self) -> impl Iterator<Item = ThrottleReason> {
+    /// The GPU's own memory, or else that of its MIG instances. Under MIG, the driver tells the
+    /// whole GPU's memory only to a process with privileges.
+    pub(crate) fn visible_memory(&self) -> VisibleMemory {
+        // The compute instances of one GPU instance share its memory, and each reports all of it.
+        let mut seen = std::collections::BTreeSet::new();
+        let instances: Vec<&MigInstance> = (self.mig_instances.iter().flatten())
+            .filter(|instance| instance.gpu_instance_id.is_none_or(|id| seen.insert(id)))
+            .collect();
+        let sum = |bytes: fn(&MigInstance) -> Option<u64>| {
+            instances.iter().copied().filter_map(bytes).reduce(u64::saturating_add)
+        };
+        match (self.memory_used_bytes, sum(|instance| instance.memory_used_bytes)) {
+            (None, used_bytes @ Some(_)) => VisibleMemory {
+                used_bytes,
+                total_bytes: sum(|instance| instance.memory_total_bytes),
+                is_of_mig_instances: true,
+            },
+            (used_bytes, _) => VisibleMemory {
+                used_bytes,
+                total_bytes: self.memory_total_bytes,
+                is_of_mig_instances: false,
+            },
+        }
+    }
+
+    pub(crate) fn slowdowns(&self) -> impl Iterator<Item = ThrottleReason> {
         self.throttle_reasons.iter().flatten().copied().filter(|reason| reason.is_slowdown())
     }
 }
@@ -264,7 +311,8 @@ impl Inventory {
     ///
     /// # Errors
     ///
-    /// If the input is empty, cut short, over 16 MiB, nested over 32 deep, or something else.
+    /// If the input is empty, cut short, over 16 MiB, nested over 32 deep, in another encoding, or
+    /// something else.
     pub fn from_xml(reader: impl Read) -> Result<Self, Error> {
         xml::read(reader).map_err(error)
     }
@@ -282,7 +330,7 @@ impl Inventory {
 
     /// The inventory as JSON, with the fields' names as keys, and `null` for what is unknown.
     pub fn to_json(&self) -> String {
-        crate::text::printable_json(
+        crate::base::text::printable_json(
             serde_json::to_string_pretty(self).expect("an inventory has no maps"),
         )
     }

@@ -3,23 +3,21 @@
 //! An [`Inventory`] is one reading of every GPU. To follow them through a run, beside the spans,
 //! use [`Builder::sample_devices`](crate::Builder::sample_devices).
 
-mod books;
 mod element;
 mod inventory;
 mod nvml;
 mod program;
+mod raw;
 mod sampler;
-mod settings;
-mod table;
+mod samples;
 mod xml;
 
 pub use self::inventory::{Gpu, GpuProcess, Inventory, MigInstance, ThrottleReason};
-pub(crate) use self::sampler::Sampler;
-pub(crate) use self::settings::{Settings, from_env};
+pub(crate) use self::sampler::{Sampler, Settings};
 
-use crate::Error;
-use crate::error::Kind;
+use crate::snapshot::Error;
+use crate::snapshot::ErrorKind;
 
 fn error(message: String) -> Error {
-    Error::new(Kind::Devices, message)
+    Error::new(ErrorKind::Devices, message)
 }

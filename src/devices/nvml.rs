@@ -13,7 +13,7 @@ use nvml_wrapper::enums::device::UsedGpuMemory;
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
 
-use super::{Gpu, GpuProcess, Inventory, MigInstance, ThrottleReason};
+use super::{Gpu, GpuProcess, Inventory, MigInstance, ThrottleReason, raw};
 
 /// Runs `read` on NVML and the number of its devices.
 pub(super) fn with<T>(read: impl FnOnce(&Nvml, u32) -> T) -> Result<T, String> {
@@ -72,7 +72,8 @@ impl Loss {
     }
 }
 
-/// Who it is, and the readings that change. All are quick to take.
+/// Who it is, and the readings that change. All are quick to take. Its MIG instances are read only
+/// if it does not tell its own memory, so that theirs can stand in.
 pub(super) fn sample(device: &Device<'_>) -> Gpu {
     let mut loss = Loss::default();
     let (rates, memory) = (loss.or(device.utilization_rates()), loss.or(device.memory_info()));
@@ -82,6 +83,7 @@ pub(super) fn sample(device: &Device<'_>) -> Gpu {
         all.filter(|(bit, _)| bits >> bit & 1 == 1).map(|(_, (reason, _))| reason).collect()
     };
     Gpu {
+        mig_instances: if memory.is_none() { mig_instances(device) } else { None },
         ecc_corrected: ecc(MemoryError::Corrected),
         ecc_uncorrected: ecc(MemoryError::Uncorrected),
         utilization: rates.as_ref().map(|rates| f64::from(rates.gpu) / 100.0),
@@ -93,7 +95,7 @@ pub(super) fn sample(device: &Device<'_>) -> Gpu {
         temperature_celsius: loss.or(device.temperature(TemperatureSensor::Gpu)).map(f64::from),
         power_watts: loss.or(device.power_usage()).map(thousandths),
         energy_joules: loss.or(device.total_energy_consumption()).map(|mj| mj as f64 / 1e3),
-        throttle_reasons: loss.or(device.current_throttle_reasons()).map(|all| reasons(all.bits())),
+        throttle_reasons: loss.or(raw::throttle_bits(device)).map(reasons),
         error: loss.0.and_then(|error| unreadable(&error).error),
         ..identity(device)
     }
@@ -124,6 +126,7 @@ fn everything(device: &Device<'_>) -> Gpu {
         max_operating_celsius: threshold(TemperatureThreshold::GpuMax),
         slowdown_celsius: threshold(TemperatureThreshold::Slowdown),
         shutdown_celsius: threshold(TemperatureThreshold::Shutdown),
+        margin_celsius: raw::margin_celsius(device).ok(),
         power_limit_watts: device.enforced_power_limit().ok().map(thousandths),
         graphics_clock_mhz: device.clock_info(Clock::Graphics).ok(),
         sm_clock_mhz: device.clock_info(Clock::SM).ok(),
@@ -154,8 +157,8 @@ fn mig_instances(device: &Device<'_>) -> Option<Vec<MigInstance>> {
     }
     let instance = |index: u32| {
         let mig = match device.mig_device_by_index(index) {
-            // The count is of the places for instances, and some are empty.
-            Err(NvmlError::NotFound) => return None,
+            // The count is of the places for instances, and some are empty or another container's.
+            Err(NvmlError::NotFound | NvmlError::NoPermission) => return None,
             Err(_) => return Some(None),
             Ok(mig) => mig,
         };
@@ -163,6 +166,7 @@ fn mig_instances(device: &Device<'_>) -> Option<Vec<MigInstance>> {
         Some(Some(MigInstance {
             index: Some(index),
             uuid: mig.uuid().ok(),
+            gpu_instance_id: raw::gpu_instance_id(&mig).ok(),
             multiprocessors: mig.attributes().ok().map(|given| given.multiprocessor_count),
             memory_total_bytes: memory.as_ref().map(|memory| memory.total),
             memory_used_bytes: memory.as_ref().map(|memory| memory.used),

@@ -3,28 +3,20 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::layer::Core;
-use crate::{Builder, Error, Snapshot};
-
-pub(crate) fn from_env(builder: Builder) -> Result<Builder, Error> {
-    if crate::env::read("TRACING_GPU_DEVICES")?.is_some_and(|value| value != "off") {
-        crate::output::warn("ignoring TRACING_GPU_DEVICES: this build lacks the `devices` feature");
-    }
-    Ok(builder)
-}
+use crate::record::Recorder;
+use crate::snapshot::{Error, Snapshot};
 
 #[derive(Default)]
 pub(crate) struct Settings {}
 
-#[derive(Default)]
-pub(crate) struct Sampler {}
+pub(crate) struct Sampler;
 
 impl Sampler {
-    pub(crate) fn start(&self, _: Settings, _: &Arc<Core>) -> Result<(), Error> {
-        Ok(())
+    pub(crate) fn start(_: Settings, _: &Arc<Recorder>) -> Result<Self, Error> {
+        Ok(Self)
     }
 
-    #[cfg(feature = "cuda")]
+    #[cfg(feature = "cuda-raw")]
     pub(crate) fn attach(&self, _: crate::snapshot::Placement) {}
 
     pub(crate) fn is_on(&self) -> bool {

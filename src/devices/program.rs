@@ -7,12 +7,12 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::{Inventory, xml};
-use crate::text::excerpt;
+use crate::base::text::excerpt;
 
 /// A thread reads the pipe, so that we can stop waiting for it.
 fn collect(pipe: Option<impl Read + Send + 'static>) -> io::Result<mpsc::Receiver<Vec<u8>>> {
     let (send, output) = mpsc::channel();
-    thread::Builder::new().name("tracing-gpu-smi".to_owned()).spawn(move || {
+    crate::base::threads::spawn("tracing-gpu-smi", move || {
         let mut bytes = Vec::new();
         let _ = pipe.map(|pipe| pipe.take(xml::MAX_BYTES as u64 + 1).read_to_end(&mut bytes));
         send.send(bytes)
@@ -47,12 +47,15 @@ pub(super) fn inventory(timeout: Duration) -> Result<Inventory, String> {
     if !matches!(ended, Ok(Some(_))) {
         let _ = child.kill();
         // A process that is stuck in the driver does not die, so another thread waits for it.
-        let _ = thread::Builder::new().spawn(move || child.wait());
+        let _ = crate::base::threads::spawn("tracing-gpu-smi", move || child.wait());
     }
     let (status, [output, errors]) =
         ended.map_err(cannot_run)?.ok_or_else(|| format!("it did not end in {timeout:?}"))?;
+    // The name of anyone's process can hold bytes that are not UTF-8, and that must not cost us the
+    // whole inventory.
+    let text = String::from_utf8_lossy(&output);
     // With one GPU lost it fails, but still reports the others.
-    xml::read(&output[..]).map_err(|problem| {
+    xml::read(text.as_bytes()).map_err(|problem| {
         if status.success() || output.len() > xml::MAX_BYTES {
             return problem;
         }

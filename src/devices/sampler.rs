@@ -1,22 +1,31 @@
 //! The thread that samples devices. NVML can take seconds to start and can hang on a broken GPU,
 //! so no other thread calls it, and no lock is held across a call.
 
-use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError, Weak};
+use std::sync::{Arc, Condvar, Mutex, PoisonError, Weak};
 use std::time::Duration;
 
 use nvml_wrapper::Device;
 
-use super::books::Books;
-use super::{Gpu, Settings, nvml};
-use crate::error::Kind;
-use crate::layer::Core;
-use crate::record::Control;
-use crate::sync::lock_in_parent;
-use crate::{Error, Snapshot};
+use super::samples::Samples;
+use super::{Gpu, nvml};
+use crate::base::sync::lock_in_parent;
+use crate::record::{Control, Recorder};
+use crate::snapshot::{Error, ErrorKind, Snapshot};
 
-/// Empty unless sampling is on.
-#[derive(Default)]
-pub(crate) struct Sampler(OnceLock<Arc<Shared>>);
+pub(crate) struct Settings {
+    pub(crate) is_on: bool,
+    pub(crate) all: bool,
+    pub(crate) interval: Duration,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self { is_on: false, all: false, interval: Duration::from_secs(1) }
+    }
+}
+
+/// The handle on the sampling thread. It is empty unless sampling is on.
+pub(crate) struct Sampler(Option<Arc<Shared>>);
 
 struct Shared {
     state: Mutex<State>,
@@ -26,7 +35,7 @@ struct Shared {
 
 #[derive(Default)]
 struct State {
-    books: Books,
+    samples: Samples,
     /// How many samples were asked for out of turn, and how many of those have been taken.
     asked: u64,
     taken: u64,
@@ -36,33 +45,35 @@ struct State {
 }
 
 impl Sampler {
-    pub(crate) fn start(&self, settings: Settings, core: &Arc<Core>) -> Result<(), Error> {
+    pub(crate) fn start(settings: Settings, recorder: &Arc<Recorder>) -> Result<Self, Error> {
         if !settings.is_on {
-            return Ok(());
+            return Ok(Self(None));
         }
-        let state = Mutex::new(State { books: Books::new(settings.all), ..State::default() });
+        let state = Mutex::new(State { samples: Samples::new(settings.all), ..State::default() });
         let shared = Arc::new(Shared { state, changed: Condvar::new(), pid: std::process::id() });
-        let (shared, core) = (self.0.get_or_init(|| shared).clone(), Arc::downgrade(core));
-        let run = move || shared.run(settings.interval, &core);
-        match std::thread::Builder::new().name("tracing-gpu-dev".to_owned()).spawn(run) {
-            Ok(_) => Ok(()),
-            Err(error) => Err(Error::new(Kind::Io, format!("cannot start the sampler: {error}"))),
-        }
+        let (for_thread, recorder) = (shared.clone(), Arc::downgrade(recorder));
+        let run = move || for_thread.run(settings.interval, &recorder);
+        let failed =
+            |error| Error::new(ErrorKind::Io, format!("cannot start the sampler: {error}"));
+        crate::base::threads::spawn("tracing-gpu-dev", run).map_err(failed)?;
+        Ok(Self(Some(shared)))
     }
 
     /// A forked child has no sampler, and its lock may be held for good.
     fn shared(&self) -> Option<&Arc<Shared>> {
-        self.0.get().filter(|shared| shared.pid == std::process::id())
+        self.0.as_ref().filter(|shared| shared.pid == std::process::id())
     }
 
     pub(crate) fn is_on(&self) -> bool {
-        self.0.get().is_some()
+        self.0.is_some()
     }
 
     /// Notes that the process has a stream on this device.
-    #[cfg(feature = "cuda")]
+    #[cfg(feature = "cuda-raw")]
     pub(crate) fn attach(&self, placement: crate::snapshot::Placement) {
-        if self.shared().is_some_and(|shared| lock_in_parent(&shared.state).books.attach(placement))
+        if self
+            .shared()
+            .is_some_and(|shared| lock_in_parent(&shared.state).samples.attach(placement))
         {
             self.sample(Duration::ZERO);
         }
@@ -91,7 +102,7 @@ impl Sampler {
     pub(crate) fn add_to(&self, snapshot: &mut Snapshot) {
         if let Some(shared) = self.shared() {
             let state = lock_in_parent(&shared.state);
-            state.books.add_to(snapshot);
+            state.samples.add_to(snapshot);
             if state.is_late {
                 snapshot.health.miss_device_samples(1, "NVML: it has not answered in time");
             }
@@ -106,33 +117,40 @@ impl Drop for Sampler {
 }
 
 impl Shared {
-    fn run(&self, interval: Duration, core: &Weak<Core>) {
+    fn run(&self, interval: Duration, recorder: &Weak<Recorder>) {
         let sampled = nvml::with(|nvml, count| {
             let devices: Vec<_> = (0..count).map(|index| nvml.device_by_index(index)).collect();
             let read = |index: usize, with: fn(&Device<'_>) -> Gpu| {
                 devices[index].as_ref().map_or_else(nvml::unreadable, with)
             };
             let known = (0..devices.len()).map(|index| read(index, nvml::identity)).collect();
-            lock_in_parent(&self.state).books.list(known);
-            self.repeat(interval, core, |control| {
-                let wanted = lock_in_parent(&self.state).books.wanted(control.enabled);
+            lock_in_parent(&self.state).samples.list(known);
+            self.repeat(interval, recorder, |control| {
+                let wanted = lock_in_parent(&self.state).samples.wanted(control.enabled);
                 for index in wanted {
                     let reading = read(index, nvml::sample);
-                    lock_in_parent(&self.state).books.record(index, &reading, control);
+                    lock_in_parent(&self.state).samples.record(index, &reading, control);
                 }
             });
         });
         if let Err(cause) = sampled {
-            lock_in_parent(&self.state).books.fail(cause);
-            self.repeat(Duration::MAX, core, |_| {});
+            lock_in_parent(&self.state).samples.fail(cause);
+            self.repeat(Duration::MAX, recorder, |_| {});
         }
     }
 
-    fn repeat(&self, interval: Duration, core: &Weak<Core>, mut sample: impl FnMut(Control)) {
+    fn repeat(
+        &self,
+        interval: Duration,
+        recorder: &Weak<Recorder>,
+        mut sample: impl FnMut(Control),
+    ) {
         loop {
             // Read first, so that a sample which answers a request sees the state that led to it.
             let asked = lock_in_parent(&self.state).asked;
-            let Some(control) = core.upgrade().map(|core| core.recorder.control()) else { return };
+            let Some(control) = recorder.upgrade().map(|recorder| recorder.control()) else {
+                return;
+            };
             sample(control);
             let mut state = lock_in_parent(&self.state);
             (state.taken, state.is_late) = (asked, false);

@@ -63,13 +63,14 @@ impl Element {
 }
 
 pub(super) fn read(reader: impl Read) -> Result<Inventory, String> {
-    let log = Element::parse(&crate::input::text(reader, MAX_BYTES)?, "nvidia_smi_log")?;
+    let log = Element::parse(&crate::base::input::text(reader, MAX_BYTES)?, "nvidia_smi_log")?;
     if log.all("gpu").count() > MAX_GPUS {
         return Err(format!("it lists over {MAX_GPUS} GPUs"));
     }
     Ok(Inventory {
-        driver_version: log.string("driver_version"),
-        cuda_version: log.string("cuda_version"),
+        // Driver 610 brings the first tag of each pair, and deprecates the second.
+        driver_version: log.string("kmd_version").or(log.string("driver_version")),
+        cuda_version: log.string("cuda_umd_version").or(log.string("cuda_version")),
         gpus: log.all("gpu").map(gpu).collect(),
     })
 }

@@ -1,4 +1,4 @@
-//! A thread's own copies of answers that would otherwise take a lock.
+//! A thread's own copies of answers that take long to work out from the shared tables.
 
 use std::convert::identity;
 use std::hash::Hash;
@@ -6,23 +6,19 @@ use std::hash::Hash;
 use foldhash::HashMap;
 use tracing_core::Metadata;
 
-use super::Core;
-use super::callsite::{Callsite, address};
+use super::Tracker;
+use super::callsite::address;
 use super::slots::IGNORED;
-use crate::instruments::{MetricList, OVERFLOW_METRIC};
-use crate::record::{Base, Part, Path, Place, Shard, Tag, VariantId};
-use crate::text::MAX_BYTES;
-use crate::value::Value;
+use crate::base::value::Value;
+use crate::record::{Cells, Inherited, Part, Place, Shard, StreamLabels, VariantId};
 
-/// A map that reaches this size starts again. Programs within the default limits stay under it.
-const CAPACITY: usize = 28_000;
-const RECENT: usize = 1 << u8::BITS;
-
+/// The most answers that one map keeps. Later ones are worked out again, which takes no lock.
+const CAPACITY: usize = 7000;
 /// 2^64 over the golden ratio. Its products differ most in their top bits.
 const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
 
 trait Key: Copy + Eq + Hash {
-    /// Its place among the recent.
+    /// Its place in the table of recent answers.
     fn index(self) -> u8;
 }
 
@@ -33,18 +29,19 @@ impl Key for usize {
     }
 }
 
-impl Key for (u64, VariantId) {
+/// The number is a variant's, or that of a stream's labels.
+impl Key for (Inherited, u32) {
     /// Nodes and variants are both numbered in a row, and a node all but fixes its labels.
     #[inline(always)]
     fn index(self) -> u8 {
-        Base(self.0).node().0.wrapping_mul((GOLDEN >> 56) as u32 + 1).wrapping_add(self.1.0) as u8
+        self.0.node().0.wrapping_mul((GOLDEN >> 56) as u32 + 1).wrapping_add(self.1) as u8
     }
 }
 
-/// A change of at most 16 bytes to a variant, in a form that compares without a call.
+/// A new value of at most 16 bytes for one part of a variant, in a form that compares without a call.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct ShortChange {
-    /// The variant, the part, and a text's length.
+pub(super) struct ShortChange {
+    /// The part, and a text's length. As a key, it also has the variant that is changed.
     header: u64,
     /// The start and the end of a text, which overlap or meet; or a number and its type.
     ends: (u64, u64),
@@ -52,7 +49,7 @@ struct ShortChange {
 
 impl ShortChange {
     #[inline(always)]
-    fn new(from: VariantId, part: Part, value: Value<'_>) -> Option<Self> {
+    pub(super) fn new(part: Part, value: Value<'_>) -> Option<Self> {
         let (kind, ends) = match value {
             Value::Text(text) => (text.len() as u64, Self::ends(text.as_bytes())?),
             Value::Signed(number) => (u8::MAX.into(), (number as u64, 0)),
@@ -60,7 +57,12 @@ impl ShortChange {
             Value::Bool(flag) => (u8::MAX.into(), (flag.into(), 2)),
             Value::Float(_) | Value::Debug(_) => return None,
         };
-        Some(Self { header: u64::from(from.0) << 16 | u64::from(part.0) << 8 | kind, ends })
+        Some(Self { header: u64::from(part.0) << 8 | kind, ends })
+    }
+
+    #[inline(always)]
+    fn of(self, variant: VariantId) -> Self {
+        Self { header: u64::from(variant.0) << 16 | self.header, ..self }
     }
 
     #[inline(always)]
@@ -91,141 +93,135 @@ impl Key for ShortChange {
     }
 }
 
-/// A map with a direct-mapped table in front, where a hit takes a quarter of the instructions.
+/// A map with a small table of recent answers in front, where a hit takes only one comparison.
 struct Memo<K, V> {
-    recent: [(K, V); RECENT],
+    recent: [(K, V); 1 << u8::BITS],
     all: HashMap<K, V>,
 }
 
 impl<K: Key, V: Copy> Memo<K, V> {
     /// `unused` has a key that is never asked for.
     fn new(unused: (K, V)) -> Self {
-        Self { recent: [unused; RECENT], all: HashMap::default() }
+        Self { recent: [unused; 1 << u8::BITS], all: HashMap::default() }
     }
 
+    /// The answer for a key, if it is among the recent ones.
     #[inline(always)]
-    fn recent(&self, key: K) -> Option<V> {
-        let (found, value) = &self.recent[usize::from(key.index())];
-        (*found == key).then_some(*value)
+    fn recent(&self, key: K) -> Option<&V> {
+        let (known, answer) = &self.recent[usize::from(key.index())];
+        (*known == key).then_some(answer)
     }
 
-    /// Like `recent`, but a miss goes on to the map.
-    #[inline(always)]
-    fn known(&mut self, key: K) -> Option<V> {
-        self.recent(key).or_else(|| self.recall(key))
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn recall(&mut self, key: K) -> Option<V> {
-        let value = *self.all.get(&key)?;
-        self.recent[usize::from(key.index())] = (key, value);
-        Some(value)
-    }
-
-    /// An answer that `find` gives as an error is passed on, but not remembered.
-    #[inline]
-    fn get(&mut self, key: K, find: impl FnOnce() -> Result<V, V>) -> V {
-        self.known(key).unwrap_or_else(|| {
-            find().map_or_else(identity, |value| remember(&mut self.all, key, value))
-        })
+    /// The answer for a key, which `find` gives if it is not known. A `None` is not remembered.
+    fn get(&mut self, key: K, find: impl FnOnce() -> Option<V>) -> Option<&V> {
+        let at = usize::from(key.index());
+        if self.recent[at].0 != key {
+            let answer = self.all.get(&key).copied().or_else(|| {
+                let has_room = self.all.len() < CAPACITY;
+                find().inspect(|&answer| self.all.extend(has_room.then_some((key, answer))))
+            })?;
+            self.recent[at] = (key, answer);
+        }
+        Some(&self.recent[at].1)
     }
 }
 
-#[cold]
-fn remember<K: Eq + Hash, V: Clone>(map: &mut HashMap<K, V>, key: K, value: V) -> V {
-    if map.len() >= CAPACITY {
-        map.clear();
-    }
-    map.insert(key, value.clone());
-    value
+/// What a new span needs of its callsite's plan.
+#[derive(Clone, Copy)]
+pub(super) struct NewSpan {
+    pub(super) variant: VariantId,
+    /// The plan's number, if the callsite has fields that we read.
+    pub(super) plan_to_read: Option<u32>,
 }
+
+const IGNORED_SPAN: NewSpan = NewSpan { variant: IGNORED, plan_to_read: None };
 
 pub(super) struct Cache<'a> {
-    core: &'a Core,
+    tracker: &'a Tracker,
     shard: &'a Shard,
-    callsites: Memo<usize, Callsite<'a>>,
-    paths: Memo<(u64, VariantId), &'a Path>,
-    metrics: HashMap<Box<str>, MetricList>,
-    tagged: HashMap<(Base, Tag), Base>,
-    short_changes: Memo<ShortChange, VariantId>,
-    long_changes: HashMap<(VariantId, Part), HashMap<Box<str>, VariantId>>,
+    /// The cells of an entry that is not counted.
+    pub(super) nowhere: Cells<'a>,
+    callsites: Memo<usize, NewSpan>,
+    cells: Memo<(Inherited, u32), Cells<'a>>,
+    changes: Memo<ShortChange, VariantId>,
+    on_stream: Memo<(Inherited, u32), Inherited>,
 }
 
 impl<'a> Cache<'a> {
-    pub(super) fn new(core: &'a Core, shard: &'a Shard) -> Self {
+    pub(super) fn new(tracker: &'a Tracker, shard: &'a Shard) -> Self {
+        let (unused, nowhere) = ((Inherited(u64::MAX), u32::MAX), shard.cells(Place::NOWHERE));
         Self {
-            core,
+            tracker,
             shard,
-            callsites: Memo::new((0, Callsite::IGNORED)),
-            paths: Memo::new(((u64::MAX, IGNORED), shard.path(Place::ROOT))),
-            short_changes: Memo::new((ShortChange { header: u64::MAX, ends: (0, 0) }, IGNORED)),
-            long_changes: HashMap::default(),
-            tagged: HashMap::default(),
-            metrics: HashMap::default(),
+            nowhere,
+            callsites: Memo::new((0, IGNORED_SPAN)),
+            cells: Memo::new((unused, nowhere)),
+            changes: Memo::new((ShortChange { header: u64::MAX, ends: (0, 0) }, IGNORED)),
+            on_stream: Memo::new((unused, Inherited::NOTHING)),
         }
     }
 
     #[inline(always)]
-    pub(super) fn recent_callsite(
-        &self,
-        metadata: &'static Metadata<'static>,
-    ) -> Option<Callsite<'a>> {
-        self.callsites.recent(address(metadata))
+    pub(super) fn callsite(&mut self, metadata: &'static Metadata<'static>) -> NewSpan {
+        match self.callsites.recent(address(metadata)) {
+            Some(&new_span) => new_span,
+            None => *self.find_callsite(metadata),
+        }
     }
 
-    pub(super) fn callsite(&mut self, metadata: &'static Metadata<'static>) -> Callsite<'a> {
-        self.callsites.get(address(metadata), || Ok(self.core.classify(metadata)))
+    #[cold]
+    fn find_callsite(&mut self, metadata: &'static Metadata<'static>) -> &NewSpan {
+        let find = || {
+            if !self.tracker.filter.wants(metadata) {
+                return Some(IGNORED_SPAN);
+            }
+            let number = self.tracker.plan_number(metadata);
+            let plan = self.tracker.plans.values.get(number)?;
+            let plan_to_read = (!plan.roles.is_empty()).then_some(number);
+            Some(NewSpan { variant: plan.variant, plan_to_read })
+        };
+        self.callsites.get(address(metadata), find).unwrap_or(&IGNORED_SPAN)
     }
 
+    /// Whether the filter wants a span of this variant now, whatever it said when that was made.
+    pub(super) fn is_wanted(&mut self, variant: VariantId) -> bool {
+        self.tracker
+            .plan_of(variant)
+            .is_none_or(|plan| self.callsite(plan.metadata).variant != IGNORED)
+    }
+
+    /// Forgets the answers that depend on the filter.
+    pub(super) fn forget_callsites(&mut self) {
+        self.callsites = Memo::new((0, IGNORED_SPAN));
+    }
+
+    /// The thread's cells for an entry of this variant that has inherited this.
     #[inline(always)]
-    pub(super) fn recent_path(&self, base: Base, variant: VariantId) -> Option<&'a Path> {
-        self.paths.recent((base.0, variant))
+    pub(super) fn cells(&mut self, inherited: Inherited, variant: VariantId) -> Cells<'a> {
+        *match self.cells.recent((inherited, variant.0)) {
+            Some(cells) => cells,
+            None => self.find_cells(inherited, variant),
+        }
     }
 
-    /// Never has an answer for an ignored span.
+    #[cold]
+    fn find_cells(&mut self, inherited: Inherited, variant: VariantId) -> &Cells<'a> {
+        let find = || Some(self.shard.cells(self.tracker.recorder.place(inherited, variant)));
+        self.cells.get((inherited, variant.0), find).unwrap_or(&self.nowhere)
+    }
+
+    pub(super) fn on_stream(&mut self, inherited: Inherited, labels: StreamLabels) -> Inherited {
+        let find = || Some(self.tracker.recorder.places.on_stream(inherited, labels));
+        *self.on_stream.get((inherited, labels.0.get()), find).unwrap_or(&inherited)
+    }
+
+    /// The variant that a change makes of `from`, if the thread has met that change lately.
     #[inline(always)]
-    pub(super) fn known_path(&mut self, base: Base, variant: VariantId) -> Option<&'a Path> {
-        self.paths.known((base.0, variant))
+    pub(super) fn recent_variant(&self, from: VariantId, change: ShortChange) -> Option<VariantId> {
+        self.changes.recent(change.of(from)).copied()
     }
 
-    pub(super) fn path(&mut self, base: Base, variant: VariantId) -> &'a Path {
-        let find = || Ok(self.shard.path(self.core.recorder.place(base, variant)));
-        self.paths.get((base.0, variant), find)
-    }
-
-    /// The metrics in a value of `gpu.metrics`, unless there are too many.
-    pub(super) fn metrics(&mut self, names: &str) -> Option<MetricList> {
-        self.metrics.get(names).cloned().or_else(|| {
-            let list = self.core.instruments.metrics.parse(&self.core.recorder, names)?;
-            let is_worth_keeping = names.len() <= MAX_BYTES && !list.contains(&OVERFLOW_METRIC);
-            Some(if is_worth_keeping {
-                remember(&mut self.metrics, names.into(), list)
-            } else {
-                list
-            })
-        })
-    }
-
-    pub(super) fn tagged(&mut self, base: Base, tag: Tag) -> Base {
-        let known = self.tagged.get(&(base, tag)).copied();
-        known.unwrap_or_else(|| {
-            remember(&mut self.tagged, (base, tag), self.core.recorder.tagged(base, tag))
-        })
-    }
-
-    #[inline(always)]
-    pub(super) fn known_variant(
-        &mut self,
-        from: VariantId,
-        part: Part,
-        value: Value<'_>,
-    ) -> Option<VariantId> {
-        self.short_changes.known(ShortChange::new(from, part, value)?)
-    }
-
-    /// An overflow is not remembered: a flood of values would push out everything else.
-    /// `text` is `value`, formatted.
+    /// The variant that is `from` with one part replaced. `text` is `value`, formatted.
     pub(super) fn variant(
         &mut self,
         from: VariantId,
@@ -233,15 +229,16 @@ impl<'a> Cache<'a> {
         value: Value<'_>,
         text: &str,
     ) -> VariantId {
-        let enabled = self.core.recorder.is_enabled();
-        let find = || self.core.recorder.variants.change(from, part, text, enabled);
-        let short = |value: Value<'_>| ShortChange::new(from, part, value);
-        if let Some(change) = short(value).or_else(|| short(Value::Text(text))) {
-            return self.short_changes.get(change, find);
-        }
-        let known = self.long_changes.entry((from, part)).or_default();
-        known.get(text).copied().unwrap_or_else(|| {
-            find().map_or_else(identity, |variant| remember(known, text.into(), variant))
-        })
+        let recorder = &self.tracker.recorder;
+        let change = || recorder.variants.change(from, part, text, recorder.is_enabled());
+        let short = |value: Value<'_>| ShortChange::new(part, value).map(|short| short.of(from));
+        let Some(key) = short(value).or_else(|| short(Value::Text(text))) else {
+            return change().unwrap_or_else(identity);
+        };
+        // An overflow is not remembered, since a flood of values would push out everything else.
+        let mut overflow = from;
+        self.changes
+            .get(key, || change().map_err(|variant| overflow = variant).ok())
+            .map_or(overflow, |&variant| variant)
     }
 }

@@ -1,100 +1,139 @@
-//! Reads a span's fields. This runs the application's `Debug`, so no lock or borrow is held.
+//! Reads a span's fields into its slot.
+//!
+//! Formatting a value runs the application's `Debug`, which may make spans of its own. So that is
+//! done with no lock held, and outside the thread's state.
 
-use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use tracing_core::field::{Field, Visit};
 
-use super::callsite::Role;
-use super::feeds::{self, SpanFeeds};
-use super::{Core, local};
+use super::cache::ShortChange;
+use super::callsite::{Role, Special};
+use super::slots::Sharing;
+use super::{Tracker, local};
+use crate::base::text::{Bounded, cut};
+use crate::base::value::{Value, Visitor};
+use crate::record::Part;
+use crate::record::timeline::MAX_DETAIL_BYTES;
 use crate::snapshot::Loss;
-use crate::text::Bounded;
-use crate::value::{Value, Visitor};
 
-/// A visitor that stores what it is given in the span's slot.
-pub(super) fn reader(core: &Arc<Core>, span: u64, roles: NonZeroU32) -> impl Visit {
-    let roles = core.callsites.roles(roles);
-    Visitor(move |field: &Field, value: Value<'_>| {
-        if let Some(&role) = roles.get(field.index()) {
-            if role.parts().next().is_some() {
-                read_label(core, span, role, value);
+/// The span whose fields are being read.
+#[derive(Clone, Copy)]
+pub(super) struct Reader<'a> {
+    pub(super) tracker: &'a Arc<Tracker>,
+    pub(super) span: u64,
+    pub(super) sharing: Sharing,
+}
+
+impl Reader<'_> {
+    /// A visitor for the fields of a callsite that have these roles.
+    #[inline(always)]
+    pub(super) fn visitor(self, roles: &[Role]) -> impl Visit {
+        Visitor(
+            #[inline(always)]
+            move |field: &Field, value: Value<'_>| {
+                let Some(role) = roles.get(field.index()) else { return };
+                if let Some(part) = role.label {
+                    self.set(part, &value);
+                }
+                if let Some(quantity) = role.quantity {
+                    self.add_quantity(quantity, &value);
+                }
+                if let Some(detail) = role.detail.filter(|_| cfg!(feature = "timeline")) {
+                    self.set_detail(detail, &value);
+                }
+                if let Some(special) = role.special {
+                    self.read_special(special, &value);
+                }
+            },
+        )
+    }
+
+    /// Sets a label or the name. A short value that the thread has seen before needs no formatting.
+    #[inline(always)]
+    fn set(&self, part: Part, value: &Value<'_>) {
+        let Self { tracker, span, sharing } = *self;
+        let Some(change) = ShortChange::new(part, *value) else {
+            return self.format_and_set(part, value);
+        };
+        let is_set = local::with(
+            tracker,
+            #[inline(always)]
+            |thread| thread.set_known(span, sharing, change),
+        );
+        if is_set == Some(false) {
+            self.format_and_set(part, value);
+        }
+    }
+
+    #[inline(never)]
+    fn format_and_set(&self, part: Part, value: &Value<'_>) {
+        let mut text = Bounded::default();
+        let is_readable = value.write(&mut text);
+        local::with(self.tracker, |thread| {
+            if !is_readable {
+                return thread.count(Loss::ValuesRefused);
             }
-            read_extras(core, span, role, value);
-        }
-    })
-}
-
-#[inline(never)]
-fn read_label(core: &Arc<Core>, span: u64, role: Role, value: Value<'_>) {
-    let mut text = Bounded::default();
-    let is_readable = value.write(&mut text);
-    local::with(core, |thread| {
-        if !is_readable {
-            return thread.count(Loss::ValuesRefused);
-        }
-        if text.was_cut() {
-            thread.count(Loss::TextCut);
-        }
-        role.parts().for_each(|part| thread.label(span, part, value, text.as_str()));
-    });
-}
-
-/// A quantity's sum is exported as a counter, which may never go down.
-#[inline(always)]
-pub(super) fn amount(value: Value<'_>) -> Option<f64> {
-    value.number().filter(|amount| amount.is_finite() && *amount >= 0.0)
-}
-
-fn read_extras(core: &Arc<Core>, span: u64, role: Role, value: Value<'_>) {
-    let extras = || core.slots.get(span).map(|slot| core.extras(slot));
-    if let Some(quantity) = role.quantity
-        && let Some(extras) = extras()
-    {
-        match amount(value) {
-            Some(amount) => extras.pending[usize::from(quantity)].add_shared(amount),
-            None => count(core, Loss::ValuesRefused),
-        }
+            if text.was_cut() {
+                thread.count(Loss::TextCut);
+            }
+            thread.set(self.span, part, *value, text.as_str());
+        });
     }
-    if let Some(field) = role.feed
-        && extras().is_some_and(|extras| read_feed(core, &extras.feeds, field, value).is_none())
-    {
-        count(core, Loss::ValuesRefused);
-    }
-    if let Some(field) = role.gpu
-        && extras().is_some_and(|extras| !core.gpu.set_field(&extras.gpu, field, value))
-    {
-        count(core, Loss::ValuesRefused);
-    }
-    if let (Some(field), Some(tool)) = (role.nvtx, &core.nvtx)
-        && extras().is_some_and(|extras| !tool.set_field(&extras.nvtx, field, value))
-    {
-        count(core, Loss::ValuesRefused);
-    }
-}
 
-fn read_feed(
-    core: &Arc<Core>,
-    feeds: &SpanFeeds,
-    field: feeds::Field,
-    value: Value<'_>,
-) -> Option<()> {
-    let metrics = |names: &str| local::with(core, |thread| thread.metrics_named(names))?;
-    match (field, value) {
-        (feeds::Field::Wait, _) => feeds.set_wait(value.read(|text| text.parse().ok())?),
-        // A list may be longer than any one name.
-        (feeds::Field::Metrics, Value::Text(names)) => feeds.set_metrics(&metrics(names)?),
-        (feeds::Field::Metrics, _) => {
-            // Cut short, its last name would be that of another metric.
-            let mut names = Bounded::default();
-            (value.write(&mut names) && !names.was_cut()).then_some(())?;
-            feeds.set_metrics(&metrics(names.as_str().trim_matches('"'))?);
+    /// A quantity's sum is exported as a counter, so a value may not be negative.
+    #[inline(always)]
+    fn add_quantity(&self, quantity: u8, value: &Value<'_>) {
+        let amount = value.number().filter(|amount| amount.is_finite() && *amount >= 0.0);
+        let Self { tracker, span, sharing } = *self;
+        local::with(tracker, move |thread| match amount {
+            Some(amount) => thread.give_quantity(span, sharing, quantity, amount),
+            None => thread.count(Loss::ValuesRefused),
+        });
+    }
+
+    #[inline(never)]
+    fn set_detail(&self, position: u8, value: &Value<'_>) {
+        let Tracker { slots, recorder, .. } = &**self.tracker;
+        let mut text = Bounded::default();
+        if !value.write(&mut text) {
+            return recorder.count(Loss::ValuesRefused);
+        }
+        let kept = cut(text.as_str(), MAX_DETAIL_BYTES);
+        if kept.len() < text.as_str().len() {
+            recorder.count(Loss::TextCut);
+        }
+        if let Some(slot) = slots.get(self.span) {
+            slot.details_or_init(self.sharing).set(
+                position.into(),
+                recorder.schema.details.len(),
+                kept,
+            );
         }
     }
-    Some(())
-}
 
-#[cold]
-fn count(core: &Arc<Core>, loss: Loss) {
-    local::with(core, |thread| thread.count(loss));
+    #[inline(never)]
+    fn read_special(&self, special: Special, value: &Value<'_>) {
+        let Tracker { slots, gpu, nvtx, recorder, .. } = &**self.tracker;
+        let Some(slot) = slots.get(self.span) else { return };
+        let is_usable = match special {
+            Special::Name => return self.set(Part::NAME, value),
+            Special::Status => {
+                if value.read(|text| Some(text.eq_ignore_ascii_case("error"))) == Some(true) {
+                    local::with(self.tracker, |thread| thread.fail_span(self.span));
+                }
+                true
+            }
+            Special::Route(field) => gpu.routes.set(&slot.extras_or_init().route, field, *value),
+            Special::Feed(field) => {
+                slot.extras_or_init().feeds.set(recorder, field, *value).is_some()
+            }
+            Special::Nvtx(field) => {
+                nvtx.iter().all(|tool| tool.set_field(&slot.extras_or_init().nvtx, field, *value))
+            }
+        };
+        if !is_usable {
+            recorder.count(Loss::ValuesRefused);
+        }
+    }
 }

@@ -1,174 +1,172 @@
-//! The `tracing` hooks. Each tries its shortcut, and then the general path.
+//! The hooks: what happens when a span is made, given a value, entered, exited or closed.
 
-use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use tracing_core::span::{Attributes, Id, Record};
-use tracing_core::{Event, LevelFilter, Metadata, Subscriber};
-use tracing_subscriber::layer::{Context, Layer};
-use tracing_subscriber::registry::LookupSpan;
+use tracing_core::{Event, Metadata};
 
-use super::thread::{Effort, Opened};
-use super::{Core, general, local};
-use crate::{Profiler, SpanFilter};
+use super::fields::Reader;
+use super::slots::{IGNORED, Parent, Sharing};
+use super::thread::Thread;
+use super::{Tracker, local};
+use crate::base::threads::is_unprofiled;
+use crate::snapshot::Loss;
 
-/// What the general paths ask of the subscriber that keeps the spans.
-pub(crate) trait Spans {
-    /// Whether the calling thread is in no span.
+/// What the hooks now and then ask of the subscriber that keeps the spans.
+pub(super) trait Spans {
+    /// Whether the calling thread is known to be in no span.
     fn is_outside(&self) -> bool;
 
-    /// The nearest ancestor that a per-layer filter does not hide from us, or zero.
+    /// The nearest ancestor that a per-layer filter does not keep from us, or zero.
     fn parent(&self, span: u64) -> u64;
 
     fn metadata(&self, span: u64) -> Option<&'static Metadata<'static>>;
 }
 
-impl<S: Subscriber + for<'a> LookupSpan<'a>> Spans for Context<'_, S> {
-    fn is_outside(&self) -> bool {
-        self.current_span().id().is_none()
+impl Tracker {
+    /// Notes whether every span reaches the hooks and is profiled.
+    pub(super) fn set_sees_all(&self, sees_all: bool) {
+        self.sees_all.store(sees_all, Relaxed);
     }
 
-    fn parent(&self, span: u64) -> u64 {
-        let parent = self.span(&Id::from_u64(span)).and_then(|span| span.parent());
-        parent.map_or(0, |parent| parent.id().into_u64())
-    }
-
-    fn metadata(&self, span: u64) -> Option<&'static Metadata<'static>> {
-        Context::metadata(self, &Id::from_u64(span))
-    }
-}
-
-/// The layer that times spans. [`Builder::build`](crate::Builder::build) makes it.
-///
-/// It never hides a span or an event from another layer. Give it
-/// [`Profiler::filter`]: like any layer with no filter, it otherwise turns on every `trace!` in
-/// the process.
-pub struct GpuLayer {
-    core: Arc<Core>,
-    /// Keeps periodic reports going when the application has dropped its handles.
-    _profiler: Profiler,
-}
-
-impl GpuLayer {
-    pub(crate) fn new(core: Arc<Core>, profiler: Profiler) -> Self {
-        Self { core, _profiler: profiler }
-    }
-
-    pub(crate) fn filter(&self) -> &SpanFilter {
-        &self.core.filter
-    }
-
-    pub(crate) fn set_sees_all(&self, sees_all: bool) {
-        self.core.sees_all.store(sees_all, Relaxed);
+    /// Whether the spans of a callsite have a label, a quantity or another field that we read.
+    pub(super) fn reads_fields_of(self: &Arc<Self>, metadata: &'static Metadata<'static>) -> bool {
+        local::with(self, |thread| thread.plan_to_read(metadata)).flatten().is_some()
     }
 
     #[inline(always)]
-    pub(crate) fn open(&self, attrs: &Attributes<'_>, span: u64, spans: impl Spans) {
-        let core = &self.core;
-        if !attrs.is_contextual() {
-            return general::open(core, attrs, span, spans);
-        }
-        let signal = core.recorder.signal();
-        match local::shortcut(
-            #[inline(always)]
-            |thread| thread.open(signal, span, attrs.metadata(), false),
-        ) {
-            Some(Opened::Done) => {}
-            Some(Opened::HasFields) => general::read_new_fields(core, attrs, span),
-            None => general::open(core, attrs, span, spans),
+    pub(super) fn open(self: &Arc<Self>, attrs: &Attributes<'_>, span: u64, spans: &impl Spans) {
+        let open = |thread: &mut Thread<'_>| {
+            let parent = match thread.current_span().filter(|_| attrs.is_contextual()) {
+                Some(id) => Parent { id, is_named: false },
+                None => self.find_parent(attrs, span, spans),
+            };
+            thread.open(span, attrs.metadata(), parent)
+        };
+        if let Some(Some(plan)) = local::with(self, open) {
+            self.read_new_fields(attrs, span, plan);
         }
     }
 
-    pub(crate) fn record(&self, span: u64, values: &Record<'_>, spans: impl Spans) {
-        general::record(&self.core, span, values, &spans);
+    /// The parent of a span that names one, or whose thread may be in a span that we cannot see.
+    #[inline(never)]
+    fn find_parent(&self, attrs: &Attributes<'_>, span: u64, spans: &impl Spans) -> Parent {
+        let id = match attrs.parent().map(Id::into_u64) {
+            Some(named) if self.slots.get(named).is_some() => named,
+            None if attrs.is_root() || spans.is_outside() => 0,
+            _ => spans.parent(span),
+        };
+        Parent { id, is_named: !attrs.is_contextual() }
+    }
+
+    #[inline(never)]
+    fn read_new_fields(self: &Arc<Self>, attrs: &Attributes<'_>, span: u64, plan: u32) {
+        let reader = Reader { tracker: self, span, sharing: Sharing::Alone };
+        attrs.record(&mut reader.visitor(self.roles(plan)));
+    }
+
+    pub(super) fn record(self: &Arc<Self>, span: u64, values: &Record<'_>, spans: &impl Spans) {
+        let Some(metadata) = spans.metadata(span) else { return };
+        if let Some(Some(plan)) = local::with(self, |thread| thread.plan_to_read(metadata)) {
+            match self.slots.get(span) {
+                None => _ = self.adopt(span, spans),
+                // It was made under another filter.
+                Some(slot) if slot.variant() == IGNORED => return,
+                Some(_) => {}
+            }
+            let reader = Reader { tracker: self, span, sharing: Sharing::Shared };
+            values.record(&mut reader.visitor(self.roles(plan)));
+            local::with(self, |thread| thread.follow_record(span));
+        }
+    }
+
+    /// `our_ids` gives our ids for a span and for the one that it follows from.
+    pub(super) fn follows_from(self: &Arc<Self>, our_ids: impl FnOnce() -> [u64; 2]) {
+        if self.recorder.timeline().is_some() {
+            let [span, follows] = our_ids();
+            local::with(self, |thread| thread.link(span, follows));
+        }
     }
 
     #[inline(always)]
-    pub(crate) fn enter(&self, span: u64, spans: impl Spans) {
-        let signal = self.core.recorder.signal();
-        let done = local::shortcut(
+    pub(super) fn enter(self: &Arc<Self>, span: u64, spans: &impl Spans) {
+        if local::with(
+            self,
             #[inline(always)]
-            |thread| thread.enter(signal, span, Effort::Least),
-        );
-        done.unwrap_or_else(|| general::enter(&self.core, span, spans));
+            |thread| thread.enter(span),
+        ) != Some(true)
+        {
+            self.enter_unknown(span, spans);
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn enter_unknown(self: &Arc<Self>, span: u64, spans: &impl Spans) {
+        let enter = |()| local::with(self, |thread| thread.enter(span));
+        if !is_unprofiled() && self.adopt(span, spans).and_then(enter) != Some(true) {
+            self.recorder.count(Loss::EntriesMissed);
+        }
+    }
+
+    /// Takes up a span that the layer did not see made, as when it was added through `reload`.
+    #[cold]
+    fn adopt(self: &Arc<Self>, span: u64, spans: &impl Spans) -> Option<()> {
+        let metadata = spans.metadata(span)?;
+        let parent = Parent { id: spans.parent(span), is_named: false };
+        local::with(self, |thread| {
+            if thread.open(span, metadata, parent).is_some() {
+                thread.count(Loss::SpansSeenLate);
+            }
+        })
     }
 
     #[inline(always)]
-    pub(crate) fn exit(&self, span: u64) {
-        let signal = self.core.recorder.signal();
-        let done = local::shortcut(
+    pub(super) fn exit(self: &Arc<Self>, span: u64) {
+        local::with(
+            self,
             #[inline(always)]
-            |thread| thread.exit(signal, span, Effort::Least),
+            |thread| thread.exit(span),
         );
-        done.unwrap_or_else(|| general::exit(&self.core, span));
     }
 
     #[inline(always)]
-    pub(crate) fn close(&self, span: u64) {
-        let signal = self.core.recorder.signal();
-        let done = local::shortcut(
+    pub(super) fn close(self: &Arc<Self>, span: u64) {
+        if local::with(
+            self,
             #[inline(always)]
-            |thread| thread.close(signal, span, Effort::Least),
-        );
-        done.unwrap_or_else(|| general::close(&self.core, span));
+            |thread| thread.close(span),
+        )
+        .is_none()
+        {
+            self.close_uncounted(span);
+        }
     }
 
-    pub(crate) fn event(&self, event: &Event<'_>) {
-        let core = &self.core;
-        if let Some(tool) = &core.nvtx
-            && core.filter.wants(event.metadata())
-            && local::with(core, |thread| thread.is_enabled()) == Some(true)
+    /// Frees the slot of a span that closes on a thread whose state is out of reach.
+    #[cold]
+    fn close_uncounted(&self, span: u64) {
+        if let Some(slot) = self.slots.get(span) {
+            slot.empty();
+            slot.close(span);
+        }
+    }
+
+    /// `our_id` gives our id for the parent that the event may name.
+    pub(super) fn event(self: &Arc<Self>, event: &Event<'_>, our_id: impl FnOnce(&Id) -> u64) {
+        if self.filter.is_an_error(event) && !event.is_root() {
+            let parent = event.parent().map(our_id);
+            local::with(self, |thread| match parent {
+                Some(span) => thread.fail_span(span),
+                None => thread.fail_innermost(),
+            });
+        }
+        if let Some(tool) = &self.nvtx
+            && self.filter.is_a_mark(event)
+            && local::with(self, |thread| thread.is_enabled()) == Some(true)
         {
             tool.mark(event);
         }
-    }
-}
-
-impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for GpuLayer {
-    fn max_level_hint(&self) -> Option<LevelFilter> {
-        // A per-layer filter answers this for its layer, so being asked shows that we have none.
-        self.set_sees_all(self.core.filter.wants_every_span());
-        None
-    }
-
-    #[inline(always)]
-    fn on_new_span(&self, attrs: &Attributes<'_>, id: &Id, ctx: Context<'_, S>) {
-        self.open(attrs, id.into_u64(), ctx);
-    }
-
-    fn on_record(&self, id: &Id, values: &Record<'_>, ctx: Context<'_, S>) {
-        self.record(id.into_u64(), values, ctx);
-    }
-
-    #[inline(always)]
-    fn on_enter(&self, id: &Id, ctx: Context<'_, S>) {
-        self.enter(id.into_u64(), ctx);
-    }
-
-    #[inline(always)]
-    fn on_exit(&self, id: &Id, _: Context<'_, S>) {
-        self.exit(id.into_u64());
-    }
-
-    #[inline(always)]
-    fn on_close(&self, id: Id, _: Context<'_, S>) {
-        self.close(id.into_u64());
-    }
-
-    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
-        self.event(event);
-    }
-}
-
-impl Drop for GpuLayer {
-    fn drop(&mut self) {
-        local::detach(&self.core);
-    }
-}
-
-impl fmt::Debug for GpuLayer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("GpuLayer").field("filter", &self.core.filter).finish_non_exhaustive()
     }
 }

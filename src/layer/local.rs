@@ -5,119 +5,99 @@ use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::Core;
-use super::thread::{Shortcuts, Thread};
+use super::Tracker;
+use super::thread::Thread;
+use crate::base::threads::is_unprofiled;
 
 self_cell::self_cell! {
-    /// Owning the core lets the thread's state point straight at slots and cells.
+    /// A thread's state, together with the tracker whose slots and cells it points at.
     struct Local {
-        owner: Arc<Core>,
+        owner: Arc<Tracker>,
         #[covariant]
         dependent: Thread,
     }
 }
 
-/// The thread's state for other profilers than the latest.
+/// The thread's state for other profilers than the one that it used last.
 struct Others {
     locals: Vec<Local>,
-    /// Whether there is a latest. If `LATEST` is empty even so, a shortcut is using it.
+    /// Whether there is a latest one. If `LATEST` is empty even so, a hook is using it.
     has_latest: bool,
-}
-
-impl Others {
-    /// The outer `None` says that it is in use.
-    #[inline(always)]
-    fn take_latest(&mut self) -> Option<Option<Local>> {
-        let latest = LATEST.take().map(ManuallyDrop::into_inner);
-        if latest.is_none() && self.has_latest {
-            return None;
-        }
-        self.has_latest = false;
-        Some(latest)
-    }
 }
 
 impl Drop for Others {
     fn drop(&mut self) {
-        drop(self.take_latest());
+        drop(LATEST.take().map(ManuallyDrop::into_inner));
     }
 }
 
 thread_local! {
-    /// Empty while in use. It has no destructor, which spares each hook a check and a possible
-    /// call. `OTHERS` drops it, and is always reached before this is first filled.
+    /// The state that was used last. It is empty while in use. It has no destructor, which spares
+    /// each hook a check; `OTHERS` drops it, and is always reached before this is first filled.
     static LATEST: Cell<Option<ManuallyDrop<Local>>> = const { Cell::new(None) };
-    static IS_IGNORED: Cell<bool> = const { Cell::new(false) };
     static OTHERS: RefCell<Others> =
         const { RefCell::new(Others { locals: Vec::new(), has_latest: false }) };
 }
 
-/// Keeps the spans of one of our own threads, such as an HTTP client's, out of the totals. A scoped
-/// dispatcher would do that too, but could cache a callsite as off for the whole process.
-#[cfg(feature = "otlp")]
-pub(crate) fn ignore_this_thread() {
-    IS_IGNORED.set(true);
-}
-
-pub(super) fn is_ignored() -> bool {
-    IS_IGNORED.get()
-}
-
-/// `None` if the thread is ignored or its storage is already destroyed, or if a hook has interrupted another, as
-/// an allocator that opens spans would.
-pub(super) fn with<R>(core: &Arc<Core>, act: impl FnOnce(&mut Thread<'_>) -> R) -> Option<R> {
-    let reach = |others: &RefCell<Others>| {
-        let mut others = others.try_borrow_mut().ok().filter(|_| !is_ignored())?;
-        let mut local = match others.take_latest()? {
-            Some(local) if local.borrow_dependent().is_current_for(core) => local,
-            latest => bring_forward(&mut others.locals, latest, core),
-        };
-        let result = local.with_dependent_mut(|_, thread| act(thread));
-        LATEST.replace(Some(ManuallyDrop::new(local)));
-        others.has_latest = true;
-        Some(result)
-    };
-    OTHERS.try_with(reach).ok().flatten()
-}
-
-/// Runs `shortcut` on the state for the thread's latest profiler, whichever that is.
+/// Runs `act` on the calling thread's state, which is first brought up to date.
+///
+/// It gives `None` if the thread is not profiled, if its storage is already destroyed, or if a hook
+/// has interrupted another, as an allocator that opens spans would.
 #[inline(always)]
-pub(super) fn shortcut<R>(shortcut: impl FnOnce(&mut dyn Shortcuts) -> Option<R>) -> Option<R> {
-    let mut local = LATEST.with(Cell::take)?;
-    // `with_dependent_mut` is not inlined around anything large. A trait object can leave its
-    // closure, and the compiler sees through it.
-    let thread = local.with_dependent_mut(|_, thread| thread as &mut dyn Shortcuts);
-    let result = shortcut(thread);
+pub(super) fn with<R>(tracker: &Arc<Tracker>, act: impl FnOnce(&mut Thread<'_>) -> R) -> Option<R> {
+    let mut local = match LATEST.with(Cell::take) {
+        Some(local) if local.borrow_dependent().epoch() == tracker.recorder.epoch() => local,
+        latest => bring_up_to_date(latest, tracker)?,
+    };
+    // `act` runs outside this call, which the compiler would not inline with a whole hook in it.
+    let thread = local.with_dependent_mut(|_, thread| std::ptr::from_mut(thread).cast());
+    // SAFETY: `local` is ours alone until it is put back. `act` has to work for any lifetime of the
+    // state, so it can neither keep a reference into it nor give it one that is too short.
+    #[allow(unsafe_code)]
+    let result = act(unsafe { &mut *thread });
     LATEST.with(|latest| latest.set(Some(local)));
-    result
+    Some(result)
 }
 
 #[cold]
-fn bring_forward(others: &mut Vec<Local>, latest: Option<Local>, core: &Arc<Core>) -> Local {
-    others.extend(latest);
-    let known = others.iter().position(|local| Arc::ptr_eq(local.borrow_owner(), core));
-    let mut local = known.map(|at| others.swap_remove(at)).unwrap_or_else(|| {
-        drop_detached(others);
-        Local::new(core.clone(), |core| Thread::new(core))
-    });
-    local.with_dependent_mut(|_, thread| thread.catch_up());
-    local
+#[inline(never)]
+fn bring_up_to_date(
+    latest: Option<ManuallyDrop<Local>>,
+    tracker: &Arc<Tracker>,
+) -> Option<ManuallyDrop<Local>> {
+    let find = |others: &RefCell<Others>| {
+        let is_free = |others: &Others| latest.is_some() || !others.has_latest;
+        let mut others = others.try_borrow_mut().ok().filter(|others| is_free(others))?;
+        others.has_latest = true;
+        let locals = &mut others.locals;
+        locals.extend(latest.map(ManuallyDrop::into_inner));
+        let known = locals.iter().position(|local| Arc::ptr_eq(local.borrow_owner(), tracker));
+        let mut local = known.map(|at| locals.swap_remove(at)).unwrap_or_else(|| {
+            drop_detached(locals);
+            Local::new(tracker.clone(), |tracker| Thread::new(tracker))
+        });
+        local.with_dependent_mut(|_, thread| thread.catch_up());
+        Some(ManuallyDrop::new(local))
+    };
+    if is_unprofiled() { None } else { OTHERS.try_with(find).ok()? }
 }
 
 fn drop_detached(locals: &mut Vec<Local>) {
     locals.retain(|local| {
-        !local.borrow_owner().detached.load(Relaxed) || local.borrow_dependent().has_guards()
+        !local.borrow_owner().is_detached.load(Relaxed) || local.borrow_dependent().has_guards()
     });
 }
 
-/// For a layer that will get no more hooks. This thread lets go of it now, and the others when
-/// they end or meet a new profiler.
-pub(super) fn detach(core: &Core) {
-    core.detached.store(true, Relaxed);
+/// Lets go of a tracker whose layer will get no more hooks. This thread does so now, and the others
+/// when they end or meet a new profiler.
+pub(super) fn detach(tracker: &Tracker) {
+    tracker.is_detached.store(true, Relaxed);
     let _ = OTHERS.try_with(|others| {
         if let Ok(mut others) = others.try_borrow_mut() {
-            let latest = others.take_latest().flatten();
-            others.locals.extend(latest);
+            if let Some(latest) = LATEST.take() {
+                others.has_latest = false;
+                others.locals.push(ManuallyDrop::into_inner(latest));
+            }
             drop_detached(&mut others.locals);
         }
     });

@@ -1,114 +1,97 @@
 //! Follows spans from their making to their close.
 //!
+//! `tracing` calls the hooks of `hooks.rs`, through a `Registry` or through one of our own two
+//! subscribers. Each hook finds the calling thread's state and leaves the work to `thread/`.
+//!
 //! In a steady state a hook takes no lock, allocates nothing, and writes only to its thread's
 //! shard and its span's slot. It never panics, does I/O or emits an event.
 
 mod cache;
 mod callsite;
+mod extras;
 mod feeds;
 mod fields;
-mod general;
-mod handles;
+mod filter;
 mod hooks;
 mod local;
+mod pending;
 mod slots;
+mod subscribers;
+mod table;
 mod thread;
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex, OnceLock};
 
-use self::callsite::Callsites;
+use self::callsite::Plan;
 pub(crate) use self::feeds::Feeds;
-pub use self::hooks::GpuLayer;
-pub(crate) use self::hooks::Spans;
-#[cfg(feature = "otlp")]
-pub(crate) use self::local::ignore_this_thread;
-pub(crate) use self::slots::slot_bits;
-use self::slots::{Extras, Slot, Slots};
-use crate::instruments::Instruments;
+pub use self::filter::SpanFilter;
+pub(crate) use self::filter::parse_targets;
+use self::slots::Slots;
+pub use self::subscribers::GpuLayer;
+pub(crate) use self::subscribers::{Beside, Standalone};
+use self::table::SpanTable;
+use self::thread::Busy;
+pub(crate) use self::thread::Thread;
+use crate::base::interner::Interner;
+use crate::gpu::Gpu;
+use crate::nvtx;
 use crate::record::Recorder;
-use crate::sync::lock;
-use crate::{Snapshot, SpanFilter, cuda, devices, nvtx};
 
-/// What the hooks of one layer share.
-pub(crate) struct Core {
-    pub(crate) recorder: Recorder,
+/// What the hooks of one layer share, on every thread.
+pub(crate) struct Tracker {
+    pub(crate) recorder: Arc<Recorder>,
     pub(crate) filter: SpanFilter,
-    /// `None` unless a tool such as Nsight is attached.
+    /// It is `None` unless a tool such as Nsight is attached.
     pub(crate) nvtx: Option<nvtx::Tool>,
-    pub(crate) gpu: cuda::Gpu,
-    pub(crate) instruments: Instruments,
-    pub(crate) devices: devices::Sampler,
-    header: Option<String>,
-    /// Why the latest export that failed did.
-    pub(crate) export_error: Mutex<Option<String>>,
-    callsites: Callsites,
+    pub(crate) gpu: Gpu,
+    plans: Interner<Plan>,
     slots: Slots,
-    /// Set once we know that no span is hidden from us, or left out by us.
+    /// It is there only for the flight recorder.
+    busy: Option<SpanTable<Busy>>,
+    /// Whether we know that no filter keeps a span from us, not even our own.
     sees_all: AtomicBool,
-    /// Set when the layer is dropped.
-    detached: AtomicBool,
-    /// Gets the final totals, for an exporter that outlives the profiler.
-    pub(crate) last_snapshot: Arc<OnceLock<Snapshot>>,
+    /// Whether the layer has been dropped.
+    is_detached: AtomicBool,
 }
 
-impl Core {
+impl Tracker {
     pub(crate) fn new(
-        recorder: Recorder,
+        recorder: Arc<Recorder>,
         filter: SpanFilter,
         nvtx: Option<nvtx::Tool>,
-        gpu: cuda::Gpu,
-        instruments: Instruments,
-        header: Option<String>,
+        gpu: Gpu,
     ) -> Self {
-        Self {
-            recorder,
-            filter,
-            nvtx,
-            gpu,
-            instruments,
-            devices: devices::Sampler::default(),
-            header,
-            export_error: Mutex::default(),
-            callsites: Callsites::default(),
-            slots: Slots::new(),
-            sees_all: false.into(),
-            detached: false.into(),
-            last_snapshot: Arc::default(),
-        }
+        let (plans, sees_all, is_detached) = Default::default();
+        let (slots, busy) = (Slots::new(), recorder.timeline().map(|_| SpanTable::default()));
+        Self { recorder, filter, nvtx, gpu, plans, slots, busy, sees_all, is_detached }
     }
 
-    fn extras<'a>(&self, slot: &'a Slot) -> &'a Extras {
-        slot.extras_or_init(self.recorder.schema.quantities.len())
+    /// Whether the entry of a span that began at `start` can still exit on its own thread.
+    pub(crate) fn will_exit(&self, span: u64, start: u64) -> bool {
+        let slot = self.slots.get(span);
+        slot.is_some_and(|slot| slot.extras().is_none_or(|extras| !extras.has_stray(start)))
     }
 
-    pub(crate) fn snapshot(&self) -> Snapshot {
-        self.gpu.snapshot(|| {
-            let _still = self.recorder.hold_still();
-            let mut snapshot =
-                self.recorder.snapshot(&|span, start| self.slots.will_exit(span, start));
-            self.instruments.add_to(&mut snapshot, &self.recorder);
-            self.devices.add_to(&mut snapshot);
-            snapshot.sort();
-            snapshot.header.clone_from(&self.header);
-            if snapshot.health.export_failed > 0 {
-                snapshot.health.export_error.clone_from(&lock(&self.export_error));
-            }
-            snapshot
+    /// The flight recorder's contents, with the entries that are open, if it is on.
+    #[cfg(feature = "timeline")]
+    pub(crate) fn trace(&self) -> Option<crate::snapshot::Trace> {
+        self.recorder.trace(&|span, start| {
+            let mut details = Default::default();
+            self.slots
+                .get(span)
+                .filter(|_| self.will_exit(span, start))?
+                .copy_details(&mut details);
+            Some(details)
         })
     }
-}
 
-impl AsRef<Recorder> for Core {
-    fn as_ref(&self) -> &Recorder {
-        &self.recorder
-    }
-}
-
-impl Drop for Core {
-    fn drop(&mut self) {
-        if Arc::strong_count(&self.last_snapshot) > 1 {
-            self.last_snapshot.get_or_init(|| self.snapshot());
-        }
+    /// Runs `act` on the calling thread's state, for a handle that is used outside any hook. It
+    /// gives `None` if that state is out of reach, as it is inside a hook or on a thread that ends.
+    pub(crate) fn on_this_thread<R>(
+        self: &Arc<Self>,
+        act: impl FnOnce(&mut Thread<'_>) -> R,
+    ) -> Option<R> {
+        local::with(self, act)
     }
 }

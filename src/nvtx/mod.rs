@@ -15,15 +15,17 @@ use nvtx::sys::{self, DomainHandle, EventAttributes, StringHandle};
 use tracing_core::Event;
 
 use self::attributes::{Message, attributes, default_color, opaque};
-pub(crate) use self::ranges::{Interval, Ranges, SpanState};
+use self::ranges::Interval;
+pub(crate) use self::ranges::{Ranges, SpanState};
 pub(crate) use self::style::Field;
 use self::style::Style;
-use crate::names::Names;
-use crate::record::{Paged, Recorder, VariantId};
-use crate::sync::{OnceLock, lock};
-use crate::text::{Bounded, MAX_BYTES, cut, printable};
-use crate::value::{Value, Visitor};
-use crate::{Builder, Error};
+use crate::base::interner::Names;
+use crate::base::paged::Paged;
+use crate::base::sync::{OnceLock, lock};
+use crate::base::text::{Bounded, MAX_BYTES, cut, printable};
+use crate::base::value::{Value, Visitor};
+use crate::record::{Recorder, VariantId};
+use crate::snapshot::Error;
 
 /// A tool keeps every category and registered name for good.
 const MAX_NAMES: usize = 1000;
@@ -32,36 +34,13 @@ const FIRST_NAMED_CATEGORY: u32 = 1 << 20;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
-    domain: String,
-    marks: bool,
+    pub(crate) domain: String,
+    pub(crate) marks: bool,
 }
 
 impl Default for Settings {
     fn default() -> Self {
         Self { domain: "tracing-gpu".to_owned(), marks: false }
-    }
-}
-
-impl Settings {
-    pub(crate) fn marks(&self) -> bool {
-        self.marks
-    }
-}
-
-/// Settings of the `nvtx` feature.
-impl Builder {
-    /// Names the NVTX domain, which is the row that Nsight shows the ranges in. The default is
-    /// `tracing-gpu`.
-    pub fn nvtx_domain(mut self, name: impl Into<String>) -> Self {
-        self.nvtx.domain = name.into();
-        self
-    }
-
-    /// Turns the events that the [filter](Self::filter) passes into NVTX marks, while a tool is
-    /// attached. Off by default.
-    pub fn nvtx_marks(mut self, on: bool) -> Self {
-        self.nvtx.marks = on;
-        self
     }
 }
 

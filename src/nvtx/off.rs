@@ -2,16 +2,12 @@
 
 use tracing_core::Event;
 
+use crate::base::value::Value;
 use crate::record::{Recorder, VariantId};
-use crate::value::Value;
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Settings {}
-
-impl Settings {
-    pub(crate) fn marks(&self) -> bool {
-        false
-    }
+pub(crate) struct Settings {
+    pub(crate) marks: bool,
 }
 
 pub(crate) enum Interval {}
@@ -19,7 +15,7 @@ pub(crate) enum Interval {}
 pub(crate) enum Tool {}
 
 impl Tool {
-    pub(crate) fn connect(_: &Settings) -> Result<Option<Self>, crate::Error> {
+    pub(crate) fn connect(_: &Settings) -> Result<Option<Self>, crate::snapshot::Error> {
         Ok(None)
     }
 
@@ -34,7 +30,7 @@ impl Tool {
     pub(crate) fn mark(&self, _: &Event<'_>) {}
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Field {}
 
 impl Field {

@@ -8,8 +8,8 @@ use nvtx::sys::{self, DomainHandle, EventAttributes, RangeId};
 use super::attributes::{Message, attributes};
 use super::style::{Extent, Field, Setting, Style};
 use super::{Tool, c_string};
+use crate::base::sync::{OnceLock, lock};
 use crate::record::{Recorder, VariantId};
-use crate::sync::{OnceLock, lock};
 
 /// A span's NVTX fields. Only an attached tool makes them worth a lock, so there are none otherwise.
 #[derive(Default)]

@@ -2,9 +2,9 @@
 
 use super::Tool;
 use super::attributes::opaque;
-use crate::value::Value;
+use crate::base::value::Value;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 enum Kind {
     Color,
     Category,
@@ -12,7 +12,7 @@ enum Kind {
     Range,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Field {
     kind: Kind,
     bare: bool,

@@ -1,12 +1,12 @@
 //! Counts by duration, for one writer and any reader.
 
 use super::cell::Cell;
+use crate::base::sync::OnceLock;
 use crate::snapshot::{BUCKETS_PER_OCTAVE, bucket_index, bucket_of};
-use crate::sync::OnceLock;
 
 const CHAINS: usize = 8;
 
-/// Each bucket has `LANES` counts.
+/// The buckets of a histogram, each of which has `LANES` separate counts.
 pub(super) struct Buckets<const LANES: usize> {
     zeros: [Cell; LANES],
     /// Chains of the octaves in use, which take a tenth of the memory of dense buckets.
@@ -41,7 +41,7 @@ impl<const LANES: usize> Default for Buckets<LANES> {
 impl<const LANES: usize> Buckets<LANES> {
     /// The bucket of a duration above zero, if that takes no allocation.
     #[inline(always)]
-    pub(super) fn existing(&self, ns: u64) -> Option<&[Cell; LANES]> {
+    fn existing(&self, ns: u64) -> Option<&[Cell; LANES]> {
         let index = bucket_index(Some(ns).filter(|&ns| ns as i64 > 0)?);
         let mut octave = self.chain(index).get()?;
         loop {
@@ -52,6 +52,7 @@ impl<const LANES: usize> Buckets<LANES> {
         }
     }
 
+    #[inline(always)]
     pub(super) fn of(&self, ns: u64) -> &[Cell; LANES] {
         self.existing(ns).unwrap_or_else(|| self.add(ns))
     }
@@ -81,7 +82,7 @@ impl<const LANES: usize> Buckets<LANES> {
         &self.chains[(index as u32 / BUCKETS_PER_OCTAVE as u32) as usize % CHAINS]
     }
 
-    /// With their indices. That of the zeros is `None`.
+    /// The buckets with their indices. That of the zeros is `None`.
     pub(super) fn iter(&self) -> impl Iterator<Item = (Option<i32>, &[Cell; LANES])> {
         (self.chains.iter())
             .flat_map(|chain| std::iter::successors(chain.get(), |octave| octave.next.get()))

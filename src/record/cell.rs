@@ -4,7 +4,7 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use crate::sync::AtomicU64;
+use crate::base::sync::AtomicU64;
 
 #[derive(Default)]
 pub(crate) struct Cell(AtomicU64);
@@ -28,6 +28,14 @@ impl Cell {
     pub(crate) fn add(&self, amount: u64) {
         self.set(self.0.load(Relaxed).wrapping_add(amount));
     }
+
+    /// Sets it to zero, and returns what it was.
+    #[inline]
+    pub(crate) fn take(&self) -> u64 {
+        let value = self.0.load(Relaxed);
+        self.set(0);
+        value
+    }
 }
 
 /// The sum of a quantity, which is absent until something is added.
@@ -40,16 +48,19 @@ fn decode(bits: u64) -> Option<f64> {
     (bits != ABSENT).then(|| f64::from_bits(bits))
 }
 
-/// Stays finite, since JSON has no infinity.
-pub(crate) fn finite_sum(sum: Option<f64>, amount: f64) -> f64 {
+/// A sum that stays finite, since JSON has no infinity.
+#[inline]
+fn finite_sum(sum: Option<f64>, amount: f64) -> f64 {
     (sum.unwrap_or(0.0) + amount).min(f64::MAX)
 }
 
-impl Amount {
-    pub(crate) fn list(len: usize) -> Box<[Self]> {
-        (0..len).map(|_| Self(AtomicU64::new(ABSENT))).collect()
+impl Default for Amount {
+    fn default() -> Self {
+        Self(AtomicU64::new(ABSENT))
     }
+}
 
+impl Amount {
     #[inline]
     pub(crate) fn get(&self) -> Option<f64> {
         decode(self.0.load(Acquire))

@@ -6,36 +6,40 @@ use std::time::UNIX_EPOCH;
 
 use foldhash::HashMap;
 
-use super::cell::finite_sum;
-use super::places::{Base, SeriesId};
-use super::shard::{Path, SeriesCells, Shard};
-use super::{Control, Recorder};
-use crate::snapshot::{Health, Identity, Loss, OVERFLOW_LABEL, Process};
-use crate::{Distribution, Series, Snapshot, TreeNode};
+use super::Recorder;
+use super::places::{NodeId, SeriesId};
+use super::shard::{OpenEntries, SeriesCells, Shard};
+use crate::snapshot::{
+    Figures, GpuCost, Health, Identity, Loss, OVERFLOW_LABEL, Series, Snapshot, TreeNode,
+};
 
 #[derive(Default)]
-struct Sums {
-    series: HashMap<SeriesId, Series>,
+pub(super) struct Sums {
+    pub(super) series: HashMap<SeriesId, Series>,
     /// By id, which puts a parent before its children.
-    nodes: BTreeMap<u32, TreeNode>,
-    health: Health,
+    pub(super) nodes: BTreeMap<u32, TreeNode>,
+    pub(super) health: Health,
+    gpu_cost: Option<GpuCost>,
 }
 
 impl Recorder {
-    /// `will_exit` tells whether the entry of a span that began at some time can still exit.
-    /// The caller holds still.
+    /// The totals so far. `will_exit` tells whether the entry of a span that began at some time can
+    /// still exit. The caller must `hold_still`.
     pub(crate) fn snapshot(&self, will_exit: &dyn Fn(u64, u64) -> bool) -> Snapshot {
         let control = self.control();
         let now = self.clock.now();
         let mut sums = Sums::default();
-        self.read_shards(|shard| self.add_totals(&mut sums, shard));
-        for (_, shard) in self.shards.iter() {
-            add_open_entries(&mut sums, shard, control, now, will_exit);
-        }
+        self.current_shards().for_each(|shard| self.add_totals(&mut sums, shard));
+        let time_so_far = |open: &OpenEntries| {
+            let (_, start) = open.outermost().filter(|&(span, start)| will_exit(span, start))?;
+            Some(now.saturating_sub(start.max(control.cleared_at)))
+        };
+        self.shards.iter().for_each(|(_, shard)| sums.add_open_entries(shard, time_so_far));
         for (loss, count) in Loss::ALL.into_iter().zip(&self.losses) {
             sums.health.add(loss, count.load(Acquire));
         }
         self.add_gpu(&mut sums);
+        let (kernels, kernel_devices) = self.collect_kernels(&mut sums, now);
 
         let named = |(id, series): (SeriesId, Series)| series.named(self.identity(id));
         let spans: Vec<Series> = sums.series.into_iter().map(named).collect();
@@ -43,12 +47,8 @@ impl Recorder {
             sums.health.add(Loss::SeriesOverflowed, overflow.entries);
         }
         let start = control.since_wall.duration_since(UNIX_EPOCH).unwrap_or_default();
-        Snapshot {
-            processes: vec![Process {
-                rank: self.rank,
-                pid: Some(std::process::id()),
-                id: format!("{:016x}", self.id),
-            }],
+        let mut snapshot = Snapshot {
+            processes: vec![self.process()],
             start_unix_ns: start.as_nanos() as u64,
             elapsed_ns: now.saturating_sub(control.since),
             enabled: control.enabled,
@@ -56,25 +56,29 @@ impl Recorder {
             units: self.schema.quantities.iter().cloned().collect(),
             spans,
             tree: self.tree(sums.nodes),
+            kernels,
+            kernel_devices,
             health: sums.health,
+            gpu_cost: sums.gpu_cost,
             ..Snapshot::empty()
-        }
+        };
+        self.instruments.add_to(&mut snapshot, self);
+        self.timeline().into_iter().for_each(|timeline| timeline.add_to(&mut snapshot, self));
+        snapshot
     }
 
     fn add_totals(&self, sums: &mut Sums, shard: &Shard) {
-        for (_, path) in shard.paths.iter() {
-            add_path(sums, path);
+        for (id, cells) in shard.used_series() {
+            if let Some(series) = self.read_series(cells) {
+                sums.series.entry(SeriesId(id)).or_default().add(&series);
+            }
         }
-        for (_, (id, cells)) in shard.series.iter() {
-            let has_amount =
-                cells.quantities.get().into_iter().flatten().any(|q| q.get().is_some());
-            let [host, lifetime] = cells.times.read();
-            if sums.series.contains_key(id)
-                || !lifetime.is_empty()
-                || has_amount
-                || cells.memory_used().next().is_some()
-            {
-                self.add_series(sums.series.entry(*id).or_default(), cells, [host, lifetime]);
+        for (id, cells) in shard.nodes.iter() {
+            let (entries, host_self_ns) = (cells.entries.get(), cells.self_ns.get());
+            if entries > 0 || host_self_ns > 0 {
+                let host_ns = cells.host_ns.get();
+                let node = TreeNode { entries, host_ns, host_self_ns, ..TreeNode::default() };
+                sums.nodes.entry(id).or_default().add(&node);
             }
         }
         for (loss, count) in Loss::ALL.into_iter().zip(&shard.losses) {
@@ -82,54 +86,61 @@ impl Recorder {
         }
     }
 
-    fn add_series(
-        &self,
-        series: &mut Series,
-        cells: &SeriesCells,
-        [host, lifetime]: [Distribution; 2],
-    ) {
-        series.host_distribution.add(&host);
-        series.lifetime_distribution.add(&lifetime);
-        series.host_ns = series.host_distribution.sum_ns;
-        series.closed = series.lifetime_distribution.count();
-        series.closed_idle += cells.closed_idle.get();
-        series.lifetime_ns = (series.closed > 0).then_some(series.lifetime_distribution.sum_ns);
-        for (kind, used) in cells.memory_used() {
-            series.memory.entry(kind).or_default().add(used);
-        }
-        let amounts = cells.quantities.get().into_iter().flatten();
-        for ((field, _), amount) in self.schema.quantities.iter().zip(amounts) {
-            if let Some(amount) = amount.get() {
-                let sum = finite_sum(series.quantity(field), amount);
-                series.quantities.insert(field.clone(), sum);
-            }
-        }
+    /// One thread's figures for a series, unless it has none.
+    fn read_series(&self, cells: &SeriesCells) -> Option<Series> {
+        // An error is written after its entry, so in this order it never comes without it.
+        let (errors, entries, host_self_ns) =
+            (cells.errors.get(), cells.entries.get(), cells.self_ns.get());
+        let [host, lifetime] = cells.times.read();
+        let amounts =
+            self.schema.quantities.iter().zip(cells.quantities.get().into_iter().flatten());
+        let series = Series {
+            entries,
+            errors,
+            host_ns: host.sum_ns,
+            host_self_ns,
+            closed: lifetime.count(),
+            closed_idle: cells.closed_idle.get(),
+            lifetime_ns: (!lifetime.is_empty()).then_some(lifetime.sum_ns),
+            host_distribution: host,
+            lifetime_distribution: lifetime,
+            quantities: amounts
+                .filter_map(|((field, _), sum)| Some((field.clone(), sum.get()?)))
+                .collect(),
+            memory: cells.memory_used().collect(),
+            ..Series::default()
+        };
+        (!series.is_nothing()).then_some(series)
     }
 
     fn add_gpu(&self, sums: &mut Sums) {
-        let totals = self.gpu.read();
+        let totals = self.gpu.read(self.current_shards().map(|shard| &shard.gpu));
+        sums.gpu_cost = totals.cost;
         sums.health.add(Loss::GpuFailed, totals.failed);
-        for (id, node) in totals.nodes {
-            sums.nodes.entry(id).or_default().gpu = node;
+        for (id, gpu) in totals.nodes {
+            let node = sums.nodes.entry(id).or_default();
+            node.gpu = gpu;
+            node.gpu.drop_needless_estimates(node.entries);
         }
         for (id, gpu) in totals.series {
             let series = sums.series.entry(id).or_default();
             let named =
                 |(at, sum): (u8, f64)| (self.schema.quantities[usize::from(at)].0.clone(), sum);
             series.gpu = gpu.sums;
+            series.gpu.drop_needless_estimates(series.entries);
             series.gpu_distribution = gpu.times;
             series.gpu_queue_distribution = gpu.delays;
             series.gpu_quantities = gpu.quantities.into_iter().map(named).collect();
         }
     }
 
-    fn identity(&self, id: SeriesId) -> Identity {
-        let Some(series) = self.places.series.get(id.0) else {
+    pub(super) fn identity(&self, id: SeriesId) -> Identity {
+        let Some(series) = self.places.series.values.get(id.0) else {
             return Identity::default();
         };
         let labels = match &series.labels {
-            Some(values) => (self.schema.labels.iter().zip(values))
-                .filter_map(|(field, value)| Some((field.clone(), value.as_deref()?.to_owned())))
+            Some(values) => (self.schema.labels.iter().zip(values.iter()))
+                .filter_map(|(field, value)| Some((field.clone(), value?.to_owned())))
                 .collect(),
             None => [(OVERFLOW_LABEL.to_owned(), "true".to_owned())].into(),
         };
@@ -138,10 +149,9 @@ impl Recorder {
 
     /// Links the nodes that have numbers, with their ancestors, into a list.
     fn tree(&self, mut nodes: BTreeMap<u32, TreeNode>) -> Vec<TreeNode> {
-        nodes.remove(&Base::ROOT.node().0);
         let parent_of = |id: u32| {
-            let parent = self.places.nodes.get(id)?.parent;
-            (parent != Base::ROOT.node()).then_some(parent.0)
+            let parent = self.places.nodes.values.get(id)?.parent;
+            (parent != NodeId::ROOT).then_some(parent.0)
         };
         // An ancestor has no numbers if it was never entered, or only before a clear.
         for mut id in nodes.keys().copied().collect::<Vec<u32>>() {
@@ -153,7 +163,7 @@ impl Recorder {
         let ids: Vec<u32> = nodes.keys().copied().collect();
         let link = |(id, mut node): (u32, TreeNode)| {
             node.parent = parent_of(id).and_then(|parent| ids.binary_search(&parent).ok());
-            if let Some(known) = self.places.nodes.get(id) {
+            if let Some(known) = self.places.nodes.values.get(id) {
                 node.id = self.identity(known.series);
             }
             node
@@ -162,46 +172,23 @@ impl Recorder {
     }
 }
 
-fn add_path(sums: &mut Sums, path: &Path) {
-    let (entries, self_ns) = (path.entries.get(), path.self_ns.get());
-    if entries == 0 {
-        return;
-    }
-    let series = sums.series.entry(path.place.series).or_default();
-    series.entries += entries;
-    series.host_self_ns = series.host_self_ns.saturating_add(self_ns);
-    let node = sums.nodes.entry(path.place.base.node().0).or_default();
-    node.host_self_ns = node.host_self_ns.saturating_add(self_ns);
-    if path.place.folded {
-        sums.health.add(Loss::TreeFolded, entries);
-    } else {
-        node.entries += entries;
-        node.host_ns = node.host_ns.saturating_add(path.host_ns.get());
-    }
-}
-
-fn add_open_entries(
-    sums: &mut Sums,
-    shard: &Shard,
-    control: Control,
-    now: u64,
-    will_exit: &dyn Fn(u64, u64) -> bool,
-) {
-    let mut outermost: HashMap<SeriesId, u64> = HashMap::default();
-    for (_, path) in shard.paths.iter() {
-        let Some((_, start)) = path.open().filter(|&(span, start)| will_exit(span, start)) else {
-            continue;
-        };
-        let so_far = now.saturating_sub(start.max(control.cleared_at()));
-        let longest = outermost.entry(path.place.series).or_default();
-        *longest = so_far.max(*longest);
-        if !path.place.folded {
-            let node = sums.nodes.entry(path.place.base.node().0).or_default();
-            node.open_ns = node.open_ns.saturating_add(so_far);
+impl Sums {
+    fn add_open_entries(
+        &mut self,
+        shard: &Shard,
+        time_so_far: impl Fn(&OpenEntries) -> Option<u64>,
+    ) {
+        for (id, cells) in shard.used_series() {
+            if let Some(ns) = time_so_far(&cells.open) {
+                let series = self.series.entry(SeriesId(id)).or_default();
+                series.open_ns = series.open_ns.saturating_add(ns);
+            }
         }
-    }
-    for (id, so_far) in outermost {
-        let series = sums.series.entry(id).or_default();
-        series.open_ns = series.open_ns.saturating_add(so_far);
+        for (id, cells) in shard.nodes.iter() {
+            if let Some(ns) = time_so_far(&cells.open) {
+                let node = self.nodes.entry(id).or_default();
+                node.open_ns = node.open_ns.saturating_add(ns);
+            }
+        }
     }
 }

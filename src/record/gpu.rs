@@ -4,11 +4,11 @@ use std::sync::Mutex;
 
 use foldhash::HashMap;
 
-use super::cell::finite_sum;
+use super::estimates::{Estimates, Sample};
 use super::places::{Place, SeriesId};
-use crate::Distribution;
-use crate::snapshot::GpuSums;
-use crate::sync::lock;
+use super::shard::GpuCells;
+use crate::base::sync::lock;
+use crate::snapshot::{Distribution, Figures, GpuCost, GpuSums};
 
 #[derive(Default)]
 pub(crate) struct GpuTotals(Mutex<Totals>);
@@ -21,6 +21,10 @@ pub(super) struct Totals {
     /// By metric, how many scopes were timed, and their time.
     metrics: HashMap<u32, (u64, u64)>,
     pub(super) failed: u64,
+    estimates: Estimates,
+    budget: Option<f64>,
+    /// It is filled in by `read`.
+    pub(super) cost: Option<GpuCost>,
 }
 
 #[derive(Clone, Default)]
@@ -46,6 +50,11 @@ pub(crate) struct GpuEntry<'a> {
     pub(crate) queue_ns: Option<u64>,
     pub(crate) backlog_ns: u64,
     pub(crate) quantities: &'a [(u8, f64)],
+    /// What it stands for, if sampling is on.
+    pub(crate) sample: Option<Sample>,
+    /// What `ns` and `self_ns` would have been, had the stream not waited for our marks.
+    pub(crate) untimed_ns: u64,
+    pub(crate) untimed_self_ns: u64,
 }
 
 impl GpuTotals {
@@ -59,6 +68,7 @@ impl GpuTotals {
             let (entries, ns) = totals.metrics.entry(metric).or_default();
             (*entries, *ns) = (*entries + 1, ns.saturating_add(entry.ns));
         }
+        totals.estimates.add(entry);
         let Some(place) = entry.place else { return };
         let whole = GpuSums {
             gpu_entries: 1,
@@ -67,10 +77,11 @@ impl GpuTotals {
             gpu_queue_ns: entry.queue_ns,
             gpu_queue_entries: entry.queue_ns.is_some().into(),
             gpu_backlog_ns: Some(entry.backlog_ns),
+            ..GpuSums::default()
         };
         let own = GpuSums { gpu_self_ns: whole.gpu_self_ns, ..GpuSums::default() };
-        let node = totals.nodes.entry(place.base.node().0).or_default();
-        node.add(if place.folded { &own } else { &whole });
+        let node = totals.nodes.entry(place.node().0).or_default();
+        node.add(if place.is_folded { &own } else { &whole });
 
         let series = totals.series.entry(place.series).or_default();
         if entry.is_nested {
@@ -81,8 +92,7 @@ impl GpuTotals {
             entry.queue_ns.into_iter().for_each(|ns| series.delays.record(ns));
         }
         for &(quantity, amount) in entry.quantities {
-            let sum = series.quantities.entry(quantity).or_default();
-            *sum = finite_sum(Some(*sum), amount);
+            series.quantities.entry(quantity).or_default().add(&amount);
         }
     }
 
@@ -94,11 +104,39 @@ impl GpuTotals {
         lock(&self.0).failed += 1;
     }
 
-    pub(super) fn clear(&self, clears: u64) {
-        *lock(&self.0) = Totals { clears, ..Totals::default() };
+    pub(crate) fn set_budget(&self, budget: Option<f64>) {
+        lock(&self.0).budget = budget;
     }
 
-    pub(super) fn read(&self) -> Totals {
-        lock(&self.0).clone()
+    pub(super) fn clear(&self, clears: u64) {
+        let totals = &mut *lock(&self.0);
+        *totals = Totals { clears, budget: totals.budget, ..Totals::default() };
+    }
+
+    /// The totals, with the estimates and the cost that follow from the threads' cells.
+    pub(super) fn read<'a>(&self, threads: impl Iterator<Item = &'a GpuCells>) -> Totals {
+        let mut totals = lock(&self.0).clone();
+        let mut cost = GpuCost { budget: totals.budget, ..GpuCost::default() };
+        let mut left_out: HashMap<SeriesId, u64> = HashMap::default();
+        for thread in threads {
+            cost.cost_ns.add(&thread.cost_ns.get());
+            cost.thread_ns.add(&thread.thread_ns.get());
+            for (series, roots) in thread.left_out.iter().filter(|(_, roots)| roots.get() > 0) {
+                left_out.entry(SeriesId(series)).or_default().add(&roots.get());
+            }
+        }
+        totals.cost = (cost.cost_ns > 0).then_some(cost);
+
+        // A wrapper that has not exited has no sums yet, and so no self time to take its children from.
+        for (place, is_nested, whole) in totals.estimates.of_rest(&left_out) {
+            let own = GpuSums { gpu_estimated_rest_ns: Some(0), ..whole };
+            if let Some(node) = totals.nodes.get_mut(&place.node().0) {
+                node.add(if place.is_folded { &own } else { &whole });
+            }
+            if let Some(series) = totals.series.get_mut(&place.series) {
+                series.sums.add(if is_nested { &own } else { &whole });
+            }
+        }
+        totals
     }
 }

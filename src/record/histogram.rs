@@ -6,10 +6,10 @@
 
 use super::buckets::Buckets;
 use super::cell::Cell;
+use crate::base::sync::OnceLock;
 use crate::snapshot::{Distribution, bucket_of};
-use crate::sync::OnceLock;
 
-/// In `taken`, it says that the latest host time is not also a lifetime. It is a lane too.
+/// The bit of `taken` which says that the latest host time is not also a lifetime.
 const HOST_ONLY: u64 = 1;
 
 #[derive(Default)]
@@ -18,14 +18,15 @@ pub(crate) struct Histograms {
     lifetime: Exact,
     /// Twice the number of host times, plus `HOST_ONLY`.
     taken: Cell,
-    /// Zero while there is none.
+    /// The host time that is not in a bucket yet.
     latest_ns: Cell,
-    /// Host times that are also lifetimes, and those that are not.
+    /// The other host times. A bucket counts those that are also lifetimes apart from the rest.
     earlier: Buckets<2>,
     other_lifetimes: OnceLock<Box<Buckets<1>>>,
 }
 
-/// It is written before a count and read after, so a reader never sees a time without its bounds.
+/// The sum and the bounds of some times. They are written before a count and read after it, so a
+/// reader never sees a time without its bounds.
 struct Exact {
     sum: Cell,
     min: Cell,
@@ -63,67 +64,60 @@ impl Exact {
     }
 }
 
-/// Room for a new host time. Nothing is written until it is used.
-pub(crate) struct Room<'a> {
-    times: &'a Histograms,
-    /// Where the time that waits will be counted.
-    count: Option<&'a Cell>,
-}
-
-impl Room<'_> {
-    /// `read` relies on the order of these writes.
-    #[inline(always)]
-    pub(crate) fn record(self, ns: u64) {
-        let Self { times, count } = self;
-        count.inspect(|count| count.add(1));
-        times.host.add(ns);
-        times.latest_ns.set(ns);
-        times.taken.set((times.taken.get() | HOST_ONLY) + 2);
-    }
-}
-
+/// Which of a bucket's two counts the latest host time belongs in.
 #[inline(always)]
 fn lane(taken: u64) -> usize {
     (taken & HOST_ONLY) as usize
 }
 
 impl Histograms {
-    /// `None` if it would take a call.
+    /// Records a host time. `read` relies on the order of these writes.
     #[inline(always)]
-    pub(crate) fn try_make_room(&self) -> Option<Room<'_>> {
-        self.earlier.existing(self.latest_ns.get()).map(|bucket| self.room(bucket))
+    pub(crate) fn record_host(&self, ns: u64) {
+        let taken = self.taken.get();
+        if taken != 0 {
+            self.earlier.of(self.latest_ns.get())[lane(taken)].add(1);
+        }
+        self.host.add(ns);
+        self.latest_ns.set(ns);
+        self.taken.set((taken | HOST_ONLY) + 2);
     }
 
-    pub(crate) fn make_room(&self) -> Room<'_> {
-        match self.taken.get() {
-            0 => Room { times: self, count: None },
-            _ => self.room(self.earlier.of(self.latest_ns.get())),
+    /// Records a lifetime. If it equals the latest host time, that one is only marked as both.
+    #[inline(always)]
+    pub(crate) fn record_lifetime(&self, ns: u64) {
+        self.lifetime.add(ns);
+        let taken = self.taken.get();
+        if self.latest_ns.get() == ns && taken & HOST_ONLY != 0 {
+            self.taken.set(taken - HOST_ONLY);
+        } else {
+            self.count_other_lifetime(ns);
         }
     }
 
-    #[inline(always)]
-    fn room<'a>(&'a self, bucket: &'a [Cell; 2]) -> Room<'a> {
-        Room { times: self, count: Some(&bucket[lane(self.taken.get())]) }
+    #[inline(never)]
+    fn count_other_lifetime(&self, ns: u64) {
+        self.other_lifetimes.get_or_init(Box::default).of(ns)[0].add(1);
     }
 
-    pub(crate) fn record_host(&self, ns: u64) {
-        self.make_room().record(ns);
+    /// The sum of the host times.
+    pub(crate) fn host_ns(&self) -> u64 {
+        self.host.sum.get()
     }
 
-    /// Records a lifetime, if it equals the latest host time and that has served no other.
-    #[inline(always)]
-    pub(crate) fn try_record_lifetime(&self, ns: u64) -> Option<()> {
-        let taken = self.taken.get();
-        (self.latest_ns.get() == ns && taken & HOST_ONLY != 0).then(|| {
-            self.lifetime.add(ns);
-            self.taken.set(taken - HOST_ONLY);
-        })
-    }
-
-    pub(crate) fn record_lifetime(&self, ns: u64) {
-        if self.try_record_lifetime(ns).is_none() {
-            self.lifetime.add(ns);
-            self.other_lifetimes.get_or_init(Box::default).of(ns)[0].add(1);
+    /// Gives `visit` the count of each bucket of the host times or the lifetimes, without the latest
+    /// host time. A bucket may come twice.
+    pub(crate) fn visit_earlier(
+        &self,
+        of_lifetimes: bool,
+        mut visit: impl FnMut(Option<i32>, u64),
+    ) {
+        for (bucket, [both, host_only]) in self.earlier.iter() {
+            visit(bucket, both.get() + if of_lifetimes { 0 } else { host_only.get() });
+        }
+        let others = self.other_lifetimes.get().filter(|_| of_lifetimes);
+        for (bucket, [count]) in others.into_iter().flat_map(|all| all.iter()) {
+            visit(bucket, count.get());
         }
     }
 

@@ -3,119 +3,127 @@
 mod buckets;
 mod cell;
 mod collect;
-#[cfg_attr(not(feature = "cuda"), allow(dead_code))]
+#[cfg_attr(not(feature = "cuda-raw"), allow(dead_code))]
+mod estimates;
+#[cfg_attr(not(feature = "cuda-raw"), allow(dead_code))]
 mod gpu;
 mod histogram;
-mod instruments;
-mod paged;
+pub(crate) mod instruments;
+pub(crate) mod kernels;
 mod places;
 mod shard;
+pub(crate) mod timeline;
 mod variants;
 
 use std::hash::{BuildHasher, RandomState};
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Mutex, RwLock, RwLockReadGuard};
 use std::time::SystemTime;
 
-pub(crate) use cell::Amount;
-#[cfg(feature = "cuda")]
-pub(crate) use gpu::GpuEntry;
-#[cfg(any(feature = "cuda", feature = "nvtx"))]
-pub(crate) use paged::Paged;
-pub(crate) use paged::{AppendOnly, CHUNK, Chunked};
-pub(crate) use places::{Base, Place, SeriesId, Tag};
-pub(crate) use shard::{Path, SeriesCells, Shard};
-pub(crate) use variants::{Part, VariantId};
-
-use crate::Unit;
-use crate::clock::Clock;
-use crate::snapshot::Loss;
-use crate::sync::{Guard, lock, read, write};
-use places::Places;
-use variants::Variants;
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Limits {
-    pub(crate) series: usize,
-    pub(crate) tree_nodes: usize,
-    pub(crate) tree_depth: usize,
-}
+pub(crate) use self::cell::Amount;
+pub(crate) use self::estimates::{Sample, Weight};
+pub(crate) use self::gpu::{GpuEntry, GpuTotals};
+use self::instruments::Instruments;
+use self::kernels::KernelBook;
+use self::places::Places;
+pub(crate) use self::places::{Inherited, Limits, Place, SeriesId, StreamLabels};
+pub(crate) use self::shard::{Cells, SeriesCells, Shard};
+use self::timeline::Timeline;
+use self::variants::{BorrowedLabels, Variants};
+pub(crate) use self::variants::{MAX_FIELDS, Part, VariantId};
+use crate::base::clock::Clock;
+use crate::base::paged::AppendOnly;
+use crate::base::sync::{Guard, lock, read, write};
+use crate::snapshot::{Loss, Process, Unit};
 
 /// The fields that the user chose. Everything else refers to them by position.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Schema {
     pub(crate) labels: Vec<String>,
     pub(crate) quantities: Vec<(String, Unit)>,
+    pub(crate) details: Vec<String>,
 }
 
-/// The switches that every thread keeps a copy of.
+/// What `enable`, `disable` and `clear` have set. Every thread keeps a copy.
 #[derive(Clone, Copy)]
 pub(crate) struct Control {
     pub(crate) enabled: bool,
     pub(crate) clears: u64,
-    /// When the totals began: the last clear, or the start.
-    pub(crate) since: u64,
+    /// When the totals were last cleared, or zero if they never were.
+    pub(crate) cleared_at: u64,
+    /// When the totals began, which is at the last clear or the start.
+    since: u64,
     since_wall: SystemTime,
 }
 
-impl Control {
-    /// Zero if the totals were never cleared.
-    pub(crate) fn cleared_at(&self) -> u64 {
-        if self.clears > 0 { self.since } else { 0 }
+/// A number that changes whenever threads have something to catch up with. No two recorders ever
+/// have the same one, so a thread whose copy is equal knows that its state is the right recorder's
+/// and is up to date.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) struct Epoch(u64);
+
+impl Epoch {
+    fn next() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(1);
+        Self(NEXT.fetch_add(1, Relaxed))
     }
 }
 
+/// What every hook reads. It has a cache line to itself, since snapshots write to the locks near it.
+#[repr(align(64))]
+struct Published {
+    epoch: AtomicU64,
+    enabled: AtomicBool,
+}
+
+/// One profiler's totals.
 pub(crate) struct Recorder {
     pub(crate) clock: Clock,
     pub(crate) schema: Schema,
     pub(crate) variants: Variants,
-    pub(crate) gpu: gpu::GpuTotals,
-    places: Places,
-    pub(crate) rank: Option<u32>,
-    /// Tells its snapshots from those of every other.
+    pub(crate) places: Places,
+    pub(crate) gpu: GpuTotals,
+    pub(crate) kernels: KernelBook,
+    pub(crate) instruments: Instruments,
+    timeline: Option<Box<Timeline>>,
+    rank: Option<u32>,
+    /// A random number that tells its snapshots from those of every other recorder.
     id: u64,
-    /// Changes whenever threads have something to catch up with. It is all that a hook reads.
-    signal: Signal,
+    published: Published,
     control: Mutex<Control>,
-    /// See `hold_still`. No hook takes it.
-    stillness: RwLock<()>,
+    /// Readers of the totals share it, and a change of `control` has it alone. No hook takes it.
+    reading: RwLock<()>,
     shards: AppendOnly<Box<Shard>>,
     idle_shards: Mutex<Vec<u32>>,
-    /// Those that are counted with no shard at hand.
+    /// The losses that are counted with no shard at hand.
     losses: [AtomicU64; Loss::COUNT],
 }
 
-/// On a cache line of its own, since every snapshot writes to the locks beside it.
-#[repr(align(64))]
-struct Signal(AtomicU64);
-
-/// A value that is not zero, and that no recorder has had. One comparison then tells a hook both
-/// that a thread's state is for this recorder and that it is up to date. It is odd while enabled.
-fn new_signal(enabled: bool) -> u64 {
-    static NEXT: AtomicU64 = AtomicU64::new(2);
-    NEXT.fetch_add(2, Relaxed) | u64::from(enabled)
-}
-
-#[inline]
-pub(crate) fn is_enabled(signal: u64) -> bool {
-    signal % 2 == 1
-}
-
 impl Recorder {
-    pub(crate) fn new(clock: Clock, schema: Schema, limits: Limits, rank: Option<u32>) -> Self {
+    pub(crate) fn new(
+        clock: Clock,
+        schema: Schema,
+        limits: Limits,
+        instruments: Instruments,
+        timeline: Option<Timeline>,
+        rank: Option<u32>,
+    ) -> Self {
         let (since, since_wall) = (clock.now(), SystemTime::now());
         Self {
             variants: Variants::new(schema.labels.len(), limits.series),
             places: Places::new(schema.labels.len(), limits),
-            gpu: gpu::GpuTotals::default(),
+            gpu: GpuTotals::default(),
+            kernels: KernelBook::default(),
+            instruments,
+            timeline: timeline.map(Box::new),
             clock,
             schema,
             rank,
             id: RandomState::new().hash_one(since_wall),
-            signal: Signal(new_signal(true).into()),
-            control: Mutex::new(Control { enabled: true, clears: 0, since, since_wall }),
-            stillness: RwLock::default(),
+            published: Published { epoch: Epoch::next().0.into(), enabled: true.into() },
+            control: Control { enabled: true, clears: 0, cleared_at: 0, since, since_wall }.into(),
+            reading: RwLock::default(),
             shards: AppendOnly::default(),
             idle_shards: Mutex::default(),
             losses: Default::default(),
@@ -123,13 +131,18 @@ impl Recorder {
     }
 
     #[inline]
-    pub(crate) fn signal(&self) -> u64 {
-        self.signal.0.load(Acquire)
+    pub(crate) fn epoch(&self) -> Epoch {
+        Epoch(self.published.epoch.load(Acquire))
+    }
+
+    /// Has every thread look over its state at its next hook.
+    pub(crate) fn advance_epoch(&self) {
+        self.published.epoch.store(Epoch::next().0, Release);
     }
 
     #[inline]
     pub(crate) fn is_enabled(&self) -> bool {
-        is_enabled(self.signal())
+        self.published.enabled.load(Acquire)
     }
 
     pub(crate) fn control(&self) -> Control {
@@ -137,35 +150,65 @@ impl Recorder {
     }
 
     pub(crate) fn set_enabled(&self, enabled: bool) {
-        lock(&self.control).enabled = enabled;
-        self.raise_signal();
+        self.change_control(|control| {
+            control.enabled = enabled;
+            self.published.enabled.store(enabled, Release);
+        });
+        self.follow_kernel_switches();
     }
 
     pub(crate) fn clear(&self) {
         let (since, since_wall) = (self.clock.now(), SystemTime::now());
-        let mut control = lock(&self.control);
-        *control = Control { clears: control.clears + 1, since, since_wall, ..*control };
-        self.gpu.clear(control.clears);
-        drop(control);
-        self.losses.iter().for_each(|count| count.store(0, Release));
-        self.raise_signal();
+        self.change_control(|control| {
+            let (clears, since) = (control.clears + 1, since.max(control.cleared_at));
+            *control = Control { clears, cleared_at: since, since, since_wall, ..*control };
+            self.gpu.clear(clears);
+            self.kernels.clear(clears, since);
+            self.losses.iter().for_each(|count| count.store(0, Release));
+        });
     }
 
-    pub(crate) fn place(&self, base: Base, variant: VariantId) -> Place {
-        self.places.find(&self.variants, base, variant)
+    fn change_control(&self, change: impl FnOnce(&mut Control)) {
+        let _alone = write(&self.reading);
+        change(&mut lock(&self.control));
+        self.advance_epoch();
+        self.instruments.follow_control(self);
     }
 
-    /// Label values that come from outside a span. `None` if none of the fields is a label.
-    #[cfg(feature = "cuda")]
-    pub(crate) fn tag(&self, fields: &[(&str, Option<&str>)]) -> Option<Tag> {
-        let value =
-            |label: &String| fields.iter().find(|field| field.0 == label)?.1.map(Into::into);
-        let values: variants::LabelValues = self.schema.labels.iter().map(value).collect();
-        values.iter().any(Option::is_some).then(|| self.places.tag(values))
+    /// The flight recorder, if it is on. Without its feature, the compiler drops all that uses it.
+    #[inline(always)]
+    pub(crate) fn timeline(&self) -> Option<&Timeline> {
+        self.timeline.as_deref().filter(|_| cfg!(feature = "timeline"))
     }
 
-    pub(crate) fn tagged(&self, base: Base, tag: Tag) -> Base {
-        self.places.tagged(base, tag)
+    /// The Unix time of a recent reading of the clock. The two clocks drift apart over days, so the
+    /// wall clock is read again, unless the profiler's is one that a test has given it.
+    fn unix_ns(&self, ns: u64) -> u64 {
+        let Control { since, since_wall, .. } = self.control();
+        let (then, wall) = if self.clock.is_custom() {
+            (since, since_wall)
+        } else {
+            (self.clock.now(), SystemTime::now())
+        };
+        let unix_ns = wall.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos();
+        (unix_ns as u64).wrapping_add(ns.wrapping_sub(then))
+    }
+
+    fn process(&self) -> Process {
+        let (pid, id) = (Some(std::process::id()), format!("{:016x}", self.id));
+        Process { rank: self.rank, pid, id }
+    }
+
+    pub(crate) fn place(&self, inherited: Inherited, variant: VariantId) -> Place {
+        self.places.find(&self.variants, inherited, variant)
+    }
+
+    /// Interns the values that a stream gives to these fields. It gives `None` if none is a label.
+    #[cfg_attr(not(feature = "cuda-raw"), allow(dead_code))]
+    pub(crate) fn stream_labels(&self, fields: &[(&str, Option<&str>)]) -> Option<StreamLabels> {
+        let value = |label: &String| fields.iter().find(|(field, _)| field == label)?.1;
+        let values: BorrowedLabels<'_> = self.schema.labels.iter().map(value).collect();
+        values.iter().any(Option::is_some).then(|| self.places.stream_labels(&values))?
     }
 
     /// A shard that only the caller writes to, and the number by which to give it back.
@@ -173,7 +216,7 @@ impl Recorder {
         let idle = lock(&self.idle_shards).pop();
         let (number, shard) = idle
             .and_then(|number| Some((number, self.shards.get(number)?)))
-            .unwrap_or_else(|| self.shards.push_and_get(Box::new(Shard::new(self.places.limits))));
+            .unwrap_or_else(|| self.shards.push_and_get(Box::default()));
         (number, shard)
     }
 
@@ -181,40 +224,23 @@ impl Recorder {
         lock(&self.idle_shards).push(number);
     }
 
-    /// Has every thread look over its state at its next hook.
-    pub(crate) fn raise_signal(&self) {
-        let control = lock(&self.control);
-        self.signal.0.store(new_signal(control.enabled), Release);
-    }
-
+    /// Counts a loss, unless the profiler is disabled.
+    #[cold]
     pub(crate) fn count(&self, loss: Loss) {
         if self.is_enabled() {
-            self.count_even_if_disabled(loss);
+            self.losses[loss as usize].fetch_add(1, Relaxed);
         }
     }
 
-    pub(crate) fn count_even_if_disabled(&self, loss: Loss) {
-        self.losses[loss as usize].fetch_add(1, Relaxed);
-    }
-
-    /// Holds off `change`, so that no totals are emptied while they are read.
+    /// Holds off `enable`, `disable` and `clear`, so that no totals are emptied while they are read.
     pub(crate) fn hold_still(&self) -> Guard<RwLockReadGuard<'_, ()>> {
-        read(&self.stillness)
+        read(&self.reading)
     }
 
-    /// Runs an `enable`, a `disable` or a `clear`, while no one reads.
-    pub(crate) fn change(&self, change: impl FnOnce()) {
-        let _alone = write(&self.stillness);
-        change();
-    }
-
-    /// Visits the shards that have caught up with the last clear. The caller holds still.
-    pub(crate) fn read_shards(&self, visit: impl FnMut(&Shard)) {
+    /// The shards that have caught up with the last clear. The caller must `hold_still`.
+    fn current_shards(&self) -> impl Iterator<Item = &Shard> {
         let clears = self.control().clears;
-        self.shards
-            .iter()
-            .map(|(_, shard)| &**shard)
-            .filter(|shard| shard.clears.get() == clears)
-            .for_each(visit);
+        let shards = self.shards.iter().map(|(_, shard)| &**shard);
+        shards.filter(move |shard| shard.clears.get() == clears)
     }
 }

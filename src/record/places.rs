@@ -1,16 +1,18 @@
-//! Decides where an entry is counted: its series, and its node in the call tree.
+//! Decides where an entry is counted: in which series, and at which node of the call tree.
 
-use std::sync::{Arc, Mutex};
+use std::num::NonZeroU32;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use foldhash::HashMap;
+use super::variants::{BorrowedLabels, Labels, MAX_FIELDS, SERIES_PER_CALLSITE};
+use super::variants::{VariantId, Variants};
+use crate::base::interner::Interner;
 
-use super::Limits;
-use super::paged::AppendOnly;
-use super::variants::{LabelValues, Site, Variant, VariantId, Variants};
-use crate::sync::lock;
-
-/// Labeled series that a callsite gets even when a flood elsewhere has used up the limit.
-pub(super) const SERIES_PER_SITE: usize = 16;
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Limits {
+    pub(crate) series: usize,
+    pub(crate) tree_nodes: usize,
+    pub(crate) tree_depth: usize,
+}
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct SeriesId(pub(crate) u32);
@@ -18,18 +20,23 @@ pub(crate) struct SeriesId(pub(crate) u32);
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct NodeId(pub(crate) u32);
 
-/// Label values that an entry gets from outside, as from its stream. They are kept as a series
-/// that has no name and is never counted in.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-#[cfg_attr(not(feature = "cuda"), allow(dead_code))]
-pub(crate) struct Tag(SeriesId);
+impl NodeId {
+    /// The parent of the tree's top-level nodes. Nothing is counted at it.
+    pub(super) const ROOT: Self = Self(0);
+}
 
-/// What an entry hands to its children: a node, and the series whose labels they inherit.
+/// Label values that an entry gets from its stream. They are kept as a series that has no name.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct Base(pub(crate) u64);
+pub(crate) struct StreamLabels(pub(crate) NonZeroU32);
 
-impl Base {
-    pub(crate) const ROOT: Self = Self(0);
+/// What an entry inherits: the node that it goes under, and the series whose labels it takes. The
+/// two are packed in one word, so that a span can keep them in one atomic.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Inherited(pub(crate) u64);
+
+impl Inherited {
+    /// What an entry with no parent gets: the top of the tree, and no labels.
+    pub(crate) const NOTHING: Self = Self(0);
 
     pub(crate) fn new(node: NodeId, labels: SeriesId) -> Self {
         Self(u64::from(labels.0) << 32 | u64::from(node.0))
@@ -44,24 +51,33 @@ impl Base {
     }
 }
 
+/// Where an entry is counted.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Place {
     pub(crate) series: SeriesId,
-    pub(crate) base: Base,
-    /// The tree had no room, and `base.node` is the nearest ancestor.
-    pub(crate) folded: bool,
+    /// What its children inherit, which includes its own node.
+    pub(crate) for_children: Inherited,
+    /// Whether the tree had no room for it. Its node is then its nearest ancestor's, and gets only
+    /// its self time.
+    pub(crate) is_folded: bool,
 }
 
 impl Place {
-    pub(crate) const ROOT: Self = Self { series: SeriesId(0), base: Base::ROOT, folded: true };
+    /// The place of an entry that is not counted.
+    pub(crate) const NOWHERE: Self =
+        Self { series: SeriesId(0), for_children: Inherited::NOTHING, is_folded: true };
+
+    pub(crate) fn node(self) -> NodeId {
+        self.for_children.node()
+    }
 }
 
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) struct Series {
-    pub(super) target: Arc<str>,
-    pub(super) name: Arc<str>,
-    /// `None` for an overflow row.
-    pub(super) labels: Option<LabelValues>,
+/// What tells one series from another.
+pub(super) struct SeriesKey {
+    pub(super) target: Box<str>,
+    pub(super) name: Box<str>,
+    /// It is `None` in an overflow row.
+    pub(super) labels: Option<Labels>,
 }
 
 pub(super) struct Node {
@@ -70,131 +86,130 @@ pub(super) struct Node {
     depth: usize,
 }
 
-#[derive(Default)]
-struct Index {
-    series: HashMap<Series, SeriesId>,
-    /// How many series have labels or a run-time name, in all and for each callsite.
-    limited: usize,
-    limited_by_site: HashMap<u32, usize>,
-    labels_only: usize,
-    nodes: HashMap<(NodeId, SeriesId), NodeId>,
-}
-
-/// Threads cache the answers, so the lock is taken only for a path that is new to a thread.
 pub(crate) struct Places {
-    pub(super) limits: Limits,
-    pub(super) series: AppendOnly<Series>,
-    pub(super) nodes: AppendOnly<Node>,
-    index: Mutex<Index>,
+    limits: Limits,
+    pub(super) series: Interner<SeriesKey>,
+    pub(super) nodes: Interner<Node>,
+    /// How many series count towards the limit: those with labels or a `gpu.name`.
+    limited: AtomicUsize,
+    /// How many series only hold the labels of streams.
+    nameless: AtomicUsize,
 }
 
 impl Places {
     pub(super) fn new(label_count: usize, limits: Limits) -> Self {
-        let (series, nodes) = (AppendOnly::default(), AppendOnly::default());
-        let labels = Some(vec![None; label_count].into());
-        series.push(Series { target: "".into(), name: "".into(), labels });
-        nodes.push(Node { parent: Base::ROOT.node(), series: Base::ROOT.labels(), depth: 0 });
-        Self { limits, series, nodes, index: Mutex::default() }
+        let (series, nodes, limited, nameless) = Default::default();
+        let places = Self { limits, series, nodes, limited, nameless };
+        let labels = Some(Labels::new(&[None; MAX_FIELDS][..label_count]));
+        places.series.values.push(SeriesKey { target: "".into(), name: "".into(), labels });
+        places.nodes.values.push(Node { parent: NodeId::ROOT, series: SeriesId(0), depth: 0 });
+        places
     }
 
-    pub(super) fn find(&self, variants: &Variants, base: Base, id: VariantId) -> Place {
-        let Some((site, variant)) = variants.get(id) else {
-            return Place::ROOT;
-        };
-        let wanted = self.wanted_series(site, variant, base.labels());
-        let has_own_labels = match &variant.values {
-            Some(values) => values.labels.iter().any(Option::is_some),
-            None => site.has_label_fields,
-        };
-
-        let index = &mut *lock(&self.index);
-        let series = wanted.and_then(|wanted| self.admit(index, site, variant.site, wanted));
-        let series = series.unwrap_or_else(|| {
-            let (target, name) = (site.target.clone(), site.name.clone());
-            self.intern(index, Series { target, name, labels: None })
-        });
-        let node = self.node(index, base.node(), series);
-        Place {
-            series,
-            base: Base::new(
-                node.unwrap_or(base.node()),
-                if has_own_labels { series } else { base.labels() },
-            ),
-            folded: node.is_none(),
-        }
-    }
-
-    #[cfg(feature = "cuda")]
-    pub(super) fn tag(&self, labels: LabelValues) -> Tag {
-        Tag(self.labels_only(Some(labels)))
-    }
-
-    /// `base`, with the tag's values in place of the inherited ones.
-    pub(super) fn tagged(&self, base: Base, tag: Tag) -> Base {
-        let labels = |id: SeriesId| self.series.get(id.0)?.labels.as_ref();
-        let merged = labels(tag.0).zip(labels(base.labels())).map(|(tag, inherited)| {
-            tag.iter()
-                .zip(inherited)
-                .map(|(tag, inherited)| tag.as_ref().or(inherited.as_ref()).cloned())
-                .collect()
-        });
-        Base::new(base.node(), self.labels_only(merged))
-    }
-
-    /// Past a limit it gives labels that are unknown, which lead to overflow rows.
-    fn labels_only(&self, labels: Option<LabelValues>) -> SeriesId {
-        let index = &mut *lock(&self.index);
-        let mut series = Series { target: "".into(), name: "".into(), labels };
-        if !index.series.contains_key(&series) {
-            index.labels_only += 1;
-            series.labels.take_if(|_| index.labels_only > 4 * self.limits.series + 4096);
-        }
-        self.intern(index, series)
-    }
-
-    /// `None` if a value that the series needs was lost to an overflow.
-    fn wanted_series(&self, site: &Site, variant: &Variant, from: SeriesId) -> Option<Series> {
-        let own = variant.values.as_ref()?;
-        let inherited = self.series.get(from.0)?.labels.as_ref();
-        let labels = own.labels.iter().enumerate().map(|(label, value)| match value {
-            Some(_) => Some(value.clone()),
-            None => Some(inherited?[label].clone()),
-        });
-        Some(Series {
-            target: site.target.clone(),
-            name: own.name.as_ref().unwrap_or(&site.name).clone(),
-            labels: Some(labels.collect::<Option<LabelValues>>()?),
-        })
-    }
-
-    fn admit(&self, index: &mut Index, site: &Site, site_id: u32, new: Series) -> Option<SeriesId> {
-        let is_plain = new.name == site.name && new.labels.iter().flatten().all(Option::is_none);
-        if !is_plain && !index.series.contains_key(&new) {
-            let of_site = index.limited_by_site.entry(site_id).or_default();
-            if *of_site >= SERIES_PER_SITE && index.limited >= self.limits.series {
-                return None;
+    pub(super) fn find(&self, variants: &Variants, inherited: Inherited, id: VariantId) -> Place {
+        let Some((callsite, variant)) = variants.get(id) else { return Place::NOWHERE };
+        let (target, name) = (&*callsite.target, variant.name.as_ref().unwrap_or(&callsite.name));
+        let labels = variant.labels.as_ref().and_then(|own| self.merge(own, inherited.labels()));
+        let series = labels.and_then(|labels| {
+            if *name == callsite.name && labels.iter().all(Option::is_none) {
+                return self.series((target, name, Some(&labels)), &[], || true);
             }
-            *of_site += 1;
-            index.limited += 1;
-        }
-        Some(self.intern(index, new))
+            let has_room = || {
+                callsite.series.load(Relaxed) < SERIES_PER_CALLSITE
+                    || self.limited.load(Relaxed) < self.limits.series
+            };
+            self.series((target, name, Some(&labels)), &[&callsite.series, &self.limited], has_room)
+        });
+        let series = series.unwrap_or_else(|| self.overflow(target, &callsite.name));
+
+        let has_own_labels = match &variant.labels {
+            Some(own) => own.iter().any(|value| value.is_some()),
+            None => !callsite.labels.is_empty(),
+        };
+        let node = self.node(inherited.node(), series);
+        let labels = if has_own_labels { series } else { inherited.labels() };
+        let for_children = Inherited::new(node.unwrap_or(inherited.node()), labels);
+        Place { series, for_children, is_folded: node.is_none() }
     }
 
-    fn intern(&self, index: &mut Index, series: Series) -> SeriesId {
-        let add = |series: &Series| SeriesId(self.series.push(series.clone()));
-        *index.series.entry(series).or_insert_with_key(add)
+    pub(super) fn stream_labels(&self, values: &[Option<&str>]) -> Option<StreamLabels> {
+        NonZeroU32::new(self.nameless(Some(values)).0).map(StreamLabels)
     }
 
-    fn node(&self, index: &mut Index, parent: NodeId, series: SeriesId) -> Option<NodeId> {
-        if let Some(&node) = index.nodes.get(&(parent, series)) {
-            return Some(node);
+    /// What an entry inherits once its stream's labels have replaced the inherited ones.
+    pub(crate) fn on_stream(&self, inherited: Inherited, stream: StreamLabels) -> Inherited {
+        let own = self.labels(SeriesId(stream.0.get()));
+        let merged = own.and_then(|own| self.merge(own, inherited.labels()));
+        Inherited::new(inherited.node(), self.nameless(merged.as_deref()))
+    }
+
+    /// Whether `outer` is `node` or one of its ancestors.
+    #[cfg(feature = "kernels")]
+    pub(crate) fn is_within(&self, node: Place, outer: Place) -> bool {
+        let parent = |node: &NodeId| {
+            Some(self.nodes.values.get(node.0)?.parent).filter(|_| *node != NodeId::ROOT)
+        };
+        std::iter::successors(Some(node.node()), parent).any(|node| node == outer.node())
+    }
+
+    fn labels(&self, series: SeriesId) -> Option<&Labels> {
+        self.series.values.get(series.0)?.labels.as_ref()
+    }
+
+    /// The values of `own`, with the gaps filled from a series. It gives `None` if there is a gap
+    /// and that series is an overflow row, whose values are lost.
+    fn merge<'a>(&'a self, own: &'a Labels, from: SeriesId) -> Option<BorrowedLabels<'a>> {
+        match self.labels(from) {
+            Some(from) => {
+                Some(own.iter().zip(from.iter()).map(|(own, from)| own.or(from)).collect())
+            }
+            None => own.iter().map(|own| own.map(Some)).collect(),
         }
-        let depth = self.nodes.get(parent.0)?.depth + 1;
-        if depth > self.limits.tree_depth || index.nodes.len() >= self.limits.tree_nodes {
-            return None;
-        }
-        let node = NodeId(self.nodes.push(Node { parent, series, depth }));
-        index.nodes.insert((parent, series), node);
-        Some(node)
+    }
+
+    /// A series that only holds labels. Past a limit they are unknown, and lead to overflow rows.
+    fn nameless(&self, labels: Option<&[Option<&str>]>) -> SeriesId {
+        let has_room = || self.nameless.load(Relaxed) < 4 * self.limits.series + 4096;
+        let series = self.series(("", "", labels), &[&self.nameless], has_room);
+        series.unwrap_or_else(|| self.overflow("", ""))
+    }
+
+    fn overflow(&self, target: &str, name: &str) -> SeriesId {
+        self.series((target, name, None), &[], || true).unwrap_or(Place::NOWHERE.series)
+    }
+
+    /// Finds a series, or adds it if there is room and raises each of `counts` by one.
+    fn series(
+        &self,
+        key @ (target, name, labels): (&str, &str, Option<&[Option<&str>]>),
+        counts: &[&AtomicUsize],
+        has_room: impl Fn() -> bool,
+    ) -> Option<SeriesId> {
+        let is_it = |known: &SeriesKey| {
+            (&*known.target, &*known.name) == (target, name)
+                && match (&known.labels, labels) {
+                    (Some(known), Some(labels)) => known.are(labels),
+                    (known, labels) => known.is_none() && labels.is_none(),
+                }
+        };
+        let make = || {
+            counts.iter().for_each(|count| _ = count.fetch_add(1, Relaxed));
+            SeriesKey { target: target.into(), name: name.into(), labels: labels.map(Labels::new) }
+        };
+        self.series.number(key, is_it, has_room, make).map(SeriesId)
+    }
+
+    /// Finds a node, or adds it if there is room. There always is at the top level, since an entry
+    /// there has no ancestor to take its time, and the series are limited already.
+    fn node(&self, parent: NodeId, series: SeriesId) -> Option<NodeId> {
+        let depth = self.nodes.values.get(parent.0)?.depth + 1;
+        let is_it = |node: &Node| (node.parent, node.series) == (parent, series);
+        let has_room = || {
+            parent == NodeId::ROOT
+                || depth <= self.limits.tree_depth
+                    && self.nodes.values.len() <= self.limits.tree_nodes
+        };
+        let make = || Node { parent, series, depth };
+        self.nodes.number((parent, series), is_it, has_room, make).map(NodeId)
     }
 }

@@ -1,70 +1,170 @@
 //! One thread's share of the totals.
 
-use std::sync::{Arc, Mutex};
-
-use foldhash::HashMap;
-
-use super::Limits;
 use super::cell::{Amount, Cell};
 use super::histogram::Histograms;
-use super::instruments::{MemoryCells, MetricCells, StatCells};
-use super::paged::{AppendOnly, Paged};
-use super::places::{Base, Place, SeriesId};
-use crate::snapshot::Loss;
-use crate::sync::{OnceLock, lock};
-use crate::{MemoryKind, MemoryUse};
+use super::instruments::cells::{MemoryCells, MetricCells, StatCells};
+use super::places::Place;
+use crate::base::paged::{Chunked, Paged};
+use crate::base::sync::OnceLock;
+use crate::snapshot::{Loss, MemoryKind, MemoryUse};
 
-/// Written by the thread that holds it, and read by snapshots. When the thread ends, the shard
-/// passes with its totals to the next new thread, so memory follows the peak number of threads.
+/// The cells that one thread writes, and that snapshots read. When the thread ends, the shard passes
+/// with its totals to the next new thread, so memory follows the peak number of threads.
+#[derive(Default)]
 pub(crate) struct Shard {
     /// The number of clears that these cells reflect. Only the writer may empty them, so until
     /// it has caught up a snapshot passes them over.
     pub(super) clears: Cell,
-    pub(super) paths: AppendOnly<Path>,
-    pub(super) series: AppendOnly<(SeriesId, Arc<SeriesCells>)>,
+    pub(super) series: Chunked<OnceLock<Box<SeriesCells>>>,
+    pub(super) nodes: Chunked<NodeCells>,
     pub(crate) metrics: Paged<MetricCells>,
     pub(crate) stats: Paged<StatCells>,
+    pub(crate) gpu: GpuCells,
     pub(super) losses: [Cell; Loss::COUNT],
-    /// Only the writer takes this lock.
-    index: Mutex<Index>,
-    max_paths: usize,
+    pub(super) lane: Lane,
 }
 
+/// What one thread counts of its own GPU timing.
 #[derive(Default)]
-struct Index {
-    paths: HashMap<Place, u32>,
-    series: HashMap<SeriesId, Arc<SeriesCells>>,
+pub(crate) struct GpuCells {
+    /// By series, the roots that sampling left out.
+    pub(crate) left_out: Paged<Cell>,
+    pub(crate) cost_ns: Cell,
+    pub(crate) thread_ns: Cell,
 }
 
-/// The cells of one place. A snapshot adds them to both its series and its node, so that an exit
-/// writes each number once.
-pub(crate) struct Path {
-    pub(crate) place: Place,
-    pub(crate) series: Arc<SeriesCells>,
-    pub(crate) entries: Cell,
-    pub(crate) host_ns: Cell,
-    pub(crate) self_ns: Cell,
-    /// The span of the outermost entry in progress here, or zero.
-    open_span: Cell,
-    open_start: Cell,
+impl GpuCells {
+    fn reset(&self) {
+        self.left_out.iter().for_each(|(_, cell)| cell.set(0));
+        self.cost_ns.set(0);
+        self.thread_ns.set(0);
+    }
+}
+
+/// A shard's part in the flight recorder.
+#[derive(Default)]
+pub(super) struct Lane {
+    /// The serial of the latest block that it has written.
+    pub(super) chain: Cell,
+    /// The id and the name of the thread that has it now.
+    pub(super) thread: [Cell; 5],
 }
 
 #[derive(Default)]
 pub(crate) struct SeriesCells {
-    /// How many entries of the series the writer is inside.
-    pub(crate) depth: Cell,
-    /// How long the series was entered before the outermost of those entries began. It is zero
+    pub(crate) open: OpenEntries,
+    pub(crate) entries: Cell,
+    pub(crate) errors: Cell,
+    pub(super) self_ns: Cell,
+    /// How long the series was entered before the outermost of the open entries began. It is zero
     /// unless an outer entry has exited out of order.
     pub(crate) head_start: Cell,
-    pub(crate) closed_idle: Cell,
-    /// Host time and lifetime.
+    /// The host times and the lifetimes.
     pub(crate) times: Histograms,
+    pub(crate) closed_idle: Cell,
     pub(super) quantities: OnceLock<Box<[Amount]>>,
     memory: OnceLock<Box<[MemoryCells; MemoryKind::ALL.len()]>>,
 }
 
+#[derive(Default)]
+pub(super) struct NodeCells {
+    pub(super) open: OpenEntries,
+    pub(super) entries: Cell,
+    pub(super) host_ns: Cell,
+    pub(super) self_ns: Cell,
+}
+
+/// The entries of one series or node that the writer is inside. A snapshot sees the outermost.
+#[derive(Default)]
+pub(crate) struct OpenEntries {
+    count: Cell,
+    span: Cell,
+    start: Cell,
+}
+
+impl OpenEntries {
+    #[inline(always)]
+    pub(super) fn begin(&self, span: u64, start: u64) {
+        let count = self.count.get();
+        if count == 0 {
+            self.set_outermost(span, start);
+        }
+        self.count.set(count + 1);
+    }
+
+    /// Ends an entry, and returns whether it was the only one.
+    #[inline(always)]
+    pub(super) fn end(&self) -> bool {
+        let count = self.count.get().wrapping_sub(1);
+        self.count.set(count);
+        count == 0
+    }
+
+    #[inline(always)]
+    fn set_outermost(&self, span: u64, start: u64) {
+        self.start.set(start);
+        self.span.set(span);
+    }
+
+    /// The span and the start of the outermost entry. In a race the start is a later entry's.
+    pub(super) fn outermost(&self) -> Option<(u64, u64)> {
+        (self.count.get() != 0).then(|| (self.span.get(), self.start.get()))
+    }
+}
+
+/// One thread's cells for one place.
+#[derive(Clone, Copy)]
+pub(crate) struct Cells<'a> {
+    pub(crate) place: Place,
+    pub(crate) series: &'a SeriesCells,
+    node: &'a NodeCells,
+}
+
+impl Cells<'_> {
+    /// Shows snapshots that an entry is in progress.
+    #[inline(always)]
+    pub(crate) fn begin(&self, span: u64, start: u64) {
+        self.series.open.begin(span, start);
+        if !self.place.is_folded {
+            self.node.open.begin(span, start);
+        }
+    }
+
+    /// Undoes `begin`, and returns whether the thread is now outside the series.
+    #[inline(always)]
+    pub(crate) fn end(&self) -> bool {
+        if !self.place.is_folded {
+            self.node.open.end();
+        }
+        self.series.open.end()
+    }
+
+    /// Names the outermost entry anew, after entries have changed their order or their start.
+    pub(crate) fn set_outermost(&self, span: u64, start: u64) {
+        self.series.open.set_outermost(span, start);
+        if !self.place.is_folded {
+            self.node.open.set_outermost(span, start);
+        }
+    }
+
+    /// Adds an entry that has ended. It comes after `end`, so that no snapshot has the entry both
+    /// in a total and as open.
+    #[inline(always)]
+    pub(crate) fn add_entry(&self, shard: &Shard, host_ns: u64, self_ns: u64) {
+        self.series.entries.add(1);
+        self.series.self_ns.add(self_ns);
+        self.node.self_ns.add(self_ns);
+        if self.place.is_folded {
+            shard.count(Loss::TreeFolded);
+        } else {
+            self.node.entries.add(1);
+            self.node.host_ns.add(host_ns);
+        }
+    }
+}
+
 impl SeriesCells {
-    /// By kind.
+    /// The cells for each kind of memory.
     pub(crate) fn memory(&self) -> &[MemoryCells] {
         &**self.memory.get_or_init(Box::default)
     }
@@ -75,73 +175,46 @@ impl SeriesCells {
         MemoryKind::ALL.into_iter().zip(used).filter(|(_, used)| *used != MemoryUse::default())
     }
 
+    /// The sum of each of the profiler's `len` quantities.
     pub(crate) fn quantities(&self, len: usize) -> &[Amount] {
-        self.quantities.get_or_init(|| Amount::list(len))
-    }
-}
-
-impl Path {
-    /// Shows snapshots an entry in progress.
-    #[inline]
-    pub(crate) fn show_open(&self, span: u64, start: u64) {
-        self.open_start.set(start);
-        self.open_span.set(span);
+        self.quantities.get_or_init(|| (0..len).map(|_| Amount::default()).collect())
     }
 
-    #[inline]
-    pub(crate) fn show_idle(&self) {
-        self.open_span.set(0);
-    }
-
-    /// The span and the start of the entry in progress. In a race the start is a later entry's.
-    pub(crate) fn open(&self) -> Option<(u64, u64)> {
-        let span = self.open_span.get();
-        (span != 0).then(|| (span, self.open_start.get()))
+    fn reset(&self) {
+        let Self {
+            open: _,
+            entries,
+            errors,
+            self_ns,
+            head_start,
+            times,
+            closed_idle,
+            quantities,
+            memory,
+        } = self;
+        [entries, errors, self_ns, head_start, closed_idle]
+            .into_iter()
+            .for_each(|cell| cell.set(0));
+        times.reset();
+        quantities.get().into_iter().flatten().for_each(Amount::reset);
+        for memory in memory.get().into_iter().flat_map(|kinds| kinds.iter()) {
+            memory.set(MemoryUse::default());
+        }
     }
 }
 
 impl Shard {
-    pub(super) fn new(limits: Limits) -> Self {
-        Self {
-            clears: Cell::new(0),
-            paths: AppendOnly::default(),
-            series: AppendOnly::default(),
-            metrics: Paged::default(),
-            stats: Paged::default(),
-            losses: Default::default(),
-            index: Mutex::default(),
-            max_paths: 2 * limits.tree_nodes + 4096,
-        }
+    pub(crate) fn cells(&self, place: Place) -> Cells<'_> {
+        let series = self.series.at(place.series.0).get_or_init(Box::default);
+        Cells { place, series, node: self.nodes.at(place.node().0) }
     }
 
-    pub(crate) fn path(&self, mut place: Place) -> &Path {
-        let index = &mut *lock(&self.index);
-        if index.paths.len() >= self.max_paths && !index.paths.contains_key(&place) {
-            // Every series could be folded into every node. Past this many, only series are kept.
-            place =
-                Place { base: Base::new(Base::ROOT.node(), place.series), folded: true, ..place };
-        }
-        if let Some(path) = index.paths.get(&place).and_then(|&at| self.paths.get(at)) {
-            return path;
-        }
-        let series = index.series.entry(place.series).or_insert_with(|| {
-            let cells = Arc::new(SeriesCells::default());
-            self.series.push((place.series, cells.clone()));
-            cells
-        });
-        let (at, path) = self.paths.push_and_get(Path {
-            place,
-            series: series.clone(),
-            entries: Cell::new(0),
-            host_ns: Cell::new(0),
-            self_ns: Cell::new(0),
-            open_span: Cell::new(0),
-            open_start: Cell::new(0),
-        });
-        index.paths.insert(place, at);
-        path
+    /// The series that the thread has used, by number.
+    pub(super) fn used_series(&self) -> impl Iterator<Item = (u32, &SeriesCells)> {
+        self.series.iter().filter_map(|(number, cells)| Some((number, &**cells.get()?)))
     }
 
+    #[inline]
     pub(crate) fn count(&self, loss: Loss) {
         self.losses[loss as usize].add(1);
     }
@@ -151,22 +224,13 @@ impl Shard {
         if self.clears.get() == clears {
             return;
         }
-        for (_, (_, cells)) in self.series.iter() {
-            cells.head_start.set(0);
-            cells.closed_idle.set(0);
-            cells.times.reset();
-            for memory in cells.memory.get().into_iter().flat_map(|kinds| kinds.iter()) {
-                memory.set(MemoryUse::default());
-            }
-            cells.quantities.get().into_iter().flatten().for_each(Amount::reset);
-        }
-        for (_, path) in self.paths.iter() {
-            for cell in [&path.entries, &path.host_ns, &path.self_ns] {
-                cell.set(0);
-            }
+        self.used_series().for_each(|(_, cells)| cells.reset());
+        for (_, NodeCells { open: _, entries, host_ns, self_ns }) in self.nodes.iter() {
+            [entries, host_ns, self_ns].into_iter().for_each(|cell| cell.set(0));
         }
         self.metrics.iter().for_each(|(_, cells)| cells.reset());
         self.stats.iter().for_each(|(_, cells)| cells.reset());
+        self.gpu.reset();
         self.losses.iter().for_each(|cell| cell.set(0));
         self.clears.set(clears);
     }

@@ -23,10 +23,14 @@ pub struct DeviceTotals {
     pub samples: u64,
     /// The part of the time in which a kernel was running, from 0 to 1.
     pub utilization: Readings,
-    /// The memory that was allocated.
+    /// The memory that was allocated. Under MIG, a process with no privileges gets only that of the
+    /// instances that it can see, and the report says so.
     pub memory_used_bytes: Readings,
-    /// The memory that it has.
+    /// The memory that it has, or that those instances have.
     pub memory_total_bytes: Option<u64>,
+    /// Whether the memory is that of MIG instances, because the whole GPU's could not be read.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) memory_is_of_mig_instances: bool,
     /// Its power draw.
     pub power_watts: Readings,
     /// The die's temperature.
@@ -106,7 +110,7 @@ impl Readings {
 }
 
 /// The device of a stream, as CUDA names it.
-#[cfg(any(feature = "cuda", feature = "devices"))]
+#[cfg(any(feature = "cuda-raw", feature = "devices"))]
 #[derive(Default, PartialEq)]
 pub(crate) struct Placement {
     pub(crate) ordinal: Option<i32>,

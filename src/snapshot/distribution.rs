@@ -5,6 +5,8 @@ use std::time::Duration;
 use serde::ser::{SerializeStruct, Serializer};
 use serde::{Deserialize, Serialize};
 
+use super::Figures;
+
 /// Bucket `i` holds the durations above `2^(i/8)` seconds and up to `2^((i+1)/8)`.
 const SCALE: i32 = 3;
 pub(crate) const BUCKETS_PER_OCTAVE: i32 = 1 << SCALE;
@@ -65,6 +67,36 @@ pub(crate) fn bucket_of(ns: u64) -> Option<i32> {
 
 fn edge_ns(index: f64) -> f64 {
     (index / f64::from(BUCKETS_PER_OCTAVE)).exp2() * 1e9
+}
+
+/// Finds the median of counts by bucket that come in any order, with no allocation.
+pub(crate) struct MedianFinder([u64; Self::LEN]);
+
+impl Default for MedianFinder {
+    fn default() -> Self {
+        Self([0; Self::LEN])
+    }
+}
+
+impl MedianFinder {
+    /// A bucket that is below that of a nanosecond, and so can stand for zero.
+    const FIRST: i32 = -32 * BUCKETS_PER_OCTAVE;
+    const LEN: usize = 68 * BUCKETS_PER_OCTAVE as usize;
+
+    pub(crate) fn add(&mut self, bucket: Option<i32>, count: u64) {
+        let at = bucket.map_or(0, |index| (index - Self::FIRST) as usize);
+        self.0[at.min(Self::LEN - 1)] += count;
+    }
+
+    /// The median in nanoseconds, if there are at least `fewest` durations.
+    pub(crate) fn get(&self, fewest: u64) -> Option<u64> {
+        let (total, mut seen) = (self.0.iter().sum::<u64>(), 0);
+        let at = self.0.iter().position(|count| {
+            seen += count;
+            2 * seen >= total
+        })?;
+        (total >= fewest).then(|| edge_ns(f64::from(Self::FIRST + at as i32) + 0.5).round() as u64)
+    }
 }
 
 /// How a duration varied. The count, sum, minimum and maximum are exact, and quantiles are
@@ -136,12 +168,29 @@ impl Distribution {
         Some(middle.max(self.min_ns.unwrap_or(0)).min(self.max_ns.unwrap_or(u64::MAX)))
     }
 
-    #[cfg(any(feature = "otlp", feature = "cli"))]
+    pub(crate) fn median_ns(&self) -> Option<u64> {
+        self.nth_ns(self.count.div_ceil(2))
+    }
+
+    /// The maximum, or if that is not known, an estimate that is as good as a quantile.
+    pub(crate) fn longest(&self) -> Option<Duration> {
+        self.max().or_else(|| self.quantile(1.0))
+    }
+
+    /// How many are at most two to this power, in seconds. It is exact, since that is a bucket's edge.
+    #[cfg(feature = "live")]
+    pub(crate) fn count_up_to(&self, power: i32) -> u64 {
+        let within =
+            self.buckets.iter().take_while(|(index, _)| *index < power * BUCKETS_PER_OCTAVE);
+        within.fold(self.zero_count, |sum, (_, count)| sum.saturating_add(*count))
+    }
+
+    #[cfg(any(feature = "otlp", feature = "html"))]
     pub(crate) fn zero_count(&self) -> u64 {
         self.zero_count
     }
 
-    #[cfg(any(feature = "otlp", feature = "cli"))]
+    #[cfg(any(feature = "otlp", feature = "html"))]
     pub(crate) fn buckets(&self) -> &[(i32, u64)] {
         &self.buckets
     }
@@ -180,19 +229,6 @@ impl Distribution {
         self.max_ns = self.max_ns.max(Some(max));
     }
 
-    pub(crate) fn add(&mut self, other: &Self) {
-        if self.is_empty() {
-            return self.clone_from(other);
-        } else if other.is_empty() {
-            return;
-        }
-        self.sum_ns = self.sum_ns.saturating_add(other.sum_ns);
-        self.min_ns = self.min_ns.zip(other.min_ns).map(|(a, b)| a.min(b));
-        self.max_ns = self.max_ns.zip(other.max_ns).map(|(a, b)| a.max(b));
-        self.add_zeros(other.zero_count);
-        other.buckets.iter().for_each(|&(index, count)| self.add_bucket(index, count));
-    }
-
     /// What was recorded after `earlier`. It knows a bound only if that is a new record, or if all
     /// the durations are the same.
     pub(crate) fn since(&self, earlier: &Self) -> Self {
@@ -222,6 +258,29 @@ impl Distribution {
         recent.max_ns =
             self.max_ns.filter(|&max| earlier.max_ns.is_some_and(|then| max > then)).or(only);
         recent
+    }
+}
+
+impl Figures for Distribution {
+    fn add(&mut self, other: &Self) {
+        if self.is_empty() {
+            return self.clone_from(other);
+        } else if other.is_empty() {
+            return;
+        }
+        self.sum_ns = self.sum_ns.saturating_add(other.sum_ns);
+        self.min_ns = self.min_ns.zip(other.min_ns).map(|(a, b)| a.min(b));
+        self.max_ns = self.max_ns.zip(other.max_ns).map(|(a, b)| a.max(b));
+        self.add_zeros(other.zero_count);
+        other.buckets.iter().for_each(|&(index, count)| self.add_bucket(index, count));
+    }
+
+    fn subtract(&mut self, earlier: &Self) {
+        *self = self.since(earlier);
+    }
+
+    fn is_nothing(&self) -> bool {
+        self.is_empty()
     }
 }
 

@@ -1,6 +1,13 @@
 //! Counts of everything that was lost or could not be measured.
 
-use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::de::{MapAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
+
+use super::OVERFLOW_NAME;
+use crate::base::text::{MAX_BYTES, cut};
 
 /// Declares each counter once: its variant, its field and JSON key, and the words that explain it
 /// in the docs, the report and the export.
@@ -9,7 +16,7 @@ macro_rules! counters {
         /// Counts of what was lost or could not be measured. In a healthy run all are zero.
         #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
         #[serde(default)]
-#[non_exhaustive]
+        #[non_exhaustive]
         pub struct Health {
             $(#[doc = concat!("Counts ", $meaning, ".")] pub $field: u64,)*
             /// The driver's latest error, if `gpu_failed` is not zero; or else why the latest
@@ -19,6 +26,12 @@ macro_rules! counters {
             pub export_error: Option<String>,
             /// Why a device could not be sampled, if `device_samples_missed` is not zero.
             pub device_error: Option<String>,
+            /// Why the latest flush failed, if `kernel_flushes_failed` is not zero; or else why kernel
+            /// timing could not start, or why it should not be left on.
+            pub kernel_error: Option<String>,
+            /// The counters that a later release stored. They are written by [`in_snapshot`].
+            #[serde(skip)]
+            pub(crate) unknown: UnknownCounters,
         }
 
         #[derive(Clone, Copy, PartialEq)]
@@ -61,7 +74,7 @@ counters! {
     AllocationsUntracked allocations_untracked
         "allocations left out, because about four million had not been freed"
     TextCut text_cut
-        "names and labels cut to 256 bytes"
+        "names and labels cut to 256 bytes, and details cut to 128"
     ValuesRefused values_refused
         "values that could not be used, such as a quantity or a statistic that is not a number"
     ClockBackwards clock_backwards
@@ -76,10 +89,24 @@ counters! {
         "entries left out because their thread was shutting down, or was inside the profiler"
     SpansSeenLate spans_seen_late
         "spans counted without their fields, because they were made before the layer was added"
+    TimelineDropped timeline_dropped
+        "entries left out of the timeline, because it has fewer blocks of 4 KiB than there are threads"
+    SlowCallsSkipped slow_calls_skipped
+        "slow calls that were not kept, because explaining so many would take over 1% of a core"
     ExportFailed export_failed
         "exports that the collector did not take in full"
     DeviceSamplesMissed device_samples_missed
         "samples of a device that could not be taken"
+    KernelsDropped kernels_dropped
+        "kernels, copies and sets whose records were dropped, because they came faster than they could be taken"
+    KernelFlushesFailed kernel_flushes_failed
+        "times that CUPTI did not hand over its records when asked"
+    KernelsUntimed kernels_untimed
+        "kernels, copies and sets left out because CUPTI gave them no time, as when they still ran at `finish`"
+    KernelsLaunchUnseen kernels_launch_unseen
+        "kernels, copies and sets credited to no span, because their launch was not seen or was too long ago"
+    KernelRowsOverflowed kernel_rows_overflowed
+        "kernels, copies and sets in an overflow row, past 4,096 names or 20,000 pairs of a name and a span"
     GpuDropped gpu_dropped
         "entries not timed on the GPU, because their stream had too many pending"
     GpuSkippedInCapture gpu_skipped_in_capture
@@ -97,7 +124,6 @@ impl Health {
         *self.counter(loss) = self.get(loss).saturating_add(amount);
     }
 
-    #[cfg(feature = "otlp")]
     pub(crate) fn add_export_failure(&mut self, cause: &str) {
         self.export_failed += 1;
         self.export_error = Some(cause.to_owned());
@@ -109,8 +135,98 @@ impl Health {
         self.device_error.get_or_insert_with(|| cause.to_owned());
     }
 
-    /// Whether every counter is zero.
+    /// Whether every counter is zero. In a snapshot that a later release stored, that includes the
+    /// counters which have no field here. The report names them.
     pub fn is_clean(&self) -> bool {
-        Loss::ALL.into_iter().all(|loss| self.get(loss) == 0)
+        Loss::ALL.into_iter().all(|loss| self.get(loss) == 0) && self.unknown.0.is_empty()
+    }
+}
+
+/// The counters of a stored snapshot that this release does not know, by name. None of them is zero.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub(crate) struct UnknownCounters(BTreeMap<String, u64>);
+
+impl UnknownCounters {
+    /// The most names that are kept. The counts of the others are summed under [`OVERFLOW_NAME`].
+    const MAX_NAMES: usize = 64;
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&str, u64)> {
+        self.0.iter().map(|(name, &count)| (name.as_str(), count))
+    }
+
+    /// Adds to a counter. Past the limit, the name that sorts last gives way, so that the result
+    /// of a merge does not depend on its order.
+    pub(crate) fn add(&mut self, name: &str, amount: u64) {
+        if amount == 0 {
+            return;
+        }
+        let count = self.0.entry(cut(name, MAX_BYTES).to_owned()).or_default();
+        *count = count.saturating_add(amount);
+        let mut names = self.0.keys().filter(|name| *name != OVERFLOW_NAME);
+        let extra = names.nth(Self::MAX_NAMES).cloned();
+        if let Some(count) = extra.and_then(|name| self.0.remove(&name)) {
+            self.add(OVERFLOW_NAME, count);
+        }
+    }
+
+    /// Takes away the counts of an earlier snapshot. A name that has given way since then is taken
+    /// from the overflow.
+    pub(crate) fn subtract(&mut self, earlier: &Self) {
+        for (name, amount) in earlier.iter() {
+            let name = if self.0.contains_key(name) { name } else { OVERFLOW_NAME };
+            if let Some(count) = self.0.get_mut(name) {
+                *count = count.saturating_sub(amount);
+            }
+        }
+        self.0.retain(|_, count| *count > 0);
+    }
+}
+
+/// Keeps the keys whose values are counts, and ignores the rest.
+impl<'de> Deserialize<'de> for UnknownCounters {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        struct Counts;
+
+        impl<'de> Visitor<'de> for Counts {
+            type Value = UnknownCounters;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("counters by name")
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+                let mut counters = UnknownCounters::default();
+                while let Some((name, value)) = map.next_entry::<String, serde_json::Value>()? {
+                    counters.add(&name, value.as_u64().unwrap_or(0));
+                }
+                Ok(counters)
+            }
+        }
+        from.deserialize_map(Counts)
+    }
+}
+
+/// Stores a [`Health`] as a part of a snapshot, with the unknown counters beside the known ones.
+/// `Health` does not do this itself, since formats such as CSV cannot write a flattened field.
+pub(super) mod in_snapshot {
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    use super::{Health, UnknownCounters};
+
+    #[derive(Serialize, Deserialize)]
+    #[serde(expecting = "health counters by name")]
+    struct Stored {
+        #[serde(flatten)]
+        known: Health,
+        #[serde(flatten)]
+        unknown: UnknownCounters,
+    }
+
+    pub(crate) fn serialize<S: Serializer>(health: &Health, to: S) -> Result<S::Ok, S::Error> {
+        Stored { known: health.clone(), unknown: health.unknown.clone() }.serialize(to)
+    }
+
+    pub(crate) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Health, D::Error> {
+        Stored::deserialize(from).map(|Stored { known, unknown }| Health { unknown, ..known })
     }
 }

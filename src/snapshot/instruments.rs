@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Distribution;
 use super::number::{float, float_or_null, nanos, nanos_or_null};
-use crate::Unit;
+use crate::snapshot::Unit;
 
 /// The name of a row that stands for the names past the limit.
 pub(crate) const OVERFLOW_NAME: &str = "(overflow)";
@@ -74,6 +74,10 @@ pub struct StatTotals {
 }
 
 impl StatTotals {
+    pub(crate) fn empty(name: String, unit: Unit) -> Self {
+        Self { name, unit, count: 0, sum: 0.0, min: None, max: None }
+    }
+
     /// The mean.
     pub fn mean(&self) -> Option<f64> {
         (self.count > 0).then(|| self.sum / self.count as f64)
@@ -141,14 +145,6 @@ pub struct MemoryUse {
     pub total_bytes: u64,
     /// The most of them that was held at once. For a series, by any one of its spans.
     pub peak_bytes: u64,
-}
-
-impl MemoryUse {
-    pub(crate) fn add(&mut self, other: Self) {
-        self.allocations = self.allocations.saturating_add(other.allocations);
-        self.total_bytes = self.total_bytes.saturating_add(other.total_bytes);
-        self.peak_bytes = self.peak_bytes.max(other.peak_bytes);
-    }
 }
 
 /// The process's use of one kind of memory, as told to [`Memory`](crate::Memory).

@@ -8,11 +8,11 @@ use serde::de::{Error as _, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
 use super::{FORMAT_VERSION, MAX_TREE_DEPTH};
-use crate::error::Kind;
-use crate::text::{excerpt, printable_json, too_large};
-use crate::{
-    DeviceTotals, Error, Health, MemoryPool, MemoryTotals, MetricTotals, Process, ResourceTotals,
-    Series, Snapshot, StatTotals, Throughput, TimerTotals, TreeNode, Unit,
+use crate::base::text::{excerpt, printable_json, too_large};
+use crate::snapshot::{
+    DeviceTotals, Error, ErrorKind, Exported, GpuCost, Health, KernelDevice, KernelTotals,
+    MemoryPool, MemoryTotals, MetricTotals, Process, ResourceTotals, Series, SlowCall, Snapshot,
+    StatTotals, Throughput, TimerTotals, TreeNode, Unit,
 };
 
 pub(crate) const MAX_JSON_BYTES: usize = 256 << 20;
@@ -36,6 +36,8 @@ struct Stored {
     elapsed_ns: u64,
     #[serde(default)]
     is_interval: bool,
+    #[serde(default)]
+    is_cut: bool,
     #[serde(default)]
     enabled: bool,
     #[serde(default)]
@@ -62,11 +64,22 @@ struct Stored {
     memory_pools: Vec<MemoryPool>,
     #[serde(default, deserialize_with = "list")]
     devices: Vec<DeviceTotals>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "list")]
+    slow_calls: Vec<SlowCall>,
+    #[serde(default, deserialize_with = "list")]
+    kernels: Vec<KernelTotals>,
+    #[serde(default, deserialize_with = "list")]
+    kernel_devices: Vec<KernelDevice>,
+    gpu_cost: Option<GpuCost>,
+    #[serde(default, with = "super::health::in_snapshot")]
     health: Health,
+    #[serde(skip)]
+    exported: Exported,
 }
 
-fn list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<Vec<T>, D::Error> {
+pub(super) fn list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    from: D,
+) -> Result<Vec<T>, D::Error> {
     struct Items<T>(Vec<T>);
 
     impl<'de, T: Deserialize<'de>> Visitor<'de> for Items<T> {
@@ -91,6 +104,9 @@ fn list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<Vec<T
 
 /// For a snapshot inside JSON of your own. It makes the checks of [`Snapshot::from_json`], but for
 /// the size, and works only with `serde_json`.
+///
+/// Inside an enum with `#[serde(tag = …)]` or `#[serde(untagged)]`, or under `#[serde(flatten)]`,
+/// `serde_json` parses the floats before we see them, so their last bits may differ.
 impl<'de> Deserialize<'de> for Snapshot {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         let mut snapshot = Stored::deserialize(from)?;
@@ -115,7 +131,8 @@ impl Snapshot {
     }
 
     /// Reads what [`to_json`](Self::to_json) or a `.json` report file holds, from this release or
-    /// any earlier one. Keys that it does not know are ignored.
+    /// any earlier one. Keys that it does not know are ignored, except for health counters that
+    /// are not zero: those are kept, and the report warns of them.
     ///
     /// # Errors
     ///
@@ -133,7 +150,7 @@ impl Snapshot {
     /// # Ok::<(), tracing_gpu::Error>(())
     /// ```
     pub fn from_json(json: &str) -> Result<Self, Error> {
-        read(json).map_err(|problem| Error::new(Kind::Snapshot, problem))
+        read(json).map_err(|problem| Error::new(ErrorKind::Snapshot, problem))
     }
 }
 
@@ -189,7 +206,7 @@ fn explain(json: &str, error: &serde_json::Error) -> String {
         }
         Some(Ok(())) => {
             // The message can quote a value of any length.
-            let problem = crate::report::names::within(&error.to_string(), 200);
+            let problem = crate::base::text::within(&error.to_string(), 200);
             format!("it is not a valid snapshot: {problem}")
         }
     }
@@ -207,6 +224,10 @@ fn check_links(snapshot: &Snapshot) -> Result<(), String> {
             Some(&depth) => depths.push(depth + 1),
         }
     }
+    if let Some(call) = snapshot.slow_calls.iter().find(|call| !call.is_whole()) {
+        let name = excerpt(call.name());
+        return Err(format!("a slow call of {name} has a slice with no part or no track"));
+    }
     let mut processes = foldhash::HashSet::default();
     if let Some(twice) = snapshot.processes.iter().find(|&process| !processes.insert(process)) {
         return Err(format!("the same process ({twice}) is there twice"));
@@ -220,12 +241,20 @@ fn check_links(snapshot: &Snapshot) -> Result<(), String> {
             let name = excerpt(series.name());
             return Err(format!("the series {name} has over {MAX_FIELDS} labels or quantities"));
         }
-        let shares = &series.by_process;
-        if !shares.is_sorted_by(|a, b| a.process < b.process)
-            || shares.last().is_some_and(|last| last.process() >= snapshot.processes.len())
-        {
-            let name = excerpt(series.name());
-            return Err(format!("`by_process` of {name} does not follow `processes`"));
+        let lists: [(&str, Vec<u32>); 2] = [
+            ("by_process", series.by_process.iter().map(|share| share.process).collect()),
+            (
+                "kernel_ns_by_process",
+                series.kernel_ns_by_process.iter().map(|share| share.process).collect(),
+            ),
+        ];
+        for (key, indices) in lists {
+            if !indices.is_sorted_by(|a, b| a < b)
+                || indices.last().is_some_and(|&last| last as usize >= snapshot.processes.len())
+            {
+                let name = excerpt(series.name());
+                return Err(format!("`{key}` of {name} does not follow `processes`"));
+            }
         }
     }
     Ok(())

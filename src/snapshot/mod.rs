@@ -1,27 +1,42 @@
 //! The plain value that every output is made from.
 
+mod arithmetic;
+mod combine;
 mod devices;
 mod distribution;
+mod error;
+mod exported;
+pub(crate) mod figures;
 mod gpu;
 mod health;
 mod instruments;
 mod json;
+mod kernels;
 mod number;
 mod process;
 mod series;
+mod slow;
+mod trace;
 mod tree;
+mod unit;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::Serialize;
 
-#[cfg(any(feature = "cuda", feature = "devices"))]
+pub(crate) use arithmetic::{Figures, finite};
+#[cfg(feature = "cli")]
+pub(crate) use combine::Merger;
+#[cfg(any(feature = "cuda-raw", feature = "devices"))]
 pub(crate) use devices::Placement;
 pub use devices::{DeviceTotals, Readings};
 pub use distribution::Distribution;
-pub(crate) use distribution::{BUCKETS_PER_OCTAVE, bucket_index, bucket_of};
-pub(crate) use gpu::GpuSums;
+pub(crate) use distribution::{BUCKETS_PER_OCTAVE, MedianFinder, bucket_index, bucket_of};
+pub use error::Error;
+pub(crate) use error::ErrorKind;
+pub(crate) use exported::{Exported, histograms_left_out};
+pub(crate) use gpu::{GpuCost, GpuSums};
 pub use health::Health;
 pub(crate) use health::Loss;
 pub(crate) use instruments::OVERFLOW_NAME;
@@ -31,12 +46,19 @@ pub use instruments::{
 };
 #[cfg(feature = "cli")]
 pub(crate) use json::MAX_JSON_BYTES;
+pub(crate) use kernels::{KernelDevice, KernelRows, KernelSums, PAGEABLE};
+pub use kernels::{KernelKind, KernelTotals};
+pub(crate) use process::KernelShare;
 pub use process::{Process, ProcessShare};
 pub use series::Series;
-pub(crate) use series::{INSTANT_NS, Identity, OVERFLOW_LABEL, is_instant, per_second};
+pub(crate) use series::{Identity, OVERFLOW_LABEL, is_instant, may_be_polls, per_second};
+pub(crate) use slow::{BETWEEN_POLLS, OTHER_SPANS, SlowSlice, is_stall};
+pub use slow::{SlowCall, SlowLink, SlowPart};
+#[cfg(feature = "timeline")]
+pub(crate) use trace::TIMELINE_IS_OFF;
+pub(crate) use trace::{Trace, TraceSlice, Track};
 pub use tree::TreeNode;
-
-use crate::Unit;
+pub use unit::Unit;
 
 /// The version of the JSON. It changes only if an older reader would misread a newer file.
 const FORMAT_VERSION: u32 = 1;
@@ -68,6 +90,9 @@ pub struct Snapshot {
     pub(crate) start_unix_ns: u64,
     pub(crate) elapsed_ns: u64,
     pub(crate) is_interval: bool,
+    /// Whether `report --top` or `--filter` has left some of the spans out.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_cut: bool,
     pub(crate) enabled: bool,
     pub(crate) clears: u64,
     pub(crate) units: BTreeMap<String, Unit>,
@@ -81,7 +106,18 @@ pub struct Snapshot {
     pub(crate) memory: Vec<MemoryTotals>,
     pub(crate) memory_pools: Vec<MemoryPool>,
     pub(crate) devices: Vec<DeviceTotals>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) slow_calls: Vec<SlowCall>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) kernels: Vec<KernelTotals>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) kernel_devices: Vec<KernelDevice>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) gpu_cost: Option<GpuCost>,
+    #[serde(with = "health::in_snapshot")]
     pub(crate) health: Health,
+    #[serde(skip)]
+    pub(crate) exported: Exported,
 }
 
 impl Snapshot {
@@ -90,6 +126,7 @@ impl Snapshot {
             version: FORMAT_VERSION,
             processes: Vec::new(),
             is_interval: false,
+            is_cut: false,
             start_unix_ns: 0,
             elapsed_ns: 0,
             enabled: false,
@@ -106,8 +143,18 @@ impl Snapshot {
             memory: Vec::new(),
             memory_pools: Vec::new(),
             devices: Vec::new(),
+            slow_calls: Vec::new(),
+            kernels: Vec::new(),
+            kernel_devices: Vec::new(),
+            gpu_cost: None,
             health: Health::default(),
+            exported: Exported::NOTHING,
         }
+    }
+
+    /// A value that orders the snapshots of one profiler by when they were taken.
+    pub(crate) fn age(&self) -> (u64, u64) {
+        (self.clears, self.elapsed_ns)
     }
 
     /// Puts the lists in the orders that their accessors promise.
@@ -121,6 +168,9 @@ impl Snapshot {
             (&a.scope, &a.state, &a.resource).cmp(&(&b.scope, &b.state, &b.resource))
         });
         self.devices.sort_by(|a, b| a.order().cmp(&b.order()));
+        self.kernels.sort_by(|a, b| a.order().cmp(&b.order()));
+        self.kernel_devices.sort_by(|a, b| (&a.process, a.device).cmp(&(&b.process, b.device)));
+        self.slow_calls.sort_by(|a, b| a.order().cmp(&b.order()));
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -131,7 +181,7 @@ impl Snapshot {
             self.resources.len(),
             self.memory.len(),
         ];
-        self.spans.is_empty() && instruments == [0; 5]
+        self.spans.is_empty() && self.kernels.is_empty() && instruments == [0; 5]
     }
 
     /// Whoever turned the profiler off does not want to hear from it.
@@ -147,7 +197,7 @@ impl Snapshot {
             self.stats.len(),
             self.devices.len(),
         ];
-        !self.enabled && recorded == [0; 5] && is_only_held
+        !self.enabled && recorded == [0; 5] && self.kernels.is_empty() && is_only_held
     }
 
     /// Puts a line, such as "Statistics of the last run", at the top of its report.
@@ -218,6 +268,16 @@ impl Snapshot {
     /// The GPUs that were sampled, those with attached streams first.
     pub fn devices(&self) -> &[DeviceTotals] {
         &self.devices
+    }
+
+    /// A row for each kernel and innermost span, the largest first. It is empty unless kernel timing was on.
+    pub fn kernels(&self) -> &[KernelTotals] {
+        &self.kernels
+    }
+
+    /// The slowest calls of each series, the longest first. It is empty unless the timeline was on.
+    pub fn slow_calls(&self) -> &[SlowCall] {
+        &self.slow_calls
     }
 
     /// What was lost or could not be measured.

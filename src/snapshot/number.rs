@@ -1,21 +1,51 @@
 //! How floats and durations are stored.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::time::Duration;
 
-use serde::de::Error as _;
+use serde::de::{Error, IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serializer};
-use serde_json::value::RawValue;
 
-/// A finite float, read to its last bit. `serde_json` does that only under a feature that would
-/// also change how the application's own JSON is read.
+/// A finite float, read to its last bit wherever its digits are still at hand.
+///
+/// The floats that `serde_json` parses can be off in their last bits. It has a feature that mends
+/// this, but that would also change how the application's own JSON is read. So we ask it for the
+/// digits, and parse them ourselves.
 struct Exact(f64);
+
+/// The name under which `serde_json`'s `RawValue` asks for a value's text. We cannot use `RawValue`
+/// itself, because it fails where the text is gone. Should the name ever change, floats are still
+/// read, and the test of their last bits fails.
+const RAW_VALUE: &str = "$serde_json::private::RawValue";
 
 impl<'de> Deserialize<'de> for Exact {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        let number = Box::<RawValue>::deserialize(from)?.get().parse().ok();
-        let finite = number.filter(|number: &f64| number.is_finite());
+        let number = from.deserialize_newtype_struct(RAW_VALUE, FloatVisitor)?;
+        let finite = number.filter(|number| number.is_finite());
         finite.map(Self).ok_or_else(|| D::Error::custom("expected a finite number"))
+    }
+}
+
+/// Takes either answer to a request for a [`RAW_VALUE`]. It gives `None` if the value is no number.
+struct FloatVisitor;
+
+impl<'de> Visitor<'de> for FloatVisitor {
+    type Value = Option<f64>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a finite number")
+    }
+
+    /// Parses the text, which `serde_json` hands over as the only value of a map.
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+        Ok(map.next_entry::<IgnoredAny, String>()?.and_then(|(_, text)| text.parse().ok()))
+    }
+
+    /// Takes a number that was parsed before we were asked. `serde` does that to everything inside
+    /// a tagged or untagged enum, or a flattened field.
+    fn visit_newtype_struct<D: Deserializer<'de>>(self, from: D) -> Result<Self::Value, D::Error> {
+        Ok(serde_json::Value::deserialize(from)?.as_f64())
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Series;
-use crate::text::{cut, printable};
+use crate::base::text::{cut, printable};
 
 /// One process of a job; or, where a process has several profilers, one of those.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -99,5 +99,26 @@ impl ProcessShare {
     /// The GPU time of those.
     pub fn gpu_time(&self) -> Option<Duration> {
         self.gpu_ns.map(Duration::from_nanos)
+    }
+}
+
+/// One process's part of a series' kernel time. It is apart from [`ProcessShare`], whose stored form
+/// is fixed, and which a span that only a graph has replayed does not have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "(u32, u64)", into = "(u32, u64)")]
+pub(crate) struct KernelShare {
+    pub(crate) process: u32,
+    pub(crate) kernel_ns: u64,
+}
+
+impl From<(u32, u64)> for KernelShare {
+    fn from((process, kernel_ns): (u32, u64)) -> Self {
+        Self { process, kernel_ns }
+    }
+}
+
+impl From<KernelShare> for (u32, u64) {
+    fn from(share: KernelShare) -> Self {
+        (share.process, share.kernel_ns)
     }
 }

@@ -6,8 +6,11 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::gpu::gpu_accessors;
+use super::kernels::kernel_accessors;
 use super::number::sums;
-use super::{Distribution, GpuSums, MemoryKind, MemoryUse, ProcessShare};
+use super::{
+    Distribution, Figures, GpuSums, KernelShare, KernelSums, MemoryKind, MemoryUse, ProcessShare,
+};
 
 /// The only label of a row that stands for the series past the limit. OpenTelemetry uses the same.
 pub(crate) const OVERFLOW_LABEL: &str = "otel.metric.overflow";
@@ -21,12 +24,22 @@ pub(crate) struct Identity {
     pub(crate) labels: BTreeMap<String, String>,
 }
 
+impl Identity {
+    /// A number by which the live page knows a series from one refresh to the next.
+    #[cfg(feature = "html")]
+    pub(crate) fn key(&self) -> u64 {
+        std::hash::BuildHasher::hash_one(&foldhash::quality::FixedState::default(), self)
+    }
+}
+
 /// The totals of the spans with one target, name and set of labels.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Series {
     #[serde(flatten)]
     pub(crate) id: Identity,
     pub(crate) entries: u64,
+    #[serde(default)]
+    pub(crate) errors: u64,
     pub(crate) host_ns: u64,
     #[serde(default)]
     pub(crate) host_self_ns: u64,
@@ -34,10 +47,12 @@ pub struct Series {
     pub(crate) open_ns: u64,
     #[serde(flatten)]
     pub(crate) gpu: GpuSums,
+    #[serde(flatten, skip_serializing_if = "Figures::is_nothing")]
+    pub(crate) kernels: KernelSums,
     #[serde(default)]
     pub(crate) closed: u64,
     /// Those that closed as stored spans do: after their thread had gone on to other spans, or
-    /// after several entries of which the last was no instant.
+    /// after several entries of which the last was not very short.
     #[serde(default)]
     pub(crate) closed_idle: u64,
     pub(crate) lifetime_ns: Option<u64>,
@@ -58,13 +73,20 @@ pub struct Series {
     pub(crate) memory: BTreeMap<MemoryKind, MemoryUse>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) by_process: Vec<ProcessShare>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) kernel_ns_by_process: Vec<KernelShare>,
 }
 
-pub(crate) const INSTANT_NS: u64 = 5_000;
+const INSTANT_NS: u64 = 5_000;
 
 /// Whether an entry is short enough to be the drop of a future, among those with this total.
 pub(crate) fn is_instant(ns: u64, total_ns: u64, entries: u64) -> bool {
     ns <= INSTANT_NS || ns <= total_ns / entries.max(1) / 4
+}
+
+/// Whether a series' counts are those of futures: two entries or more a span, and mostly prompt closes.
+pub(crate) fn may_be_polls(entries: u64, closed: u64, closed_idle: u64) -> bool {
+    closed > 0 && entries / 2 >= closed && closed_idle <= closed / 2
 }
 
 /// `None` if no time was measured.
@@ -88,10 +110,19 @@ impl Series {
     pub(crate) fn is_async(&self) -> bool {
         let times = &self.host_distribution;
         let is_instant = |ns: u64| is_instant(ns, self.host_ns, self.entries);
-        self.closed > 0
-            && self.entries / 2 >= self.closed
-            && self.closed_idle <= self.closed / 2
+        may_be_polls(self.entries, self.closed, self.closed_idle)
             && times.nth_ns(self.closed.div_ceil(2)).is_none_or(is_instant)
+    }
+
+    /// Whether its lifetimes tell how long a call takes, and its host times do not. That is so of
+    /// an async span, and of a wait, which lives on though it is hardly ever entered.
+    pub(crate) fn has_latency(&self) -> bool {
+        let is_wait = self.closed > 0
+            && self.entries <= self.closed
+            // A recursion has more lifetime than host time too, but fewer host times than entries.
+            && self.host_distribution.count() == self.entries
+            && self.lifetime_ns.is_some_and(|ns| ns / 2 > self.host_ns || self.entries == 0);
+        is_wait || self.is_async()
     }
 
     /// The span's name, or its `gpu.name`.
@@ -124,6 +155,24 @@ impl Series {
         self.entries
     }
 
+    /// How many entries had an ERROR event directly inside them, as `#[instrument(err)]` emits, or
+    /// were of a span that was given `otel.status_code = "error"`.
+    ///
+    /// ```
+    /// #[tracing::instrument(err)]
+    /// fn parse(text: &str) -> Result<u8, std::num::ParseIntError> {
+    ///     text.parse()
+    /// }
+    ///
+    /// let profiler = tracing_gpu::builder().init()?;
+    /// let _ = ["1", "two", "3"].map(parse);
+    /// assert_eq!(profiler.snapshot().spans()[0].errors(), 1);
+    /// # Ok::<(), tracing_gpu::Error>(())
+    /// ```
+    pub fn errors(&self) -> u64 {
+        self.errors
+    }
+
     /// Time entered, summed over threads. A series entered inside itself counts once.
     pub fn host_time(&self) -> Duration {
         Duration::from_nanos(self.host_ns)
@@ -149,7 +198,8 @@ impl Series {
         self.closed
     }
 
-    /// First enter to last exit, summed over the closed spans. `None` until one closes.
+    /// First enter to last exit, summed over the closed spans. `None` until one closes. A span with
+    /// `gpu.wait = true` that is never entered counts too, from its creation to its close.
     pub fn lifetime(&self) -> Option<Duration> {
         self.lifetime_ns.map(Duration::from_nanos)
     }
@@ -181,6 +231,7 @@ impl Series {
     }
 
     gpu_accessors!();
+    kernel_accessors!();
 
     /// The GPU time of each outermost timed entry.
     pub fn gpu_distribution(&self) -> &Distribution {

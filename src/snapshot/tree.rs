@@ -6,7 +6,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::gpu::gpu_accessors;
-use super::{GpuSums, Identity};
+use super::kernels::kernel_accessors;
+use super::{Figures, GpuSums, Identity, KernelSums};
 
 /// The entries of one series that were reached by one path of spans.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -20,8 +21,13 @@ pub struct TreeNode {
     pub(crate) host_self_ns: u64,
     #[serde(default)]
     pub(crate) open_ns: u64,
+    /// In an interval, what `open_ns` was at its start.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) open_before_ns: Option<u64>,
     #[serde(flatten)]
     pub(crate) gpu: GpuSums,
+    #[serde(flatten, skip_serializing_if = "Figures::is_nothing")]
+    pub(crate) kernels: KernelSums,
 }
 
 impl TreeNode {
@@ -66,4 +72,5 @@ impl TreeNode {
     }
 
     gpu_accessors!();
+    kernel_accessors!();
 }

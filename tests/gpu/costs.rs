@@ -1,11 +1,12 @@
-//! What timing costs. These print their figures, and assert only that the right thing was measured.
+//! What timing costs. Most of these print their figures, and assert only that the right thing was measured.
 
 use std::time::{Duration, Instant};
 
 use tracing::info_span;
+use tracing_subscriber::prelude::*;
 
 use crate::Fallible;
-use crate::figures::{median, ms};
+use crate::figures::{assert_all, is_close, is_under, median, ms, series, us};
 use crate::rig::Rig;
 
 /// The host time of `work`, in which `timed` entries of the span "step" must get GPU times.
@@ -91,5 +92,37 @@ pub fn records_that_fit_behind_a_kernel(rig: &Rig) -> Fallible {
     }
     rig.stream.synchronize()?;
     assert!(launched.elapsed() > KERNEL - KERNEL / 10, "the kernel did not hold the stream");
+    Ok(())
+}
+
+/// A pass that the host limits, as on the stand-in in `make bench-cuda`, here with real records.
+pub fn a_budget_is_kept_and_its_estimate_is_right(rig: &Rig) -> Fallible {
+    const PASSES: u32 = 2000;
+    rig.profiler.detach();
+    let (layer, profiler) = tracing_gpu::builder().gpu_budget(0.01).build()?;
+    let _scope = tracing::subscriber::set_default(tracing_subscriber::registry().with(layer));
+    let layer = || {
+        let (_span, start) = (info_span!("layer").entered(), Instant::now());
+        rig.spin(Duration::ZERO)?;
+        while start.elapsed() < us(20) {}
+        Ok(())
+    };
+    let passes = || -> Fallible<Duration> {
+        let start = Instant::now();
+        let pass =
+            || info_span!("pass").in_scope(|| (0..200).try_for_each(|_| -> Fallible { layer() }));
+        (0..PASSES).try_for_each(|_| pass())?;
+        rig.stream.synchronize()?;
+        Ok(start.elapsed())
+    };
+    let untimed = passes()?;
+    profiler.clear();
+    profiler.attach(&rig.stream)?;
+    let (timed, snapshot) = (passes()?, profiler.finish()?);
+    let estimate = series(&snapshot, "pass").estimated_gpu_time().ok_or("there is no estimate")?;
+    assert_all(&[
+        is_under("the passes under a budget of 1%", timed, untimed.mul_f64(1.02)),
+        is_close("their estimated GPU time", estimate, untimed, untimed.mul_f64(0.03)),
+    ]);
     Ok(())
 }

@@ -37,6 +37,10 @@ pub fn nvml_and_nvidia_smi_agree(_: &Rig) -> Fallible {
         near("used memory", |gpu| Some(gpu.memory_used_bytes? as f64), 256.0 * mib);
         near("BAR1", |gpu| Some(gpu.bar1_total_bytes? as f64), mib);
         near("temperature", |gpu| gpu.temperature_celsius, 10.0);
+        // An older driver gives the margin only through `nvidia-smi`.
+        if a.margin_celsius.is_some() {
+            near("thermal margin", |gpu| gpu.margin_celsius, 10.0);
+        }
         near("power limit", |gpu| gpu.power_limit_watts, 0.01);
         near("power", |gpu| gpu.power_watts, a.power_limit_watts.unwrap_or(100.0) / 3.0);
     }

@@ -9,7 +9,10 @@ mod costs;
 mod device;
 mod devices;
 mod figures;
+mod kernels;
+mod raw_records;
 mod rig;
+mod sharing;
 mod streams;
 mod times;
 
@@ -40,11 +43,25 @@ const CHECKS: &[Check] = checks![
     capture::on_another_thread_survives_pending_events,
     streams::two_threads_have_their_own_per_thread_streams,
     streams::two_streams_are_timed_apart,
+    sharing::one_connection_gives_no_wrong_delay,
+    sharing::a_green_context_is_timed_or_counted_as_failed,
     devices::nvml_and_nvidia_smi_agree,
     devices::the_attached_device_is_sampled_while_it_works,
     costs::host_time_per_entry,
     costs::slowdown_of_a_loop,
     costs::records_that_fit_behind_a_kernel,
+    costs::a_budget_is_kept_and_its_estimate_is_right,
+    kernels::ids_come_with_callbacks_alone,
+    kernels::match_events_on_kernels_of_known_length,
+    kernels::cublas_is_seen,
+    kernels::a_graph_keeps_its_layers,
+    kernels::a_graph_keeps_its_layers_in_a_second_look,
+    kernels::a_flush_does_not_ruin_a_capture,
+    kernels::cost_of_a_launch,
+    kernels::a_million_records_of_graphs_leak_nothing,
+    kernels::an_exit_with_work_in_flight_is_clean,
+    kernels::finish_does_not_wait_for_a_kernel,
+    raw_records::are_saved,
 ];
 
 fn run_here(name: &str) -> Fallible {
@@ -53,7 +70,11 @@ fn run_here(name: &str) -> Fallible {
 }
 
 fn run_in_child(arguments: &[&str]) -> Fallible {
-    let mut child = Command::new(std::env::current_exe()?).args(arguments).spawn()?;
+    let mut command = Command::new(std::env::current_exe()?);
+    if arguments.contains(&"sharing::one_connection_gives_no_wrong_delay") {
+        command.env("CUDA_DEVICE_MAX_CONNECTIONS", "1");
+    }
+    let mut child = command.args(arguments).spawn()?;
     let start = Instant::now();
     while start.elapsed() < TIME_LIMIT {
         match child.try_wait()? {

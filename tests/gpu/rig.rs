@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use cudarc::driver::CudaStream;
-use tracing_gpu::{ProfilerGuard, Snapshot};
+use tracing_gpu::{Builder, ProfilerGuard, Snapshot};
 
 use crate::Fallible;
 use crate::device::Device;
@@ -23,7 +23,9 @@ impl Rig {
         let device = Device::open()?;
         let stream = device.stream()?;
         let spin_error = device.spin_error(&stream)?;
-        let profiler = tracing_gpu::builder().init()?;
+        // Of the profiler's variables, only this one may change a check.
+        let cupti = std::env::var_os("TRACING_GPU_CUPTI").into_iter();
+        let profiler = cupti.fold(tracing_gpu::builder(), Builder::cupti_path).init()?;
         profiler.attach(&stream)?;
         Ok(Self { profiler, stream, device, spin_error })
     }

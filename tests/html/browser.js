@@ -2,7 +2,7 @@
 
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
-import { existsSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { existsSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { delimiter, join } from "node:path";
 import { after } from "node:test";
@@ -10,8 +10,7 @@ import { pathToFileURL } from "node:url";
 
 import { chromium } from "playwright-core";
 
-const program = process.env.TRACING_GPU_BIN;
-assert(program, "TRACING_GPU_BIN is not set: run scripts/test-html.sh");
+import { startPuppet, tracingGpu } from "./puppet.js";
 
 const onPath = (name) => process.env.PATH.split(delimiter).map((folder) => join(folder, name));
 const executablePath =
@@ -25,26 +24,21 @@ after(async () => {
   rmSync(scratch, { recursive: true });
 });
 
-/**
- * Runs `check` on the report of some snapshots. It also fails if the page asks for anything but
- * itself, writes to the console, throws or opens a dialog.
- * @param {object[]} snapshots
- * @param {(page: import("playwright-core").Page) => Promise<void>} check
- * @param {{args?: string[]} & import("playwright-core").BrowserContextOptions} [options]
- */
-export async function withReport(snapshots, check, { args = [], ...options } = {}) {
-  const folder = mkdtempSync(join(scratch, "report-"));
-  const files = snapshots.map((snapshot, at) => {
-    writeFileSync(join(folder, `${at}.json`), JSON.stringify(snapshot));
-    return `${at}.json`;
-  });
-  execFileSync(program, ["report", ...files, "--format", "html", "-o", "report.html", ...args], { cwd: folder });
+/** @typedef {import("playwright-core").Page} Page */
+/** @typedef {import("playwright-core").BrowserContextOptions} Options */
 
-  const url = pathToFileURL(join(folder, "report.html")).href;
-  const page = await browser.newPage({ viewport: { width: 1360, height: 900 }, offline: true, ...options });
+/**
+ * Runs `check` on a page. It also fails if the page writes to the console, throws or opens a dialog.
+ * @param {string} url
+ * @param {(page: Page) => Promise<void>} check
+ * @param {Options & {excused?: RegExp}} options `excused` matches what the console may show.
+ * @returns {Promise<string[]>} What the page asked for.
+ */
+export async function withPage(url, check, { excused, ...options } = {}) {
+  const page = await browser.newPage({ viewport: { width: 1360, height: 900 }, ...options });
   const [requests, faults] = [[], []];
   page.on("request", (request) => requests.push(request.url()));
-  page.on("console", (message) => faults.push(message.text()));
+  page.on("console", (message) => excused?.test(message.text()) || faults.push(message.text()));
   page.on("pageerror", (error) => faults.push(error.stack));
   page.on("dialog", (dialog) => {
     faults.push(`dialog: ${dialog.message()}`);
@@ -54,9 +48,42 @@ export async function withReport(snapshots, check, { args = [], ...options } = {
     await page.goto(url);
     assert.deepEqual(faults, []);
     await check(page);
-    assert.deepEqual(faults, []);
-    assert.deepEqual(requests, [url]);
+    return requests;
   } finally {
     await page.close();
+    // A script's error says more than the failed check that follows from it.
+    assert.deepEqual(faults, []);
   }
+}
+
+/**
+ * Runs `check` on the report of some snapshots, and fails if the page asks for anything but itself.
+ * @param {object[]} snapshots
+ * @param {(page: Page, textReport: string) => Promise<void>} check
+ * @param {{args?: string[]} & Options} [options]
+ */
+export async function withReport(snapshots, check, { args = [], ...options } = {}) {
+  const folder = mkdtempSync(join(scratch, "report-"));
+  const files = snapshots.map((snapshot, at) => {
+    writeFileSync(join(folder, `${at}.json`), JSON.stringify(snapshot));
+    return `${at}.json`;
+  });
+  const report = (...more) => execFileSync(tracingGpu, ["report", ...files, ...args, ...more], { cwd: folder, encoding: "utf8" });
+  report("-o", "report.html");
+  const url = pathToFileURL(join(folder, "report.html")).href;
+  const requests = await withPage(url, (page) => check(page, report()), { offline: true, ...options });
+  assert.deepEqual(new Set(requests.map((request) => request.split("#")[0])), new Set([url]));
+}
+
+/**
+ * @param {import("./puppet.js").Step[]} steps
+ * @param {Object<string, string | number>} [env]
+ * @returns {Promise<object>} The snapshot of a real process that took these steps.
+ */
+export async function recorded(steps, env = {}) {
+  const file = join(mkdtempSync(join(scratch, "run-")), "run.json");
+  const puppet = await startPuppet({ TRACING_GPU_REPORT: file, ...env });
+  await puppet.run(...steps);
+  await puppet.finish();
+  return JSON.parse(readFileSync(file, "utf8"));
 }

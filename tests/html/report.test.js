@@ -1,63 +1,17 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
-import { withReport } from "./browser.js";
+import { recorded, withReport } from "./browser.js";
+import { open, pass, repeat, span } from "./puppet.js";
+import {
+  PHONE, activeLabel, assertWidth, count, crumbs, facts, frame, labels, overflows, press, spanButton, spanNames, spanRow,
+  style, tabTo, text, texts,
+} from "./reader.js";
 import { MS, snapshot, training } from "./snapshots.js";
 
 const FORWARD = "forward phase=train";
-const PHONE = { viewport: { width: 360, height: 740 } };
 const single = [snapshot(training(), { header: "nightly run" })];
 const uneven = [1, 1, 4, 1].map((slowness, rank) => snapshot(training(slowness), { rank }));
-
-const text = (page, selector) => page.locator(selector).innerText();
-const texts = (page, selector) => page.locator(selector).allTextContents();
-const count = (page, selector) => page.locator(selector).count();
-const frame = (page, name) => page.getByRole("treeitem", { name: new RegExp(`^${name},`) });
-const crumbs = (page) => texts(page, "#crumbs button");
-const spanNames = (page) => texts(page, "#spans-body bdi");
-const spanButton = (page, name) => page.locator("#spans").getByRole("button", { name, exact: true });
-const labels = (page, selector) => page.locator(selector).evaluateAll((all) => all.map((one) => one.ariaLabel));
-const style = (locator, name) => locator.evaluate((one, name) => getComputedStyle(one)[name], name);
-const overflows = (page) => page.evaluate(() => document.documentElement.scrollWidth > innerWidth);
-
-async function press(page, ...keys) {
-  for (const key of keys) await page.keyboard.press(key);
-}
-
-async function assertWidth(page, name, expected) {
-  const share = (await frame(page, name).boundingBox()).width / (await page.locator("#frames").boundingBox()).width;
-  assert(Math.abs(share - expected) < 0.005, `${name} takes ${share} of the width, not ${expected}`);
-}
-
-/** A definition list as an object. */
-function facts(locator) {
-  return locator.evaluate((list) =>
-    Object.fromEntries([...list.querySelectorAll("dt")].map((dt) => [dt.textContent, dt.nextSibling.textContent])),
-  );
-}
-
-/** A row of the span table, by its headings. */
-async function spanRow(page, name) {
-  const cells = await page.locator("#spans-body tr", { hasText: name }).locator("> *").allTextContents();
-  return Object.fromEntries((await texts(page, "#spans-head th")).map((heading, at) => [heading, cells[at]]));
-}
-
-/** Presses Tab until the focus is there, and checks that each stop on the way shows it. */
-async function tabTo(page, selector) {
-  for (let stops = 0; stops < 40; stops++) {
-    await press(page, "Tab");
-    assert.equal(await style(page.locator(":focus"), "outlineStyle"), "solid");
-    if (await count(page, `${selector}:focus`)) return;
-  }
-  assert.fail(`Tab never reaches ${selector}`);
-}
-
-/** What a screen reader says of the focused widget's active item. */
-function activeLabel(page) {
-  return page.evaluate(
-    () => document.getElementById(document.activeElement.getAttribute("aria-activedescendant")).ariaLabel,
-  );
-}
 
 test("the header has the title, the straggler and the warnings, on the first screen", async () => {
   const ranks = uneven.map((one) => ({ ...one, header: "nightly run", health: { gpu_dropped: 3 } }));
@@ -83,7 +37,7 @@ test("a frame zooms when clicked, and the breadcrumb zooms out", () =>
     await assertWidth(page, "attention", 0.5);
     assert.equal(await frame(page, "backward").count(), 0);
     assert.equal(await style(frame(page, "attention"), "backgroundColor"), colour);
-    assert.equal(await text(page, "#detail h2"), FORWARD);
+    assert.equal(await text(page, "#card h2"), FORWARD);
 
     await page.locator("#crumbs").getByRole("button", { name: "step" }).click();
     await assertWidth(page, FORWARD, 0.5);
@@ -123,6 +77,7 @@ test("searching the flame graph highlights frames, and counts nested ones once",
     assert.match(await text(page, "#flame-status"), /^2 frames, 70\.0% of host time/);
     await press(page, "Enter", "Enter");
     assert.equal((await crumbs(page)).at(-1), "backward");
+    await press(page, "Escape");
     await page.getByLabel("Highlight frames").fill("p");
     assert.match(await text(page, "#flame-status"), /^3 frames, 80\.0%/);
     await page.getByLabel("Highlight frames").fill("(");
@@ -135,8 +90,19 @@ test("the table leaves unmeasured cells blank, and marks GPU time that covers so
     assert.deepEqual([load.Entries, load.Total, load.Mean, load.GPU], ["100", "2.00 s", "20.0 ms", ""]);
     assert.equal((await spanRow(page, "attention")).GPU, "1.00 s");
     assert.equal((await spanRow(page, "mlp")).GPU, "400 ms*");
-    assert.match(await text(page, "#spans-help"), /\* GPU time covers only/);
+    assert.match(await text(page, "#spans-help"), /\* Only some of the entries were timed/);
   }));
+
+test("the table has the text report's columns and figures, with errors and the maximum", async () => {
+  const steps = [repeat(200, span("parse", pass(1))), repeat(2, span("parse", pass(400), "fail")), open("parse"), pass(7)];
+  await withReport([await recorded(steps)], async (page, report) => {
+    const [headings, cells] = report.slice(report.search(/^span /m)).split("\n", 2).map((line) => line.split(/ {2,}/));
+    const row = Object.entries(await spanRow(page, "parse"));
+    assert.deepEqual(row.map(([heading, cell]) => [heading.toLowerCase(), cell]), headings.map((heading, at) => [heading, cells[at]]));
+    const { Errors, Max } = Object.fromEntries(row);
+    assert.deepEqual([Errors, Max], ["2", "400 ms"]);
+  });
+});
 
 test("times are written as the text report writes them", () => {
   const cases = [
@@ -151,20 +117,10 @@ test("times are written as the text report writes them", () => {
     [86_400e9, "24.0 h"],
   ];
   const calls = cases.map(([ns], at) => ({ name: `case${at}`, self: ns / 100 }));
-  return withReport([snapshot(calls)], async (page) => {
-    for (const [at, [, written]] of cases.entries()) assert.equal((await spanRow(page, `case${at}`)).Total, written);
-  });
-});
-
-test("an async span is marked as polls, and shows its calls and latency", () => {
-  // The short entries are those in which its futures were dropped.
-  const polled = snapshot([{ name: "fetch", self: 1000, slow: 90 }]);
-  const latency = { count: 10, sum_ns: 1e10, min_ns: 1e9, max_ns: 1e9, scale: 3, zero_count: 0, buckets: [[-1, 10]] };
-  Object.assign(polled.spans[0], { closed: 10, lifetime_ns: 1e10, lifetime_distribution: latency });
-  return withReport([polled], async (page) => {
-    assert.equal(await text(page, "#spans-body .tag"), "polls");
-    assert.equal((await spanRow(page, "fetch")).Calls, "10");
-    assert.equal((await facts(page.locator("figure", { hasText: "latency" }))).p50, "1.00 s");
+  return withReport([0, 1].map((rank) => snapshot(calls, { rank })), async (page) => {
+    for (const [at, [, written]] of cases.entries()) {
+      assert.equal(await page.locator("#heat tr", { hasText: `case${at}` }).locator(".median").innerText(), written);
+    }
   });
 });
 
@@ -172,12 +128,12 @@ test("the table sorts both ways by value, with blanks last", () =>
   withReport(single, async (page) => {
     await spanButton(page, "GPU").click();
     assert.deepEqual(await spanNames(page), ["step", "backward", FORWARD, "attention", "mlp", "load"]);
-    assert.deepEqual(await texts(page, "[aria-sort=descending]"), ["GPU"]);
+    assert.deepEqual(await texts(page, "#spans [aria-sort=descending]"), ["GPU"]);
     await spanButton(page, "GPU").click();
     assert.deepEqual(await spanNames(page), ["mlp", "attention", FORWARD, "backward", "step", "load"]);
     await spanButton(page, "Span").click();
     assert.deepEqual(await spanNames(page), ["attention", "backward", FORWARD, "load", "mlp", "step"]);
-    assert.deepEqual(await texts(page, "[aria-sort]"), ["Span"]);
+    assert.deepEqual(await texts(page, "#spans [aria-sort]"), ["Span"]);
   }));
 
 test("the table filters by name and label", () =>
@@ -196,19 +152,19 @@ test("the table filters by name and label", () =>
 
 test("a span's distribution has a log axis, with p50 and p99 on their bars", () =>
   withReport([snapshot([...training(), { name: "save", self: MS, slow: 2 }])], async (page) => {
-    assert.deepEqual(await texts(page, "#detail h3"), ["host time", "GPU time"]);
-    assert.match(await text(page, "#detail ul"), /tokens: 800/);
+    assert.deepEqual(await texts(page, "#card h3"), ["host time", "GPU time"]);
+    assert.match(await text(page, "#card ul"), /tokens: 800/);
 
     await spanButton(page, "save").click();
-    assert.deepEqual(await texts(page, "#detail h3"), ["host time"]);
-    const { min, mean, max } = await facts(page.locator("#detail figure"));
+    assert.deepEqual(await texts(page, "#card h3"), ["host time"]);
+    const { min, mean, max } = await facts(page.locator("#card figure"));
     assert.deepEqual([min, mean, max], ["1.00 ms", "2.98 ms", "100 ms"]);
     const middles = (selector) =>
-      page.locator(`#detail ${selector}`).evaluateAll((all) =>
+      page.locator(`#card ${selector}`).evaluateAll((all) =>
         all.map((one) => one.getBBox()).map(({ x, width }) => x + width / 2),
       );
     const [bars, marks, ticks] = [await middles(".bar"), await middles("line.mark"), await middles(".grid")];
-    assert.deepEqual(await texts(page, "#detail text"), ["1 ms", "3 ms", "10 ms", "30 ms", "100 ms", "p50", "p99"]);
+    assert.deepEqual(await texts(page, "#card text"), ["1 ms", "3 ms", "10 ms", "30 ms", "100 ms", "p50", "p99"]);
     const near = (a, b) => assert(Math.abs(a - b) < 5, `${a} is not near ${b}`);
     assert.equal(bars.length, 2);
     near(ticks[2], (ticks[0] + ticks[4]) / 2);
@@ -217,7 +173,7 @@ test("a span's distribution has a log axis, with p50 and p99 on their bars", () 
     near(marks[0], bars[0]);
     near(marks[1], bars[1]);
 
-    await page.locator("#detail .column").last().hover();
+    await page.locator("#card .column").last().hover();
     assert.deepEqual(await facts(page.getByRole("tooltip")), { Count: "2", Share: "2.0%" });
   }));
 
@@ -229,7 +185,7 @@ test("the heat map colours the straggler alone, and is calm on the GPU", () =>
     const [hot, even] = [page.locator("#heat .hot-4"), page.locator("#heat .even").first()];
     assert.notEqual(await style(hot, "backgroundColor"), await style(even, "backgroundColor"));
     await hot.click();
-    assert.equal(await text(page, "#detail h2"), "attention");
+    assert.equal(await text(page, "#card h2"), "attention");
 
     await page.locator("#ranks").getByRole("radio", { name: "GPU" }).check();
     assert.equal(await count(page, "#heat .even"), 5 * 4);
@@ -277,7 +233,7 @@ test("everything works from the keyboard alone", () =>
     assert.equal(await text(page, "#tooltip strong"), FORWARD);
     await press(page, "Enter");
     await assertWidth(page, FORWARD, 1);
-    assert.equal(await text(page, "#detail h2"), FORWARD);
+    assert.equal(await text(page, "#card h2"), FORWARD);
     await press(page, "Escape");
     assert.deepEqual(await crumbs(page), ["all spans", "step"]);
 
@@ -287,14 +243,14 @@ test("everything works from the keyboard alone", () =>
     assert.deepEqual(await spanNames(page), ["backward", FORWARD]);
     await tabTo(page, "#spans-body button");
     await press(page, "ArrowUp");
-    assert.equal(await text(page, "#detail h2"), "backward");
+    assert.equal(await text(page, "#card h2"), "backward");
     assert.equal(await text(page, ":focus"), "backward");
 
     await tabTo(page, "#heat");
     await press(page, "ArrowRight", "ArrowRight", "Enter");
     assert.match(await activeLabel(page), /^rank 2: 14\.0 s/);
     assert.equal(await style(page.locator("#heat [aria-selected]"), "outlineStyle"), "solid");
-    assert.equal(await text(page, "#detail h2"), "step");
+    assert.equal(await text(page, "#card h2"), "step");
   }));
 
 for (const [colorScheme, startsDark] of [["light", false], ["dark", true]]) {
@@ -316,29 +272,53 @@ test("a phone shows every section without scrolling sideways", () =>
     await assertWidth(page, "load", 8 / 46);
     assert.equal(await text(page, "#heat .hot-4"), "4.0×");
     await spanButton(page, "mlp").click();
-    assert.equal(await text(page, "#detail h2"), "mlp");
-    assert((await page.locator("#detail h2").boundingBox()).y < PHONE.viewport.height);
+    assert.equal(await text(page, "#card h2"), "mlp");
+    assert((await page.locator("#card h2").boundingBox()).y < PHONE.viewport.height);
   }, PHONE));
 
 test("what was not measured has no section, switch or column", () =>
   withReport([snapshot([{ name: "load", self: MS }])], async (page) => {
     assert.deepEqual(await texts(page, "#contents a"), ["Flame graph", "Spans"]);
-    assert.equal(await count(page, "#ranks, #tables, #empty, .finding, [role=radiogroup]"), 0);
-    assert.deepEqual(await texts(page, "#spans-head th"), ["Span", "Entries", "Total", "Self", "Mean", "p50", "p99"]);
+    assert.equal(await count(page, ":is(#live, #trend, #ranks, #tables, #empty, .finding, [role=radiogroup]):visible"), 0);
+    assert.deepEqual(await texts(page, "#spans-head th"), ["Span", "Entries", "Total", "Self", "Mean", "p50", "p99", "Max"]);
   }));
 
-test("an empty report says so", () =>
-  withReport([snapshot([])], async (page) => {
-    assert.match(await text(page, "main"), /^Nothing was recorded/);
-    assert.equal(await count(page, "section"), 0);
+test("the keyboard reads a histogram's buckets, and Esc closes any tooltip", () =>
+  withReport([snapshot([{ name: "save", self: MS, slow: 2 }])], async (page) => {
+    await tabTo(page, ".column");
+    assert.equal((await facts(page.getByRole("tooltip"))).Count, "98");
+    await press(page, "ArrowRight");
+    assert.equal((await facts(page.getByRole("tooltip"))).Count, "2");
+    assert.match(await page.locator(":focus").getAttribute("aria-label"), /ms: Count 2, Share 2\.0%$/);
+    for (const show of [() => {}, () => frame(page, "save").hover()]) {
+      await show();
+      assert(await page.locator("#tooltip").isVisible());
+      await press(page, "Escape");
+      assert(await page.locator("#tooltip").isHidden());
+    }
   }));
 
-test("a frame whose span the command line left out still zooms", () =>
+test("the tab, the card and the headings are in plain words, and the first order has its arrow", async () => {
+  const time = { entries: 1, host_ns: MS, host_self_ns: MS, host_active_ns: MS, gpu_entries: 1, gpu_ns: MS };
+  const devices = [{ uuid: "GPU-1", samples: 1, memory_total_bytes: 2 ** 30 }];
+  await withReport([{ ...snapshot(training(), { rank: 3 }), metrics: [{ name: "op_time", ...time }], devices }], async (page) => {
+    assert.equal(await page.title(), "step, rank 3, 2023-11-14T22:13:20Z");
+    assert.match(await text(page, "#card li >> nth=0"), /^tokens: 800 in all, at 100\/s of host time\.$/);
+    assert((await texts(page, "#metrics thead th")).includes("GPU"));
+    assert.deepEqual(await texts(page, "#devices thead th"), ["Device (mean / peak)", "Samples", "Memory size"]);
+    assert.deepEqual(await texts(page, "#spans [aria-sort=descending]"), ["Total"]);
+  });
+  await withReport(single, async (page) => {
+    assert.deepEqual(await texts(page, "#spans [aria-sort=descending]"), ["Self"]);
+  }, { args: ["--sort", "self"] });
+});
+
+test("a frame whose span the command line left out zooms, and its card says so", () =>
   withReport(single, async (page) => {
     assert.deepEqual(await spanNames(page), ["step"]);
     await frame(page, "attention").click();
     await assertWidth(page, "attention", 1);
-    assert.equal(await text(page, "#detail h2"), "step");
+    assert.match(await text(page, "#card"), /^attention\s+It was left out of this report/);
   }, { args: ["--top", "1"] }));
 
 test("a long table of instruments is shown a page at a time", () => {
@@ -374,8 +354,12 @@ test("hostile names stay text, run nothing and break no layout", async () => {
     await withReport(ranks, async (page) => {
       assert.equal(await text(page, "h1"), header);
       assert((await page.locator(".warning").textContent()).includes(names[1]));
-      for (const place of ["#spans-body bdi", "#heat tbody th", "#tables tbody th", ".frame:not(.root) bdi"]) {
-        assert.deepEqual((await texts(page, place)).sort(), [...names].sort(), place);
+      for (const place of ["#tables tbody th", ".frame:not(.root) bdi"]) {
+        assert.deepEqual((await texts(page, place)).sort(), names.toSorted(), place);
+      }
+      for (const place of ["#spans-body th bdi", "#heat tbody th"]) {
+        const whole = (await texts(page, place)).filter((name) => !name.includes("…"));
+        assert.deepEqual(whole.sort(), names.filter((name) => name.length < 48).sort(), place);
       }
       for (const name of names) {
         await page.getByRole("treeitem", { name }).last().hover();
@@ -383,7 +367,7 @@ test("hostile names stay text, run nothing and break no layout", async () => {
         assert(!(await overflows(page)), name);
         await page.getByRole("treeitem", { name }).last().click();
         assert.equal((await crumbs(page)).at(-1), name);
-        assert.equal(await text(page, "#detail h2"), name);
+        assert.equal(await text(page, "#card h2"), name);
         assert(!(await overflows(page)), name);
         await page.locator("#crumbs button").first().click();
       }
@@ -427,7 +411,7 @@ test("20,000 nodes, 1,000 deep, and 10,000 spans draw few elements, and all are 
     await spanButton(page, "Span").click();
     await spanButton(page, "deep0").click();
     await press(page, "End");
-    assert.equal(await text(page, "#detail h2"), "root1099");
+    assert.equal(await text(page, "#card h2"), "root1099");
     assert.equal(await text(page, "#spans .pager span"), "9,981–10,000 of 10,000");
   });
 });

@@ -1,4 +1,4 @@
-"""Runs the manual's queries against a real VictoriaMetrics.
+"""Runs the manual's MetricsQL queries against a real VictoriaMetrics.
 
 Usage: store.py VICTORIA_METRICS OTLP_EXAMPLE CUDA_EXAMPLE FOLDER_OF_TEST_DRIVER
 """
@@ -37,7 +37,7 @@ def wait_for_address(process: "subprocess.Popen[bytes]", log: Path) -> str:
     return f"http://{address}"
 
 
-def run(url: str, folder: Path, rank: int, command: list[str], **more: str) -> dict[str, Any]:
+def run(url: str, folder: Path, rank: int, command: list[str], status: int = 0, **more: str) -> dict[str, Any]:
     path = folder / "snapshot.json"
     environment = {
         "OTEL_EXPORTER_OTLP_ENDPOINT": f"{url}/opentelemetry",
@@ -45,7 +45,8 @@ def run(url: str, folder: Path, rank: int, command: list[str], **more: str) -> d
         "TRACING_GPU_REPORT": str(path),
         "RANK": str(rank),
     }
-    subprocess.run(command, env=environment | more, check=True, stdout=subprocess.DEVNULL)
+    ended = subprocess.run(command, env=environment | more, check=False, stdout=subprocess.DEVNULL)
+    assert ended.returncode == status, ended
     snapshot: dict[str, Any] = json.loads(path.read_text())
     assert snapshot["health"]["export_failed"] == 0, snapshot["health"]
     return snapshot
@@ -58,11 +59,12 @@ def p99(distributions: list[dict[str, Any]]) -> float:
 
 def check(url: str, folder: Path, example: str, cuda_example: str, driver: str) -> None:
     ranks = [run(url, folder, rank, [example, "400000" if rank == 2 else "100000"]) for rank in range(4)]
-    gpu = run(url, folder, 0, [cuda_example], LD_LIBRARY_PATH=driver, TEST_LIBCUDA_REAL_TIME="1")
+    # The stand-in driver runs no kernel, so the example ends by saying that its sums are wrong.
+    gpu = run(url, folder, 0, [cuda_example], status=1, LD_LIBRARY_PATH=driver, TEST_LIBCUDA_REAL_TIME="1")
     # New points become visible to queries a moment later.
     OPENER.open(f"{url}/internal/force_flush").close()
     time.sleep(3)
-    top, tail, slow = (query(url, expression) for expression in blocks("promql"))
+    top, tail, slow = (query(url, expression) for expression in blocks("metricsql"))
 
     print("Top spans by GPU self time:", {labels["span_name"]: round(seconds, 4) for labels, seconds in top})
     timed = {span["name"]: span["gpu_self_ns"] / 1e9 for span in gpu["spans"] if span["gpu_entries"]}

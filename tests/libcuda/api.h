@@ -147,6 +147,8 @@ int test_launch(void *stream, uint64_t ns);
 void test_set_drift_ppm(int64_t ppm);
 /* In virtual time, each cuEventQuery advances the clock by this much and then looks. */
 void test_set_query_latency(uint64_t ns);
+/* Each cuEventRecord of the calling thread takes this long, and then puts its event on the stream. */
+void test_set_record_cost(uint64_t ns);
 /* The next `times` calls return `code` and do nothing. "*" is every cuEvent*, cuStream* and
  * cuCtx* call. A name that is not in DRIVER_CALLS aborts, here and in test_calls. */
 void test_fail(const char *function, int code, uint64_t times);

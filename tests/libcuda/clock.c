@@ -51,6 +51,17 @@ void spend_query_latency(void) {
     if (!real_time) advance_to(saturating_add(virtual_now, query_latency));
 }
 
+/* In real time this spins, as a driver at work keeps its core. */
+void spend_record_cost(void) {
+    if (!self.record_cost) return;
+    if (!real_time) {
+        test_advance(self.record_cost);
+        return;
+    }
+    uint64_t end = saturating_add(test_now(), self.record_cost);
+    while (test_now() < end) continue;
+}
+
 /* Rounds once, at the end, so that the only error is that of the API's f32. */
 float device_ms(uint64_t from, uint64_t to) {
     double ns = to >= from ? (double)(to - from) : -(double)(from - to);
@@ -76,4 +87,5 @@ void test_advance(uint64_t ns) {
 void test_use_real_time(void) { real_time = true; }
 void test_forbid_waits(int on) { forbid_waits = on; }
 void test_set_drift_ppm(int64_t ppm) { drift_ppm = ppm; }
+void test_set_record_cost(uint64_t ns) { self.record_cost = ns; }
 void test_set_query_latency(uint64_t ns) { query_latency = ns; }

@@ -32,6 +32,7 @@ CUresult cuEventDestroy_v2(CUevent handle) {
 
 /* A record replaces the one before it, complete or not. */
 CUresult cuEventRecord(CUevent event_handle, CUstream stream_handle) {
+    spend_record_cost();
     ENTER(cuEventRecord);
     struct event *event;
     struct stream *stream;

@@ -77,7 +77,7 @@ struct capture {
 struct thread {
     uint64_t id;      /* never reused, unlike a pthread_t */
     const char *call; /* the one in progress, to name in a breach */
-    uint64_t calls;
+    uint64_t calls, record_cost;
     int mode;
     int depth;
     struct context *contexts[MAX_CONTEXT_DEPTH];
@@ -116,6 +116,7 @@ void *zeroed(size_t bytes);
 bool waits_forbidden(void);
 CUresult wait_until(struct context *context, uint64_t time); /* may drop the mutex meanwhile */
 void spend_query_latency(void);
+void spend_record_cost(void); /* the mutex must not be held */
 float device_ms(uint64_t from, uint64_t to);
 
 /* handle.c */

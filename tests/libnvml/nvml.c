@@ -1,5 +1,8 @@
 /* A stand-in for libnvidia-ml.so.1, with three GPUs. The first two are those of tests/libcuda in
- * the opposite order, and the third is split by MIG. */
+ * the opposite order, and the third is split by MIG.
+ *
+ * With -DJETSON, a UUID has no prefix and there are no PCI ids. With -DUNPRIVILEGED, the GPU under
+ * MIG refuses to tell its memory, shows two instances that share theirs, and hides a third. */
 #include "nvml.h"
 
 #include <stdatomic.h>
@@ -98,11 +101,18 @@ Status nvmlDeviceGetName(Device *device, char *name, unsigned length) {
 
 Status nvmlDeviceGetUUID(Device *device, char *uuid, unsigned length) {
     CHECK(GPU);
+#ifdef JETSON
+    return text(uuid, length, device->uuid + strlen("GPU-"));
+#else
     return text(uuid, length, device->uuid);
+#endif
 }
 
 Status nvmlDeviceGetPciInfo_v3(Device *device, PciInfo *pci) {
     CHECK(GPU);
+#ifdef JETSON
+    return NOT_SUPPORTED;
+#endif
     *pci = (PciInfo){.bus = device->bus};
     snprintf(pci->bus_id, sizeof pci->bus_id, "00000000:%02X:00.0", device->bus);
     return SUCCESS;
@@ -119,6 +129,9 @@ Status nvmlDeviceGetUtilizationRates(Device *device, Utilization *rates) {
 Status nvmlDeviceGetMemoryInfo_v2(Device *device, Memory *memory) {
     CHECK(GPU);
     if (memory->version != (sizeof *memory | 2 << 24)) return ARGUMENT_VERSION_MISMATCH;
+#ifdef UNPRIVILEGED
+    if (GPU == MIG_PARENT) return NO_PERMISSION;
+#endif
     memory->total = device == instance ? 4 * GIB : 16 * GIB;
     memory->reserved = device == instance ? 0 : GIB / 2;
     memory->used = device->used;
@@ -148,10 +161,20 @@ GIVE(nvmlDeviceGetCurrentClocksThrottleReasons, u64, device->throttle)
 GIVE(nvmlDeviceGetTotalEccErrors, u64, (is_uncorrected ? 0 : device->ecc_errors) + 10 * is_aggregate,
      int is_uncorrected, int is_aggregate)
 GIVE(nvmlDeviceGetMaxMigDeviceCount, unsigned, 7)
+GIVE(nvmlDeviceGetGpuInstanceId, unsigned, 5)
 GIVE(nvmlDeviceGetAttributes_v2, Attributes, ((Attributes){.multiprocessors = 14}))
 
 #ifndef MISSING_SYMBOLS
 GIVE(nvmlDeviceGetTotalEnergyConsumption, u64, device->millijoules)
+
+/* The first GPU is an older card, which has no margin. */
+Status nvmlDeviceGetMarginTemperature(Device *device, MarginTemperature *margin) {
+    CHECK(GPU);
+    if (margin->version != (sizeof *margin | 1 << 24)) return ARGUMENT_VERSION_MISMATCH;
+    if (GPU == 0) return NOT_SUPPORTED;
+    margin->celsius = 85 - (int)device->celsius;
+    return SUCCESS;
+}
 
 Status nvmlShutdown(void) {
     CHECK(-1);
@@ -181,6 +204,11 @@ Status nvmlDeviceGetMigMode(Device *device, unsigned *current, unsigned *pending
 
 Status nvmlDeviceGetMigDeviceHandleByIndex(Device *device, unsigned place, Device **mig) {
     CHECK(GPU);
+#ifdef UNPRIVILEGED
+    if (GPU == MIG_PARENT && place == 0) return NO_PERMISSION;
+    /* A second compute instance in the same GPU instance reports the same memory. */
+    if (place == 4) place = 3;
+#endif
     if (GPU != MIG_PARENT || place != 3) return NOT_FOUND;
     *mig = instance;
     return SUCCESS;

@@ -6,6 +6,7 @@ typedef enum {
     UNINITIALIZED = 1,
     INVALID_ARGUMENT = 2,
     NOT_SUPPORTED = 3,
+    NO_PERMISSION = 4,
     NOT_FOUND = 6,
     INSUFFICIENT_SIZE = 7,
     ARGUMENT_VERSION_MISMATCH = 25,
@@ -31,6 +32,11 @@ typedef struct {
 typedef struct {
     u64 total, free, used;
 } Bar1Memory;
+
+typedef struct {
+    unsigned version;
+    int celsius;
+} MarginTemperature;
 
 typedef struct {
     unsigned pid;

@@ -10,6 +10,9 @@ mod collector;
 #[path = "../suite/support/library.rs"]
 mod library;
 mod memory;
+#[allow(dead_code, reason = "the suite uses the rest")]
+#[path = "../suite/timeline/pftrace.rs"]
+mod pftrace;
 
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -62,8 +65,10 @@ fn serve(profiler: &Profiler, stored: &Span, stream: Option<&Arc<CudaStream>>) {
     stream.into_iter().for_each(|stream| profiler.attach(stream).unwrap());
     let first = NEXT_ID.fetch_add(REQUESTS_A_THREAD, Relaxed);
     for id in first..first + REQUESTS_A_THREAD {
-        info_span!("request", id).in_scope(|| stored.in_scope(|| {}));
-        let _step = info_span!("step", phase = ["prefill", "decode"][id as usize % 2]).entered();
+        info_span!("request", id, twin = id).in_scope(|| stored.in_scope(|| {}));
+        let _step =
+            info_span!("step", phase = ["prefill", "decode"][id as usize % 2], twin = id % 2)
+                .entered();
         info_span!("copy", bytes = BYTES).in_scope(|| {});
         let _kernel = info_span!("kernel").entered();
         if let Some(stream) = stream {
@@ -76,6 +81,19 @@ fn sum(snapshot: &Snapshot, names: &[&str], figure: fn(&Series) -> u64) -> u64 {
     snapshot.spans().iter().filter(|series| names.contains(&series.name())).map(figure).sum()
 }
 
+/// The ring wraps while it is read, so an entry that was torn would have another's detail.
+fn assert_dump_is_whole(profiler: &Profiler) {
+    for slice in pftrace::read(&profiler.to_pftrace().unwrap()).slices {
+        assert!(NAMES.contains(&&*slice.name), "{slice:?}");
+        let phase = slice.fields.get("phase").map(|phase| u8::from(phase == "decode").to_string());
+        if let Some((twin, label)) =
+            slice.fields.get("twin").zip(slice.fields.get("id").or(phase.as_ref()))
+        {
+            assert!(twin == label || slice.ns.is_none(), "{slice:?}");
+        }
+    }
+}
+
 /// Returns how many snapshots it took.
 fn watch(profiler: &Profiler, is_done: &AtomicBool) -> u64 {
     let (mut taken, mut seen) = (0, 0);
@@ -83,6 +101,7 @@ fn watch(profiler: &Profiler, is_done: &AtomicBool) -> u64 {
         let entries = sum(&profiler.snapshot(), &NAMES, Series::entries);
         assert!(entries >= seen, "the total fell from {seen} to {entries}");
         (taken, seen) = (taken + 1, entries);
+        assert_dump_is_whole(profiler);
         std::thread::sleep(Duration::from_millis(100));
     }
     taken
@@ -129,6 +148,8 @@ fn assert_whole(last: &Snapshot) {
     assert!(timed > 0 && health.series_overflowed > 0 && health.export_failed > 0, "{health:?}");
     let mut others = health.clone();
     (others.gpu_dropped, others.series_overflowed) = (0, 0);
+    println!("{} slow calls kept, {} skipped", last.slow_calls().len(), health.slow_calls_skipped);
+    others.slow_calls_skipped = 0;
     (others.export_failed, others.export_error) = (0, None);
     assert_eq!(others, Health::default());
 }
@@ -140,6 +161,8 @@ fn main() {
         .label("id")
         .label("phase")
         .quantity("bytes", Unit::Bytes)
+        .detail("twin")
+        .timeline("256KiB")
         // Low enough to be reached at once, so that the queue has its full size when memory is read.
         .max_gpu_pending(2048)
         .otlp_endpoint(&collector.url)

@@ -15,7 +15,7 @@ fn a_bad_argument_is_an_error_that_names_it() {
         (builder().filter("app[span]=info"), "filter: cannot read"),
         (builder().filter(" , "), "filter: it names no target"),
         (builder().report_file("out.csv"), "report_file: \"out.csv\" must end in .txt"),
-        (builder().report_file("{host}.txt"), "only the placeholders {rank} and {pid}"),
+        (builder().report_file("{user}.txt"), "only the placeholders {rank}, {pid}"),
         (builder().report_interval(ms(0)), "report_interval: it must be longer than zero"),
         (builder().report_interval(ms(1)), "there is no file to rewrite"),
     ];

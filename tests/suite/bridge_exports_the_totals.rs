@@ -79,6 +79,7 @@ fn under_their_names_with_nothing_that_was_not_measured() {
             sdk.collect().into_iter().partition(|(name, _)| name.starts_with("health."));
         let expected = [
             ("entries {entry}", 1.0),
+            ("errors {error}", 0.0),
             ("closed {span}", 1.0),
             ("host.time s", 0.5),
             ("host.self_time s", 0.5),
@@ -154,5 +155,35 @@ fn the_meter_may_outlive_the_profiler() {
         tracing::subscriber::with_default(tracing_subscriber::registry().with(layer), || work(1));
         drop(profiler);
         assert_eq!(sdk.collect()[ENTRIES], 1.0, "totals that were not exported yet are kept");
+    });
+}
+
+#[test]
+fn names_that_would_clash_get_a_number() {
+    isolated(|| {
+        let builder = mocked().label("job").label("memory.kind");
+        let profiler = install(builder.quantity("a_b", Unit::Count).quantity("a.b", Unit::Count));
+        let sdk = Sdk::new(&profiler, Temporality::Cumulative);
+        info_span!("work", job = "a", memory.kind = "b", a_b = 1, a.b = 2)
+            .in_scope(|| profiler.memory().allocated(tracing_gpu::MemoryKind::Host, 1, 64));
+        let points = sdk.collect();
+        let names = [
+            "span.memory.allocated By job_2=a memory.kind=host memory.kind_2=b span.name=work",
+            "span.quantity.a_b_2 1 job_2=a memory.kind_2=b span.name=work",
+            "span.quantity.a.b 1 job_2=a memory.kind_2=b span.name=work",
+        ];
+        assert_eq!(
+            names.map(|name| points.get(name).copied()),
+            [64.0, 1.0, 2.0].map(Some),
+            "{points:#?}"
+        );
+    });
+}
+
+#[test]
+fn pending_gpu_entries_are_no_ratio() {
+    isolated(|| {
+        let sdk = Sdk::new(&install(mocked()), Temporality::Cumulative);
+        assert_eq!(sdk.collect().get("health.gpu_pending {entry}"), Some(&0.0));
     });
 }

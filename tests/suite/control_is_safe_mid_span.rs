@@ -1,5 +1,7 @@
 use std::sync::mpsc::channel;
 
+use std::sync::{Arc, Mutex};
+
 use tracing::info_span;
 use tracing_gpu::Unit;
 
@@ -149,5 +151,29 @@ fn a_flood_while_disabled_leaves_room_for_labels() {
             (profiler.snapshot().spans().len(), profiler.snapshot().health().is_clean()),
             (1000, true)
         );
+    });
+}
+
+#[test]
+fn an_entry_that_begins_during_a_clear_has_no_time_from_before_its_enter() {
+    static ENTERS_AT_NEXT_READING: Mutex<Option<Arc<Worker>>> = Mutex::new(None);
+    isolated(|| {
+        // The clear reads the clock. Before it can go on, 5 ms pass and another thread enters.
+        let clock = || {
+            let (reading, worker) = (now(), ENTERS_AT_NEXT_READING.lock().unwrap().take());
+            if let Some(worker) = worker {
+                advance(5);
+                worker.run(enter);
+            }
+            reading
+        };
+        let profiler = install(tracing_gpu::builder().clock(clock));
+        let worker = Arc::new(Worker::new(&info_span!("late")));
+        worker.run(|span| span.in_scope(|| {}));
+        *ENTERS_AT_NEXT_READING.lock().unwrap() = Some(worker.clone());
+        profiler.clear();
+        advance(2);
+        worker.run(exit);
+        assert_eq!(times(&profiler, "late"), (1, 2, 2));
     });
 }

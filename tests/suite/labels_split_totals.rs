@@ -253,3 +253,33 @@ fn a_recursion_that_labels_each_call_as_it_returns_counts_once() {
         assert_eq!((host("ok"), host("failed")), ((9, 2, ms(90)), (1, 1, ms(50))));
     });
 }
+
+#[test]
+fn a_quantity_given_at_creation_waits_for_the_labels_that_its_span_declares() {
+    isolated(|| {
+        let profiler = install(mocked().label("status").quantity("tokens", Unit::Count));
+        let request = |status: Option<&str>| {
+            let span = info_span!("request", tokens = 50, status = Empty);
+            span.in_scope(|| advance(1));
+            span.in_scope(|| (advance(499), status.map(|status| span.record("status", status))));
+        };
+        let tokens = |labels| row(&profiler, "request", labels).quantity("tokens");
+        request(Some("ok"));
+        assert_eq!((tokens(&[("status", "ok")]), tokens(&[])), (Some(50.0), None));
+        // If the label never comes, the close counts them.
+        request(None);
+        assert_eq!((tokens(&[("status", "ok")]), tokens(&[])), (Some(50.0), Some(50.0)));
+    });
+}
+
+/// tracing 0.1.41 leaves the `r#` in the name of a field, as the quoted form does in any version.
+#[test]
+fn a_raw_identifier_is_the_field_of_its_plain_name() {
+    isolated(|| {
+        let profiler = install(mocked().label("type").quantity("in", Unit::Count));
+        info_span!("call", r#type = "a", r#in = 1).in_scope(|| {});
+        info_span!("call", "r#type" = "a", "r#in" = 2).in_scope(|| {});
+        let row = row(&profiler, "call", &[("type", "a")]);
+        assert_eq!((row.entries(), row.quantity("in")), (2, Some(3.0)));
+    });
+}

@@ -116,3 +116,26 @@ fn a_dropped_profiler_gives_its_memory_back() {
         assert!(growth_in(|| (0..100).for_each(use_one)) < 1000);
     });
 }
+
+/// The figures that docs/limits.md gives.
+#[test]
+fn a_live_span_and_a_thread_take_the_documented_bytes_however_many_quantities_are_set_up() {
+    isolated(|| {
+        const SPANS: usize = 250_000;
+        let builder =
+            (0..64).fold(mocked(), |builder, i| builder.quantity(format!("q{i}"), Unit::Count));
+        let _profiler = builder.init().unwrap();
+        let mut live = Vec::with_capacity(SPANS);
+        let mut open_all = || {
+            live.clear();
+            live.extend((0..SPANS).map(|_| info_span!("task", q63 = 1)));
+        };
+        let for_a_span = growth_in(&mut open_all) / SPANS;
+        assert!(for_a_span <= 210, "{for_a_span} bytes for a span");
+        assert!(growth_in(open_all) < 100_000, "the memory of closed spans is used again");
+
+        let worker = Worker::new(&tracing::Span::none());
+        let for_a_thread = growth_in(|| worker.run(|_| info_span!("call").in_scope(|| advance(1))));
+        assert!(for_a_thread <= 56_000, "{for_a_thread} bytes for a thread");
+    });
+}

@@ -38,7 +38,7 @@ fn the_long_tail_folds_into_one_line() {
         let lines: Vec<String> = profiler.snapshot().to_string().lines().map(squeeze).collect();
         assert_eq!(lines[3..5], ["main 5.05 s 100.0%", "├─ k100 1 100 ms 100 ms 2.0%"]);
         assert!(lines.contains(&"└─ … 69 more 69 2.42 s 2.42 s 47.8%".to_owned()), "{lines:#?}");
-        assert_eq!(lines.last().unwrap(), "… 81 more 81 3.32 s");
+        assert_eq!(lines.last().unwrap(), "… 81 more 81 3.32 s 81.0 ms");
         assert_eq!(format!("{:#}", profiler.snapshot()).matches(" k").count(), 100);
     });
 }
@@ -51,6 +51,37 @@ fn one_name_in_two_targets_is_told_apart() {
         info_span!(target: "cpu", "run").in_scope(|| advance(1));
         let report = profiler.snapshot().to_string();
         assert!(report.find("run (gpu)").unwrap() < report.find("run (cpu)").unwrap());
+    });
+}
+
+#[test]
+fn long_names_that_differ_only_in_the_middle_are_told_apart() {
+    isolated(|| {
+        let profiler = install(mocked());
+        let rows = |middles: &[String]| {
+            profiler.clear();
+            for middle in middles {
+                let name = format!("{}{middle}{}", "<".repeat(40), ">".repeat(40));
+                info_span!("kernel", gpu.name = name).in_scope(|| advance(1));
+            }
+            let report = profiler.snapshot().to_string();
+            let rows = report.lines().skip(3).take(middles.len());
+            Vec::from_iter(rows.map(|row| row.split(' ').next().unwrap().to_owned()))
+        };
+        assert_eq!(
+            rows(&["f16", "f32", "é"].map(String::from)),
+            [
+                "<<<<<<<<<<<<<<<<…<<<<<<<<<f16>>>>>>>>…>>>>>>>>>>",
+                "<<<<<<<<<<<<<<<<…<<<<<<<<<f32>>>>>>>>…>>>>>>>>>>",
+                "<<<<<<<<<<<<<<<<…<<<<<<<<<<é>>>>>>>>…>>>>>>>>>>",
+            ]
+        );
+        // No one excerpt can show two differences that are this far apart.
+        let middles = ["a1", "a2", "b1", "b2"].map(|ends| {
+            let (first, last) = ends.split_at(1);
+            format!("{first}{}{last}", "_".repeat(40))
+        });
+        assert!(rows(&middles).iter().zip(&middles).all(|(row, middle)| row.contains(middle)));
     });
 }
 
@@ -127,7 +158,7 @@ fn the_json_has_its_documented_keys() {
         assert_eq!(
             json["spans"],
             json!([{"name": "matmul", "target": "app::ops", "labels": {"phase": "decode"}, "entries": 1,
-                "host_ns": second, "host_self_ns": second, "open_ns": 0,
+                "host_ns": second, "host_self_ns": second, "open_ns": 0, "errors": 0,
                 "gpu_entries": 0, "gpu_ns": null, "gpu_self_ns": null, "gpu_queue_ns": null,
                 "gpu_queue_entries": 0, "gpu_backlog_ns": null,
                 "closed": 1, "closed_idle": 0, "lifetime_ns": second, "quantities": {"bytes": 4096},

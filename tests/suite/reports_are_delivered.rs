@@ -169,3 +169,23 @@ fn a_report_keeps_links_and_gets_the_usual_permissions() {
     assert!(link.is_symlink() && fs::read_to_string(&real).unwrap().starts_with("tracing-gpu"));
     assert_eq!(real.metadata().unwrap().permissions(), usual);
 }
+
+#[test]
+fn a_path_with_the_time_and_the_host_keeps_the_report_of_an_earlier_start() {
+    let folder = tempfile::tempdir().unwrap();
+    for _ in 0..2 {
+        let builder = mocked().report_file(folder.path().join("{host}_{time}.json"));
+        builder.build().unwrap().1.finish().unwrap();
+        // The time is to the millisecond.
+        std::thread::sleep(ms(2));
+    }
+    let names = folder.path().read_dir().unwrap().map(|entry| entry.unwrap().file_name());
+    let names: Vec<String> = names.map(|name| name.into_string().unwrap()).collect();
+    assert_eq!(names.len(), 2);
+    for name in names {
+        let (host, time) = name.rsplit_once('_').unwrap();
+        assert_eq!(host, gethostname::gethostname());
+        let shape = time.replace(|c: char| c.is_ascii_digit(), "0");
+        assert_eq!(shape, "0000-00-00T00-00-00.000Z.json");
+    }
+}

@@ -12,7 +12,7 @@ fn builder() -> Builder {
     mocked().label("phase").quantity("n", Unit::Count).filter("trace,ignored=off")
 }
 
-/// A value as it is, or as a `%` value, which no shortcut reads.
+/// A value as it is, or as a `%` value, which has to be formatted and so is never remembered.
 fn given<T: tracing::Value + std::fmt::Display + 'static>(
     value: T,
     as_text: bool,
@@ -26,7 +26,7 @@ fn run(seed: u64, profiler: &Profiler, as_text: bool) -> Vec<Snapshot> {
     let (mut spans, mut stack) = (Vec::<Span>::new(), Vec::<Span>::new());
     let mut snapshots = Vec::new();
     for _ in 0..20_000 {
-        let phases = ["a", "decode", "too long for a shortcut"];
+        let phases = ["a", "decode", "too long to be remembered"];
         let phase = given(phases[random.usize(..phases.len())], as_text);
         let n = given(random.i64(-1..20), as_text);
         // At a tie, the repair of a late label cannot tell an inner entry from an earlier one.
@@ -77,7 +77,7 @@ fn assert_same<T: PartialEq + std::fmt::Debug>(left: &[T], right: &[T], at: &str
         .for_each(|row| assert_eq!(left.get(row), right.get(row), "{at}"));
 }
 
-/// A thread has shortcuts for its latest profiler only, so two layers that take turns get none.
+/// A thread keeps its latest profiler at hand, so two layers that take turns are looked up each time.
 #[test]
 fn random_programs_give_the_same_snapshots_without_them() {
     isolated(|| {
@@ -160,9 +160,9 @@ fn series_that_outnumber_the_small_cache_stay_apart() {
     });
 }
 
-/// An allocator that opens spans would interrupt a shortcut in the same way, at a new bucket.
+/// An allocator that opens spans would interrupt a hook in the same way, at a new bucket.
 #[test]
-fn a_handle_that_interrupts_a_shortcut_is_turned_away() {
+fn a_handle_that_interrupts_a_hook_is_turned_away() {
     static STAT: OnceLock<tracing_gpu::Stat> = OnceLock::new();
     static INTERRUPTS: AtomicBool = AtomicBool::new(false);
     isolated(|| {

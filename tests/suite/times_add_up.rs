@@ -204,9 +204,9 @@ fn the_tree_folds_past_its_size() {
             info_span!("c").in_scope(|| advance(2));
         });
         info_span!("d").in_scope(|| advance(4));
-        assert_eq!(tree(&profiler.snapshot()), ["a 1 3 2", "a/b 1 1 1"]);
+        assert_eq!(tree(&profiler.snapshot()), ["a 1 3 2", "a/b 1 1 1", "d 1 4 4"]);
         assert_eq!(times(&profiler, "d"), (1, 4, 4));
-        assert_eq!(profiler.snapshot().health().tree_folded, 2);
+        assert_eq!(profiler.snapshot().health().tree_folded, 1);
     });
 }
 
@@ -278,7 +278,7 @@ fn what_an_exit_allocates_is_not_in_the_spans_time() {
 }
 
 #[test]
-fn the_shortcuts_read_the_real_clock() {
+fn the_hooks_read_the_real_clock() {
     isolated(|| {
         let profiler = install(tracing_gpu::builder());
         info_span!("all").in_scope(|| {

@@ -1,10 +1,11 @@
-//! Keeps the stack right when spans do not nest, or when something changes in the middle of one.
+//! The general way: keeps the stack right when spans do not nest, or when something changes in the
+//! middle of one.
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Frame, Thread, discard_quantities};
-use crate::layer::slots::{IGNORED, State};
-use crate::record::{Base, Path, Place};
+use super::{Frame, Thread};
+use crate::layer::slots::{IGNORED, Slot};
+use crate::record::{Cells, Inherited, Place};
 use crate::snapshot::Loss;
 
 /// Forgotten guards would grow the stack for ever. At this height all frames but the outermost
@@ -15,50 +16,60 @@ const KEPT_FRAMES: usize = 128;
 const MAX_CLAIMED: usize = 16;
 const MAX_DEFERRED: usize = 256;
 
-/// The host time of an entry that got its labels inside another of the series that it left. That
-/// outer entry may yet get the same labels, and then only the outer one counts.
+/// A host time that is not recorded yet. Take a recursion whose calls each record a label as they
+/// return. The inner call then looks like the outermost of its new series, until the outer one gets
+/// the same label. So its time waits until that outer entry has ended.
 pub(super) struct Deferred<'a> {
-    path: &'a Path,
+    cells: Cells<'a>,
     start: u64,
     host_ns: u64,
     outer_level: usize,
 }
 
 impl<'a> Thread<'a> {
-    /// Follows `enable`, `disable`, `clear`, and guards dropped on other threads.
+    /// Follows `enable`, `disable`, `clear`, `set_filter`, and guards that were dropped on other threads.
     pub(in crate::layer) fn catch_up(&mut self) {
-        self.make_frames();
-        let signal = self.core.recorder.signal();
-        if std::mem::replace(&mut self.signal, signal) == signal {
+        let epoch = self.recorder.epoch();
+        if std::mem::replace(&mut self.epoch, epoch) == epoch {
             return;
         }
-        let control = self.core.recorder.control();
+        let control = self.recorder.control();
         self.shard.catch_up(control.clears);
         self.claim_strays();
         if control.clears != self.control.clears {
             self.deferred.clear();
-            self.scopes.clear(control.since);
+            self.scopes.clear(control.cleared_at);
             for frame in &mut self.frames {
-                (frame.start, frame.self_ns_before) = (control.since, self.self_ns);
+                // An entry may have begun between the clear's reading of the clock and its epoch.
+                frame.start = frame.start.max(control.cleared_at);
+                frame.self_ns_before = self.self_ns;
             }
         }
         self.control = control;
-        self.last_exit.forget();
-        self.allow_shortcuts();
-        self.sees_all = self.core.sees_all.load(Relaxed);
-        self.cleared_at = control.cleared_at();
+        let changes = self.tracker.filter.changes();
+        if std::mem::replace(&mut self.filter_changes, changes) != changes {
+            self.cache.forget_callsites();
+        }
+        self.sees_all = self.tracker.sees_all.load(Relaxed);
         self.refresh();
     }
 
-    /// For the spans in `unframed`. It comes before `control` changes, so that they do not count.
-    fn make_frames(&mut self) {
-        let used_last = self.slot;
-        for (id, _) in self.unframed.take() {
-            self.enter(id);
+    /// Begins an entry that does not count, if its span was made under a filter that has since been
+    /// narrowed. The frame is there for the exit to find.
+    #[inline(never)]
+    pub(super) fn leave_out(&mut self, id: u64, slot: &'a Slot) -> bool {
+        let is_left_out = !self.cache.is_wanted(slot.variant());
+        if is_left_out {
+            slot.miss_entry();
+            let frame =
+                Frame::uncounted(id, slot, slot.variant(), self.cache.nowhere, self.self_ns);
+            self.frames.push(Frame { is_left_out, ..frame });
+            self.place_again(self.frames.len() - 1);
         }
-        self.slot = used_last;
+        is_left_out
     }
 
+    /// Gives up the entries whose exit has come on another thread.
     fn claim_strays(&mut self) {
         let has_strayed = |frame: &Frame<'_>| {
             frame.slot.extras().is_some_and(|extras| extras.claim_stray(frame.start))
@@ -70,7 +81,7 @@ impl<'a> Thread<'a> {
         }
     }
 
-    /// Passes labels that were just recorded on to the span's entries here, and to their children.
+    /// Passes values that were just recorded on to the span's entries here, and to their children.
     pub(in crate::layer) fn follow_record(&mut self, id: u64) {
         self.follow_feeds(id);
         if self.frames.iter().any(|frame| frame.id == id && frame.is_outdated()) {
@@ -80,15 +91,16 @@ impl<'a> Thread<'a> {
 
     /// Leaves the top frame up to date, with room above it.
     #[cold]
+    #[inline(never)]
     pub(super) fn make_ready(&mut self) {
         self.refresh();
         if self.frames.len() >= MAX_FRAMES {
-            let now = self.core.recorder.clock.now();
+            let now = self.recorder.clock.now();
             for level in (KEPT_FRAMES..self.frames.len()).rev() {
-                if self.frames[level].counted {
+                if self.frames[level].is_counted {
                     self.shard.count(Loss::EntriesCutShort);
                 }
-                self.core.extras(self.frames[level].slot).owe_exit();
+                self.frames[level].slot.extras_or_init().owe_exit();
                 self.exit_at(level, now);
             }
         }
@@ -97,12 +109,12 @@ impl<'a> Thread<'a> {
         }
     }
 
-    /// Drops frames whose spans have closed, and gives the others the labels that they have now.
+    /// Drops the frames whose spans have closed, and gives the others the labels that they have now.
     #[cold]
+    #[inline(never)]
     pub(super) fn refresh(&mut self) {
         let mut level = 0;
-        while let Some(frame) = self.frames.get_mut(level) {
-            frame.fast_state = State::NONE;
+        while let Some(frame) = self.frames.get(level) {
             if frame.slot.is_of(frame.id) {
                 self.place_again(level);
                 level += 1;
@@ -110,70 +122,75 @@ impl<'a> Thread<'a> {
                 self.abandon(level);
             }
         }
-        self.show_open_entries();
+        self.show_outermost_entries();
     }
 
     fn place_again(&mut self, level: usize) {
         let old = self.frames[level];
-        let variant = old.slot.variant();
-        let has_place = !std::ptr::eq(old.path, self.nowhere);
-        if !has_place && !self.control.enabled {
-            self.frames[level].variant = variant;
+        let state = old.slot.state();
+        let mut new = Frame { variant: state.variant(), ..old };
+        if old.is_left_out {
+            new.from = self.inherit(new.slot, state, level);
+            new.cells.place.for_children = new.from.inherited;
+            return self.frames[level] = new;
+        } else if old.cells.place == Place::NOWHERE {
+            if self.control.enabled {
+                new.from = self.inherit(new.slot, state, level);
+                new.cells = self.cache.cells(new.from.inherited, new.variant);
+            }
+            return self.frames[level] = new;
+        }
+        if let Some(below) = self.frames[..level].last().filter(|_| old.from.is_stacked) {
+            let inherited = below.cells.place.for_children;
+            let on_stream = |labels| self.cache.on_stream(inherited, labels);
+            new.from.inherited = old.from.stream_labels.map_or(inherited, on_stream);
+        }
+        if (new.from.inherited, new.variant) == (old.from.inherited, old.variant) {
             return;
         }
-        let (base, stacked): (Base, bool) = match self.frames[..level].last() {
-            _ if !has_place => self.inherit(old.slot, level),
-            Some(below) if old.stacked => (below.path.place.base, true),
-            _ => (old.base, false),
-        };
-        let base = self.with_stream_labels(base, old.key);
-        if has_place && (base, variant) == (old.base, old.variant) {
-            return;
-        }
-        let mut path = self.cache.path(base, variant);
+        new.cells = self.cache.cells(new.from.inherited, new.variant);
         if old.has_children {
             // Its children are already counted under its node, so the node has to stay.
-            let (kept, new) = (old.path.place, path.place);
-            let base = Base::new(kept.base.node(), new.base.labels());
-            path = self.shard.path(Place { series: new.series, base, folded: kept.folded });
+            let (kept, moved) = (old.cells.place, new.cells.place);
+            let for_children = Inherited::new(kept.node(), moved.for_children.labels());
+            new.cells = self.shard.cells(Place { series: moved.series, for_children, ..kept });
         }
-        let in_old_series =
-            |below: &Frame<'_>| below.counted && below.path.place.series == old.path.place.series;
-        let outer = self.frames[..level].iter().position(in_old_series);
-        let relabeled_inside = old.relabeled_inside.or(outer.map(|outer| outer as u16));
-        self.frames[level] = Frame { path, base, variant, stacked, relabeled_inside, ..old };
-        if old.counted {
-            old.slot.set_base(base);
-            self.timer.move_to(old.key, path.place.series);
-            leave(&old);
-            path.series.depth.add(1);
+        let outer = self.frames[..level].iter().position(|below| below.is_in_series_of(&old));
+        new.relabeled_inside = old.relabeled_inside.or(outer.map(|outer| outer as u16));
+        self.frames[level] = new;
+        if old.is_counted {
+            old.slot.set_inherited(new.from.inherited);
+            self.timer.move_to(old.key, new.cells.place.series);
+            old.leave();
+            new.cells.begin(new.id, new.start);
         }
     }
 
-    /// Has each path show its outermost entry.
-    fn show_open_entries(&self) {
-        for frame in self.frames.iter().rev().filter(|frame| frame.counted) {
-            frame.path.show_open(frame.id, frame.start);
+    /// Has each series and node show snapshots its outermost entry.
+    fn show_outermost_entries(&self) {
+        for frame in self.frames.iter().rev().filter(|frame| frame.is_counted) {
+            frame.cells.set_outermost(frame.id, frame.start);
         }
     }
 
-    /// An exit that is not that of an unchanged top frame.
+    /// Takes an exit that is not that of an unchanged top frame.
     #[cold]
     #[inline(never)]
-    pub(super) fn exit_out_of_order(&mut self, id: u64) {
+    pub(super) fn exit_in_general(&mut self, id: u64) {
         let Some(slot) = self.slot(id).filter(|slot| slot.variant() != IGNORED) else {
             return;
         };
-        let now = self.core.recorder.clock.now();
+        let now = self.recorder.clock.now();
         self.refresh();
         if let Some(level) = self.frames.iter().rposition(|frame| frame.id == id) {
             self.exit_at(level, now);
-            return self.show_open_entries();
+            return self.show_outermost_entries();
         }
-        if self.control.enabled && slot.base().is_some() {
+        // This thread has no entry for it.
+        if self.control.enabled && slot.inherited().is_some() {
             slot.exited(now, 0, self.control.clears);
         }
-        let extras = self.core.extras(slot);
+        let extras = slot.extras_or_init();
         if extras.take_owed_exit() {
             return;
         }
@@ -184,89 +201,105 @@ impl<'a> Thread<'a> {
             self.count(Loss::UnmatchedExits);
             extras.add_stray(Some(now));
         }
-        self.core.recorder.raise_signal();
+        self.recorder.advance_epoch();
     }
 
-    /// Records the host time of an entry that is the outermost of its series, as far as is known.
-    pub(super) fn record_host_time(&mut self, frame: &Frame<'a>, host_ns: u64) {
-        let (path, start) = (frame.path, frame.start);
-        self.deferred
-            .retain(|inner| inner.start < start || inner.path.place.series != path.place.series);
-        match frame.relabeled_inside {
-            Some(level) if self.deferred.len() < MAX_DEFERRED => {
-                self.deferred.push(Deferred { path, start, host_ns, outer_level: level.into() });
-            }
-            _ => path.series.times.record_host(host_ns),
-        }
-    }
-
-    /// Records the deferred times whose outer entry has left the stack.
-    pub(super) fn settle_deferred(&mut self) {
-        let height = self.frames.len();
-        for settled in self.deferred.extract_if(.., |inner| inner.outer_level >= height) {
-            settled.path.series.times.record_host(settled.host_ns);
-        }
-    }
-
+    /// Ends the entry at any level of the stack.
     fn exit_at(&mut self, level: usize, now: u64) {
         let frame = self.frames[level];
-        self.end_on_gpu(&frame, now);
-        self.remove(level, Some(now));
-        if !frame.counted {
-            return discard_quantities(frame.slot);
+        if !frame.is_counted {
+            frame.slot.pending.discard();
+            return self.remove(level);
         }
         // It stopped being the innermost when the next frame began.
-        let above = self.frames[level..].iter().find(|above| above.counted);
+        let above = self.frames[level + 1..].iter().find(|above| above.is_counted);
         let (end, self_ns_by_end) =
             above.map_or((now, self.self_ns), |above| (above.start, above.self_ns_before));
         let children_ns = self_ns_by_end.wrapping_sub(frame.self_ns_before);
         let self_ns = end.min(now).saturating_sub(frame.start).saturating_sub(children_ns);
-        self.count_exit(&frame, now, self_ns);
+        self.finish(level, now, self_ns);
+        self.remove(level);
 
-        for above in &mut self.frames[level..] {
+        let (below, above) = self.frames.split_at_mut(level);
+        for above in above.iter_mut() {
             above.self_ns_before = above.self_ns_before.wrapping_add(self_ns);
         }
-        let series = frame.path.place.series;
-        let same = |other: &&Frame<'_>| other.counted && other.path.place.series == series;
-        if let Some(heir) = self.frames[level..].iter().find(same)
-            && !self.frames[..level].iter().any(|below| same(&below))
+        // An entry of the same series that goes on is now the outermost, and inherits the time so far.
+        if let Some(heir) = above.iter().find(|above| above.is_in_series_of(&frame))
+            && !below.iter().any(|below| below.is_in_series_of(&frame))
         {
-            frame.path.series.head_start.add(heir.start.saturating_sub(frame.start));
+            frame.cells.series.head_start.add(heir.start.saturating_sub(frame.start));
         }
     }
 
     /// Removes a frame whose exit will never come, without counting it.
     fn abandon(&mut self, level: usize) {
-        let frame = self.remove(level, None);
-        if frame.counted {
-            leave(&frame);
-            self.settle_deferred();
+        if self.frames[level].is_counted {
+            self.end_in_sources(level, None);
+            self.frames[level].leave();
             self.shard.count(Loss::EntriesAbandoned);
+        }
+        self.remove(level);
+    }
+
+    fn remove(&mut self, level: usize) {
+        self.frames.remove(level);
+        if let Some(above) = self.frames.get_mut(level) {
+            above.from.is_stacked = false;
+        }
+        self.settle_deferred();
+    }
+
+    /// Records or defers the host time of an entry, if it is the outermost of its series as far as
+    /// is known. That takes the place of any deferred times of that series from inside it. An entry
+    /// during which the clock ran backwards has no time.
+    #[cold]
+    pub(super) fn record_in_general(&mut self, level: usize, is_outermost: bool, ns: Option<u64>) {
+        let Frame { cells, start, relabeled_inside, .. } = self.frames[level];
+        let head_start = is_outermost.then(|| cells.series.head_start.take());
+        let Some(ns) = ns else { return self.shard.count(Loss::ClockBackwards) };
+        let Some(host_ns) = head_start.map(|before| ns.wrapping_add(before)) else { return };
+        self.deferred
+            .retain(|inner| inner.start < start || inner.cells.place.series != cells.place.series);
+        match relabeled_inside {
+            Some(outer) if self.deferred.len() < MAX_DEFERRED => {
+                self.deferred.push(Deferred { cells, start, host_ns, outer_level: outer.into() });
+            }
+            _ => cells.series.times.record_host(host_ns),
+        }
+    }
+
+    /// Records the deferred times whose outer entry has left the stack.
+    #[cold]
+    pub(super) fn settle_deferred(&mut self) {
+        let height = self.frames.len();
+        for settled in self.deferred.extract_if(.., |inner| inner.outer_level >= height) {
+            settled.cells.series.times.record_host(settled.host_ns);
         }
     }
 }
 
-/// Takes a counted frame out of its path, adding nothing to the totals.
-fn leave(frame: &Frame<'_>) {
-    let series = &frame.path.series;
-    series.depth.set(series.depth.get().wrapping_sub(1));
-    if series.depth.get() == 0 {
-        series.head_start.set(0);
+impl Frame<'_> {
+    fn is_in_series_of(&self, other: &Self) -> bool {
+        self.is_counted && self.cells.place.series == other.cells.place.series
     }
-    frame.path.show_idle();
+
+    /// Takes a counted frame out of its place, and adds nothing to the totals.
+    fn leave(&self) {
+        if self.cells.end() {
+            self.cells.series.head_start.set(0);
+        }
+    }
 }
 
 /// The thread's totals stay in the shard, for another thread to add to.
 impl Drop for Thread<'_> {
     fn drop(&mut self) {
         self.catch_up();
-        for level in (0..self.frames.len()).rev() {
-            self.abandon(level);
+        (0..self.frames.len()).rev().for_each(|level| self.abandon(level));
+        while self.has_guards() {
+            self.abandon_last_guard();
         }
-        while let Some(guard) = self.guards.pop() {
-            self.drop_guard(guard, None);
-            self.count(Loss::EntriesAbandoned);
-        }
-        self.core.recorder.return_shard(self.shard_number);
+        self.recorder.return_shard(self.shard_number);
     }
 }

@@ -13,7 +13,7 @@ struct Inside {
 }
 
 struct Scope {
-    /// Of its frame or guard.
+    /// The key of its frame or guard.
     key: u64,
     began: u64,
     feeds: Feeds,
@@ -22,7 +22,7 @@ struct Scope {
 #[derive(Default)]
 pub(super) struct Scopes {
     stack: Vec<Scope>,
-    /// By metric.
+    /// The state of each metric, by its number.
     inside: Vec<Inside>,
     waits: u32,
     /// When the stack last changed.
@@ -109,10 +109,12 @@ impl Scopes {
         }
     }
 
+    /// Forgets the time before a clear. A scope that began during the clear keeps its own start.
     pub(super) fn clear(&mut self, at: u64) {
-        self.changed_at = at;
+        self.changed_at = self.changed_at.max(at);
         for inside in &mut self.inside {
-            *inside = Inside { depth: inside.depth, since: at, ..Inside::default() };
+            *inside =
+                Inside { depth: inside.depth, since: inside.since.max(at), ..Inside::default() };
         }
     }
 }

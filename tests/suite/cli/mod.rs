@@ -1,6 +1,11 @@
 //! The `tracing-gpu` program, run as a user runs it.
 
+#[cfg(feature = "live")]
+mod addresses_are_read_as_files;
 mod devices_are_shown;
+mod errors_and_stalls_are_listed;
+mod gate;
+mod kernels_are_reported;
 mod regressions_are_gated;
 mod reports_are_written;
 

@@ -107,6 +107,20 @@ fn files_read_as_people_save_them_and_from_a_pipe() {
 }
 
 #[test]
+fn a_file_in_another_encoding_is_refused() {
+    let desk = Desk::new();
+    let json = r#"{"version": 1, "spans": [{"name": "café", "entries": 1, "host_ns": 1}]}"#;
+    // Windows-1252 has each of these characters at the number that Unicode gives it.
+    let windows_1252: Vec<u8> = json.chars().map(|character| character as u8).collect();
+    desk.put("utf8.json", json).put("ansi.json", windows_1252);
+    assert!(desk.out("report utf8.json").contains("café"));
+    for command in ["report ansi.json", "diff utf8.json ansi.json"] {
+        let error = desk.error(command);
+        assert!(error.starts_with("tracing-gpu: ansi.json: it is not valid UTF-8"), "{error}");
+    }
+}
+
+#[test]
 fn an_error_names_the_file_and_harms_none() {
     let desk = Desk::new();
     desk.put("a.json", ONE_RANK)

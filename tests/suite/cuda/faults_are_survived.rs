@@ -239,3 +239,58 @@ fn a_forked_child_counts_host_time_and_makes_no_driver_call() {
         },
     );
 }
+
+#[test]
+fn a_child_of_an_entry_whose_end_is_lost_is_self_time_only_once() {
+    strictly(
+        |builder| builder,
+        |Rig { profiler, stream, .. }| {
+            info_span!("a").in_scope(|| {
+                launch(stream, 1);
+                info_span!("b").in_scope(|| {
+                    info_span!("c").in_scope(|| launch(stream, 4));
+                    fail(c"cuStreamIsCapturing", 999, 1);
+                });
+            });
+            assert_eq!(settle(profiler).health().gpu_failed, 1);
+            assert_eq!((gpu(profiler, "a"), gpu(profiler, "c")), ((1, 5, 1), (1, 4, 4)));
+        },
+    );
+}
+
+#[test]
+fn a_negative_time_between_events_is_a_failure_and_not_a_zero() {
+    strictly(
+        |builder| builder,
+        |Rig { profiler, stream, .. }| {
+            // The GPU's clock runs backwards.
+            test_set_drift_ppm(-2_000_000);
+            info_span!("work").in_scope(|| launch(stream, 3));
+            assert_eq!(settle(profiler).health().gpu_failed, 1);
+            assert_eq!(row(profiler, "work", &[]).gpu_time(), None);
+        },
+    );
+}
+
+/// The handler stands for the driver's own, which is also registered before a stream is attached.
+#[test]
+fn no_driver_call_is_made_once_the_process_is_exiting() {
+    static PROFILER: std::sync::OnceLock<Profiler> = std::sync::OnceLock::new();
+    fn calls_for_a_snapshot() -> u64 {
+        let before = test_calls_on_this_thread();
+        PROFILER.get().unwrap().snapshot();
+        test_calls_on_this_thread() - before
+    }
+    extern "C" fn during_exit() {
+        eprint!("{} calls", calls_for_a_snapshot());
+    }
+    let stderr = with_driver(&[], || {
+        let profiler = PROFILER.get_or_init(|| crate::support::install(tracing_gpu::builder()));
+        let stream = CudaContext::new(0).unwrap().default_stream();
+        // SAFETY: the handler uses only statics.
+        unsafe { libc::atexit(during_exit) };
+        profiler.name_stream("kept", &stream).unwrap();
+        assert!(calls_for_a_snapshot() > 0, "a snapshot reads the memory pool");
+    });
+    assert_eq!(stderr, "0 calls");
+}

@@ -1,11 +1,14 @@
 //! GPU timing, against the strict test driver in `tests/libcuda`, loaded as the real one is.
 
+mod budget_is_kept;
 mod cost_is_bounded;
 mod faults_are_survived;
 mod instruments_see_the_gpu;
 mod program_is_unchanged;
 mod report_names_the_limit;
 mod streams_are_routed;
+#[cfg(feature = "timeline")]
+mod timeline_has_the_gpu;
 mod times_are_right;
 
 use std::ffi::{CStr, c_char, c_int, c_void};
@@ -33,6 +36,7 @@ controls! {
     fn test_launch(stream: *mut c_void, ns: u64) -> c_int;
     fn test_set_drift_ppm(ppm: i64) -> ();
     fn test_set_query_latency(ns: u64) -> ();
+    fn test_set_record_cost(ns: u64) -> ();
     fn test_fail(function: *const c_char, code: c_int, times: u64) -> ();
     fn test_calls(function: *const c_char) -> u64;
     fn test_calls_on_this_thread() -> u64;

@@ -199,3 +199,31 @@ fn an_entry_that_never_exits_here_gives_its_event_back() {
         },
     );
 }
+
+#[test]
+fn the_label_of_a_stream_with_two_names_is_the_one_that_the_span_gave() {
+    strictly(
+        |builder| builder.label("gpu.stream"),
+        |Rig { profiler, stream, .. }| {
+            profiler.name_stream("compute", stream).unwrap();
+            profiler.name_stream("copy", stream).unwrap();
+            for name in ["compute", "copy"] {
+                info_span!("outer", gpu.stream = name)
+                    .in_scope(|| info_span!("child").in_scope(|| launch(stream, 1)));
+            }
+            profiler.unname_stream("copy");
+            info_span!("one name left").in_scope(|| {});
+            profiler.unname_stream("compute");
+            info_span!("no name left").in_scope(|| {});
+            settle(profiler);
+            for (span, stream) in [
+                ("child", "compute"),
+                ("child", "copy"),
+                ("one name left", "compute"),
+                ("no name left", "#0"),
+            ] {
+                assert_eq!(row(profiler, span, &[("gpu.stream", stream)]).gpu_entries(), 1);
+            }
+        },
+    );
+}

@@ -238,7 +238,7 @@ fn they_reach_the_bridge() {
             let sdk = Sdk::new(profiler, opentelemetry_sdk::metrics::Temporality::Cumulative);
             launch(stream, 250);
             info_span!("work").in_scope(|| launch(stream, 500));
-            assert_eq!(sdk.collect()["health.gpu_pending 1"], 1.0);
+            assert_eq!(sdk.collect()["health.gpu_pending {entry}"], 1.0);
             settle(profiler);
             let points = sdk.collect();
             let names =
@@ -247,7 +247,7 @@ fn they_reach_the_bridge() {
                 names.map(|name| points[&format!("span.gpu.{name} span.name=work")]),
                 [1.0, 0.5, 0.5, 0.5, 0.25]
             );
-            assert_eq!(points["health.gpu_pending 1"], 0.0);
+            assert_eq!(points["health.gpu_pending {entry}"], 0.0);
         },
     );
 }

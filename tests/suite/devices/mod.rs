@@ -63,6 +63,11 @@ fn with_nvml(body: impl FnOnce()) -> String {
     with_libraries(|folder| build_nvml(&[], folder), &[], body)
 }
 
+/// Runs `body` as in a container that was given a part of the GPU under MIG, and no privileges.
+fn without_privileges(body: impl FnOnce()) -> String {
+    with_libraries(|folder| build_nvml(&["-DUNPRIVILEGED"], folder), &[], body)
+}
+
 /// A file that cannot be loaded stands in front of any real NVML that the machine has.
 pub fn hide_nvml(folder: &Path) {
     std::fs::write(folder.join("libnvidia-ml.so.1"), "").unwrap();

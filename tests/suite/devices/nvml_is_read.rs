@@ -36,6 +36,22 @@ fn every_reading_is_in_its_unit() {
 }
 
 #[test]
+fn a_newer_card_gives_its_margin_and_its_newer_throttle_reasons() {
+    with_nvml(|| {
+        assert_eq!(Inventory::from_nvml().unwrap().gpus[1].margin_celsius, Some(15.0));
+        // NVIDIA has given the last of these bits no meaning yet.
+        for (bits, names) in [
+            (0x200, json!(["board_limit"])),
+            (0x404 | 1 << 40, json!(["power_cap", "reliability"])),
+        ] {
+            test_nvml_set(1, 100, GIB, 1000, 87, bits);
+            let gpu = known(&Inventory::from_nvml().unwrap(), 1);
+            assert_eq!((&gpu["throttle_reasons"], &gpu["margin_celsius"]), (&names, &json!(-2.0)));
+        }
+    });
+}
+
+#[test]
 fn a_gpu_under_mig_has_instances_and_no_utilization() {
     with_nvml(|| {
         let gpus = Inventory::from_nvml().unwrap().gpus;
@@ -47,6 +63,20 @@ fn a_gpu_under_mig_has_instances_and_no_utilization() {
         let [instance] = gpus[2].mig_instances.as_deref().unwrap() else { panic!() };
         assert_eq!((instance.index, instance.multiprocessors), (Some(3), Some(14)));
         assert_eq!(instance.memory_total_bytes, Some(4 * GIB));
+    });
+}
+
+#[test]
+fn without_privileges_the_table_has_the_memory_of_the_mig_instance() {
+    without_privileges(|| {
+        let inventory = Inventory::from_nvml().unwrap();
+        let gpu = &inventory.gpus[2];
+        let [instance, twin] = gpu.mig_instances.as_deref().unwrap() else { panic!("{gpu:?}") };
+        assert_eq!([instance.gpu_instance_id, twin.gpu_instance_id], [Some(5); 2]);
+        assert_eq!((gpu.memory_used_bytes, instance.memory_used_bytes), (None, Some(GIB)));
+        let table = inventory.to_string();
+        assert!(table.contains("1.00 GiB / 4.00 GiB"), "{table}");
+        assert!(table.contains("warning: GPU 2: the memory is only that of the MIG"), "{table}");
     });
 }
 
@@ -83,6 +113,7 @@ fn a_missing_symbol_loses_one_reading() {
         |folder| build_nvml(&["-DMISSING_SYMBOLS"], folder),
         &[],
         || {
+            assert_eq!(Inventory::from_nvml().unwrap().gpus[1].margin_celsius, None);
             let gpu = &Inventory::from_nvml().unwrap().gpus[0];
             assert_eq!((gpu.energy_joules, gpu.power_watts), (None, Some(100.5)));
         },

@@ -134,6 +134,38 @@ fn a_gpu_that_is_lost_is_counted_and_the_others_go_on() {
 }
 
 #[test]
+fn without_privileges_the_memory_of_the_mig_instance_is_sampled() {
+    without_privileges(|| {
+        let profiler = start(mocked());
+        // The test library numbers the instance after its three GPUs.
+        test_nvml_set(3, 0, 3 * GIB, 0, 0, 0);
+        let snapshot = sample(&profiler);
+        let split = &snapshot.devices()[2];
+        assert_eq!(split.memory_used_bytes.mean(), Some((2 * GIB) as f64));
+        assert_eq!(split.memory_total_bytes, Some(4 * GIB));
+        let expected = "
+
+warning: Test GPU GPU-20212223 gave no reading of: utilization
+warning: Test GPU GPU-20212223: the memory is only that of the MIG instances that the process can see
+";
+        let stored = Snapshot::from_json(&snapshot.to_json()).unwrap();
+        for snapshot in [Snapshot::merge([&stored]).unwrap(), stored, snapshot] {
+            assert!(snapshot.to_string().ends_with(expected), "{snapshot}");
+        }
+    });
+}
+
+#[test]
+fn readings_that_a_device_never_gave_are_named() {
+    with_nvml(|| {
+        fail(1, c"GetMemoryInfo", NO_PERMISSION);
+        let report = start(mocked()).snapshot().to_string();
+        let expected = "\n\nwarning: Test GPU GPU-00010203 gave no reading of: memory\n";
+        assert!(report.ends_with(expected), "{report}");
+    });
+}
+
+#[test]
 fn without_nvml_the_program_runs_and_the_report_says_why() {
     with_libraries(hide_nvml, &[], || {
         let profiler = install(mocked().sample_devices(true).finish_timeout(ms(600_000)));
@@ -202,6 +234,23 @@ mod attached {
     #[test]
     fn a_stream_is_joined_by_pci_id() {
         check(mocked(), without_uuid, &[("GPU-0001", Some(0))], None);
+    }
+
+    #[test]
+    fn a_stream_is_joined_by_a_uuid_that_has_no_prefix() {
+        let build = |folder: &Path| {
+            build_nvml(&["-DJETSON"], folder);
+            crate::cuda::build_driver(&[], folder);
+        };
+        with_libraries(build, &[], || {
+            let profiler = start(mocked());
+            let stream = cudarc::driver::CudaContext::new(0).unwrap().default_stream();
+            profiler.attach(&stream).unwrap();
+            let snapshot = sample(&profiler);
+            let [device] = snapshot.devices() else { panic!("{snapshot}") };
+            assert_eq!((&*device.uuid, device.cuda_device), (&UUID["GPU-".len()..], Some(0)));
+            assert_eq!((&device.pci_bus_id, &snapshot.health().device_error), (&None, &None));
+        });
     }
 
     #[test]

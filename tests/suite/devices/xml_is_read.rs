@@ -70,6 +70,42 @@ fn a_lost_gpu_does_not_hide_one_under_mig() {
 }
 
 #[test]
+fn without_privileges_the_table_sums_the_memory_of_the_mig_instances() {
+    let refused = "Insufficient Permissions";
+    let second = "<mig_device><fb_memory_usage><total>200 MiB</total><used>5 MiB</used>\
+                  </fb_memory_usage></mig_device></mig_devices>";
+    let xml = (NEW
+        .replace("800 MiB", refused)
+        .replace("</reserved><used>10 MiB", "</reserved><used>N/A"))
+    .replace("    </mig_devices>", second);
+    let table = read(&xml).to_string();
+    assert!(table.contains("15.0 MiB / 300 MiB"), "{table}");
+    assert!(table.contains("warning: GPU 1: the memory is only that of the MIG"), "{table}");
+}
+
+#[test]
+fn versions_are_read_from_the_tags_of_driver_610() {
+    let new = "<kmd_version>610.47</kmd_version><cuda_umd_version>13.3</cuda_umd_version>";
+    let old = "<driver_version>610.47</driver_version><cuda_version>13.3</cuda_version>";
+    let deprecated = old.replace("</", " [Deprecated]</");
+    let empty = new.replace("610.47", "N/A").replace("13.3", "N/A");
+    for tags in [new.to_owned(), deprecated + new, empty + old] {
+        let inventory = read(&format!("<nvidia_smi_log>{tags}</nvidia_smi_log>"));
+        assert_eq!(inventory.to_string(), "driver 610.47, CUDA 13.3, 0 GPUs\n");
+    }
+}
+
+#[test]
+fn the_board_limit_and_reliability_are_named() {
+    for (tag, name) in [("board_limit", "board limit"), ("reliability", "reliability")] {
+        let inventory = read(&NEW.replace("gpu_idle", tag));
+        assert_eq!(known(&inventory, 1)["throttle_reasons"], json!([tag]));
+        let reason = inventory.gpus[1].throttle_reasons.as_ref().unwrap()[0];
+        assert_eq!((&*reason.to_string(), reason.is_slowdown()), (name, false));
+    }
+}
+
+#[test]
 fn the_table_is_short_and_warns() {
     let expected = "\
 driver 418.1, CUDA unknown, 1 GPU
@@ -97,6 +133,15 @@ fn files_read_as_people_save_them() {
     {
         assert_eq!(Inventory::from_xml(&bytes[..]).unwrap(), read(OLD));
     }
+}
+
+#[test]
+fn a_file_in_another_encoding_is_refused() {
+    let windows_1252 = b"<nvidia_smi_log><gpu><uuid>caf\xe9</uuid></gpu></nvidia_smi_log>";
+    let expected = "it is not valid UTF-8: it is damaged, or is in another encoding, \
+                    such as Windows-1252; save it as UTF-8";
+    assert_eq!(refusal(&windows_1252[..]), expected);
+    assert!(refusal(&b"\xff\xfe<\0a"[..]).starts_with("it is not valid UTF-16LE"));
 }
 
 #[test]
@@ -161,6 +206,14 @@ fn with_program(script: &str, body: impl FnOnce()) {
 fn the_program_serves_without_nvml_even_if_it_fails_on_a_lost_gpu() {
     let script = format!("[ \"$*\" = '-q -x' ] && cat <<'END'\n{NEW}END\nexit 15");
     with_program(&script, || assert_eq!(Inventory::read().unwrap(), read(NEW)));
+}
+
+#[test]
+fn a_process_name_in_another_encoding_does_not_spoil_the_programs_output() {
+    let script = format!("sed \"s/prover/$(printf 'caf\\351')/\" <<'END'\n{OLD}END");
+    with_program(&script, || {
+        assert_eq!(Inventory::read().unwrap(), read(&OLD.replace("prover", "caf\u{fffd}")));
+    });
 }
 
 #[test]

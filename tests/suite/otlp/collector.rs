@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use prost::Message;
+use rcgen::{CertifiedKey, KeyPair};
 
 use super::Export;
 
@@ -44,7 +45,12 @@ impl Collector {
         Self::on(TcpListener::bind("127.0.0.1:0").unwrap(), None)
     }
 
-    pub fn on(listener: TcpListener, tls: Option<rustls::ServerConfig>) -> Self {
+    pub fn with_tls(certified: &CertifiedKey<KeyPair>) -> Self {
+        Self::on(TcpListener::bind("127.0.0.1:0").unwrap(), Some(certified))
+    }
+
+    pub fn on(listener: TcpListener, certified: Option<&CertifiedKey<KeyPair>>) -> Self {
+        let tls = certified.map(server_config);
         let url = format!(
             "http{}://{}",
             if tls.is_some() { "s" } else { "" },
@@ -107,6 +113,19 @@ impl Collector {
         assert_eq!(all.len(), 1);
         all.remove(0)
     }
+}
+
+/// The server's side of TLS. It names its provider, so that it installs none for the process.
+fn server_config(certified: &CertifiedKey<KeyPair>) -> rustls::ServerConfig {
+    #[allow(deprecated)]
+    let provider = rustls::crypto::ring::default_provider();
+    let key = rustls::pki_types::PrivatePkcs8KeyDer::from(certified.signing_key.serialize_der());
+    rustls::ServerConfig::builder_with_provider(provider.into())
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_no_client_auth()
+        .with_single_cert(vec![certified.cert.der().clone()], key.into())
+        .unwrap()
 }
 
 trait Stream: Read + Write {}

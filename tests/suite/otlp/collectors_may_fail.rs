@@ -1,5 +1,3 @@
-use std::net::TcpListener;
-
 use opentelemetry_proto::tonic::collector::metrics::v1::{
     ExportMetricsPartialSuccess, ExportMetricsServiceResponse,
 };
@@ -208,15 +206,7 @@ fn finish_overtakes_an_export_that_is_backing_off() {
 #[test]
 fn tls_trusts_only_the_certificate_given() {
     let ((certified, trusted), (_, other)) = (certificate(), certificate());
-    let key = rustls::pki_types::PrivatePkcs8KeyDer::from(certified.signing_key.serialize_der());
-    let tls = rustls::ServerConfig::builder_with_provider(
-        rustls::crypto::aws_lc_rs::default_provider().into(),
-    )
-    .with_safe_default_protocol_versions()
-    .unwrap()
-    .with_no_client_auth()
-    .with_single_cert(vec![certified.cert.der().clone()], key.into());
-    let collector = Collector::on(TcpListener::bind("127.0.0.1:0").unwrap(), Some(tls.unwrap()));
+    let collector = Collector::with_tls(&certified);
     let builder = || mocked().otlp_endpoint(&collector.url).finish_timeout(ms(60_000));
     let finish = |builder: tracing_gpu::Builder| builder.build().unwrap().1.finish();
     for builder in [builder(), builder().otlp_certificate(other.path())] {

@@ -142,3 +142,34 @@ fn over_tls() {
     finish(to("").otlp_certificate(trusted.path())).unwrap();
     assert_eq!(requests.try_iter().count(), 1);
 }
+
+#[test]
+fn in_which_roots_it_trusts() {
+    let program = Child::new(|| {
+        let builder = Builder::from_env().unwrap().otlp_grpc(true).finish_timeout(ms(60_000));
+        let guard = builder.report_stderr(false).init().unwrap();
+        drop(guard);
+        assert!(rustls::crypto::CryptoProvider::get_default().is_none());
+    });
+    let ((certified, trusted), (_, other)) = (certificate(), certificate());
+    let identity = Identity::from_pem(certified.cert.pem(), certified.signing_key.serialize_pem());
+    let (address, requests) = serve(None, Some(identity));
+    let endpoint = ("OTEL_EXPORTER_OTLP_ENDPOINT", address.as_str());
+    let system = ("SSL_CERT_FILE", trusted.path().to_str().unwrap());
+    let given = ("OTEL_EXPORTER_OTLP_CERTIFICATE", other.path().to_str().unwrap());
+    let stderr = program.run(&[endpoint, system, given, ("OTEL_EXPORTER_OTLP_TIMEOUT", "2000")]);
+    assert!(stderr.contains("cannot export to https://"), "{stderr}");
+    assert_eq!((&*program.run(&[endpoint, system]), requests.try_iter().count()), ("", 1));
+}
+
+#[test]
+fn with_a_password_in_the_endpoint() {
+    use super::passwords_are_decoded::{ECHO, HEADER, IN_URL};
+    let (address, requests) = serve(Some(Status::unauthenticated(ECHO.0)), None);
+    let error = to(&format!("{IN_URL}@{address}")).build().unwrap().1.finish().unwrap_err();
+    assert_eq!(requests.try_recv().unwrap().metadata().get("authorization").unwrap(), HEADER);
+    assert_eq!(
+        error.to_string(),
+        format!("cannot export to http://{address}/ over gRPC: Unauthenticated: {}", ECHO.1)
+    );
+}

@@ -5,8 +5,12 @@ mod collectors_may_fail;
 mod environment_is_standard;
 #[cfg(feature = "otlp-grpc")]
 mod grpc_works_alike;
+mod keys_do_not_clash;
+mod outages_are_told;
+mod passwords_are_decoded;
 mod points_are_right;
 mod program_is_undisturbed;
+mod tls_leaves_the_program_alone;
 
 use std::collections::BTreeMap;
 

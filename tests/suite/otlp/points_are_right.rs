@@ -190,3 +190,24 @@ fn the_last_export_has_the_gpus_last_results() {
         assert_eq!(histogram(&export, "span.gpu.queue_delay").unwrap().count, 1);
     });
 }
+
+#[test]
+fn errors_are_exported_from_zero_and_only_the_chosen_histograms() {
+    isolated(|| {
+        let collector = Collector::start();
+        let profiler = install(mocked().otlp_endpoint(&collector.url).histograms("lifetime"));
+        work(1);
+        profiler.flush().unwrap();
+        let export = collector.only().export;
+        assert_eq!(
+            (numbers(&export, "span.errors").len(), total(&export, "span.errors")),
+            (1, 0.0)
+        );
+        assert!(histogram(&export, "span.host.duration").is_none());
+        assert_eq!(histogram(&export, "span.lifetime.duration").unwrap().count, 1);
+
+        tracing::info_span!("work").in_scope(|| tracing::error!("failed"));
+        profiler.flush().unwrap();
+        assert_eq!(total(&collector.only().export, "span.errors"), 1.0);
+    });
+}

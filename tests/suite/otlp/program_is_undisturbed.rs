@@ -49,3 +49,17 @@ fn a_profiler_that_is_off_exports_nothing_and_a_dropped_one_ends_its_thread() {
         assert!((0..60_000).any(|_| (std::thread::sleep(ms(1)), threads() == before).1));
     });
 }
+
+#[test]
+fn under_init_with_the_exporter_writes_nothing_in_the_programs_log() {
+    let stderr = isolated(|| {
+        let collector = Collector::start();
+        let builder = mocked().otlp_endpoint(&collector.url);
+        let profiler = builder.init_with(crate::logs::logger()).unwrap();
+        log::trace!(target: "app", "every level is on");
+        work(1);
+        profiler.finish().unwrap();
+        collector.only();
+    });
+    assert_eq!(stderr, "TRACE app: every level is on\n");
+}

@@ -2,7 +2,7 @@ use serde_json::json;
 use tracing_gpu::{MemoryKind, Unit};
 
 use super::*;
-use crate::support::{isolated, ms, tree};
+use crate::support::{Worker, enter, install, isolated, ms, tree};
 
 fn interval(before: impl FnOnce(&Profiler), during: impl FnOnce(&Profiler)) -> Snapshot {
     let mut earlier = None;
@@ -127,5 +127,21 @@ fn snapshots_that_do_not_belong_together_are_refused() {
         assert!(error(&taken[0], &taken[1]).contains("is the later"));
         assert!(error(&cleared, &taken[0]).contains("cleared between"));
         assert!(error(&fixture(), &taken[0]).contains("different processes"));
+    });
+}
+
+#[test]
+fn a_span_that_stays_open_on_several_threads_weighs_the_interval_on_each() {
+    isolated(|| {
+        let (profiler, worker) = (install(mocked()), tracing::info_span!("worker"));
+        let threads = [(); 4].map(|()| Worker::new(&worker));
+        threads.iter().for_each(|thread| thread.run(enter));
+        advance(3_600_000);
+        let earlier = profiler.snapshot();
+        threads.iter().for_each(|thread| thread.run(|_| span("step", 1000)));
+        advance(6000);
+        let interval = profiler.snapshot().since(&earlier).unwrap();
+        let report = Snapshot::from_json(&interval.to_json()).unwrap().to_string();
+        assert!(report.contains("40.0 s in spans, 10.0 s elapsed"), "{report}");
     });
 }

@@ -161,3 +161,67 @@ fn an_absurd_value_anywhere_is_refused_or_survived() {
     }
     assert!(opened > 500);
 }
+
+#[test]
+fn a_snapshot_is_read_inside_tagged_untagged_and_flattened_types() {
+    #[derive(serde::Deserialize)]
+    #[serde(tag = "kind")]
+    enum Tagged {
+        Report { snapshot: Snapshot },
+    }
+    #[derive(serde::Deserialize)]
+    #[serde(untagged)]
+    enum Untagged {
+        Report(Snapshot),
+    }
+    #[derive(serde::Deserialize)]
+    struct Flattened {
+        #[serde(flatten)]
+        snapshot: Snapshot,
+    }
+    for text in [ONE_RANK, MERGED_INTERVAL] {
+        let expected = Snapshot::from_json(text).unwrap();
+        let message = format!(r#"{{"snapshot": {text}, "kind": "Report"}}"#);
+        let Tagged::Report { snapshot } = serde_json::from_str(&message).unwrap();
+        assert_eq!(snapshot, expected);
+        let Untagged::Report(snapshot) = serde_json::from_str(text).unwrap();
+        assert_eq!(snapshot, expected);
+        assert_eq!(serde_json::from_str::<Flattened>(text).unwrap().snapshot, expected);
+    }
+    let mut bad = value(&fixture());
+    bad["stats"][0]["sum"] = "1.5".into();
+    let error = serde_json::from_value::<Flattened>(bad).err().unwrap();
+    assert!(error.to_string().contains("expected a finite number"), "{error}");
+}
+
+#[test]
+fn every_float_is_read_to_its_last_bit() {
+    let places = [
+        "/spans/0/quantities/bytes",
+        "/stats/0/sum",
+        "/stats/0/min",
+        "/stats/0/max",
+        "/resources/0/resource_seconds",
+        "/devices/0/power_watts/sum",
+        "/devices/0/power_watts/peak",
+        "/devices/0/power_watts/latest",
+    ];
+    let (mut json, mut random) = (value(&fixture()), fastrand::Rng::with_seed(1));
+    for _ in 0..100 {
+        let float = f64::from_bits(random.u64(..f64::INFINITY.to_bits()));
+        for place in places {
+            *json.pointer_mut(place).unwrap() = float.into();
+        }
+        let text = json.to_string();
+        for read in [
+            Snapshot::from_json(&text).unwrap(),
+            serde_json::from_reader(text.as_bytes()).unwrap(),
+            serde_json::from_value(json.clone()).unwrap(),
+        ] {
+            let read = serde_json::to_value(read).unwrap();
+            for place in places {
+                assert_eq!(read.pointer(place).unwrap().as_f64(), Some(float), "{place}");
+            }
+        }
+    }
+}

@@ -1,11 +1,14 @@
 //! A mock clock, and a process for each test.
 
 pub mod allocator;
+#[cfg(all(any(feature = "cli", feature = "live"), target_os = "linux"))]
+pub mod kernel_runs;
 #[cfg(all(any(feature = "nvtx", feature = "cuda", feature = "devices"), target_os = "linux"))]
 pub mod library;
 
 use std::ffi::OsStr;
 use std::process::Command;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
@@ -25,6 +28,7 @@ impl Child {
     /// In the child process, this runs `body` and exits.
     pub fn new(body: impl FnOnce()) -> Self {
         if std::env::var_os(IN_CHILD).is_some() {
+            allocator::ignore_the_harness();
             body();
             println!("{PASSED}");
             std::process::exit(0);
@@ -122,7 +126,10 @@ pub fn elsewhere<T: Send>(work: impl FnOnce() -> T + Send) -> T {
 }
 
 /// Waits for one of the profiler's threads, which run in real time.
-#[cfg(all(any(feature = "cuda", feature = "devices"), target_os = "linux"))]
+#[cfg(any(
+    feature = "timeline",
+    all(any(feature = "cuda", feature = "devices"), target_os = "linux")
+))]
 #[track_caller]
 pub fn eventually(mut is_true: impl FnMut() -> bool) {
     assert!((0..60_000).any(|_| is_true() || (std::thread::sleep(ms(1)), false).1));
@@ -162,21 +169,38 @@ pub fn exit(span: &tracing::Span) {
 }
 
 /// A thread that stays, and does things to one span on request.
-pub struct Worker(std::sync::mpsc::Sender<fn(&tracing::Span)>, std::sync::mpsc::Receiver<()>);
+pub struct Worker {
+    /// `None` tells the thread to end.
+    requests: std::sync::mpsc::Sender<Option<fn(&tracing::Span)>>,
+    replies: Mutex<std::sync::mpsc::Receiver<()>>,
+    thread: Option<std::thread::JoinHandle<()>>,
+}
 
 impl Worker {
     pub fn new(span: &tracing::Span) -> Self {
-        let (to_worker, requests) = std::sync::mpsc::channel::<fn(&tracing::Span)>();
+        let (requests, acts) = std::sync::mpsc::channel::<Option<fn(&tracing::Span)>>();
         let ((done, replies), span) = (std::sync::mpsc::channel(), span.clone());
-        std::thread::spawn(move || {
-            requests.iter().try_for_each(|act| (act(&span), done.send(())).1)
+        let thread = std::thread::spawn(move || {
+            while let Ok(Some(act)) = acts.recv() {
+                act(&span);
+                done.send(()).unwrap();
+            }
         });
-        Self(to_worker, replies)
+        Self { requests, replies: replies.into(), thread: Some(thread) }
     }
 
     pub fn run(&self, act: fn(&tracing::Span)) {
-        self.0.send(act).unwrap();
-        self.1.recv().unwrap();
+        self.requests.send(Some(act)).unwrap();
+        self.replies.lock().unwrap().recv().unwrap();
+    }
+}
+
+/// The thread holds the span open, so waiting for it fixes the moment at which the span closes.
+impl Drop for Worker {
+    fn drop(&mut self) {
+        // If the thread has panicked, `run` has failed the test already.
+        let _ = self.requests.send(None);
+        let _ = self.thread.take().map(std::thread::JoinHandle::join);
     }
 }
 

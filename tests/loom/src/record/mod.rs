@@ -6,22 +6,18 @@ mod buckets;
 mod cell;
 #[path = "../../../../src/record/histogram.rs"]
 mod histogram;
-#[path = "../../../../src/record/instruments.rs"]
-mod instruments;
-#[path = "../../../../src/record/paged.rs"]
-mod paged;
+#[path = "../../../../src/record/instruments"]
+mod instruments {
+    pub(crate) mod cells;
+}
 #[path = "../../../../src/record/places.rs"]
 mod places;
+#[path = "../../../../src/record/timeline/ring.rs"]
+mod ring;
 #[path = "../../../../src/record/shard.rs"]
 mod shard;
 #[path = "../../../../src/record/variants.rs"]
 mod variants;
 
+mod dumps_race_writers;
 mod readers_see_whole_values;
-
-#[derive(Clone, Copy)]
-pub(crate) struct Limits {
-    series: usize,
-    tree_nodes: usize,
-    tree_depth: usize,
-}

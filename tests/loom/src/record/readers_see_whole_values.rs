@@ -4,18 +4,26 @@ use std::collections::BTreeSet;
 use std::fmt::Debug;
 use std::sync::{Arc, Mutex};
 
-use super::Limits;
 use super::cell::{Amount, Cell};
 use super::histogram::Histograms;
-use super::instruments::{MemoryCells, StatCells};
-use super::places::Place;
-use super::shard::Shard;
-use crate::Unit;
-use crate::snapshot::{Distribution, Loss, MemoryUse, StatTotals};
+use super::instruments::cells::{MemoryCells, StatCells};
+use super::places::{Inherited, NodeId, Place, SeriesId};
+use super::shard::{Cells, Shard};
+use crate::snapshot::{Distribution, Loss, MemoryUse, StatTotals, Unit};
 
 /// Everything that `read` can return while `write` runs. The checks compare the whole set, so they
 /// also fail if the two never overlap.
-fn outcomes<T: Send + Sync + 'static, R: Ord + Debug + Send + 'static>(
+pub(super) fn outcomes<T: Send + Sync + 'static, R: Ord + Debug + Send + 'static>(
+    make: fn() -> T,
+    write: fn(&T),
+    read: fn(&T) -> R,
+) -> Vec<R> {
+    outcomes_within(None, make, write, read)
+}
+
+/// The same, where a thread is interrupted at most this many times.
+pub(super) fn outcomes_within<T: Send + Sync + 'static, R: Ord + Debug + Send + 'static>(
+    interruptions: Option<usize>,
     make: fn() -> T,
     write: fn(&T),
     read: fn(&T) -> R,
@@ -23,7 +31,7 @@ fn outcomes<T: Send + Sync + 'static, R: Ord + Debug + Send + 'static>(
     let seen = Arc::new(Mutex::new(BTreeSet::new()));
     let shared = seen.clone();
     let mut model = loom::model::Builder::new();
-    model.max_branches = 10_000;
+    (model.max_branches, model.preemption_bound) = (10_000, interruptions);
     // `loom` gives its first thread a stack too small for a shard.
     fn spawn(work: impl FnOnce() + Send + 'static) -> loom::thread::JoinHandle<()> {
         loom::thread::Builder::new().stack_size(1 << 16).spawn(work).unwrap()
@@ -59,13 +67,14 @@ fn with_host_times(all: &[u64]) -> Histograms {
     times
 }
 
-fn shard() -> Shard {
-    Shard::new(Limits { series: 1, tree_nodes: 1, tree_depth: 1 })
+fn cells(shard: &Shard) -> Cells<'_> {
+    let for_children = Inherited::new(NodeId(0), SeriesId(0));
+    shard.cells(Place { series: SeriesId(0), for_children, is_folded: false })
 }
 
-fn shard_with_a_path() -> Shard {
-    let shard = shard();
-    shard.path(Place::ROOT);
+fn shard_with_a_series() -> Shard {
+    let shard = Shard::default();
+    cells(&shard);
     shard
 }
 
@@ -154,7 +163,7 @@ fn an_allocation_comes_with_its_bytes() {
 #[test]
 fn a_quantity_that_two_threads_give_and_take_counts_once() {
     loom::model(|| {
-        let pending: Arc<[Amount]> = Amount::list(1).into();
+        let pending: Arc<[Amount]> = Arc::new([Amount::default()]);
         let give_and_take = |pending: &Amount, amount: f64| {
             pending.add_shared(amount);
             pending.take_shared().unwrap_or(0.0)
@@ -169,48 +178,49 @@ fn a_quantity_that_two_threads_give_and_take_counts_once() {
 #[test]
 fn an_open_entry_never_has_an_earlier_start_than_its_own() {
     let write = |shard: &Shard| {
-        let path = shard.path(Place::ROOT);
-        path.show_open(1, 10);
-        path.show_idle();
-        path.show_open(2, 20);
+        let open = &cells(shard).series.open;
+        open.begin(1, 10);
+        open.end();
+        open.begin(2, 20);
     };
-    let seen = outcomes(shard_with_a_path, write, |shard| shard.paths.get(0).unwrap().open());
+    let read = |shard: &Shard| shard.used_series().next().unwrap().1.open.outermost();
+    let seen = outcomes(shard_with_a_series, write, read);
     assert_eq!(seen, [None, Some((1, 10)), Some((1, 20)), Some((2, 20))]);
 }
 
 #[test]
-fn a_new_path_is_whole_when_it_is_found() {
-    let read = |shard: &Shard| shard.paths.iter().next().map(|(_, path)| path.entries.get());
-    let seen = outcomes(shard, |shard| shard.path(Place::ROOT).entries.add(1), read);
+fn a_new_series_is_whole_when_it_is_found() {
+    let read = |shard: &Shard| shard.used_series().next().map(|(_, cells)| cells.entries.get());
+    let seen = outcomes(Shard::default, |shard| cells(shard).series.entries.add(1), read);
     assert_eq!(seen, [None, Some(0), Some(1)]);
 }
 
 #[test]
 fn a_shard_that_has_caught_up_shows_nothing_from_before_the_clear() {
     let make = || {
-        let shard = shard();
-        let path = shard.path(Place::ROOT);
-        path.entries.add(7);
-        path.series.times.record_host(0);
-        path.series.times.record_host(0);
-        path.series.quantities(1)[0].add(7.0);
+        let shard = Shard::default();
+        let series = cells(&shard).series;
+        series.entries.add(7);
+        series.times.record_host(0);
+        series.times.record_host(0);
+        series.quantities(1)[0].add(7.0);
         shard.metrics.at(0).entries.add(7);
         shard.count(Loss::TextCut);
         shard
     };
     let write = |shard: &Shard| {
         shard.catch_up(1);
-        shard.path(Place::ROOT).entries.add(1);
+        cells(shard).series.entries.add(1);
     };
     let read = |shard: &Shard| {
         // The test that `Recorder::read_shards` makes.
         (shard.clears.get() == 1).then(|| {
-            let path = shard.paths.get(0).unwrap();
-            assert!(path.series.times.read()[0].is_empty());
-            assert_eq!(path.series.quantities.get().unwrap()[0].get(), None);
+            let (_, series) = shard.used_series().next().unwrap();
+            assert!(series.times.read()[0].is_empty());
+            assert_eq!(series.quantities.get().unwrap()[0].get(), None);
             assert_eq!(shard.metrics.get(0).unwrap().entries.get(), 0);
             assert_eq!(shard.losses[Loss::TextCut as usize].get(), 0);
-            path.entries.get()
+            series.entries.get()
         })
     };
     assert_eq!(outcomes(make, write, read), [None, Some(0), Some(1)]);

@@ -1,0 +1,167 @@
+//! Our share of the cost of kernel time, on the test double of CUPTI. It says nothing of CUPTI's own.
+//!
+//! The cases take turns in short rounds, so that they meet the same noise, and a ratio is the median
+//! of the rounds' ratios. The double's work in a callback and in a record is counted as ours.
+
+#[path = "../tests/libcupti/controls.rs"]
+mod cupti;
+#[allow(unused)]
+#[path = "../tests/suite/support/library.rs"]
+mod library;
+
+use std::error::Error;
+use std::ffi::{CStr, CString};
+use std::hint::black_box;
+use std::process::ExitCode;
+use std::sync::Barrier;
+use std::time::Instant;
+
+use tracing::info_span;
+use tracing_gpu::Profiler;
+
+use crate::cupti::Work;
+
+type Fallible<T = ()> = Result<T, Box<dyn Error>>;
+
+const WARM_UP_ROUNDS: u32 = 30;
+const ROUNDS: u32 = 201;
+const CALLS: u32 = 20_000;
+const MILLION: u64 = 1_000_000;
+
+fn per_call(mut call: impl FnMut(u32)) -> f64 {
+    let start = Instant::now();
+    (0..CALLS).for_each(&mut call);
+    start.elapsed().as_nanos() as f64 / f64::from(CALLS)
+}
+
+/// Nanoseconds for a span call and for a launch, in each round of one of several threads. Their ids
+/// alternate, as those of a real process would, which makes them write next to each other.
+fn rounds(thread: u32, threads: u32, barrier: &Barrier) -> Vec<(f64, f64)> {
+    let function = cupti::test_function(c"cuLaunchKernel".as_ptr());
+    let _outer = info_span!("outer").entered();
+    let round = |round: u32| {
+        barrier.wait();
+        let span = per_call(|i| info_span!("step").in_scope(|| _ = black_box(i)));
+        barrier.wait();
+        let launch = per_call(|i| {
+            let id = (round * CALLS + i) * threads + thread;
+            cupti::test_enter(function, id);
+            cupti::test_leave(function, id, 0);
+        });
+        (span, launch)
+    };
+    Vec::from_iter((0..WARM_UP_ROUNDS + ROUNDS).map(round)).split_off(WARM_UP_ROUNDS as usize)
+}
+
+fn median(values: impl Iterator<Item = f64>) -> f64 {
+    let mut values = Vec::from_iter(values);
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+/// Prints a row, and returns the ratio of a launch's two callbacks to a span call.
+fn launches(threads: u32) -> f64 {
+    let barrier = &Barrier::new(threads as usize);
+    let all: Vec<(f64, f64)> = std::thread::scope(|scope| {
+        let start = |thread| scope.spawn(move || rounds(thread, threads, barrier));
+        let started = Vec::from_iter((0..threads).map(start));
+        started.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
+    });
+    let (span, launch) = (median(all.iter().map(|r| r.0)), median(all.iter().map(|r| r.1)));
+    let ratio = median(all.iter().map(|(span, launch)| launch / span));
+    println!("| {threads} | {span:.0} ns | {launch:.0} ns | {ratio:.2} |");
+    ratio
+}
+
+/// Mangled names of 60 to 1,000 bytes, as those of template kernels are.
+fn kernel_names() -> Vec<&'static CStr> {
+    let name = |n: usize| {
+        let text =
+            CString::new(format!("_Z4gemmILi{n}E{}Evv", "6Tensor".repeat(7 + n * 2))).unwrap();
+        &*Box::leak(text.into_boxed_c_str())
+    };
+    (0..67).map(name).collect()
+}
+
+/// Launches a million kernels in 50 spans, and returns the seconds that their records took to read.
+fn a_million_records(profiler: &Profiler, names: &[&'static CStr]) -> Fallible<f64> {
+    let function = cupti::test_function(c"cuLaunchKernel".as_ptr());
+    let spans = Vec::from_iter((0..50).map(|n| info_span!("layer", gpu.name = n)));
+    let mut seconds = 0.0;
+    for _ in 0..MILLION / u64::from(CALLS) {
+        let launch = |i: usize| {
+            let id = cupti::test_take_id();
+            spans[i % spans.len()].in_scope(|| cupti::test_enter(function, id));
+            Work { id, ..Work::kernel(names[i % names.len()], 10).after(i as u64 * 20) }
+        };
+        let launched = Vec::from_iter((0..CALLS as usize).map(launch));
+        cupti::test_advance(u64::from(CALLS) * 20);
+        let start = Instant::now();
+        launched.into_iter().for_each(Work::record);
+        seconds += start.elapsed().as_secs_f64();
+    }
+    let start = Instant::now();
+    profiler.flush()?;
+    Ok(seconds + start.elapsed().as_secs_f64())
+}
+
+fn resident_mib() -> Fallible<f64> {
+    let status = std::fs::read_to_string("/proc/self/status")?;
+    let kib = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"));
+    Ok(kib.ok_or("/proc/self/status has no VmRSS")?.trim().parse::<f64>()? / 1024.0)
+}
+
+/// Returns the millions of records a second, and the MiB by which memory grew after the first million.
+fn records(profiler: &Profiler) -> Fallible<(f64, f64)> {
+    let (names, mut seconds, mut resident) = (kernel_names(), Vec::new(), Vec::new());
+    for _ in 0..10 {
+        seconds.push(a_million_records(profiler, &names)?);
+        resident.push(resident_mib()?);
+    }
+    let snapshot = profiler.snapshot();
+    let in_spans = snapshot.kernels().iter().filter(|row| row.span().is_some());
+    if in_spans.map(|row| row.count()).sum::<u64>() != 10 * MILLION || !snapshot.health().is_clean()
+    {
+        return Err(format!("not every record found its span: {:?}", snapshot.health()).into());
+    }
+    let (rate, first, last) = (1.0 / median(seconds.into_iter()), resident[0], resident[9]);
+    println!("\nRecords, in {} rows: {rate:.2} million a second", snapshot.kernels().len());
+    println!("Resident memory: {first:.1} MiB after one million, and {last:.1} MiB after ten");
+    Ok((rate, last - first))
+}
+
+fn run() -> Fallible {
+    let folder = tempfile::tempdir()?;
+    let [driver, cupti] = ["libcuda.so.1", "libcupti.so.13"].map(|name| folder.path().join(name));
+    library::build("libcuda", &["-O2", "-Wl,-soname,libcuda.so.1"], &driver);
+    library::build("libcupti", &["-O2"], &cupti);
+    cupti::load(&driver, &cupti);
+    let profiler =
+        tracing_gpu::Builder::from_env()?.report_stderr(false).cupti_path(cupti).init()?;
+    profiler.set_kernels(true)?;
+
+    println!("| Threads | A span call | A launch's callbacks | Ratio |\n|---|---|---|---|");
+    let ratios = [1, 2].map(launches);
+    let (rate, growth) = records(&profiler)?;
+    let limits = [
+        (ratios[0] <= 1.0, "a launch costs more than a span call"),
+        (ratios[1] <= 1.0, "on two threads, a launch costs more than a span call"),
+        (rate >= 1.0, "under a million records are read in a second"),
+        (growth <= 2.0, "memory grew by more than 2 MiB"),
+    ];
+    let misses = limits.into_iter().filter(|limit| !limit.0).map(|limit| limit.1);
+    match Vec::from_iter(misses.chain(cupti::first_breach())).join("; ") {
+        misses if misses.is_empty() => Ok(()),
+        misses => Err(misses.into()),
+    }
+}
+
+fn main() -> ExitCode {
+    match run() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}

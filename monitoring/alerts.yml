@@ -1,0 +1,65 @@
+# Alerts for programs that use tracing-gpu. The thresholds are a start: set them for your service.
+groups:
+  - name: tracing-gpu
+    rules:
+      # A call ends when its span closes. For a span that is stored and never closes, a call is an entry.
+      - alert: SpanFails
+        expr: |
+          sum by (job, span_name) (rate(tracing_gpu_span_errors_total[5m]))
+          / (
+            sum by (job, span_name) (rate(tracing_gpu_span_closed_total[5m])) > 0
+            or sum by (job, span_name) (rate(tracing_gpu_span_entries_total[5m])) > 0
+          ) > 0.05
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the calls of {{ $labels.span_name }} fail in {{ $labels.job }}"
+
+      # Put your handler's name in place of `request`. Classic histograms have a bound at 1 s, so
+      # this threshold is exact with them too. So are 0.0625, 0.25, 4 and 16.
+      - alert: RequestsAreSlow
+        expr: |
+          (
+            histogram_quantile(0.99, sum by (job) (rate(tracing_gpu_span_lifetime_duration_seconds{span_name="request"}[5m])))
+            or histogram_quantile(0.99, sum by (job, le) (rate(tracing_gpu_span_lifetime_duration_seconds_bucket{span_name="request"}[5m])))
+          ) > 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The p99 latency of requests is {{ $value | humanizeDuration }} in {{ $labels.job }}"
+
+      # An instance's mean entry is over 1.5 times the median of its job's, which takes three
+      # instances to mean much. Spans that take less than a tenth of a thread are passed over.
+      - alert: InstanceStraggles
+        expr: |
+          (
+            sum by (job, instance, span_name) (rate(tracing_gpu_span_host_time_seconds_total[5m]))
+            / sum by (job, instance, span_name) (rate(tracing_gpu_span_entries_total[5m]))
+          )
+          / on (job, span_name) group_left
+          quantile by (job, span_name) (0.5,
+            sum by (job, instance, span_name) (rate(tracing_gpu_span_host_time_seconds_total[5m]))
+            / (sum by (job, instance, span_name) (rate(tracing_gpu_span_entries_total[5m])) > 0)
+          ) > 1.5
+          and sum by (job, instance, span_name) (rate(tracing_gpu_span_host_time_seconds_total[5m])) > 0.1
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.span_name }} takes {{ $value | humanize }} times as long on {{ $labels.instance }} as is usual in {{ $labels.job }}"
+
+      # A health counter has risen in the last 15 minutes. `increase` cannot take several metrics at
+      # once, so each one's name is moved into the label `loss` first. Skipped slow calls are left
+      # out, since any backlog causes some, and they take nothing from the totals.
+      - alert: MeasurementsAreLost
+        expr: |
+          sum by (job, instance, loss) (increase(
+            label_replace({__name__=~"tracing_gpu_health_.+_total", __name__!~".+_slow_calls_skipped_total"},
+              "loss", "$1", "__name__", "tracing_gpu_health_(.+)_total")[15m:1m]
+          )) > 0
+        labels:
+          severity: info
+        annotations:
+          summary: "The profiler of {{ $labels.instance }} is losing measurements: {{ $labels.loss }}"

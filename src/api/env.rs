@@ -1,0 +1,187 @@
+//! Settings from the environment.
+
+use std::env::{self, VarError};
+use std::time::Duration;
+
+use super::Builder;
+use crate::base::warn;
+use crate::record::instruments::MetricLevel;
+use crate::snapshot::Error;
+
+/// Set by torchrun, Open MPI, MPICH and Slurm. A launcher inside a Slurm job knows better than
+/// Slurm, hence the order.
+const RANK_VARIABLES: [&str; 4] = ["RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"];
+
+impl Builder {
+    /// A builder with the settings of the environment, which later calls add to or replace.
+    /// Unless told otherwise, it prints the report on standard error.
+    ///
+    /// | Variable | Effect |
+    /// |---|---|
+    /// | `TRACING_GPU` | `off` starts it [disabled](Self::enabled) |
+    /// | `TRACING_GPU_FILTER` | [Which spans](Self::filter) |
+    /// | `TRACING_GPU_LABELS` | [Label fields](Self::label), separated by commas |
+    /// | `TRACING_GPU_REPORT` | `stderr`, `none`, or [files](Self::report_file), separated by commas |
+    /// | `TRACING_GPU_REPORT_INTERVAL` | [Seconds between rewrites](Self::report_interval) of the files |
+    /// | `TRACING_GPU_METRIC_LEVEL` | `essential`, `moderate` or `debug`: [which metrics](Self::metric_level) |
+    /// | `TRACING_GPU_HISTOGRAMS` | [Which histograms](Self::histograms) are exported |
+    /// | `TRACING_GPU_LISTEN`, `TRACING_GPU_TOKEN` | `listen` and `token`, with the `live` feature |
+    /// | `TRACING_GPU_TIMELINE`, `TRACING_GPU_DETAILS` | `timeline`, and `detail` fields separated by commas, with the `timeline` feature |
+    /// | `TRACING_GPU_CUDA_BUDGET`, `TRACING_GPU_CUDA_FILTER`, `TRACING_GPU_CUDA_SAMPLE_EVERY` | `gpu_budget` as in `1%`, `gpu_filter` and `gpu_sample_every`, with the `cuda` feature |
+    /// | `TRACING_GPU_KERNELS`, `TRACING_GPU_CUPTI` | `kernels` and `cupti_path`, with the `kernels` feature |
+    /// | `TRACING_GPU_DEVICES`, `TRACING_GPU_DEVICE_INTERVAL` | `on`, `all` or `off`, and seconds: `sample_devices`, with the `devices` feature |
+    /// | `RANK`, `OMPI_COMM_WORLD_RANK`, `PMI_RANK`, `SLURM_PROCID` | The first that is usable is the [rank](Self::rank) |
+    /// | `OTEL_*` | With the `otlp` feature, an endpoint turns export on |
+    ///
+    /// An empty variable counts as unset.
+    ///
+    /// # Errors
+    ///
+    /// If a `TRACING_GPU*` variable is bad. The others belong to the cluster, so a bad
+    /// one only prints a warning.
+    ///
+    /// # Example: add a label to what the environment sets
+    ///
+    /// ```
+    /// let profiler = tracing_gpu::Builder::from_env()?.label("phase").init()?;
+    /// tracing::info_span!("forward", phase = "decode").in_scope(|| {});
+    /// assert!(profiler.snapshot().find("forward", &[("phase", "decode")]).is_some());
+    /// # Ok::<(), tracing_gpu::Error>(())
+    /// ```
+    pub fn from_env() -> Result<Self, Error> {
+        let mut builder = Self::default().report_stderr(true);
+        if let Some(value) = read("TRACING_GPU")? {
+            builder = builder.enabled(switch("TRACING_GPU", &value)?);
+        }
+        if let Some(value) = read("TRACING_GPU_FILTER")? {
+            builder = builder.filter_from("TRACING_GPU_FILTER", &value);
+        }
+        for field in field_names("TRACING_GPU_LABELS")? {
+            builder = builder.label_from("TRACING_GPU_LABELS", field);
+        }
+        if let Some(value) = read("TRACING_GPU_REPORT")? {
+            builder = reports(builder, &value);
+        }
+        if let Some(value) = read("TRACING_GPU_REPORT_INTERVAL")? {
+            builder = builder.report_interval(seconds("TRACING_GPU_REPORT_INTERVAL", &value)?);
+        }
+        if let Some(value) = read("TRACING_GPU_METRIC_LEVEL")? {
+            builder = builder.metric_level(metric_level("TRACING_GPU_METRIC_LEVEL", &value)?);
+        }
+        if let Some(value) = read("TRACING_GPU_HISTOGRAMS")? {
+            builder = builder.histograms_from("TRACING_GPU_HISTOGRAMS", &value);
+        }
+        if let Some(rank) = RANK_VARIABLES.into_iter().find_map(rank) {
+            builder = builder.rank(rank);
+        }
+        #[cfg(feature = "otlp")]
+        let builder = Self { otlp: crate::export::otlp::Settings::from_env(), ..builder };
+        #[cfg(feature = "cuda-raw")]
+        let builder = super::gpu::from_env(builder)?;
+        #[cfg(feature = "devices")]
+        let builder = super::devices::from_env(builder)?;
+        #[cfg(not(feature = "devices"))]
+        if read("TRACING_GPU_DEVICES")?.is_some_and(|value| value != "off") {
+            warn("ignoring TRACING_GPU_DEVICES: this build lacks the `devices` feature");
+        }
+        #[cfg(feature = "live")]
+        let builder = super::live::from_env(builder)?;
+        #[cfg(not(feature = "live"))]
+        if read("TRACING_GPU_LISTEN")?.is_some() {
+            warn("ignoring TRACING_GPU_LISTEN: this build lacks the `live` feature");
+        }
+        #[cfg(feature = "timeline")]
+        let builder = super::timeline::from_env(builder)?;
+        #[cfg(not(feature = "timeline"))]
+        if read("TRACING_GPU_TIMELINE")?.is_some_and(|value| value != "off") {
+            warn("ignoring TRACING_GPU_TIMELINE: this build lacks the `timeline` feature");
+        }
+        #[cfg(feature = "kernels")]
+        let builder = super::kernels::from_env(builder)?;
+        #[cfg(not(feature = "kernels"))]
+        if read("TRACING_GPU_KERNELS")?.is_some_and(|value| value != "off") {
+            warn("ignoring TRACING_GPU_KERNELS: this build lacks the `kernels` feature");
+        }
+        builder.checked()
+    }
+}
+
+pub(super) fn read(variable: &str) -> Result<Option<String>, Error> {
+    match env::var(variable) {
+        Ok(value) => Ok(Some(value.trim().to_owned()).filter(|value| !value.is_empty())),
+        Err(VarError::NotPresent) => Ok(None),
+        Err(error) => Err(Error::config(variable, error)),
+    }
+}
+
+fn list(value: &str) -> impl Iterator<Item = &str> {
+    value.split(',').map(str::trim).filter(|item| !item.is_empty())
+}
+
+pub(super) fn field_names(variable: &str) -> Result<Vec<String>, Error> {
+    let check = |field: &str| match field.contains(char::is_whitespace) {
+        true => Err(format!("{field:?} is no field name; separate names with commas")),
+        false => Ok(field.to_owned()),
+    };
+    let fields: Result<_, _> = list(&read(variable)?.unwrap_or_default()).map(check).collect();
+    fields.map_err(|problem| Error::config(variable, problem))
+}
+
+pub(super) fn switch(variable: &str, value: &str) -> Result<bool, Error> {
+    match value.to_ascii_lowercase().as_str() {
+        "on" | "1" | "true" => Ok(true),
+        "off" | "0" | "false" => Ok(false),
+        _ => Err(Error::config(variable, format!("expected `on` or `off`, not {value:?}"))),
+    }
+}
+
+fn metric_level(variable: &str, value: &str) -> Result<MetricLevel, Error> {
+    match value.to_ascii_lowercase().as_str() {
+        "essential" => Ok(MetricLevel::Essential),
+        "moderate" => Ok(MetricLevel::Moderate),
+        "debug" => Ok(MetricLevel::Debug),
+        _ => Err(Error::config(
+            variable,
+            format!("expected `essential`, `moderate` or `debug`, not {value:?}"),
+        )),
+    }
+}
+
+pub(super) fn seconds(variable: &str, value: &str) -> Result<Duration, Error> {
+    let duration = value.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    duration.filter(|duration| !duration.is_zero()).ok_or_else(|| {
+        Error::config(
+            variable,
+            format!("expected a usable number of seconds, such as 10, not {value:?}"),
+        )
+    })
+}
+
+fn reports(builder: Builder, value: &str) -> Builder {
+    const VARIABLE: &str = "TRACING_GPU_REPORT";
+    let builder = builder.report_stderr(false);
+    let items: Vec<&str> = list(value).collect();
+    if items.is_empty() {
+        return builder.refuse(VARIABLE, "it names no report; `none` asks for none");
+    }
+    items.iter().fold(builder, |builder, &item| match item {
+        "none" if items.len() == 1 => builder,
+        "none" => builder.refuse(VARIABLE, "`none` cannot go with other reports"),
+        "stderr" => builder.report_stderr(true),
+        word if !word.contains('.') => builder.refuse(
+            VARIABLE,
+            format!(
+                "expected `stderr`, `none`, or a path such as run.txt or run.json, not {word:?}"
+            ),
+        ),
+        path => builder.report_file_from(VARIABLE, path.into()),
+    })
+}
+
+fn rank(variable: &str) -> Option<u32> {
+    let parse = |value: String| {
+        value.parse().map_err(|_| Error::config(variable, format!("{value:?} is not a rank")))
+    };
+    let rank = read(variable).and_then(|value| value.map(parse).transpose());
+    rank.inspect_err(|error| warn(format_args!("ignoring {error}"))).ok().flatten()
+}

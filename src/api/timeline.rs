@@ -1,0 +1,132 @@
+//! What the `timeline` feature adds to the builder and the profiler.
+
+use bytesize::ByteSize;
+
+use super::{Builder, Profiler, env};
+use crate::record::timeline::{MAX_DETAILS, Timeline};
+use crate::snapshot::{Error, TIMELINE_IS_OFF};
+
+const DEFAULT_BYTES: usize = 16 << 20;
+const SIZES: std::ops::RangeInclusive<u64> = 64_000..=4 << 30;
+
+/// The setting that chose the flight recorder's size, and that size, which is zero for `off`.
+pub(super) type Choice = Option<(&'static str, usize)>;
+
+/// Settings of the `timeline` feature.
+impl Builder {
+    /// Turns the flight recorder `"on"` or `"off"`, or gives it a size such as `"64MiB"`; `"on"` is
+    /// 16 MiB. It holds the latest entries of all threads, and explains the
+    /// [slow calls](crate::Snapshot::slow_calls).
+    ///
+    /// It is on by default if the profiler listens, or if a report file ends in `.pftrace`.
+    ///
+    /// # Example: find the slow batch
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// let profiler = tracing_gpu::builder().timeline("on").detail("batch_id").init()?;
+    /// for batch_id in 0..100 {
+    ///     let _batch = tracing::info_span!("batch", batch_id).entered();
+    ///     let wait = Duration::from_millis(if batch_id == 77 { 400 } else { 0 });
+    ///     tracing::info_span!("kv_alloc").in_scope(|| std::thread::sleep(wait));
+    /// }
+    /// let snapshot = profiler.snapshot();
+    /// let call = snapshot.slow_calls().iter().find(|call| call.details()["batch_id"] == "77");
+    /// assert_eq!(call.unwrap().parts()[0].name(), "kv_alloc");
+    /// # Ok::<(), tracing_gpu::Error>(())
+    /// ```
+    pub fn timeline(self, choice: impl ToString) -> Self {
+        self.timeline_from("timeline", &choice.to_string())
+    }
+
+    fn timeline_from(self, setting: &'static str, choice: &str) -> Self {
+        let size = || choice.parse().ok().filter(|ByteSize(bytes)| SIZES.contains(bytes));
+        let bytes = match env::switch(setting, choice) {
+            Ok(is_on) => Some(if is_on { DEFAULT_BYTES } else { 0 }),
+            Err(_) => size().and_then(|ByteSize(bytes)| bytes.try_into().ok()),
+        };
+        match bytes {
+            Some(bytes) => Self { timeline: Some((setting, bytes)), ..self },
+            None => self.refuse(
+                setting,
+                format!("expected `on`, `off`, or a size from 64KiB to 4GiB, not {choice:?}"),
+            ),
+        }
+    }
+
+    /// Keeps this span field, such as a request's id, with slow calls and in the timeline. Unlike
+    /// a [label](Self::label) it splits nothing, and it never reaches a metric.
+    ///
+    /// There can be 8 such fields, and a value is cut to 128 bytes. They are read only while the
+    /// [timeline](Self::timeline) is on.
+    pub fn detail(self, field: impl Into<String>) -> Self {
+        self.detail_from("detail", field.into())
+    }
+
+    fn detail_from(mut self, setting: &str, field: String) -> Self {
+        if field.trim().is_empty() {
+            return self.refuse(setting, "the field name is empty");
+        } else if self.schema.details.contains(&field) {
+            return self;
+        } else if self.schema.details.len() == MAX_DETAILS {
+            return self.refuse(setting, format!("{field:?} is past the limit of {MAX_DETAILS}"));
+        }
+        self.schema.details.push(field);
+        self
+    }
+
+    /// Makes the flight recorder, if it is to be on. If not, it drops the details.
+    pub(super) fn make_timeline(&mut self) -> Result<Option<Timeline>, Error> {
+        let is_trace = |ending: &std::ffi::OsStr| ending.eq_ignore_ascii_case("pftrace");
+        let file =
+            self.report_files.iter().find(|(_, path)| path.extension().is_some_and(is_trace));
+        let is_wanted = file.is_some();
+        #[cfg(feature = "live")]
+        let is_wanted = is_wanted || self.live.is_listening();
+        let default = ("timeline", if is_wanted { DEFAULT_BYTES } else { 0 });
+        match (self.timeline.unwrap_or(default), file) {
+            ((setting, 0), Some((_, path))) => {
+                Err(Error::config(setting, format!("it is off, but the report {path:?} needs it")))
+            }
+            ((_, 0), None) => {
+                self.schema.details.clear();
+                Ok(None)
+            }
+            ((setting, bytes), _) => {
+                Timeline::new(bytes).map(Some).map_err(|error| Error::config(setting, error))
+            }
+        }
+    }
+}
+
+impl Profiler {
+    /// The flight recorder's contents, as a file for [Perfetto](https://ui.perfetto.dev). The
+    /// program's threads go on meanwhile. The files of several ranks can be joined end to end.
+    ///
+    /// # Errors
+    ///
+    /// If the [timeline](Builder::timeline) is off.
+    ///
+    /// ```
+    /// let profiler = tracing_gpu::builder().timeline("1MiB").init()?;
+    /// tracing::info_span!("step").in_scope(|| {});
+    /// let folder = tempfile::tempdir()?;
+    /// std::fs::write(folder.path().join("now.pftrace"), profiler.to_pftrace()?)?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn to_pftrace(&self) -> Result<Vec<u8>, Error> {
+        let Some(sources) = self.sources() else { return Ok(Vec::new()) };
+        sources.dump().ok_or_else(|| Error::config("to_pftrace", TIMELINE_IS_OFF))
+    }
+}
+
+pub(super) fn from_env(mut builder: Builder) -> Result<Builder, Error> {
+    const TIMELINE: &str = "TRACING_GPU_TIMELINE";
+    const DETAILS: &str = "TRACING_GPU_DETAILS";
+    if let Some(choice) = env::read(TIMELINE)? {
+        builder = builder.timeline_from(TIMELINE, &choice);
+    }
+    let fields = env::field_names(DETAILS)?.into_iter();
+    Ok(fields.fold(builder, |builder, field| builder.detail_from(DETAILS, field)))
+}

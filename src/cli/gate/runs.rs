@@ -1,0 +1,92 @@
+//! Reads the runs of both sides, and checks that they can be judged.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use super::{SIDE_NAMES, Sides};
+use crate::base::text::printable;
+use crate::cli::{Fallible, load};
+use crate::render::Report;
+use crate::snapshot::Snapshot;
+
+pub(super) struct Run {
+    /// Its file's name, fit to print.
+    pub(super) name: String,
+    pub(super) snapshot: Snapshot,
+}
+
+pub(super) type Runs = Sides<Vec<Run>>;
+
+pub(super) fn load(paths: Sides<&[PathBuf]>) -> Fallible<Runs> {
+    load::check_standard_input(&paths.concat())?;
+    Ok([side(paths[0])?, side(paths[1])?])
+}
+
+fn side(paths: &[PathBuf]) -> Fallible<Vec<Run>> {
+    let mut runs: Vec<Run> = Vec::new();
+    for path in paths {
+        let run = one(path)?;
+        if let Some(twin) = runs.iter().find(|other| overlap(&other.snapshot, &run.snapshot)) {
+            let (name, twin) = (&run.name, &twin.name);
+            return Err(format!(
+                "{name}: it is the same run as {twin}, which would hide the noise"
+            )
+            .into());
+        }
+        runs.push(run);
+    }
+    Ok(runs)
+}
+
+/// Whether two snapshots have some of the same calls, as those of one process at two moments do.
+fn overlap(one: &Snapshot, other: &Snapshot) -> bool {
+    let begins_in = |one: &Snapshot, other: &Snapshot| {
+        one.start_unix_ns.checked_sub(other.start_unix_ns).is_some_and(|ns| ns < other.elapsed_ns)
+    };
+    let is_known = one.processes.iter().any(|process| !process.id.is_empty());
+    let is_same = is_known && (&one.processes, one.clears) == (&other.processes, other.clears);
+    one == other || is_same && (begins_in(one, other) || begins_in(other, one))
+}
+
+fn one(path: &Path) -> Fallible<Run> {
+    let (name, snapshot) = (printable(&load::name(path)), load::one(path, None)?);
+    let problem = if snapshot.is_cut {
+        "it was cut by --top or --filter, and the spans that it lacks could hide a regression; \
+         give the whole snapshot"
+    } else if snapshot.spans.is_empty() && snapshot.metrics.is_empty() && snapshot.timers.is_empty()
+    {
+        "it has no spans, metrics or timers to compare"
+    } else {
+        return Ok(Run { name, snapshot });
+    };
+    Err(format!("{name}: {problem}").into())
+}
+
+/// What makes the runs less alike, or less independent, than the method takes them to be.
+pub(super) fn warnings(runs: &Runs) -> Vec<String> {
+    let mut warnings = Vec::new();
+    let all = || runs.iter().flatten();
+    let sizes: BTreeSet<usize> = all().map(|run| run.snapshot.processes.len()).collect();
+    if let Some((least, most)) = sizes.first().zip(sizes.last()).filter(|_| sizes.len() > 1) {
+        warnings.push(format!("the runs differ in their number of processes: {least} to {most}"));
+    }
+    for (side, runs) in SIDE_NAMES.into_iter().zip(runs) {
+        let ranks: BTreeSet<u32> = runs.iter().filter_map(|run| run.snapshot.rank()).collect();
+        if ranks.len() > 1 {
+            warnings.push(format!(
+                "the {side} files are of different ranks, but each counts as a run; merge a job's \
+                 ranks first, with `tracing-gpu report run/*.json -o run.json`"
+            ));
+        }
+    }
+    for run in &runs[1] {
+        if runs[0].iter().any(|old| old.snapshot == run.snapshot) {
+            warnings.push(format!("{} is among the old runs too", run.name));
+        }
+    }
+    for Run { name, snapshot } in all() {
+        let own = Report::new(snapshot, false).warnings();
+        warnings.extend(own.into_iter().map(|warning| format!("{name}: {warning}")));
+    }
+    warnings
+}

@@ -1,0 +1,271 @@
+//! Puts the gate's result into words.
+
+use std::collections::BTreeMap;
+
+use super::cause::{Cause, Causes};
+use super::runs::{self, Runs};
+use super::shift::{MOST_RUNS, Shift};
+use super::slow_runs::SlowRun;
+use super::subjects::{LeftOut, Source};
+use super::verdict::{Judged, Verdict};
+use crate::cli::compare::{Measure, Rules};
+use crate::cli::findings::{self, Findings, Line};
+use crate::render::human::{count, nanos};
+use crate::render::names::Names;
+use crate::render::table::Table;
+use crate::snapshot::Identity;
+
+const HEADINGS: [&str; 7] =
+    ["span", "time", "old mean", "new mean", "change in mean", "in fastest quarter", "verdict"];
+
+const HOW_TO_QUIETEN: &str =
+    "use a quieter machine, make more calls in each run, or raise --fail-over";
+
+const ALL_SLOWER: &str = "everything is slower, as it would be on a slower machine; take the old \
+    and the new runs in turn, on one machine";
+
+/// A logarithm as a change in percent, with no unit.
+fn signed(change: f64, decimals: usize) -> String {
+    let scale = 10f64.powi(decimals as i32);
+    // Adding zero turns -0.0 into 0.0.
+    match (change.exp_m1() * 100.0 * scale).round() / scale + 0.0 {
+        percent if percent < 1e6 => format!("{percent:+.decimals$}"),
+        percent => format!("{percent:+.0e}"),
+    }
+}
+
+fn with_interval(shift: Shift) -> String {
+    let change = signed(shift.change, 1);
+    match shift.margin.is_finite() {
+        true => format!("{change}% ({} to {})", signed(shift.low(), 0), signed(shift.high(), 0)),
+        false => format!("{change}%"),
+    }
+}
+
+/// An option's value, without the error that scaling it gave.
+fn as_given(value: f64) -> f64 {
+    (value * 1e9).round() / 1e9
+}
+
+/// The places of the subjects in the order to show them: by verdict, and causes before the ancestors
+/// that they slow. Then comes whichever gained or lost the most time.
+fn order(judged: &[Judged<'_>], causes: &Causes<'_>) -> Vec<usize> {
+    let rank = |at: usize| match causes.get(&at) {
+        Some(Cause::Own(under)) => u8::from(!under.is_empty()),
+        Some(Cause::Child(..) | Cause::Waiting) => 2,
+        Some(Cause::Unknown) => 3,
+        Some(Cause::Through(_)) | None => 4,
+    };
+    let weights: Vec<f64> = (judged.iter().enumerate())
+        .map(|(at, one)| {
+            let total_ns = one.subject.typical(|reading| reading.total_ns())[0];
+            match causes.get(&at) {
+                // An ancestor is longer than what it holds, so this goes up the tree.
+                Some(Cause::Through(_)) => -total_ns,
+                _ => total_ns * one.change().exp_m1().abs(),
+            }
+        })
+        .collect();
+    let mut order: Vec<usize> = (0..judged.len()).collect();
+    order.sort_by(|&a, &b| {
+        let key = |at: usize| (judged[at].verdict, rank(at));
+        key(a).cmp(&key(b)).then(weights[b].total_cmp(&weights[a]))
+    });
+    order
+}
+
+pub(super) struct Page<'a> {
+    runs: &'a Runs,
+    rules: &'a Rules,
+    names: Names<'a>,
+    all: bool,
+}
+
+impl<'a> Page<'a> {
+    pub(super) fn new(runs: &'a Runs, rules: &'a Rules, all: bool) -> Self {
+        let series = runs.iter().flatten().flat_map(|run| &run.snapshot.spans);
+        Self { runs, rules, names: Names::among(series.map(|series| &series.id), all), all }
+    }
+
+    pub(super) fn findings(
+        &self,
+        judged: &[Judged<'_>],
+        causes: &Causes<'_>,
+        left_out: &LeftOut<'_>,
+        slow_runs: &[SlowRun],
+    ) -> Findings {
+        let order = order(judged, causes);
+        let rows: Vec<&Judged<'_>> = order.iter().map(|&at| &judged[at]).collect();
+        let mut lines = self.blame(&order, judged, causes);
+        lines.extend(self.advice(&rows));
+        lines.extend(slow_runs.iter().map(|slow| self.slow_run(slow)));
+        lines.extend(self.lists(left_out));
+        if self.is_all_slower(judged) {
+            lines.push(("note", ALL_SLOWER.to_owned()));
+        }
+        lines.extend(runs::warnings(self.runs).into_iter().map(|warning| ("warning", warning)));
+        Findings {
+            is_regression: !causes.is_empty(),
+            verdict: self.verdict(judged),
+            table: Table::of(HEADINGS, &rows, self.all, |row| self.row(row)),
+            lines,
+        }
+    }
+
+    fn name(&self, source: &Source<'_>) -> String {
+        match source {
+            Source::Metric(name) => format!("{} (metric)", self.names.text(name)),
+            Source::Timer(name) => format!("{} (timer)", self.names.text(name)),
+            Source::Span(series) if series.len() == 1 => self.names.of(series[0], None),
+            Source::Span(series) => {
+                let span = Identity { labels: BTreeMap::new(), ..series[0].clone() };
+                let span = self.names.of(&span, None);
+                format!("{span} ({} small series)", count(series.len() as u64))
+            }
+        }
+    }
+
+    /// A row's name outside the table, which says what time it is unless that is the host's.
+    fn title(&self, judged: &Judged<'_>) -> String {
+        let name = self.name(&judged.subject.source);
+        match judged.subject.measure {
+            Measure::Host => name,
+            other => format!("{name} ({})", other.name()),
+        }
+    }
+
+    fn titles(&self, rows: &[&Judged<'_>]) -> String {
+        findings::list(rows.iter().map(|row| self.title(row)), self.all)
+    }
+
+    /// It has no names in it, since Markdown shows it as it is.
+    fn verdict(&self, judged: &[Judged<'_>]) -> String {
+        let tally = |verdict| judged.iter().filter(|one| one.verdict == verdict).count();
+        let outcome = match (tally(Verdict::Slower), tally(Verdict::Inconclusive)) {
+            _ if judged.is_empty() => {
+                return "no regression: nothing on both sides is large enough to compare"
+                    .to_owned();
+            }
+            (0, 0) => "no regression",
+            (0, doubts) if doubts == judged.len() => "inconclusive",
+            (0, _) => "no regression found",
+            _ => "regression",
+        };
+        let tallies = Verdict::ALL.into_iter().filter(|&verdict| tally(verdict) > 0);
+        let tallies: Vec<String> = tallies
+            .map(|verdict| format!("{} {}", count(tally(verdict) as u64), verdict.name()))
+            .collect();
+        let [old, new] = self.runs.each_ref().map(Vec::len);
+        let (tallies, limit) = (tallies.join(", "), as_given(self.rules.fail_over * 100.0));
+        let runs = if new == 1 { "run" } else { "runs" };
+        format!("{outcome}: {tallies}, in {old} old and {new} new {runs}, at a limit of {limit}%")
+    }
+
+    fn row(&self, judged: &Judged<'_>) -> [String; 7] {
+        let [old, new] = judged.mean.ns.map(|ns| nanos(ns.round() as u64));
+        [
+            self.name(&judged.subject.source),
+            judged.subject.measure.name().to_owned(),
+            if judged.subject.readings[0][0].is_gpu_for_host { old + " (GPU)" } else { old },
+            new,
+            with_interval(judged.mean),
+            judged.fast.map(with_interval).unwrap_or_default(),
+            judged.verdict.name().to_owned(),
+        ]
+    }
+
+    /// A line for each cause, which names the slower subjects that have it.
+    fn blame(&self, order: &[usize], judged: &[Judged<'_>], causes: &Causes<'_>) -> Vec<Line> {
+        let titles = |places: &[usize]| {
+            self.titles(&places.iter().map(|&at| &judged[at]).collect::<Vec<_>>())
+        };
+        let mut groups: Vec<(String, Vec<usize>)> = Vec::new();
+        for (at, cause) in order.iter().filter_map(|at| Some((*at, causes.get(at)?))) {
+            let how = match cause {
+                Cause::Own(under) if under.is_empty() => ", in own time".to_owned(),
+                Cause::Own(under) => format!(", in own time and through {}", titles(under)),
+                Cause::Child(child, [old, new]) => {
+                    let child = self.names.of(child, None);
+                    match *new > old * 1.05 {
+                        true => {
+                            format!(", by entering {child} more: {old:.1} → {new:.1} times a call")
+                        }
+                        false => format!(", in time spent in {child}"),
+                    }
+                }
+                Cause::Waiting => ", in time spent waiting".to_owned(),
+                Cause::Through(under) if !under.is_empty() => {
+                    format!(", through {}", titles(under))
+                }
+                Cause::Through(_) | Cause::Unknown => String::new(),
+            };
+            match groups.iter_mut().find(|(known, _)| *known == how) {
+                Some((_, places)) => places.push(at),
+                None => groups.push((how, vec![at])),
+            }
+        }
+        groups.into_iter().map(|(how, places)| ("slower", titles(&places) + &how)).collect()
+    }
+
+    /// How to get an answer for the inconclusive rows.
+    fn advice(&self, rows: &[&Judged<'_>]) -> Vec<Line> {
+        let open = || rows.iter().copied().filter(|row| row.verdict == Verdict::Inconclusive);
+        let (lone, known): (Vec<_>, Vec<_>) = open().partition(|row| row.mean.margin.is_infinite());
+        let (near, far): (Vec<_>, Vec<_>) =
+            known.into_iter().partition(|row| row.runs_needed.is_some());
+        let given = self.runs[0].len().min(self.runs[1].len());
+        let needs = |row: &&Judged<'_>| {
+            format!("{} (about {})", self.title(row), row.runs_needed.unwrap_or(0).max(given + 1))
+        };
+        let needs = findings::list(near.iter().map(needs), self.all);
+        let advice = [
+            (
+                self.titles(&lone),
+                "one run a side shows no noise to judge by, so give three or more".to_owned(),
+            ),
+            (needs, "more runs a side should decide".to_owned()),
+            (
+                self.titles(&far),
+                format!("even {MOST_RUNS} runs a side may not decide, so {HOW_TO_QUIETEN}"),
+            ),
+        ];
+        let advice = advice.into_iter().filter(|(rows, _)| !rows.is_empty());
+        advice.map(|(rows, how)| ("inconclusive", format!("{how}: {rows}"))).collect()
+    }
+
+    fn slow_run(&self, slow: &SlowRun) -> Line {
+        let (name, side) = (&self.runs[slow.side][slow.run].name, super::SIDE_NAMES[slow.side]);
+        let (clock, excess) = (if slow.is_gpu { "GPU" } else { "host" }, slow.excess * 100.0);
+        let how = format!("{excess:.0}% slower throughout than the other {side} runs");
+        ("set aside", format!("the {clock} times of {name}, which are {how}"))
+    }
+
+    fn lists(&self, left_out: &LeftOut<'_>) -> Vec<Line> {
+        let [share, ms] = [self.rules.min_share * 100.0, self.rules.min_ns / 1e6].map(as_given);
+        let too_small = format!("under {share}% of the time or {ms} ms on both sides: ");
+        let lists = [
+            ("only in the new runs", "", &left_out.came),
+            ("only in the old runs", "", &left_out.went),
+            ("left out", &too_small, &left_out.too_small),
+            ("left out", "no finished call on one side: ", &left_out.unfinished),
+            ("left out", "GPU time, which only one side has: ", &left_out.gpu_on_one_side),
+            ("left out", "kernel time, which only one side has: ", &left_out.kernels_on_one_side),
+            ("note", "missing from some runs, and judged by the others: ", &left_out.in_some_runs),
+        ];
+        let line = |(label, reason, sources): (_, &str, &Vec<Source<'_>>)| {
+            let names = sources.iter().map(|source| self.name(source));
+            (label, reason.to_owned() + &findings::list(names, self.all))
+        };
+        lists.into_iter().filter(|(_, _, sources)| !sources.is_empty()).map(line).collect()
+    }
+
+    /// Whether a failure could as well be of the machine. A few rows may all hold one slower span.
+    fn is_all_slower(&self, judged: &[Judged<'_>]) -> bool {
+        let starts = |side: usize| self.runs[side].iter().map(|run| run.snapshot.start_unix_ns);
+        let is_in_turn = starts(0).max() > starts(1).min() && starts(1).max() > starts(0).min();
+        !is_in_turn
+            && judged.len() >= 3
+            && judged.iter().any(|one| one.verdict == Verdict::Slower)
+            && judged.iter().all(|one| one.change().exp_m1() > self.rules.fail_over / 2.0)
+    }
+}

@@ -1,0 +1,112 @@
+//! Gives each subject one of four verdicts, from its fastest quarter and its mean.
+
+use super::reading::Reading;
+use super::shift::{Doubts, Sample, Shift, shifts};
+use super::subjects::Subject;
+
+/// The chance of a false "slower" among all the fastest quarters, and among all the means, if the
+/// noise were normal. It is not, least of all in a mean, so together they are half of the 5% that
+/// we aim to stay under. Each has its own, so that noisy means do not widen the steadier intervals.
+const FAST_RISK: f64 = 0.02;
+const MEAN_RISK: f64 = 0.005;
+
+/// A fastest quarter under this part of the mean is of calls that leave early, and stands for nothing.
+const LEAST_FAST_PART: f64 = 0.1;
+
+/// In the order in which they are shown.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Verdict {
+    Slower,
+    Inconclusive,
+    Faster,
+    Unchanged,
+}
+
+impl Verdict {
+    pub(super) const ALL: [Self; 4] =
+        [Self::Slower, Self::Inconclusive, Self::Faster, Self::Unchanged];
+
+    pub(super) fn name(self) -> &'static str {
+        ["slower", "inconclusive", "faster", "unchanged"][self as usize]
+    }
+}
+
+pub(super) struct Judged<'a> {
+    pub(super) subject: Subject<'a>,
+    pub(super) fast: Option<Shift>,
+    pub(super) mean: Shift,
+    pub(super) verdict: Verdict,
+    /// For an inconclusive one, how many runs a side would decide it, if a bearable number would.
+    pub(super) runs_needed: Option<usize>,
+}
+
+impl Judged<'_> {
+    /// The change of whichever figure has surely grown the most, as a logarithm.
+    pub(super) fn change(&self) -> f64 {
+        self.fast.filter(|fast| fast.low() >= self.mean.low()).unwrap_or(self.mean).change
+    }
+}
+
+fn means(subject: &Subject<'_>) -> Option<Sample> {
+    let ns = |side: &Vec<Reading>| side.iter().map(|reading| reading.mean_ns).collect();
+    let squares = || subject.readings.iter().flatten().map(|reading| reading.luck.powi(2));
+    let luck = (squares().sum::<f64>() / squares().count() as f64).sqrt();
+    Some(Sample::new(subject.readings.each_ref().map(ns), Doubts { luck, blur: 0.0 }))
+}
+
+fn fastest_quarters(subject: &Subject<'_>) -> Option<Sample> {
+    let [old, new] = (subject.readings.each_ref())
+        .map(|side| side.iter().map(|reading| reading.fast).collect::<Option<Vec<_>>>());
+    let sides = [old?, new?];
+    let blurs = || sides.iter().flatten().map(|fast| fast.blur);
+    let doubts = Doubts { blur: blurs().sum::<f64>() / blurs().count() as f64, luck: 0.0 };
+    let stands_for_it =
+        |reading: &Reading| reading.steadiest_ns() >= LEAST_FAST_PART * reading.mean_ns;
+    (subject.readings.iter().flatten().any(stands_for_it))
+        .then(|| Sample::new(sides.map(|side| side.iter().map(|fast| fast.ns).collect()), doubts))
+}
+
+/// Whether the mean shows that only the fast calls changed, and that they count for little. Had every
+/// call changed as they did, the mean would have moved by as many nanoseconds.
+fn is_outweighed(fast: Shift, mean: Shift, limit: f64) -> bool {
+    let ns = |shift: Shift| [shift.low(), shift.high()].map(|end| shift.ns[0] * end.exp_m1());
+    let ([fast_low, fast_high], [mean_low, mean_high]) = (ns(fast), ns(mean));
+    match fast.change > 0.0 {
+        true => mean.high() <= limit && mean_high < fast_low,
+        false => mean.low() >= -limit && mean_low > fast_high,
+    }
+}
+
+/// The verdict, and for an inconclusive one the runs that it needs.
+fn decide(fast: Option<Shift>, mean: Shift, limit: f64) -> (Verdict, Option<usize>) {
+    let fast = fast.filter(|&fast| !is_outweighed(fast, mean, limit));
+    let figures = || fast.into_iter().chain([mean]);
+    if figures().any(|shift| shift.is_slower(limit)) {
+        return (Verdict::Slower, None);
+    }
+    // A figure that is over the limit, but within the noise, may be a regression.
+    let suspects: Vec<Shift> = figures().filter(|shift| shift.change > limit).collect();
+    if suspects.is_empty() && figures().any(|shift| shift.is_faster(limit)) {
+        (Verdict::Faster, None)
+    } else if suspects.is_empty() && figures().any(|shift| shift.is_within(limit)) {
+        (Verdict::Unchanged, None)
+    } else {
+        let open = if suspects.is_empty() { figures().collect() } else { suspects };
+        (Verdict::Inconclusive, open.iter().filter_map(|shift| shift.runs_needed(limit)).min())
+    }
+}
+
+/// `fail_over` is 0.1 for a limit of 10%.
+pub(super) fn judge(subjects: Vec<Subject<'_>>, fail_over: f64) -> Vec<Judged<'_>> {
+    // Rounding must not push a growth that is just at the limit over it.
+    let limit = fail_over.ln_1p() + 1e-9;
+    let fast = shifts(&subjects.iter().map(fastest_quarters).collect::<Vec<_>>(), limit, FAST_RISK);
+    let mean = shifts(&subjects.iter().map(means).collect::<Vec<_>>(), limit, MEAN_RISK);
+    let judged = subjects.into_iter().zip(fast).zip(mean.into_iter().flatten());
+    judged
+        .map(|((subject, fast), mean)| {
+            let (verdict, runs_needed) = decide(fast, mean, limit);
+            Judged { subject, fast, mean, verdict, runs_needed }
+        })
+        .collect()
+}

@@ -1,0 +1,26 @@
+//! Reads the address to listen on, and takes its port.
+
+use std::net::{SocketAddr, TcpListener};
+
+use crate::snapshot::{Error, ErrorKind};
+
+/// Binds an address such as `9464`, `0.0.0.0:9464` or `[::1]:9464+{rank}`.
+pub(super) fn bind(
+    setting: &str,
+    address: &str,
+    rank: u32,
+) -> Result<(TcpListener, SocketAddr), Error> {
+    let filled = address.replace("{rank}", &rank.to_string());
+    let (host, port) = filled.rsplit_once(':').unwrap_or(("127.0.0.1", &filled));
+    let add = |sum: u16, term: &str| sum.checked_add(term.parse().ok()?);
+    let port = port.split('+').try_fold(0, add).filter(|_| !host.is_empty() && !host.contains('/'));
+    let Some(port) = port else {
+        let expected = "expected a port up to 65535, as in `9464`, `0.0.0.0:9464` or `9464+{rank}`";
+        return Err(Error::config(setting, format!("cannot read {address:?}: {expected}")));
+    };
+    let whole = format!("{host}:{port}");
+    let bound = TcpListener::bind(&whole).and_then(|socket| Ok((socket.local_addr()?, socket)));
+    bound.map(|(address, socket)| (socket, address)).map_err(|error| {
+        Error::new(ErrorKind::Io, format!("{setting}: cannot listen on {whole:?}: {error}"))
+    })
+}

@@ -1,0 +1,266 @@
+//! Answers one request.
+
+use std::io;
+use std::net::IpAddr;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
+use hyper::http::request::Parts;
+use hyper::{Method, Response, StatusCode};
+
+use super::access::{Token, is_local};
+use super::history::History;
+use super::{Control, Switches};
+use crate::base::sync::lock_in_parent;
+use crate::base::text::{positive_time, within};
+use crate::export::{Dumps, Snapshots};
+use crate::render::{Report, html};
+use crate::snapshot::{SlowCall, Snapshot, TIMELINE_IS_OFF};
+
+const TEXT: &str = "text/plain; charset=utf-8";
+const JSON: &str = "application/json";
+const HTML: &str = "text/html; charset=utf-8";
+const PERFETTO: &str = "application/octet-stream";
+const PROMETHEUS_TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";
+const PROMETHEUS_PROTOBUF: &str =
+    "application/vnd.google.protobuf; proto=io.prometheus.client.MetricFamily; encoding=delimited";
+
+pub(super) type Answer = Response<Vec<u8>>;
+
+/// Why a request is not served, in words for its sender.
+pub(super) struct Refusal(pub(super) StatusCode, pub(super) String);
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Route {
+    Metrics,
+    Page,
+    /// What the page asks for, each time that it refreshes itself.
+    PageData,
+    Snapshot,
+    Report,
+    Timeline,
+    Control,
+}
+
+pub(super) struct Routes {
+    snapshots: Snapshots,
+    dumps: Dumps,
+    token: Option<Token>,
+    control: Control,
+    /// Only the listener's thread takes this lock.
+    history: Mutex<History>,
+}
+
+/// What follows the `?`.
+#[derive(Default)]
+struct Query {
+    last: Option<Duration>,
+    /// The key of the series that the page plots.
+    span: Option<u64>,
+}
+
+impl Routes {
+    pub(super) fn new(
+        snapshots: Snapshots,
+        dumps: Dumps,
+        token: Option<Token>,
+        control: Control,
+    ) -> Self {
+        Self { snapshots, dumps, token, control, history: Mutex::default() }
+    }
+
+    /// Finds a request's route, if its sender may use that. It comes before the body is read.
+    pub(super) fn admit(&self, peer: IpAddr, request: &Parts) -> Result<Route, Refusal> {
+        let route = match request.uri.path() {
+            "/metrics" => Route::Metrics,
+            "/" => Route::Page,
+            "/page.json" => Route::PageData,
+            "/snapshot.json" => Route::Snapshot,
+            "/report.txt" => Route::Report,
+            "/timeline.pftrace" => Route::Timeline,
+            "/control" => Route::Control,
+            _ => {
+                let known = "the paths are /, /metrics, /snapshot.json, /report.txt, /timeline.pftrace \
+                    and /control";
+                return Err(Refusal(StatusCode::NOT_FOUND, known.to_owned()));
+            }
+        };
+        let methods: &[Method] =
+            if route == Route::Control { &[Method::POST] } else { &[Method::GET, Method::HEAD] };
+        if !methods.contains(&request.method) {
+            return Err(Refusal(StatusCode::METHOD_NOT_ALLOWED, format!("use {}", methods[0])));
+        }
+        let has_token = self.token.as_ref().is_some_and(|token| token.is_in(&request.headers));
+        let (is_allowed, otherwise) = match route {
+            Route::Metrics => (true, ""),
+            Route::Control => (has_token, ""),
+            _ => (has_token || is_local(peer, &request.headers), ", or a request to localhost"),
+        };
+        match self.token {
+            _ if is_allowed => Ok(route),
+            Some(_) => Err(Refusal(
+                StatusCode::UNAUTHORIZED,
+                format!("this needs the process's token in `Authorization: Bearer`{otherwise}"),
+            )),
+            None => Err(Refusal(
+                StatusCode::FORBIDDEN,
+                format!("this needs the process to be given a TRACING_GPU_TOKEN{otherwise}"),
+            )),
+        }
+    }
+
+    pub(super) fn answer(
+        &self,
+        route: Route,
+        request: &Parts,
+        body: &[u8],
+    ) -> Result<Answer, Refusal> {
+        let query = || Query::parse(request.uri.query().unwrap_or_default());
+        Ok(match route {
+            Route::Metrics if wants_protobuf(&request.headers) => {
+                answer(PROMETHEUS_PROTOBUF, self.snapshot()?.to_prometheus_protobuf())
+            }
+            Route::Metrics => answer(PROMETHEUS_TEXT, self.snapshot()?.to_prometheus()),
+            Route::Page => {
+                answer(HTML, html::live::page(&self.page_data(query()?.or_a_minute(request))?))
+            }
+            Route::PageData => answer(JSON, self.page_data(query()?)?.to_string()),
+            Route::Snapshot => answer(JSON, self.recent(&query()?)?.to_json() + "\n"),
+            Route::Report => answer(TEXT, self.recent(&query()?)?.to_string()),
+            Route::Timeline => {
+                answer(PERFETTO, self.timeline(request.uri.query().unwrap_or_default())?)
+            }
+            Route::Control => answer(JSON, self.change(body)?),
+        })
+    }
+
+    fn snapshot(&self) -> Result<Snapshot, Refusal> {
+        let gone = || Refusal(StatusCode::SERVICE_UNAVAILABLE, "the profiler is gone".to_owned());
+        (self.snapshots)().ok_or_else(gone)
+    }
+
+    /// Takes a snapshot, and adds it to the history.
+    pub(super) fn tick(&self) -> Result<Snapshot, Refusal> {
+        let mut now = self.snapshot()?;
+        lock_in_parent(&self.history).add(&mut now)?;
+        Ok(now)
+    }
+
+    fn recent(&self, query: &Query) -> Result<Snapshot, Refusal> {
+        let now = self.tick()?;
+        Ok(lock_in_parent(&self.history).recent(now, query.last)?)
+    }
+
+    fn page_data(&self, query: Query) -> Result<serde_json::Value, Refusal> {
+        let now = self.tick()?;
+        let history = lock_in_parent(&self.history);
+        let recent = history.recent(now.clone(), query.last)?;
+        let report = Report::new(&recent, true);
+        let key = query.span.or_else(|| recent.spans.first().map(|series| series.id.key()));
+        let trend = match now.spans.iter().find(|series| Some(series.id.key()) == key) {
+            Some(series) => Some((series, history.steps(&now, series, query.last)?)),
+            None => None,
+        };
+        Ok(html::live::data(&report, query.last, trend))
+    }
+
+    /// The whole timeline, or with `call=7` the slow call that has that number.
+    fn timeline(&self, query: &str) -> Result<Vec<u8>, Refusal> {
+        let missing = |reason: &str| Refusal(StatusCode::NOT_FOUND, reason.to_owned());
+        if query.is_empty() {
+            return (self.dumps)().ok_or_else(|| missing(TIMELINE_IS_OFF));
+        }
+        let number = query.strip_prefix("call=").and_then(|number| number.parse::<u64>().ok());
+        let number =
+            number.ok_or_else(|| bad_request("expected only `call`, with a slow call's number"))?;
+        let calls = self.snapshot()?.slow_calls;
+        let call = calls.iter().find(|call| call.number == number);
+        call.map(SlowCall::to_pftrace).ok_or_else(|| missing("no slow call of that number is kept"))
+    }
+
+    fn change(&self, body: &[u8]) -> Result<String, Refusal> {
+        let wanted: Switches = serde_json::from_slice(body).map_err(|error| {
+            bad_request(format!(r#"expected JSON such as {{"filter": "info"}}: {error}"#))
+        })?;
+        let now = (self.control)(wanted).map_err(bad_request)?;
+        Ok(serde_json::to_string(&now).map_err(io::Error::from)? + "\n")
+    }
+}
+
+impl Query {
+    fn parse(query: &str) -> Result<Self, Refusal> {
+        let mut parsed = Self::default();
+        for (name, value) in form_urlencoded::parse(query.as_bytes()) {
+            let refuse =
+                |expected: &str| bad_request(format!("{name}={value}: expected {expected}"));
+            match &*name {
+                "last" if value == "all" => parsed.last = None,
+                "last" => {
+                    let last = positive_time(&value);
+                    parsed.last =
+                        Some(last.ok_or_else(|| refuse("a time such as 60s or 15m, or `all`"))?);
+                }
+                "span" => {
+                    parsed.span =
+                        Some(u64::from_str_radix(&value, 16).map_err(|_| refuse("a key"))?)
+                }
+                _ => return Err(refuse("only `last`")),
+            }
+        }
+        Ok(parsed)
+    }
+
+    /// The page opens on the last minute, unless its address says otherwise.
+    fn or_a_minute(self, request: &Parts) -> Self {
+        let default = Self { last: Some(Duration::from_secs(60)), span: None };
+        if request.uri.query().is_some() { self } else { default }
+    }
+}
+
+/// Whether a scraper ranks protobuf at least as high as any other format that it accepts.
+fn wants_protobuf(headers: &HeaderMap) -> bool {
+    let values = headers.get_all(header::ACCEPT).iter().filter_map(|value| value.to_str().ok());
+    let (mut protobuf, mut others) = (0.0_f32, 0.0_f32);
+    for format in values.flat_map(|value| value.split(',')) {
+        let mut parts = format.split(';').map(str::trim);
+        let is_protobuf = parts.next() == Some("application/vnd.google.protobuf");
+        let weight = parts.find_map(|part| part.strip_prefix("q=")?.parse().ok()).unwrap_or(1.0);
+        let best = if is_protobuf { &mut protobuf } else { &mut others };
+        *best = best.max(weight);
+    }
+    protobuf > 0.0 && protobuf >= others
+}
+
+fn bad_request(problem: impl ToString) -> Refusal {
+    Refusal(StatusCode::BAD_REQUEST, within(&problem.to_string(), 500))
+}
+
+fn answer(content_type: &'static str, body: impl Into<Vec<u8>>) -> Answer {
+    let mut answer = Response::new(body.into());
+    set(&mut answer, header::CONTENT_TYPE, content_type);
+    set(&mut answer, header::CACHE_CONTROL, "no-store");
+    set(&mut answer, header::X_CONTENT_TYPE_OPTIONS, "nosniff");
+    answer
+}
+
+fn set(answer: &mut Answer, name: HeaderName, value: &'static str) {
+    answer.headers_mut().insert(name, HeaderValue::from_static(value));
+}
+
+impl From<io::Error> for Refusal {
+    fn from(error: io::Error) -> Self {
+        Self(StatusCode::INTERNAL_SERVER_ERROR, error.to_string())
+    }
+}
+
+impl From<Refusal> for Answer {
+    fn from(Refusal(status, reason): Refusal) -> Self {
+        let mut answer = answer(TEXT, reason + "\n");
+        *answer.status_mut() = status;
+        if status == StatusCode::UNAUTHORIZED {
+            set(&mut answer, header::WWW_AUTHENTICATE, "Bearer");
+        }
+        answer
+    }
+}

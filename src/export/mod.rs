@@ -1,0 +1,107 @@
+//! Takes snapshots out of the process: to standard error, to files, to OpenTelemetry and over HTTP.
+//!
+//! Each output is a [`Sink`]. It knows only snapshots, and nothing of where they come from.
+
+#[cfg(feature = "otel")]
+pub(crate) mod bridge;
+#[cfg(any(feature = "otel", feature = "otlp", feature = "live"))]
+pub(crate) mod catalogue;
+pub(crate) mod files;
+#[cfg(feature = "live")]
+pub(crate) mod live;
+#[cfg(feature = "otlp")]
+pub(crate) mod otlp;
+#[cfg(feature = "live")]
+mod scrape;
+mod ticker;
+
+use std::io::{self, Write};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use crate::base::sync::lock;
+use crate::snapshot::{Error, ErrorKind, Health, Snapshot};
+
+/// Takes a snapshot at any time, on any thread. It gives `None` once the profiler is gone.
+pub(crate) type Snapshots = Arc<dyn Fn() -> Option<Snapshot> + Send + Sync>;
+
+/// The same for the flight recorder's contents, as a file for Perfetto. It gives `None` if that is off, too.
+pub(crate) type Dumps = Arc<dyn Fn() -> Option<Vec<u8>> + Send + Sync>;
+
+/// One output.
+pub(crate) trait Sink: Send + Sync {
+    /// Starts whatever the output does by itself, such as writing at an interval.
+    fn start(&mut self, _: &Snapshots) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Takes the snapshot of a `flush` or a `finish`.
+    fn deliver(&self, delivery: &Delivery<'_>) -> Result<(), Error>;
+}
+
+/// A snapshot on its way to every sink in turn.
+#[cfg_attr(not(feature = "otlp"), allow(dead_code))]
+pub(crate) struct Delivery<'a> {
+    pub(crate) snapshot: &'a Snapshot,
+    pub(crate) deadline: Deadline,
+    /// Whether it is that of `finish`, after which a sink does nothing more.
+    pub(crate) is_last: bool,
+    /// Whether the collector has just failed to take it, which the caller will hear of.
+    pub(crate) has_export_failed: bool,
+}
+
+/// The time that all the waits of one `flush` or `finish` share.
+#[derive(Clone, Copy)]
+pub(crate) struct Deadline {
+    start: Instant,
+    length: Duration,
+}
+
+impl Deadline {
+    pub(crate) fn after(length: Duration) -> Self {
+        Self { start: Instant::now(), length }
+    }
+
+    pub(crate) fn time_left(self) -> Duration {
+        self.length.saturating_sub(self.start.elapsed())
+    }
+}
+
+/// The exports that have failed since the last `clear`, and the cause of the latest.
+#[derive(Default)]
+pub(crate) struct ExportFailures(Mutex<(u64, Option<String>)>);
+
+impl ExportFailures {
+    #[cfg(feature = "otlp")]
+    fn add(&self, cause: &str) {
+        let mut failures = lock(&self.0);
+        *failures = (failures.0 + 1, Some(cause.to_owned()));
+    }
+
+    pub(crate) fn clear(&self) {
+        *lock(&self.0) = (0, None);
+    }
+
+    pub(crate) fn add_to(&self, health: &mut Health) {
+        (health.export_failed, health.export_error) = lock(&self.0).clone();
+    }
+}
+
+/// The sink that prints the report on standard error.
+pub(crate) struct Stderr;
+
+impl Sink for Stderr {
+    fn deliver(&self, delivery: &Delivery<'_>) -> Result<(), Error> {
+        if delivery.snapshot.is_off() {
+            return Ok(());
+        }
+        let mut snapshot = delivery.snapshot.clone();
+        // The error tells of this failure, so the terminal need not.
+        snapshot.health.export_error.take_if(|_| delivery.has_export_failed);
+        // A refusal or a caution was told when it happened.
+        snapshot.health.kernel_error.take_if(|_| snapshot.health.kernel_flushes_failed == 0);
+        io::stderr().write_all(snapshot.to_string().as_bytes()).map_err(|error| {
+            Error::new(ErrorKind::Io, format!("cannot write the report to standard error: {error}"))
+        })
+    }
+}

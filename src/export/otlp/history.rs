@@ -1,0 +1,107 @@
+//! What the collector has already accepted, for delta mode.
+//!
+//! Nothing is queued through an outage. A delta is the total now less the total last accepted, so
+//! memory stays that of one snapshot, and the first export that succeeds carries all that was missed.
+
+use foldhash::HashMap;
+
+use crate::export::catalogue::{Attributes, Instrument, Kind, Point};
+use crate::snapshot::{Distribution, Snapshot};
+
+#[derive(Clone)]
+pub(super) enum Value {
+    Count(u64),
+    Sum(f64),
+    Level(f64),
+    Holding(f64),
+    Histogram(Distribution),
+}
+
+/// One point's total.
+pub(super) struct Reading {
+    pub(super) instrument: usize,
+    pub(super) attributes: Attributes,
+    total: Value,
+}
+
+/// What is sent for a reading.
+pub(super) struct Change {
+    pub(super) reading: Reading,
+    pub(super) value: Value,
+    pub(super) start_unix_ns: u64,
+}
+
+#[derive(Default)]
+pub(super) struct History {
+    clears: u64,
+    /// By instrument: each point's last accepted total, and when that was.
+    accepted: Vec<HashMap<Attributes, (Value, u64)>>,
+    /// The last export that was accepted whole, or sent before a clear. A point that is new since then starts there.
+    whole_at: u64,
+}
+
+impl History {
+    /// Every point, less what was accepted. Those that have not changed are left out.
+    pub(super) fn changes(
+        &mut self,
+        instruments: &[Instrument],
+        snapshot: &Snapshot,
+        last_sent_at: u64,
+    ) -> Vec<Change> {
+        if self.clears != snapshot.clears {
+            *self = Self { clears: snapshot.clears, whole_at: last_sent_at, ..Self::default() };
+        }
+        self.accepted.resize_with(instruments.len(), HashMap::default);
+        let mut changes = Vec::new();
+        for (instrument, known) in instruments.iter().enumerate() {
+            for (attributes, point) in (known.points)(snapshot) {
+                let total = match point {
+                    Point::Count(count) => Value::Count(count),
+                    Point::Sum(sum) => Value::Sum(sum),
+                    Point::Level(level) if known.kind == Kind::Holding => Value::Holding(level),
+                    Point::Level(level) => Value::Level(level),
+                    Point::Histogram(values) => Value::Histogram(values.clone()),
+                };
+                let earlier = self.accepted[instrument].get(&attributes);
+                let since = if matches!(known.kind, Kind::Level | Kind::Holding) {
+                    0
+                } else {
+                    earlier.map_or(self.whole_at, |earlier| earlier.1)
+                };
+                let reading = Reading { instrument, attributes, total };
+                changes.extend(change(
+                    reading,
+                    earlier.map(|earlier| &earlier.0),
+                    since.max(snapshot.start_unix_ns),
+                ));
+            }
+        }
+        changes
+    }
+
+    pub(super) fn accept(&mut self, readings: Vec<Reading>, time_unix_ns: u64) {
+        for Reading { instrument, attributes, total } in readings {
+            self.accepted[instrument].insert(attributes, (total, time_unix_ns));
+        }
+    }
+
+    pub(super) fn accept_all(&mut self, time_unix_ns: u64) {
+        self.whole_at = time_unix_ns;
+    }
+}
+
+fn change(reading: Reading, earlier: Option<&Value>, start_unix_ns: u64) -> Option<Change> {
+    let value = match (&reading.total, earlier) {
+        (Value::Count(now), Some(Value::Count(then))) => {
+            (now > then).then(|| Value::Count(now - then))?
+        }
+        (Value::Sum(now), Some(Value::Sum(then))) => {
+            (now > then).then(|| Value::Sum(now - then))?
+        }
+        (Value::Histogram(now), Some(Value::Histogram(then))) => {
+            (now.count() > then.count()).then(|| Value::Histogram(now.since(then)))?
+        }
+        _ => reading.total.clone(),
+    };
+    Some(Change { reading, value, start_unix_ns })
+}

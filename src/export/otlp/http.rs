@@ -1,0 +1,134 @@
+//! OTLP over HTTP, with protobuf.
+
+use std::io::Read;
+use std::net::IpAddr;
+use std::time::{Duration, Instant, SystemTime};
+
+use flate2::Compression;
+use flate2::read::GzEncoder;
+use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest;
+use prost::Message;
+use ureq::http::header::{CONTENT_ENCODING, CONTENT_TYPE, RETRY_AFTER};
+use ureq::http::{HeaderValue, Response, Uri};
+use ureq::tls::{RootCerts, TlsConfig, TlsProvider};
+use ureq::{Agent, Body, Proxy};
+
+use super::target::{
+    Complaint, Failure, MAX_RESPONSE_BYTES, Target, Transport, USER_AGENT, complaint,
+};
+use super::tls::certificates;
+
+/// The part of `google.rpc.Status`, the body of a refusal, that we show.
+#[derive(Message)]
+struct Status {
+    #[prost(string, tag = "2")]
+    message: String,
+}
+
+pub(super) struct Http {
+    agent: Agent,
+    target: Target,
+}
+
+impl Http {
+    pub(super) fn new(target: &Target) -> Self {
+        let given = target.roots.as_ref().map(|pem| RootCerts::new_with_certs(&certificates(pem)));
+        let config = Agent::config_builder()
+            .tls_config(
+                TlsConfig::builder()
+                    .provider(TlsProvider::NativeTls)
+                    .root_certs(given.unwrap_or(RootCerts::PlatformVerifier))
+                    .build(),
+            )
+            .proxy(Proxy::try_from_env().filter(|_| may_use_proxy(&target.url)))
+            .user_agent(USER_AGENT)
+            .http_status_as_error(false)
+            // Following one would take the headers to another host.
+            .max_redirects(0);
+        let mut target = target.clone();
+        target.headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/x-protobuf"));
+        if target.gzip {
+            target.headers.insert(CONTENT_ENCODING, HeaderValue::from_static("gzip"));
+        }
+        Self { agent: config.build().into(), target }
+    }
+
+    fn post(&self, mut body: Vec<u8>, deadline: Instant) -> Result<Response<Body>, ureq::Error> {
+        if self.target.gzip {
+            let plain = std::mem::take(&mut body);
+            GzEncoder::new(plain.as_slice(), Compression::fast()).read_to_end(&mut body)?;
+        }
+        let time_left = deadline.saturating_duration_since(Instant::now());
+        let request =
+            self.agent.post(&self.target.url).config().timeout_global(Some(time_left)).build();
+        self.target
+            .headers
+            .iter()
+            .fold(request, |request, (name, value)| request.header(name, value))
+            .send(body)
+    }
+}
+
+/// ureq would use any proxy variable for any URL. That hides a collector on this machine, and shows
+/// plain headers to a proxy that was set for something else.
+fn may_use_proxy(url: &Uri) -> bool {
+    let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
+    let is_local =
+        host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback());
+    url.scheme_str() == Some("https") && !is_local
+}
+
+/// In seconds, or as a date.
+fn retry_after(response: &Response<Body>) -> Option<Duration> {
+    let text = response.headers().get(RETRY_AFTER)?.to_str().ok()?;
+    let until = || httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok();
+    text.parse().ok().map(Duration::from_secs).or_else(until)
+}
+
+fn without_answer(error: ureq::Error) -> Failure {
+    use ureq::Error::{ConnectProxyFailed, ConnectionFailed, HostNotFound, Io, NativeTls, Timeout};
+    let reason = error.to_string();
+    match error {
+        // Only the text tells a certificate that is not trusted from a handshake that was cut short.
+        NativeTls(_) if reason.contains("certificate") => Failure::Final(reason),
+        Io(_)
+        | NativeTls(_)
+        | Timeout(_)
+        | HostNotFound
+        | ConnectionFailed
+        | ConnectProxyFailed(_) => Failure::Passing { reason, delay: None },
+        _ => Failure::Final(reason),
+    }
+}
+
+impl Transport for Http {
+    fn send(
+        &mut self,
+        request: &ExportMetricsServiceRequest,
+        deadline: Instant,
+    ) -> Result<Complaint, Failure> {
+        let mut response = self.post(request.encode_to_vec(), deadline).map_err(without_answer)?;
+        let mut body = Vec::new();
+        let read =
+            response.body_mut().as_reader().take(MAX_RESPONSE_BYTES as u64).read_to_end(&mut body);
+        let status = response.status();
+        if status.is_success() {
+            let answer = read.ok().and_then(|_| Message::decode(body.as_slice()).ok());
+            return Ok(answer.map_or_else(
+                || Some(format!("it answered {status}, but not in OTLP")),
+                complaint,
+            ));
+        }
+        let said = Status::decode(body.as_slice())
+            .map_or_else(|_| String::from_utf8_lossy(&body).into(), |status| status.message);
+        let reason = format!(
+            "it answered {status}{}{}",
+            if said.trim().is_empty() { "" } else { ": " },
+            said.trim()
+        );
+        Err(match status.as_u16() {
+            429 | 502 | 503 | 504 => Failure::Passing { reason, delay: retry_after(&response) },
+            _ => Failure::Final(reason),
+        })
+    }
+}

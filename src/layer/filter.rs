@@ -1,0 +1,169 @@
+//! Which spans and events the layer asks `tracing` for.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use arc_swap::ArcSwap;
+use tracing_core::subscriber::NoSubscriber;
+use tracing_core::{Event, Interest, Level, LevelFilter, Metadata, callsite, dispatcher};
+use tracing_log::NormalizeEvent;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::layer::{Context, Filter};
+
+/// The per-layer filter for a [`GpuLayer`](crate::GpuLayer). It turns on the chosen spans and their
+/// targets' ERROR events, and other events only if they become NVTX marks.
+///
+/// [`Profiler::filter`](crate::Profiler::filter) makes it, and it follows
+/// [`set_filter`](crate::Profiler::set_filter). It decides once for each callsite, so a `trace!`
+/// that no other layer wants costs nothing.
+#[derive(Clone)]
+pub struct SpanFilter(Arc<Shared>);
+
+struct Shared {
+    targets: ArcSwap<Targets>,
+    /// Whether `targets` admits everything, which spares each span a look at them.
+    is_open: AtomicBool,
+    /// How many times `targets` has been replaced.
+    changes: AtomicU64,
+    has_marks: bool,
+}
+
+fn is_open(targets: &Targets) -> bool {
+    targets.default_level() == Some(LevelFilter::TRACE)
+        && targets.iter().all(|(_, level)| level == LevelFilter::TRACE)
+}
+
+impl SpanFilter {
+    pub(crate) fn new(targets: Targets, has_marks: bool) -> Self {
+        let (is_open, targets) = (is_open(&targets).into(), ArcSwap::from_pointee(targets));
+        Self(Arc::new(Shared { targets, is_open, changes: 0.into(), has_marks }))
+    }
+
+    pub(crate) fn nothing() -> Self {
+        Self::new(Targets::new(), false)
+    }
+
+    /// Takes other targets, and has `tracing` ask about every callsite again.
+    pub(crate) fn replace(&self, targets: Targets) {
+        self.0.targets.store(targets.into());
+        // Another thread may be doing the same, and the flag must end up true of the last targets.
+        while self.0.is_open.load(SeqCst) != is_open(&self.0.targets.load()) {
+            self.0.is_open.store(is_open(&self.0.targets.load()), SeqCst);
+        }
+        self.0.changes.fetch_add(1, SeqCst);
+        // `tracing` may ask only this thread's subscriber. If it has none, all would be turned off.
+        if dispatcher::get_default(|subscriber| subscriber.is::<NoSubscriber>()) {
+            return;
+        }
+        // A rebuild that began before another thread's change could store its old answers last.
+        let mut rebuilt_for = None;
+        while rebuilt_for.replace(self.changes()) != rebuilt_for {
+            callsite::rebuild_interest_cache();
+        }
+    }
+
+    pub(crate) fn changes(&self) -> u64 {
+        self.0.changes.load(SeqCst)
+    }
+
+    pub(crate) fn directives(&self) -> String {
+        self.0.targets.load().to_string()
+    }
+
+    #[inline]
+    fn admits(&self, metadata: &Metadata<'_>) -> bool {
+        self.wants_every_span()
+            || self.0.targets.load().would_enable(metadata.target(), metadata.level())
+    }
+
+    #[inline]
+    pub(crate) fn wants(&self, metadata: &Metadata<'_>) -> bool {
+        let is_error = || *metadata.level() == Level::ERROR && !is_question(metadata);
+        (metadata.is_span() || self.0.has_marks || is_error()) && self.admits(metadata)
+    }
+
+    pub(crate) fn is_a_mark(&self, event: &Event<'_>) -> bool {
+        self.0.has_marks && self.admits(event.metadata())
+    }
+
+    /// Whether an event counts as an error. One that came from `log` has its target in a field.
+    pub(crate) fn is_an_error(&self, event: &Event<'_>) -> bool {
+        *event.metadata().level() == Level::ERROR
+            && self.admits(event.normalized_metadata().as_ref().unwrap_or(event.metadata()))
+    }
+
+    /// Whether a callsite is to be on for our sake. Beside other layers, a program that asks
+    /// `enabled!` gets the answer that it would get without us.
+    pub(crate) fn turns_on(&self, metadata: &Metadata<'_>) -> bool {
+        self.wants(metadata) && !is_question(metadata)
+    }
+
+    #[inline]
+    pub(crate) fn wants_every_span(&self) -> bool {
+        self.0.is_open.load(Relaxed)
+    }
+
+    pub(crate) fn max_level(&self) -> LevelFilter {
+        let targets = self.0.targets.load();
+        let levels = targets.iter().map(|(_, level)| level);
+        levels.chain(targets.default_level()).max().unwrap_or(LevelFilter::OFF)
+    }
+}
+
+impl fmt::Debug for SpanFilter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("SpanFilter").field(&self.directives()).finish()
+    }
+}
+
+/// Whether a callsite is the question of an `enabled!` macro, which only its name tells.
+fn is_question(metadata: &Metadata<'_>) -> bool {
+    let place = metadata.name().strip_prefix("enabled ");
+    place.zip(metadata.file()).is_some_and(|(place, file)| place.starts_with(file))
+}
+
+// tracing-subscriber keeps each filter's last answer in one flag for the thread, from the question
+// until the span or event is made. An argument that makes a span of its own, or an `enabled!` that
+// makes nothing, leaves that flag to the wrong callsite. These methods are written around that.
+impl<S> Filter<S> for SpanFilter {
+    /// It says no only to a span that is about to be made, which takes the answer away again. A yes
+    /// turns nothing on, since it is asked only about callsites that another layer wants.
+    fn enabled(&self, metadata: &Metadata<'_>, _: &Context<'_, S>) -> bool {
+        !metadata.is_span() || is_question(metadata) || self.wants(metadata)
+    }
+
+    /// An event is refused here, after its arguments have been evaluated.
+    fn event_enabled(&self, event: &Event<'_>, _: &Context<'_, S>) -> bool {
+        self.is_a_mark(event) || self.is_an_error(event)
+    }
+
+    /// With `always`, a span would be made without asking any filter, and so would get the answers
+    /// that were left by another callsite.
+    fn callsite_enabled(&self, metadata: &'static Metadata<'static>) -> Interest {
+        if self.turns_on(metadata) { Interest::sometimes() } else { Interest::never() }
+    }
+
+    fn max_level_hint(&self) -> Option<LevelFilter> {
+        Some(self.max_level())
+    }
+}
+
+/// Parses `Targets` syntax, and refuses what `Targets` would take and then never match.
+pub(crate) fn parse_targets(directives: &str) -> Result<Targets, String> {
+    let parts: Vec<&str> = directives.split(',').map(str::trim).filter(|d| !d.is_empty()).collect();
+    if parts.is_empty() {
+        return Err("it names no target or level; `off` chooses no spans".to_owned());
+    }
+    let expected = "expected `level`, `target` or `target=level`, separated by commas";
+    for part in &parts {
+        if part.contains(['[', ']', '{', '}', ' ']) || part.starts_with('=') {
+            return Err(format!("cannot read {part:?}: {expected}"));
+        }
+        if let Err(error) = part.parse::<Targets>() {
+            return Err(format!("cannot read {part:?} ({error}): {expected}"));
+        }
+    }
+    parts.join(",").parse().map_err(|error| format!("{error}: {expected}"))
+}

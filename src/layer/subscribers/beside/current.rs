@@ -1,0 +1,90 @@
+//! `Span::current()` inside a hidden span.
+//!
+//! It gives the span that it would give without us, so that `in_current_span`, `SpanTrace` and
+//! OpenTelemetry's contexts work as ever. But `Span::current().record("phase", …)` also has to reach
+//! a hidden span that declares the label `phase`. So inside such a span the handle has the fields of
+//! both, and each value goes to whichever of the two declares it.
+
+use tracing_core::field::{Field, FieldSet, Value};
+use tracing_core::span::{Current, Id, Record};
+use tracing_core::{Kind, Metadata, Subscriber};
+use tracing_subscriber::{Layer, Registry};
+
+use super::Beside;
+use super::each_value::EachValue;
+use crate::base::once_map::OnceMap;
+use crate::layer::callsite::address;
+use crate::snapshot::Loss;
+
+type Static = &'static Metadata<'static>;
+
+/// The metadata for such handles, by the addresses of the two callsites. Each is made once, and kept.
+#[derive(Default)]
+pub(super) struct Joined(OnceMap<([usize; 2], Static)>);
+
+impl Joined {
+    /// The visible span's metadata, with the fields of both. The fields name the hidden span's
+    /// callsite, which is how `record` knows them.
+    fn get(&self, visible: Static, hidden: Static) -> Static {
+        let key = [visible, hidden].map(address);
+        if let Some(&(_, known)) = self.0.find(key, |(known, _)| *known == key) {
+            return known;
+        }
+        let more =
+            hidden.fields().iter().filter(|field| visible.fields().field(field.name()).is_none());
+        let names: Vec<&str> =
+            visible.fields().iter().chain(more).map(|field| field.name()).collect();
+        let joined = Box::leak(Box::new(Metadata::new(
+            visible.name(),
+            visible.target(),
+            *visible.level(),
+            visible.file(),
+            visible.line(),
+            visible.module_path(),
+            FieldSet::new(names.leak(), hidden.callsite()),
+            Kind::SPAN,
+        )));
+        self.0.insert(key, (key, joined));
+        joined
+    }
+}
+
+impl<L: Layer<Registry>> Beside<L> {
+    pub(super) fn current(&self) -> Current {
+        let theirs = self.app.layers().current_span();
+        let reads_fields = |metadata| self.ours.tracker().reads_fields_of(metadata);
+        let matters = |(id, metadata): &(Id, Static)| !self.is_hidden(id) || reads_fields(metadata);
+        let Some((id, hidden)) =
+            self.ours.entered().find(matters).filter(|(id, _)| self.is_hidden(id))
+        else {
+            return theirs;
+        };
+        match theirs.into_inner() {
+            Some((id, visible)) => Current::new(id, self.joined.get(visible, hidden)),
+            None => Current::new(id, hidden),
+        }
+    }
+
+    /// Takes values that came through a handle which has the fields of two spans.
+    #[cold]
+    pub(super) fn record_on_both(&self, (visible, own): (&Id, Static), values: &Record<'_>) {
+        values.record(&mut EachValue(|field: &Field, value: &dyn Value| {
+            let declares = |metadata: Static| metadata.fields().field(field.name()).is_some();
+            let give = |metadata: Static, record: &dyn Fn(&Record<'_>)| {
+                if let Some(field) = metadata.fields().field(field.name()) {
+                    record(&Record::new(&metadata.fields().value_set(&[(&field, Some(value))])));
+                }
+            };
+            give(own, &|values| self.app.layers().record(visible, values));
+            let hidden =
+                self.ours.entered().find(|(_, other)| other.callsite() == field.callsite());
+            let mut spans = hidden.into_iter().chain([(visible.clone(), own)]);
+            match spans.find(|&(_, metadata)| declares(metadata)) {
+                Some((span, metadata)) => {
+                    give(metadata, &|values| self.ours.record(&self.find(&span).0, values))
+                }
+                None => self.ours.tracker().recorder.count(Loss::ValuesRefused),
+            }
+        }));
+    }
+}

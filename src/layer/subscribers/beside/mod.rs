@@ -1,0 +1,233 @@
+//! The subscriber that `init_with` installs: the application's layers, and ours beside them.
+//!
+//! Say that the logger takes INFO and we profile everything. A TRACE span is then on only because
+//! of us, and we call it *hidden*: the application's layers and their filters never hear of it.
+//! They sit on a `Registry` of their own and get exactly the calls that they would get without us,
+//! which is what keeps the log the same.
+//!
+//! Our layer runs as it does under `init`, on ids of its own. So our spans can have other parents
+//! than the application's have, and never keep one of those open.
+
+mod current;
+mod each_value;
+mod interest;
+mod log_bridge;
+mod registry;
+mod root_event;
+
+use std::any::TypeId;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use tracing_core::span::{Attributes, Current, Id, Record};
+use tracing_core::{Dispatch, Event, Interest, LevelFilter, Metadata, Subscriber};
+use tracing_subscriber::{Layer, Registry};
+
+use self::interest::Interests;
+use self::registry::App;
+use super::ids::Ids;
+use super::{GpuLayer, Standalone};
+use crate::base::threads::is_unprofiled;
+use crate::layer::table::SpanTable;
+
+pub(crate) struct Beside<L> {
+    app: App<L>,
+    ours: Standalone,
+    interests: Interests,
+    links: SpanTable<Link>,
+    joined: current::Joined,
+}
+
+/// Ties the id that the program has for a span, which is the `Registry`'s, to our own.
+#[derive(Default)]
+struct Link {
+    id: AtomicU64,
+    ours: AtomicU64,
+    is_hidden: AtomicBool,
+}
+
+/// Who keeps a span.
+#[derive(Clone, Copy, PartialEq)]
+enum Keeper {
+    /// The `Registry` has it, and the application's layers see it.
+    App,
+    /// The `Registry` has it, and it is hidden.
+    Registry,
+    /// Only we have it, and it is hidden.
+    Us,
+}
+
+impl<L: Layer<Registry>> Beside<L> {
+    pub(crate) fn new(ours: GpuLayer, theirs: L) -> Self {
+        let interests = Interests::new(ours.tracker.filter.clone());
+        Self {
+            app: App::new(theirs),
+            ours: Standalone::new(ours),
+            interests,
+            links: SpanTable::default(),
+            joined: current::Joined::default(),
+        }
+    }
+
+    /// Sends `log` records to the application's layers. Call it once this is the global subscriber.
+    pub(crate) fn bridge_log(&self) {
+        self.interests.bridge_log();
+    }
+
+    /// Our id for a span, and who keeps it. A span that the application's layers are still being
+    /// told of has no id of ours yet, and gets one that finds nothing.
+    #[inline]
+    fn find(&self, span: &Id) -> (Id, Keeper) {
+        let id = span.into_u64();
+        match self.links.get(id).filter(|link| link.id.load(Acquire) == id) {
+            Some(link) => {
+                let keeper =
+                    if link.is_hidden.load(Relaxed) { Keeper::Registry } else { Keeper::App };
+                (Id::from_u64(link.ours.load(Relaxed)), keeper)
+            }
+            None if Ids::is_ours(id) => (span.clone(), Keeper::Us),
+            None => (span.clone(), Keeper::App),
+        }
+    }
+
+    fn is_hidden(&self, span: &Id) -> bool {
+        self.find(span).1 != Keeper::App
+    }
+}
+
+impl<L: Layer<Registry>> Subscriber for Beside<L> {
+    fn on_register_dispatch(&self, dispatch: &Dispatch) {
+        self.app.layers().on_register_dispatch(dispatch);
+    }
+
+    fn max_level_hint(&self) -> Option<LevelFilter> {
+        Some(self.interests.max_level(self.app.layers()))
+    }
+
+    fn register_callsite(&self, metadata: &'static Metadata<'static>) -> Interest {
+        self.interests.register(self.app.layers(), metadata)
+    }
+
+    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
+        !is_unprofiled() && self.interests.enabled(self.app.layers(), metadata)
+    }
+
+    fn new_span(&self, attrs: &Attributes<'_>) -> Id {
+        let (metadata, values) = (attrs.metadata(), attrs.values());
+        let is_hidden = !self.interests.app_takes(metadata) || is_unprofiled();
+        let parent = attrs.parent().map(|parent| self.find(parent));
+        // Without us a hidden parent would be off, and a span with such a parent is a root. One that
+        // has closed can no longer be told from the application's, and would make the `Registry` panic.
+        let is_off = |parent: &Id| self.is_hidden(parent) || !self.app.has(parent);
+        let id = if is_hidden {
+            self.app.new_hidden_span(metadata, values)
+        } else if attrs.parent().is_some_and(is_off) {
+            Some(self.app.new_span(&Attributes::new_root(metadata, values)))
+        } else {
+            Some(self.app.new_span(attrs))
+        };
+        let with_our_parent = parent.map(|(ours, _)| Attributes::child_of(ours, metadata, values));
+        let ours =
+            self.ours.new_span_known_as(with_our_parent.as_ref().unwrap_or(attrs), id.as_ref());
+        let Some(id) = id else { return ours };
+        let link = self.links.at(id.into_u64());
+        link.ours.store(ours.into_u64(), Relaxed);
+        link.is_hidden.store(is_hidden, Relaxed);
+        link.id.store(id.into_u64(), Release);
+        id
+    }
+
+    fn record(&self, span: &Id, values: &Record<'_>) {
+        let (ours, keeper) = self.find(span);
+        if keeper == Keeper::App {
+            let is_of_another = |own: &&Metadata<'_>| {
+                !values.is_empty() && !own.fields().iter().any(|field| values.contains(&field))
+            };
+            if let Some(own) = self.ours.metadata(&ours).filter(is_of_another) {
+                return self.record_on_both((span, own), values);
+            }
+            self.app.layers().record(span, values);
+        }
+        self.ours.record(&ours, values);
+    }
+
+    fn record_follows_from(&self, span: &Id, follows: &Id) {
+        if !self.is_hidden(span) && !self.is_hidden(follows) {
+            self.app.layers().record_follows_from(span, follows);
+        }
+        self.ours
+            .tracker()
+            .follows_from(|| [span, follows].map(|span| self.find(span).0.into_u64()));
+    }
+
+    fn event(&self, event: &Event<'_>) {
+        // The lines of our own exporter's HTTP client would not be in the log without us.
+        if is_unprofiled() {
+            return;
+        }
+        let log = |event: &Event<'_>| {
+            if self.app.layers().event_enabled(event) {
+                self.app.layers().event(event);
+            }
+        };
+        if self.interests.app_takes(event.metadata()) {
+            match event.parent() {
+                Some(parent) if self.is_hidden(parent) => root_event::with_copy(event, &log),
+                _ => log(event),
+            }
+        }
+        self.ours.tracker().event(event, |parent| self.find(parent).0.into_u64());
+    }
+
+    // Ours is entered last and exited first, so that the other layers' work is not in its time.
+    fn enter(&self, span: &Id) {
+        let (ours, keeper) = self.find(span);
+        if keeper == Keeper::App {
+            self.app.layers().enter(span);
+        }
+        self.ours.enter(&ours);
+    }
+
+    fn exit(&self, span: &Id) {
+        let (ours, keeper) = self.find(span);
+        self.ours.exit(&ours);
+        if keeper == Keeper::App {
+            self.app.layers().exit(span);
+        }
+    }
+
+    fn clone_span(&self, span: &Id) -> Id {
+        match self.find(span).1 {
+            Keeper::Us => self.ours.clone_span(span),
+            Keeper::App | Keeper::Registry => self.app.layers().clone_span(span),
+        }
+    }
+
+    /// The `Registry` counts the program's handles, and together they are one handle of ours.
+    fn try_close(&self, span: Id) -> bool {
+        // It is found first, since a closed span's id can go to another thread's span at once.
+        let (ours, keeper) = self.find(&span);
+        let is_closed = match keeper {
+            Keeper::App => self.app.try_close(span),
+            Keeper::Registry => self.app.try_close_hidden(span),
+            Keeper::Us => return self.ours.try_close(ours),
+        };
+        if is_closed {
+            self.ours.try_close(ours);
+        }
+        is_closed
+    }
+
+    fn current_span(&self) -> Current {
+        self.current()
+    }
+
+    #[allow(unsafe_code)]
+    unsafe fn downcast_raw(&self, id: TypeId) -> Option<*const ()> {
+        if id == TypeId::of::<Self>() {
+            return Some(std::ptr::from_ref(self).cast());
+        }
+        // SAFETY: the pointer is into the application's subscriber, which lives as long as we do.
+        unsafe { self.app.layers().downcast_raw(id) }
+    }
+}

@@ -1,0 +1,162 @@
+//! The application's layers on their `Registry`, and the hidden spans that it keeps without them.
+//!
+//! A hidden span needs a place in the `Registry` though no layer sees it. A call such as
+//! OpenTelemetry's `span.set_parent(…)` looks its span up there, and panics if it is missing. The
+//! span is a root and is never entered there, so it changes nothing for the other spans.
+
+use std::any::TypeId;
+use std::cell::Cell;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use tracing_core::field::ValueSet;
+use tracing_core::span::{Attributes, Id, Record};
+use tracing_core::{Event, Metadata, Subscriber};
+use tracing_subscriber::layer::{Identity, Layered, SubscriberExt};
+use tracing_subscriber::registry::LookupSpan;
+use tracing_subscriber::{Layer, Registry};
+
+pub(super) struct App<L> {
+    layers: Arc<Layered<L, Registry>>,
+    /// A `Registry` frees a closed span only when it is asked through a layer, so this has an
+    /// empty one.
+    closer: Layered<Identity, WithoutLayers<L>>,
+}
+
+/// A `Registry` panics once 4,096 live threads have used it. Hidden spans leave it half of those.
+const MAX_THREADS: usize = 2048;
+static THREADS: AtomicUsize = AtomicUsize::new(0);
+
+/// Where a thread stands with the `Registry`, which keeps storage of its own for each.
+#[derive(Clone, Copy, PartialEq)]
+enum Standing {
+    /// The thread has not made or closed a span there.
+    New,
+    Known,
+    /// The layers are closing a span. The `Registry` never frees another that closes meanwhile.
+    Closing,
+    /// Its storage may be destroyed, and then a new span would panic.
+    Ending,
+}
+
+/// Notes that its thread is ending.
+struct ThreadEnd;
+
+impl Drop for ThreadEnd {
+    fn drop(&mut self) {
+        STANDING.set(Standing::Ending);
+        THREADS.fetch_sub(1, Relaxed);
+    }
+}
+
+/// Puts the thread's standing back, even if a layer panics.
+struct Closing {
+    before: Standing,
+}
+
+impl Drop for Closing {
+    #[inline]
+    fn drop(&mut self) {
+        STANDING.set(self.before);
+    }
+}
+
+thread_local! {
+    static STANDING: Cell<Standing> = const { Cell::new(Standing::New) };
+    /// It is first used just after the `Registry`'s storage is, and so is destroyed just before it.
+    static THREAD_END: ThreadEnd = const { ThreadEnd };
+}
+
+/// Call it after the thread has made or closed a span in the `Registry`.
+#[inline]
+fn note_use() {
+    if STANDING.get() == Standing::New {
+        STANDING.set(Standing::Known);
+        THREADS.fetch_add(1, Relaxed);
+        THREAD_END.with(|_| ());
+    }
+}
+
+impl<L: Layer<Registry>> App<L> {
+    pub(super) fn new(layers: L) -> Self {
+        let layers = Arc::new(Registry::default().with(layers));
+        Self { closer: WithoutLayers(layers.clone()).with(Identity::new()), layers }
+    }
+
+    /// The subscriber that the application would have without us.
+    pub(super) fn layers(&self) -> &Layered<L, Registry> {
+        &self.layers
+    }
+
+    pub(super) fn has(&self, span: &Id) -> bool {
+        self.layers.span_data(span).is_some()
+    }
+
+    pub(super) fn new_span(&self, attrs: &Attributes<'_>) -> Id {
+        let id = self.layers.new_span(attrs);
+        note_use();
+        id
+    }
+
+    pub(super) fn try_close(&self, span: Id) -> bool {
+        let closing = Closing { before: STANDING.replace(Standing::Closing) };
+        let is_closed = self.layers.try_close(span);
+        drop(closing);
+        is_closed.then(note_use).is_some()
+    }
+
+    /// Makes a span that no layer hears of. It gives `None` where the `Registry` cannot safely have it.
+    #[inline]
+    pub(super) fn new_hidden_span(
+        &self,
+        metadata: &'static Metadata<'static>,
+        values: &ValueSet<'_>,
+    ) -> Option<Id> {
+        let is_safe = match STANDING.get() {
+            Standing::New => THREADS.load(Relaxed) < MAX_THREADS,
+            standing => standing == Standing::Known,
+        };
+        let registry = self.layers.downcast_ref::<Registry>().filter(|_| is_safe)?;
+        let id = registry.new_span(&Attributes::new_root(metadata, values));
+        note_use();
+        Some(id)
+    }
+
+    #[inline]
+    pub(super) fn try_close_hidden(&self, span: Id) -> bool {
+        self.closer.try_close(span).then(note_use).is_some()
+    }
+}
+
+/// The application's `Registry`, seen past its layers. It is used only to close spans.
+struct WithoutLayers<L>(Arc<Layered<L, Registry>>);
+
+impl<L: Layer<Registry>> Subscriber for WithoutLayers<L> {
+    fn try_close(&self, span: Id) -> bool {
+        self.0.downcast_ref::<Registry>().is_some_and(|registry| registry.try_close(span))
+    }
+
+    #[allow(unsafe_code)]
+    unsafe fn downcast_raw(&self, id: TypeId) -> Option<*const ()> {
+        let registry = self.0.downcast_ref::<Registry>().filter(|_| id == TypeId::of::<Registry>());
+        registry.map(|registry| std::ptr::from_ref(registry).cast())
+    }
+
+    fn enabled(&self, _: &Metadata<'_>) -> bool {
+        false
+    }
+
+    fn new_span(&self, attrs: &Attributes<'_>) -> Id {
+        self.0.new_span(attrs)
+    }
+
+    fn record(&self, _: &Id, _: &Record<'_>) {}
+
+    fn record_follows_from(&self, _: &Id, _: &Id) {}
+
+    fn event(&self, _: &Event<'_>) {}
+
+    fn enter(&self, _: &Id) {}
+
+    fn exit(&self, _: &Id) {}
+}

@@ -1,0 +1,125 @@
+//! The public layer, which passes each of its calls on to a hook.
+
+use std::any::{Any, TypeId};
+use std::fmt;
+use std::sync::Arc;
+
+use tracing_core::span::{Attributes, Id, Record};
+use tracing_core::{Event, LevelFilter, Metadata, Subscriber};
+use tracing_subscriber::layer::{Context, Layer};
+use tracing_subscriber::registry::{self, LookupSpan};
+
+use super::ids::Ids;
+use super::renumber::Renumbered;
+use crate::layer::hooks::Spans;
+use crate::layer::{Tracker, local};
+
+/// The layer that times spans. [`Builder::build`](crate::Builder::build) makes it.
+///
+/// It never hides a span or an event from another layer. Give it
+/// [`Profiler::filter`](crate::Profiler::filter): like any layer with no filter, it otherwise turns
+/// on every `trace!` in the process.
+pub struct GpuLayer {
+    pub(super) tracker: Arc<Tracker>,
+    renumbered: Renumbered,
+    /// The profiler's outputs, which so go on when the application has dropped its handles.
+    _outputs: Arc<dyn Any + Send + Sync>,
+}
+
+impl GpuLayer {
+    pub(crate) fn new(tracker: Arc<Tracker>, outputs: Arc<dyn Any + Send + Sync>) -> Self {
+        Self { tracker, renumbered: Renumbered::default(), _outputs: outputs }
+    }
+
+    /// The id by which the hooks know a span.
+    #[inline(always)]
+    fn id<S: Subscriber + for<'a> LookupSpan<'a>>(
+        &self,
+        span: &Id,
+        context: &Context<'_, S>,
+    ) -> u64 {
+        if is_on_a_registry::<S>() { span.into_u64() } else { self.renumbered.id(span, context) }
+    }
+}
+
+/// Whether a subscriber's spans are kept by a `Registry`, whose ids index our table of slots.
+#[inline(always)]
+fn is_on_a_registry<S: LookupSpan<'static> + 'static>() -> bool {
+    TypeId::of::<S::Data>() == TypeId::of::<registry::Data<'static>>()
+}
+
+impl<S: Subscriber + for<'a> LookupSpan<'a>> Spans for Context<'_, S> {
+    fn is_outside(&self) -> bool {
+        self.current_span().id().is_none()
+    }
+
+    fn parent(&self, span: u64) -> u64 {
+        if !is_on_a_registry::<S>() {
+            return Ids::global().parent(span);
+        }
+        let parent = self.span(&Id::from_u64(span)).and_then(|span| span.parent());
+        parent.map_or(0, |parent| parent.id().into_u64())
+    }
+
+    fn metadata(&self, span: u64) -> Option<&'static Metadata<'static>> {
+        match is_on_a_registry::<S>() {
+            true => Context::metadata(self, &Id::from_u64(span)),
+            false => Ids::global().metadata(span),
+        }
+    }
+}
+
+impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for GpuLayer {
+    fn max_level_hint(&self) -> Option<LevelFilter> {
+        // A per-layer filter answers this for its layer, so being asked shows that we have none.
+        self.tracker.set_sees_all(self.tracker.filter.wants_every_span());
+        None
+    }
+
+    #[inline(always)]
+    fn on_new_span(&self, attrs: &Attributes<'_>, span: &Id, context: Context<'_, S>) {
+        self.tracker.open(attrs, self.id(span, &context), &context);
+    }
+
+    fn on_record(&self, span: &Id, values: &Record<'_>, context: Context<'_, S>) {
+        self.tracker.record(self.id(span, &context), values, &context);
+    }
+
+    fn on_follows_from(&self, span: &Id, follows: &Id, context: Context<'_, S>) {
+        self.tracker.follows_from(|| [span, follows].map(|span| self.id(span, &context)));
+    }
+
+    #[inline(always)]
+    fn on_enter(&self, span: &Id, context: Context<'_, S>) {
+        self.tracker.enter(self.id(span, &context), &context);
+    }
+
+    #[inline(always)]
+    fn on_exit(&self, span: &Id, context: Context<'_, S>) {
+        self.tracker.exit(self.id(span, &context));
+    }
+
+    #[inline(always)]
+    fn on_close(&self, span: Id, _: Context<'_, S>) {
+        match is_on_a_registry::<S>() {
+            true => self.tracker.close(span.into_u64()),
+            false => self.renumbered.close(&span, |ours| self.tracker.close(ours)),
+        }
+    }
+
+    fn on_event(&self, event: &Event<'_>, context: Context<'_, S>) {
+        self.tracker.event(event, |parent| self.id(parent, &context));
+    }
+}
+
+impl Drop for GpuLayer {
+    fn drop(&mut self) {
+        local::detach(&self.tracker);
+    }
+}
+
+impl fmt::Debug for GpuLayer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("GpuLayer").field("filter", &self.tracker.filter).finish_non_exhaustive()
+    }
+}

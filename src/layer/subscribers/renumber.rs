@@ -1,0 +1,45 @@
+//! Gives ids of our own to the spans of a subscriber that is not built on a `Registry`.
+//!
+//! Its ids may count up for ever, and a table indexed by them would grow as long. Ours are reused,
+//! so memory follows the live spans. The price is a lock in each hook.
+
+use std::sync::Mutex;
+
+use foldhash::HashMap;
+use tracing_core::Subscriber;
+use tracing_core::span::Id;
+use tracing_subscriber::layer::Context;
+use tracing_subscriber::registry::LookupSpan;
+
+use super::ids::Ids;
+use crate::base::sync::lock;
+
+/// Our id for each of the subscriber's live spans.
+#[derive(Default)]
+pub(super) struct Renumbered(Mutex<HashMap<u64, u64>>);
+
+impl Renumbered {
+    /// Our id for a span, which gets one if it is new. An id that is no span's gives zero.
+    pub(super) fn id<S: Subscriber + for<'a> LookupSpan<'a>>(
+        &self,
+        span: &Id,
+        context: &Context<'_, S>,
+    ) -> u64 {
+        let known = |span: &Id| lock(&self.0).get(&span.into_u64()).copied();
+        let new = || {
+            let (theirs, ids) = (context.span(span)?, Ids::global());
+            let parent = theirs.parent().and_then(|parent| known(&parent.id()));
+            let parent = parent.filter(|&parent| ids.hold(parent)).unwrap_or(0);
+            let metadata = theirs.metadata();
+            let open = || ids.open(metadata, parent, 0).get();
+            Some(*lock(&self.0).entry(span.into_u64()).or_insert_with(open))
+        };
+        known(span).or_else(new).unwrap_or(0)
+    }
+
+    /// Forgets a span, and calls `close` for it and for each ancestor that only it kept open.
+    pub(super) fn close(&self, span: &Id, close: impl Fn(u64)) {
+        let ours = lock(&self.0).remove(&span.into_u64());
+        ours.into_iter().for_each(|ours| _ = Ids::global().release(ours, &close));
+    }
+}

@@ -1,0 +1,108 @@
+//! The subscriber that `init` installs.
+//!
+//! A `Registry` costs more than our hooks do, mostly for what only other layers need: extensions,
+//! per-layer filters, and guarded access to both. With no other layer, this keeps just each span's
+//! callsite, parent and number of handles, and each thread's current span.
+
+use std::sync::Arc;
+
+use tracing_core::span::{Attributes, Current, Id, Record};
+use tracing_core::{Event, LevelFilter, Metadata, Subscriber};
+
+use super::ids::Ids;
+use super::{GpuLayer, entered};
+use crate::layer::Tracker;
+use crate::layer::hooks::Spans;
+
+/// The subscriber of `init`. Its ids are static, since a process has one global subscriber and never drops it.
+pub(crate) struct Standalone {
+    layer: GpuLayer,
+    ids: &'static Ids,
+}
+
+impl Standalone {
+    pub(crate) fn new(layer: GpuLayer) -> Self {
+        layer.tracker.set_sees_all(true);
+        Self { layer, ids: Ids::global() }
+    }
+
+    #[inline(always)]
+    pub(super) fn tracker(&self) -> &Arc<Tracker> {
+        &self.layer.tracker
+    }
+
+    /// Makes a span, which the program may know by another subscriber's id.
+    #[inline(always)]
+    pub(super) fn new_span_known_as(&self, attrs: &Attributes<'_>, public_id: Option<&Id>) -> Id {
+        let parent = if attrs.is_contextual() {
+            entered::innermost(|span| self.ids.hold(span))
+        } else {
+            attrs.parent().map(Id::into_u64).filter(|&span| self.ids.hold(span))
+        };
+        let public_id = public_id.map_or(0, Id::into_u64);
+        let span = self.ids.open(attrs.metadata(), parent.unwrap_or(0), public_id);
+        self.tracker().open(attrs, span.get(), self.ids);
+        Id::from_non_zero_u64(span)
+    }
+
+    pub(super) fn metadata(&self, span: &Id) -> Option<&'static Metadata<'static>> {
+        self.ids.metadata(span.into_u64())
+    }
+
+    /// The spans that the thread is in, innermost first, by the ids that the program knows.
+    pub(super) fn entered(&self) -> impl Iterator<Item = (Id, &'static Metadata<'static>)> {
+        let describe =
+            |span: u64| Some((Id::from_u64(self.ids.public_id(span)), self.ids.metadata(span)?));
+        (0..).map_while(entered::at_depth).filter_map(describe)
+    }
+}
+
+impl Subscriber for Standalone {
+    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
+        self.tracker().filter.wants(metadata)
+    }
+
+    fn max_level_hint(&self) -> Option<LevelFilter> {
+        Some(self.tracker().filter.max_level())
+    }
+
+    fn new_span(&self, attrs: &Attributes<'_>) -> Id {
+        self.new_span_known_as(attrs, None)
+    }
+
+    fn record(&self, span: &Id, values: &Record<'_>) {
+        self.tracker().record(span.into_u64(), values, self.ids);
+    }
+
+    fn record_follows_from(&self, span: &Id, follows: &Id) {
+        self.tracker().follows_from(|| [span, follows].map(Id::into_u64));
+    }
+
+    fn event(&self, event: &Event<'_>) {
+        self.tracker().event(event, Id::into_u64);
+    }
+
+    fn enter(&self, span: &Id) {
+        entered::push(span.into_u64());
+        self.tracker().enter(span.into_u64(), self.ids);
+    }
+
+    fn exit(&self, span: &Id) {
+        self.tracker().exit(span.into_u64());
+        entered::remove(span.into_u64());
+    }
+
+    fn clone_span(&self, span: &Id) -> Id {
+        self.ids.hold(span.into_u64());
+        span.clone()
+    }
+
+    fn try_close(&self, span: Id) -> bool {
+        self.ids.release(span.into_u64(), |span| self.tracker().close(span))
+    }
+
+    fn current_span(&self) -> Current {
+        let describe = |span| Some(Current::new(Id::from_u64(span), self.ids.metadata(span)?));
+        self.ids.current().and_then(describe).unwrap_or_else(Current::none)
+    }
+}

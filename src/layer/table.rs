@@ -1,0 +1,64 @@
+//! A table with an element for each live span, which is found from the span's id with no lock.
+//!
+//! A `Registry` makes an id from three numbers: a position in a thread's slab, that thread's
+//! number, and a generation. No two live spans share the first two, and freed positions are soon
+//! used again, so those two make a dense index. Our own ids are laid out in the same way.
+//!
+//! An element outlives its span and passes to a later one, so each holds the whole id of its span.
+//! Generations wrap after 8,191 spans, so an id tells apart only spans that are alive together.
+
+use crate::base::paged::Chunked;
+use crate::base::sync::OnceLock;
+
+const POSITION_BITS: u32 = usize::BITS / 2 + 6;
+const THREADS: u64 = if usize::BITS == 64 { 4096 } else { 128 };
+const SPANS_PER_THREAD: u64 = 1 << 22;
+
+/// The bits of an id that choose its element.
+pub(super) const INDEX_MASK: u64 = (THREADS - 1) << POSITION_BITS | (SPANS_PER_THREAD - 1);
+/// A bit that no id has, since no slab grows that far.
+pub(super) const SPARE_BIT: u64 = 1 << (POSITION_BITS - 1);
+
+/// The bits that give each of our own indices an element to itself. The low half is the index, and
+/// what does not fit in a position is repeated as the thread's number.
+#[inline]
+pub(super) fn index_bits(index: u32) -> u64 {
+    let index = u64::from(index);
+    (index / SPANS_PER_THREAD) << POSITION_BITS | index
+}
+
+#[inline]
+fn locate(id: u64) -> (usize, u32) {
+    (((id >> POSITION_BITS) % THREADS) as usize, (id % SPANS_PER_THREAD) as u32)
+}
+
+pub(super) struct SpanTable<T>(Box<[OnceLock<Box<Chunked<T>>>]>);
+
+impl<T> Default for SpanTable<T> {
+    fn default() -> Self {
+        Self((0..THREADS).map(|_| OnceLock::new()).collect())
+    }
+}
+
+impl<T: Default> SpanTable<T> {
+    /// The element for an id, if it has been allocated. It may still be an earlier span's.
+    #[inline(always)]
+    pub(super) fn get(&self, id: u64) -> Option<&T> {
+        let (thread, position) = locate(id);
+        self.0.get(thread)?.get()?.get(position)
+    }
+
+    /// The element for a new span.
+    #[inline]
+    pub(super) fn at(&self, id: u64) -> &T {
+        self.get(id).unwrap_or_else(|| self.allocate(id))
+    }
+
+    #[cold]
+    fn allocate(&self, id: u64) -> &T {
+        let (thread, position) = locate(id);
+        // It is allocated outside the cell, since an allocator that opens spans may come back here.
+        let new = Box::default();
+        self.0[thread].get_or_init(|| new).at(position)
+    }
+}

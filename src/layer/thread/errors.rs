@@ -1,0 +1,33 @@
+//! Decides which entry an error is counted in.
+
+use super::Thread;
+use crate::layer::slots::IGNORED;
+
+impl Thread<'_> {
+    /// Takes an ERROR event that names no parent.
+    pub(in crate::layer) fn fail_innermost(&mut self) {
+        if let Some(level) = self.frames.iter().rposition(|frame| !frame.is_left_out) {
+            self.fail_entry(level);
+        }
+    }
+
+    /// Takes an error of one span. If this thread is not in that, its next exit or its close counts it.
+    pub(in crate::layer) fn fail_span(&mut self, id: u64) {
+        if let Some(level) = self.frames.iter().rposition(|frame| frame.id == id) {
+            self.fail_entry(level);
+        } else if let Some(slot) = self.slot(id).filter(|slot| slot.variant() != IGNORED)
+            && self.control.enabled
+            && self.cache.is_wanted(slot.variant())
+        {
+            slot.fail_outside();
+        }
+    }
+
+    fn fail_entry(&mut self, level: usize) {
+        let frame = &mut self.frames[level];
+        if frame.is_counted && frame.slot.is_of(frame.id) {
+            frame.has_failed = true;
+            frame.slot.fail_in_entry();
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! Works out what an entry inherits: its parent in the call tree, its labels and its route.
+//!
+//! It takes them from the frame below it, because a stored span's parent is whatever was current
+//! when the model loaded. It takes them from its span's parent in two cases: when that was named
+//! with `parent:`, as for a stolen job, and when the stack is empty, as for a spawned task.
+
+use super::Thread;
+use crate::gpu::Route;
+use crate::layer::slots::{IGNORED, Slot, State};
+use crate::record::{Cells, Inherited, StreamLabels};
+
+/// How far up a chain of spans that were never entered we look for what they pass on.
+pub(super) const MAX_UNENTERED_ANCESTORS: usize = 128;
+
+/// All that an entry gets from the entries or spans around it.
+#[derive(Clone, Copy)]
+pub(super) struct Inheritance {
+    /// Its parent in the tree and its labels, with those of its stream.
+    pub(super) inherited: Inherited,
+    pub(super) route: Route,
+    pub(super) stream_labels: Option<StreamLabels>,
+    /// Whether it comes from the frame below, rather than from the span's parent.
+    pub(super) is_stacked: bool,
+}
+
+impl Inheritance {
+    pub(super) const NOTHING: Self = Self {
+        inherited: Inherited::NOTHING,
+        route: Route(0),
+        stream_labels: None,
+        is_stacked: false,
+    };
+}
+
+impl<'a> Thread<'a> {
+    /// What an entry of a span inherits at `level` of the stack.
+    #[inline(always)]
+    pub(super) fn inherit(&mut self, slot: &Slot, state: State, level: usize) -> Inheritance {
+        let mut from = Inheritance::NOTHING;
+        match self.frames[..level].last_mut() {
+            Some(below) if !state.has_named_parent() || slot.parent_id() == below.id => {
+                (below.has_children, from.is_stacked) = (true, true);
+                (from.inherited, from.route) = (below.cells.place.for_children, below.from.route);
+            }
+            _ if slot.parent_id() == 0 => {}
+            _ => {
+                (from.inherited, from.route) =
+                    self.inherit_from_parent(slot, MAX_UNENTERED_ANCESTORS);
+            }
+        }
+        slot.set_inherited_route(from.route);
+        if state.has_extras() {
+            from.route = route_of(slot, from.route);
+        }
+        from.stream_labels = self.timer.stream_labels(from.route);
+        if let Some(labels) = from.stream_labels {
+            from.inherited = self.cache.on_stream(from.inherited, labels);
+        }
+        from
+    }
+
+    #[inline(never)]
+    fn inherit_from_parent(&mut self, slot: &Slot, reach: usize) -> (Inherited, Route) {
+        let Some(parent) = self.tracker.slots.parent_of(slot).filter(|_| reach > 0) else {
+            return (Inherited::NOTHING, Route::default());
+        };
+        let (inherited, route) = match parent.inherited() {
+            Some(inherited) => (inherited, parent.inherited_route()),
+            None => self.inherit_from_parent(parent, reach - 1),
+        };
+        match parent.variant() {
+            IGNORED => (inherited, route),
+            variant => {
+                (self.cache.cells(inherited, variant).place.for_children, route_of(parent, route))
+            }
+        }
+    }
+
+    /// Where a span would be counted now, though it may never have been entered.
+    pub(super) fn cells_of(&mut self, slot: &Slot) -> Cells<'a> {
+        let from_parent = || self.inherit_from_parent(slot, MAX_UNENTERED_ANCESTORS).0;
+        let inherited = slot.inherited().unwrap_or_else(from_parent);
+        self.cache.cells(inherited, slot.variant())
+    }
+}
+
+/// The route of a span that has inherited one, once its own fields are applied.
+fn route_of(slot: &Slot, inherited: Route) -> Route {
+    slot.extras().map_or(inherited, |extras| extras.route.get().within(inherited))
+}

@@ -1,0 +1,125 @@
+//! Tells NVTX, the GPU timer and the metrics when an entry or a metric guard begins and ends.
+//!
+//! Each of the three keeps a stack of its own. Entries and guards share those stacks, and find
+//! their place in them by a *key*.
+
+use super::{Frame, Inheritance, Thread};
+use crate::gpu::TimedSpan;
+use crate::layer::feeds::Feeds;
+use crate::layer::slots::Slot;
+use crate::snapshot::Loss;
+
+/// Guards that are forgotten must not use up memory.
+const MAX_GUARDS: usize = 4096;
+
+impl<'a> Thread<'a> {
+    /// The thread's GPU timer, to which a stream can be attached.
+    #[cfg(feature = "cuda-raw")]
+    pub(crate) fn timer(&mut self) -> &mut crate::gpu::Timer<'a> {
+        &mut self.timer
+    }
+
+    fn new_key(&mut self) -> u64 {
+        self.last_key += 1;
+        self.last_key
+    }
+
+    fn feeds_of(&self, slot: &Slot) -> Feeds {
+        let metrics = &self.recorder.instruments.metrics;
+        slot.extras().map(|extras| extras.feeds.get(metrics)).unwrap_or_default()
+    }
+
+    /// Begins the entry at `level` in each source that wants it, and starts its clock.
+    #[inline(never)]
+    pub(super) fn begin_in_sources(&mut self, level: usize) {
+        let Frame { slot, variant, from: Inheritance { route, .. }, cells, .. } =
+            self.frames[level];
+        let (key, feeds) = (self.new_key(), self.feeds_of(slot));
+        self.frames[level].key = key;
+        if let Some(tool) = &self.tracker.nvtx {
+            let state = slot.extras().map(|extras| &extras.nvtx);
+            self.ranges.push(tool, self.recorder, key, variant, state);
+        }
+        if self.timer.may_time(route) {
+            let callsite = self.recorder.variants.callsite(variant);
+            let span = TimedSpan { callsite, place: cells.place };
+            self.timer.start(key, route, Some(span), &feeds.metrics, self.control.clears);
+        }
+        let start = self.start_clock(level);
+        if !feeds.is_empty() {
+            self.scopes.push(key, feeds, start);
+        }
+    }
+
+    /// Ends the entry at `level` in each source. With no `now`, its end is unknown, and it adds
+    /// nothing to their totals.
+    #[inline(never)]
+    pub(super) fn end_in_sources(&mut self, level: usize, now: Option<u64>) {
+        let frame = &self.frames[level];
+        let amounts = frame.slot.pending.since_last_exit();
+        self.timer.end(frame.key, now, Some(frame.cells.place), amounts);
+        self.scopes.remove(frame.key, now, self.shard);
+        self.ranges.remove(frame.key);
+    }
+
+    /// Applies a `gpu.metrics` or a `gpu.wait` that was just recorded, from now on.
+    pub(super) fn follow_feeds(&mut self, id: u64) {
+        let Some(level) = self.frames.iter().rposition(|frame| frame.id == id && frame.is_counted)
+        else {
+            return;
+        };
+        let feeds = self.feeds_of(self.frames[level].slot);
+        if self.scopes.get(self.frames[level].key).map_or(feeds.is_empty(), |old| *old == feeds) {
+            return;
+        }
+        if self.frames[level].key == 0 {
+            self.frames[level].key = self.new_key();
+        }
+        let (key, now) = (self.frames[level].key, self.recorder.clock.now());
+        let (below, start) = (&self.frames[..level], self.frames[level].start);
+        let is_inside =
+            |other: u64, began: u64| began >= start && below.iter().all(|frame| frame.key != other);
+        self.scopes.replace(key, feeds, now, is_inside, self.shard);
+    }
+
+    pub(in crate::layer) fn has_guards(&self) -> bool {
+        !self.guards.is_empty()
+    }
+
+    /// Begins a guard, which may have a range with a name and a colour, and returns its key.
+    pub(crate) fn begin_guard(&mut self, feeds: Feeds, range: Option<(&str, Option<u32>)>) -> u64 {
+        if self.guards.len() >= MAX_GUARDS {
+            self.abandon_last_guard();
+        }
+        let key = self.new_key();
+        self.guards.push(key);
+        if let (Some(tool), Some((name, color))) = (&self.tracker.nvtx, range) {
+            self.ranges.push_named(tool, key, name, color);
+        }
+        let route = self.frames.last().map(|top| top.from.route).unwrap_or_default();
+        if !feeds.metrics.is_empty() && self.timer.may_time(route) {
+            self.timer.start(key, route, None, &feeds.metrics, self.control.clears);
+        }
+        self.scopes.push(key, feeds, self.recorder.clock.now());
+        key
+    }
+
+    pub(crate) fn end_guard(&mut self, key: u64) {
+        if let Some(at) = self.guards.iter().rposition(|&guard| guard == key) {
+            self.remove_guard(at, Some(self.recorder.clock.now()));
+        }
+    }
+
+    /// Gives up the newest guard, as one whose end will never come.
+    pub(super) fn abandon_last_guard(&mut self) {
+        self.remove_guard(self.guards.len() - 1, None);
+        self.count(Loss::EntriesAbandoned);
+    }
+
+    fn remove_guard(&mut self, at: usize, now: Option<u64>) {
+        let key = self.guards.remove(at);
+        self.timer.end(key, now, None, std::iter::empty());
+        self.scopes.remove(key, now, self.shard);
+        self.ranges.remove(key);
+    }
+}

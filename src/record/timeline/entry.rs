@@ -1,0 +1,138 @@
+//! What the flight recorder keeps of one finished entry, and how that is laid out in words.
+//!
+//! A plain entry takes four words. One that has details, or whose parent is not the entry around
+//! it, has a *tail* of more.
+
+use arrayvec::ArrayVec;
+
+use super::details::{self, MAX_DETAILS};
+use super::ring::Owner;
+use crate::base::text::cut;
+use crate::record::SeriesId;
+
+/// How far up its chain of parents an entry can be traced to a call on another thread.
+pub(crate) const MAX_ANCESTORS: usize = 8;
+
+const HEAD: usize = 4;
+const SERIES_BITS: u32 = 29;
+const HAS_TAIL: u64 = 1 << 31;
+
+/// A whole record, with its tail.
+pub(super) type Words = ArrayVec<u64, { HEAD + 1 + MAX_ANCESTORS + MAX_DETAILS * details::WORDS }>;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Kind {
+    Entry,
+    /// An entry whose GPU time will follow.
+    Timed,
+    /// The lifetime of a `gpu.wait` span that was never entered.
+    Wait,
+    /// Work on the GPU, which uses the words in its own way. `gpu.rs` reads them.
+    Gpu,
+}
+
+/// A span's id in 32 bits. Like the id, it tells apart only spans that are alive together.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct SpanKey(pub(crate) u32);
+
+impl SpanKey {
+    #[inline(always)]
+    pub(crate) fn of(id: u64) -> Self {
+        Self((id.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as u32)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Entry {
+    pub(crate) kind: Kind,
+    pub(crate) series: SeriesId,
+    pub(crate) span: SpanKey,
+    pub(crate) end_ns: u64,
+    pub(crate) ns: u64,
+    pub(crate) self_ns: u64,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Tail<'a> {
+    /// The keys of its span's parent, of that one's parent, and so on.
+    pub(super) ancestors: &'a [u64],
+    pub(super) details: &'a [u64],
+}
+
+impl<'a> Tail<'a> {
+    pub(super) fn ancestor_keys(self) -> impl Iterator<Item = SpanKey> + 'a {
+        self.ancestors.iter().map(|&key| SpanKey(key as u32))
+    }
+}
+
+impl Entry {
+    pub(super) fn start_ns(&self) -> u64 {
+        self.end_ns.saturating_sub(self.ns)
+    }
+
+    pub(super) fn is_within(&self, other: &Self) -> bool {
+        other.start_ns() <= self.start_ns() && self.end_ns <= other.end_ns
+    }
+
+    #[inline(always)]
+    pub(super) fn head(&self) -> [u64; HEAD] {
+        let (span, kind) = (u64::from(self.span.0) << 32, (self.kind as u64) << SERIES_BITS);
+        [span | kind | u64::from(self.series.0), self.end_ns, self.ns, self.self_ns]
+    }
+
+    #[inline(always)]
+    pub(super) fn with_tail(&self, tail: Tail<'_>) -> Words {
+        let mut words = Words::from_iter(self.head());
+        words[0] |= HAS_TAIL;
+        words.push((tail.ancestors.len() as u64) << 32 | tail.details.len() as u64);
+        words.extend(tail.ancestors.iter().copied());
+        words.extend(tail.details.iter().copied());
+        words
+    }
+}
+
+/// The records of one block, the oldest first.
+pub(super) fn records(mut words: &[u64]) -> impl Iterator<Item = (Entry, Tail<'_>)> {
+    std::iter::from_fn(move || {
+        let &[first, end_ns, ns, self_ns] = words.split_off(..HEAD)? else { return None };
+        let kinds = [Kind::Entry, Kind::Timed, Kind::Wait, Kind::Gpu];
+        let kind = kinds[(first >> SERIES_BITS) as usize % kinds.len()];
+        let series = SeriesId(first as u32 % (1 << SERIES_BITS));
+        let mut tail = Tail::default();
+        if first & HAS_TAIL != 0 {
+            let lengths = *words.split_off_first()?;
+            tail.ancestors = words.split_off(..(lengths >> 32) as usize)?;
+            tail.details = words.split_off(..lengths as u32 as usize)?;
+        }
+        let span = SpanKey((first >> 32) as u32);
+        Some((Entry { kind, series, span, end_ns, ns, self_ns }, tail))
+    })
+}
+
+/// A thread's id and the first 32 bytes of its name, as the owner of a block.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub(crate) struct ThreadName(pub(super) Owner);
+
+impl ThreadName {
+    pub(super) fn current() -> Self {
+        #[cfg(not(feature = "timeline"))]
+        let mut words = Owner::default();
+        #[cfg(feature = "timeline")]
+        let mut words = [gettid::gettid(), 0, 0, 0, 0];
+        let thread = std::thread::current();
+        let name = cut(thread.name().unwrap_or_default(), size_of_val(&words[1..]));
+        words[1..].iter_mut().zip(details::pack(name)).for_each(|(word, text)| *word = text);
+        Self(words)
+    }
+
+    pub(super) fn id(&self) -> u64 {
+        self.0[0]
+    }
+
+    pub(super) fn name(&self) -> String {
+        match details::unpack(&self.0[1..], usize::MAX).trim_end_matches('\0') {
+            "" => format!("thread {}", self.id()),
+            name => name.to_owned(),
+        }
+    }
+}

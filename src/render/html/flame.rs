@@ -1,0 +1,117 @@
+//! The call tree, as the page's flame graph takes it.
+
+use std::hash::BuildHasher;
+
+use foldhash::HashSet;
+use foldhash::quality::FixedState;
+use serde_json::{Value, json};
+
+use super::{kernels, key};
+use crate::render::gpu::estimate;
+use crate::render::human::{count, nanos};
+use crate::render::kernels::sums;
+use crate::render::tree::{estimated_weight, is_partly_timed};
+use crate::render::{ESTIMATED, PARTLY_TIMED, Report};
+use crate::snapshot::{Identity, TreeNode};
+
+const WIDENED_ON_HOST: &str = "† Its children ran on other threads, or after it had exited, so its \
+    frame is as wide as their time and its own together.";
+const WIDENED_ON_GPU: &str = "† Its children ran on other streams, or were timed when it was not, \
+    so its frame is as wide as their time.";
+
+/// A frame's width, if that is clearly more than the time that the frame says.
+fn widened(weight: u64, own_ns: u64) -> Option<u64> {
+    (weight > own_ns.saturating_add(own_ns / 20)).then_some(weight)
+}
+
+fn widths(report: &Report<'_>, at: usize) -> [Option<u64>; 2] {
+    let node = &report.snapshot.tree()[at];
+    [
+        widened(report.tree.weights[at], node.host_ns.saturating_add(node.open_ns)),
+        (estimated_weight(report.snapshot, node).or(node.gpu.gpu_ns))
+            .and_then(|ns| widened(report.tree.gpu_weights[at], ns)),
+    ]
+}
+
+fn on_gpu(node: &TreeNode, ns: Option<u64>) -> Option<String> {
+    ns.map(|ns| nanos(ns) + if is_partly_timed(node) { "*" } else { "" })
+}
+
+/// What a frame says by each clock, such as `1.20 s + 9.00 s open`.
+fn times(report: &Report<'_>, node: &TreeNode, [host_width, gpu_width]: [Option<u64>; 2]) -> Value {
+    let host = match (node.entries, node.open_ns) {
+        (_, 0) => nanos(node.host_ns),
+        (0, open_ns) => format!("{} open", nanos(open_ns)),
+        (_, open_ns) => format!("{} + {} open", nanos(node.host_ns), nanos(open_ns)),
+    };
+    let estimated = estimated_weight(report.snapshot, node).map(estimate);
+    let gpu = estimated.or(on_gpu(node, node.gpu.gpu_ns)).unwrap_or_default();
+    let with = |own: String, width: Option<u64>| match width {
+        Some(ns) => format!("{own} ({} with children†)", nanos(ns)),
+        None => own,
+    };
+    let kernel = node.kernels.kernel_ns.map(nanos).unwrap_or_default();
+    json!({"host": with(host, host_width), "gpu": with(gpu, gpu_width), "kernel": kernel})
+}
+
+/// The lines of a frame's tooltip.
+fn facts(node: &TreeNode, is_async: bool, host_width: Option<u64>) -> Value {
+    let once_exited = |text: String| (node.entries > 0).then_some(text);
+    let facts = [
+        (if is_async { "Polls" } else { "Entries" }, once_exited(count(node.entries))),
+        ("Host time", once_exited(nanos(node.host_ns))),
+        ("Host self", once_exited(nanos(node.host_self_ns))),
+        ("Still open for", (node.open_ns > 0).then(|| nanos(node.open_ns))),
+        ("With children on other threads", host_width.map(nanos)),
+        ("GPU time", on_gpu(node, node.gpu.gpu_ns)),
+        ("GPU self", on_gpu(node, node.gpu.gpu_self_ns)),
+        ("Estimated GPU time", node.gpu.estimated_ns().map(estimate)),
+    ];
+    let names = ["Kernel time", "Kernel self", "Launches", "Copy time", "Copied"];
+    let launched = sums(&node.kernels).map(|cell| Some(cell.text).filter(|text| !text.is_empty()));
+    facts
+        .into_iter()
+        .chain(names.into_iter().zip(launched))
+        .filter_map(|(name, text)| Some(json!([name, text?])))
+        .collect()
+}
+
+/// The frames, and their footnotes.
+pub(super) fn graph(report: &Report<'_>) -> (Value, Value) {
+    let (tree, spans) = (&report.tree, report.snapshot.spans().iter());
+    let polled: HashSet<&Identity> =
+        spans.filter(|series| series.is_async()).map(|series| &series.id).collect();
+    // A node's place in the list may change at each refresh of the live page, and its path cannot.
+    let mut keys: Vec<u64> = Vec::new();
+    let nodes = report.snapshot.tree().iter().enumerate().map(|(at, node)| {
+        keys.push(FixedState::default().hash_one((node.parent.map(|up| keys[up]), &node.id)));
+        let widths = widths(report, at);
+        json!({
+            "key": key(keys[at]),
+            "parent": node.parent,
+            "name": tree.name(&report.names, at),
+            "span": key(node.id.key()),
+            "span_name": report.names.of(&node.id, None),
+            "weights": {"host": tree.weights[at], "gpu": tree.gpu_weights[at], "kernel": tree.kernel_weights[at]},
+            "times": times(report, node, widths),
+            "facts": facts(node, polled.contains(&node.id), widths[0]),
+        })
+    });
+    let mut frames: Vec<Value> = nodes.collect();
+    let on_kernels = kernels::add_frames(report, &mut frames, &keys);
+    (frames.into(), footnotes(report, on_kernels))
+}
+
+/// What the marks on the frames mean, for each clock.
+fn footnotes(report: &Report<'_>, on_kernels: Option<&str>) -> Value {
+    let nodes = report.snapshot.tree();
+    let [host, gpu] =
+        [0, 1].map(|clock| (0..nodes.len()).any(|at| widths(report, at)[clock].is_some()));
+    let partly_timed = nodes.iter().any(is_partly_timed).then_some(PARTLY_TIMED);
+    let estimated = nodes.iter().find_map(|node| node.gpu.estimated_ns()).map(|_| ESTIMATED);
+    json!({
+        "host": Vec::from_iter(host.then_some(WIDENED_ON_HOST)),
+        "gpu": Vec::from_iter([partly_timed, estimated, gpu.then_some(WIDENED_ON_GPU)].into_iter().flatten()),
+        "kernel": Vec::from_iter(on_kernels),
+    })
+}

@@ -1,0 +1,56 @@
+// The card of the chosen span: some sentences, and a histogram of each of its distributions.
+
+/**
+ * @param {Distribution} distribution
+ * @returns {HTMLElement}
+ */
+function drawDistribution(distribution) {
+  const { title, count, zero_count, buckets } = distribution;
+  const zeros = zero_count > 0 ? `, ${formatCount(zero_count)} of them 0 s` : "";
+  const caption = element("figcaption", {}, element("h3", {}, title), element("span", {}, formatCounted(count, "value") + zeros));
+  const facts = ["min", "p50", "mean", "p99", "max"].map((name) => [name, formatTime(distribution[`${name}_ns`])]);
+  const chart = buckets.length > 0 ? [drawHistogram(distribution)] : [];
+  return element("figure", { "data-key": title }, caption, ...chart, factList(facts));
+}
+
+class Card {
+  /** @param {Page} page */
+  constructor(page) {
+    this.page = page;
+    this.element = byId("card");
+    listenToCharts(this.element);
+  }
+
+  /** Scrolls the page, if the card's first distribution is out of sight. */
+  reveal() {
+    const { top, bottom } = (this.element.querySelector("figure") ?? this.element).getBoundingClientRect();
+    if (top < 0 || bottom > innerHeight) this.element.scrollIntoView({ block: "nearest" });
+  }
+
+  /**
+   * @param {Report} report
+   * @returns {Pick<Span, "name" | "target" | "lines" | "distributions">} What to show for a chosen
+   *   span that the report does not have.
+   */
+  standIn({ live, tree }) {
+    const { chosen } = this.page;
+    const name = live?.trend?.key === chosen ? live.trend.name : tree.find(({ span }) => span === chosen)?.span_name;
+    const line =
+      !name ? "The address names a span that is not in this report."
+      : live ? "It recorded nothing in this time."
+      : "It was left out of this report, as by --top or --filter.";
+    return { name: name ?? "Unknown span", target: "", lines: [line], distributions: [] };
+  }
+
+  /** @param {Report} report */
+  draw(report) {
+    this.element.hidden = report.spans.length === 0;
+    const { name, target, lines, distributions } = this.page.spans.get(this.page.chosen) ?? this.standIn(report);
+    patch(this.element, [
+      element("h2", { class: name.length > 80 ? "long" : null }, isolated(name)),
+      element("p", { class: "target" }, isolated(target)),
+      element("ul", {}, ...lines.map((line) => element("li", {}, isolated(line)))),
+      element("div", { class: "charts" }, ...distributions.map(drawDistribution)),
+    ]);
+  }
+}

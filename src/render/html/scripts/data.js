@@ -1,0 +1,136 @@
+// What the Rust side gives the page. Times are in nanoseconds, and null is what was not measured.
+// Every string is untrusted, and reaches the document only as text.
+
+/**
+ * @typedef {object} Report
+ * @property {string} title
+ * @property {string} tab_title
+ * @property {string} summary
+ * @property {?string[]} advice If nothing was recorded, a sentence and then the points of a list.
+ * @property {string[]} stragglers
+ * @property {string[]} verdicts
+ * @property {string[]} notes
+ * @property {string[]} warnings
+ * @property {{count: number, calls: SlowCall[]}} slow How many stalls there are, and the worst of them.
+ * @property {Span[]} spans
+ * @property {?Table} span_table
+ * @property {TreeNode[]} tree Each node comes after its parent. Kernels are leaves, with a weight only by kernel time.
+ * @property {Record<Clock, string[]>} flame_notes
+ * @property {string} partly_timed_note
+ * @property {Heat} heat
+ * @property {Table[]} tables
+ * @property {LiveData} [live] Only where a running process serves the page.
+ */
+
+/**
+ * It also has each total of the table of figures, under its key in the snapshot, such as `errors`.
+ * @typedef {object} Span
+ * @property {string} key It names the span in the address, and from one refresh to the next.
+ * @property {string} name With its labels.
+ * @property {string} short_name
+ * @property {string} target
+ * @property {?string} kind What it is, if its entries are not its calls.
+ * @property {string[]} lines The sentences on its card.
+ * @property {Distribution[]} distributions
+ */
+
+/**
+ * @typedef {object} Distribution
+ * @property {string} title
+ * @property {number} count
+ * @property {?number} min_ns
+ * @property {number} p50_ns
+ * @property {number} mean_ns
+ * @property {number} p99_ns
+ * @property {?number} max_ns
+ * @property {number} zero_count
+ * @property {[index: number, count: number][]} buckets
+ */
+
+/**
+ * @typedef {object} SlowCall
+ * @property {string} key It names the call in the address, and from one refresh to the next.
+ * @property {string} number That by which the listener knows it.
+ * @property {string[]} clauses Those of the text report. The first says which call it was.
+ * @property {number} duration_ns
+ * @property {number} usual_ns
+ * @property {?Table} parts
+ * @property {{name: string, slices: Slice[]}[]} tracks
+ * @property {string[]} links
+ * @property {number} links_left_out
+ * @property {?string} file Its file for Perfetto, in hexadecimal. The live page asks the listener for that.
+ */
+
+/** @typedef {[part: number, start: number, ns: number]} Slice Its start is after the call's. */
+
+/**
+ * @typedef {object} TreeNode
+ * @property {string} key It stands for the whole path to the node.
+ * @property {?number} parent
+ * @property {string} name Without the labels that it inherits.
+ * @property {?string} span The key of its span, which `spans` may lack.
+ * @property {string} span_name With all its labels.
+ * @property {Record<Clock, number>} weights
+ * @property {Record<Clock, string>} times What its frame says.
+ * @property {Fact[]} facts
+ */
+
+/**
+ * @typedef {object} Heat
+ * @property {string[]} ranks
+ * @property {Clock} opens_on That of the worst straggler.
+ * @property {HeatRow[]} host
+ * @property {HeatRow[]} gpu
+ * @property {HeatRow[]} kernel
+ */
+
+/**
+ * @typedef {object} HeatRow
+ * @property {string} span
+ * @property {string} name
+ * @property {string} short_name
+ * @property {boolean} has_straggler
+ * @property {boolean} is_estimated Whether a time is scaled up from the entries that were timed.
+ * @property {(?number)[]} times For each rank.
+ * @property {number} median
+ */
+
+/**
+ * @typedef {object} Table
+ * @property {string} id
+ * @property {string} title
+ * @property {{title: string, meaning: ?string}[]} columns
+ * @property {?Order} order That in which the rows come, if it is a column's.
+ * @property {Row[]} rows
+ */
+
+/** @typedef {{column: number, descending: boolean}} Order */
+/** @typedef {{span: ?string, cells: Cell[], whole?: string}} Row `whole` is the name that its first cell is short for. */
+/** @typedef {[text: string, value?: ?number, caveat?: string]} Cell */
+
+/**
+ * @typedef {object} LiveData
+ * @property {?number} last_ns The time that was asked for, or null for everything.
+ * @property {number} covered_ns
+ * @property {boolean} is_everything
+ * @property {boolean} is_enabled
+ * @property {?{key: string, name: string, has_latency: boolean, steps: Step[]}} trend
+ */
+
+/**
+ * @typedef {object} Step
+ * @property {number} length_ns
+ * @property {number} calls
+ * @property {number} errors
+ * @property {?number} p50_ns
+ * @property {?number} p99_ns
+ * @property {?number} max_ns
+ */
+
+/** @typedef {[name: string, value: string]} Fact */
+/** @typedef {"host" | "gpu" | "kernel"} Clock */
+
+/** @type {Clock[]} */
+const CLOCKS = ["host", "gpu", "kernel"];
+const CLOCK_NAMES = { host: "host", gpu: "GPU", kernel: "kernel" };
+const CLOCK_TITLES = { host: "Host", gpu: "GPU", kernel: "Kernel" };

@@ -1,0 +1,134 @@
+// Makes elements, and brings the document up to date without disturbing its reader.
+
+/** @typedef {Object<string, string | number | boolean | null>} Attributes A null one is left out. */
+
+/** @type {(id: string) => HTMLElement} */
+const byId = (id) => document.getElementById(id);
+
+/**
+ * @template {Element} E
+ * @param {E} made
+ * @param {Attributes} attributes
+ * @param {(Node | string)[]} children
+ * @returns {E}
+ */
+function filled(made, attributes, children) {
+  for (const name in attributes) if (attributes[name] !== null) made.setAttribute(name, attributes[name]);
+  made.append(...children);
+  return made;
+}
+
+/**
+ * @param {string} tag
+ * @param {Attributes} [attributes]
+ * @param {...(Node | string)} children A string becomes a text node.
+ * @returns {HTMLElement}
+ */
+function element(tag, attributes = {}, ...children) {
+  return filled(document.createElement(tag), attributes, children);
+}
+
+/**
+ * @param {string} tag
+ * @param {Attributes} attributes
+ * @param {...(Node | string)} children
+ * @returns {SVGElement}
+ */
+function svgElement(tag, attributes, ...children) {
+  // The namespace comes from the page's own icon, which keeps every address out of the file.
+  return filled(document.createElementNS(document.querySelector("svg").namespaceURI, tag), attributes, children);
+}
+
+/**
+ * @param {string} text
+ * @returns {HTMLElement} Text whose direction cannot reorder what is around it.
+ */
+function isolated(text) {
+  return element("bdi", {}, text);
+}
+
+/**
+ * @param {Fact[]} facts Those with a blank value are left out.
+ * @returns {HTMLElement}
+ */
+function factList(facts) {
+  const item = ([name, value]) => element("div", {}, element("dt", {}, name), element("dd", {}, isolated(value)));
+  return element("dl", {}, ...facts.filter(([, value]) => value !== "").map(item));
+}
+
+/**
+ * Gives `parent` children that look like these, and keeps the nodes that it has where it can. A node
+ * is kept for the next one with the same tag and `data-key`. So listeners belong on `parent`, and
+ * never on what is patched into it.
+ * @param {Element} parent
+ * @param {(Node | string)[]} children
+ */
+function patch(parent, children) {
+  const identity = (node) => `${node.nodeName} ${node.dataset?.key ?? ""}`;
+  /** @type {Map<string, ChildNode[]>} The first of each list is at its end. */
+  const spare = new Map();
+  for (let node = parent.lastChild; node; node = node.previousSibling) {
+    if (!spare.get(identity(node))?.push(node)) spare.set(identity(node), [node]);
+  }
+  const nodes = children.map((child) => {
+    const model = typeof child === "string" ? new Text(child) : child;
+    const kept = spare.get(identity(model))?.pop() ?? model;
+    if (kept !== model) makeLike(kept, model);
+    return kept;
+  });
+  for (const node of [...spare.values()].flat()) node.remove();
+  let next = parent.firstChild;
+  for (const node of nodes) {
+    if (node === next) next = next.nextSibling;
+    else parent.insertBefore(node, next);
+  }
+}
+
+/**
+ * @param {Element | Text} node
+ * @param {Element | Text} model One of the same kind.
+ */
+function makeLike(node, model) {
+  if (node instanceof Text) {
+    if (node.data !== model.data) node.data = model.data;
+    return;
+  }
+  // It is the reader who opens a `details`.
+  for (const name of node.getAttributeNames()) if (!model.hasAttribute(name) && name !== "open") node.removeAttribute(name);
+  for (const { name, value } of model.attributes) if (node.getAttribute(name) !== value) node.setAttribute(name, value);
+  if (node instanceof HTMLInputElement) node.checked = model.checked;
+  patch(node, [...model.childNodes]);
+}
+
+/**
+ * Runs `change`, and puts back the focus and the selected text. A node loses both when it moves, as
+ * a row does when another overtakes it.
+ * @param {() => void} change
+ */
+function keepingPlace(change) {
+  const [focused, selection] = [document.activeElement, getSelection()];
+  const endsNow = () => [[selection.anchorNode, selection.anchorOffset], [selection.focusNode, selection.focusOffset]];
+  const ends = selection.isCollapsed ? [] : endsNow();
+  const wasAtEnd = ends.map(([node, offset]) => offset === node.length);
+  change();
+  if (focused?.isConnected && focused !== document.activeElement) focused.focus({ preventScroll: true });
+  if (ends.length === 0 || !ends.every(([node]) => node.isConnected)) return;
+  const wanted = ends.flatMap(([node, offset], at) => {
+    const length = node.length ?? node.childNodes.length;
+    return [node, wasAtEnd[at] ? length : Math.min(offset, length)];
+  });
+  if (endsNow().flat().some((part, at) => part !== wanted[at])) selection.setBaseAndExtent(...wanted);
+}
+
+/**
+ * @param {HTMLElement} target
+ * @param {() => void} redraw Called when its width has changed.
+ */
+function onResize(target, redraw) {
+  let width = target.offsetWidth;
+  new ResizeObserver(() => {
+    // Redrawing changes the height, which an observer may not do to its own target.
+    if (target.offsetWidth !== width) requestAnimationFrame(redraw);
+    width = target.offsetWidth;
+  }).observe(target);
+}

@@ -1,0 +1,91 @@
+// The top of the page: the theme, the title, and what the report has found.
+
+const UNFOLDED_FINDINGS = 4;
+
+class Theme {
+  /** @param {Page} page */
+  constructor({ view }) {
+    this.view = view;
+    this.system = matchMedia("(prefers-color-scheme: dark)");
+    this.system.addEventListener("change", () => this.draw());
+    byId("theme").addEventListener("click", () => view.set({ theme: this.isDark ? "light" : "dark" }));
+  }
+
+  draw() {
+    const chosen = ["light", "dark"].find((theme) => theme === this.view.get("theme"));
+    this.isDark = chosen ? chosen === "dark" : this.system.matches;
+    document.documentElement.style.colorScheme = chosen ?? "";
+    byId("theme").setAttribute("aria-pressed", this.isDark);
+  }
+}
+
+/**
+ * @param {string} kind
+ * @param {string[]} sentences
+ * @param {boolean} mayFold
+ * @returns {HTMLElement}
+ */
+function drawFindings(kind, sentences, mayFold) {
+  const list = (part) => element("ul", {}, ...part.map((text) => element("li", {}, text)));
+  const shown = mayFold && sentences.length > UNFOLDED_FINDINGS ? UNFOLDED_FINDINGS - 1 : sentences.length;
+  const body = element("div", {}, list(sentences.slice(0, shown)));
+  if (shown < sentences.length) {
+    const summary = element("summary", {}, `${formatCount(sentences.length - shown)} more`);
+    body.append(element("details", {}, summary, list(sentences.slice(shown))));
+  }
+  const heading = element("h2", {}, sentences.length > 1 ? `${kind}s` : kind);
+  return element("div", { class: `finding ${kind.toLowerCase()}`, "data-key": kind }, heading, body);
+}
+
+class Header {
+  /** @param {Page} page */
+  constructor(page) {
+    this.page = page;
+  }
+
+  /** @param {Report} report */
+  draw(report) {
+    document.title = report.live ? `${location.host}, live: ${report.title}` : report.tab_title;
+    patch(byId("title"), [report.title]);
+    byId("title").classList.toggle("long", report.title.length > 80);
+    patch(byId("summary"), [report.summary]);
+    const { stragglers, warnings, verdicts, notes } = report;
+    const kinds = Object.entries({ Straggler: stragglers, Warning: warnings, Verdict: verdicts, Note: notes });
+    const found = kinds.filter(([, sentences]) => sentences.length > 0);
+    patch(byId("findings"), found.map(([kind, sentences]) => drawFindings(kind, sentences, !this.page.isPrinting)));
+  }
+}
+
+/**
+ * @param {string[]} advice
+ * @returns {HTMLElement[]}
+ */
+function drawAdvice([first, ...points]) {
+  const withCode = (text) => text.split("`").map((part, at) => (at % 2 === 1 ? element("code", {}, part) : part));
+  return [element("p", {}, ...withCode(first)), element("ul", {}, ...points.map((point) => element("li", {}, ...withCode(point))))];
+}
+
+/** The links to the sections that are shown, and the words for when nothing was recorded. */
+class Contents {
+  constructor() {
+    byId("contents").addEventListener("click", (event) => {
+      if (!event.target.dataset.key) return;
+      // Following the link would replace the view, which is what the address holds.
+      event.preventDefault();
+      const section = byId(event.target.dataset.key);
+      section.tabIndex = -1;
+      section.focus({ preventScroll: true });
+      section.scrollIntoView();
+    });
+  }
+
+  /** @param {Report} report */
+  draw({ advice }) {
+    const sections = [...document.querySelectorAll("main section:not(#card, [hidden])")];
+    const link = (section) => element("a", { href: location.hash || "#", "data-key": section.id }, section.querySelector("h2").textContent);
+    patch(byId("contents"), sections.map(link));
+    byId("empty").hidden = sections.length > 0 && !advice;
+    const heading = element("h2", {}, advice ? "Nothing was recorded" : "Nothing was recorded in this time");
+    patch(byId("empty"), [heading, ...(advice ? drawAdvice(advice) : [])]);
+  }
+}

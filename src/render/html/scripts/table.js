@@ -1,0 +1,242 @@
+// A section with a table, which can be sorted and filtered, and is shown a page at a time. A row
+// that is about a span chooses that span.
+
+/**
+ * @param {Table} table
+ * @param {?string} setting A column's title, with `-` before it for the largest first.
+ * @returns {?Order}
+ */
+function orderOf({ columns }, setting) {
+  const column = columns.findIndex(({ title }) => title === setting?.replace(/^-/, ""));
+  return column < 0 ? null : { column, descending: setting.startsWith("-") };
+}
+
+/** @type {(table: Table, column: number) => boolean} */
+const hasNumbers = ({ rows }, column) => rows.some(({ cells }) => typeof cells[column][1] === "number");
+
+/**
+ * @param {Table} table
+ * @param {?string} setting
+ * @returns {Row[]} Blanks come last in both directions.
+ */
+function sortedRows(table, setting) {
+  const order = orderOf(table, setting);
+  if (!order) return table.rows;
+  const isNumeric = hasNumbers(table, order.column);
+  const valueOf = ({ cells }) => (isNumeric ? (cells[order.column][1] ?? null) : cells[order.column][0] || null);
+  const compare = isNumeric ? (a, b) => a - b : new Intl.Collator("en", { numeric: true }).compare;
+  return table.rows.toSorted((one, other) => {
+    const [a, b] = [valueOf(one), valueOf(other)];
+    if (a === null || b === null) return Number(a === null) - Number(b === null);
+    return order.descending ? compare(b, a) : compare(a, b);
+  });
+}
+
+class TableSection {
+  /**
+   * @param {Page} page
+   * @param {{id: string, title: string}} table
+   * @param {string} [noun] What a row is. With it, the table can be filtered however short it is.
+   */
+  constructor(page, { id, title }, noun) {
+    Object.assign(this, { page, id, noun });
+    /** @type {Row[]} Those that pass the filter, in order. */
+    this.rows = [];
+    this.sorted = remembering(sortedRows);
+    this.filtered = remembering((rows, query) => {
+      const matches = matcher(query);
+      return query === "" ? rows : rows.filter((row) => matches(this.textOf(row)));
+    });
+
+    const label = `Filter ${title.toLowerCase()}`;
+    const input = element("input", { id: `${id}-search`, type: "search", placeholder: label, "aria-label": label, autocomplete: "off", spellcheck: false });
+    this.pager = new Pager(title, page.view, `${id}.page`);
+    this.search = new SearchBox(input, page.view, `${id}.find`, this.pager.turnTo(0));
+    this.status = element("span", { id: `${id}-status`, class: "status", role: "status" });
+    this.head = element("tr", { id: `${id}-head` });
+    this.body = element("tbody", { id: `${id}-body` });
+    this.help = element("p", { id: `${id}-help`, class: "help" });
+    const table = element("table", { class: "figures", "aria-label": title }, element("thead", {}, this.head), this.body);
+    this.element = element(
+      "section",
+      { id, class: "card", "aria-label": title, "data-key": id },
+      element("div", { class: "heading" }, element("h2", {}, title), this.status, input),
+      element("div", { class: "scroller" }, table),
+      element("div", { class: "foot" }, this.help, this.pager.element),
+    );
+
+    this.head.addEventListener("click", ({ target }) => target.matches("button") && this.sortBy(target.parentNode.cellIndex));
+    this.body.addEventListener("click", (event) => this.onClick(event));
+    this.body.addEventListener("keydown", (event) => this.onKey(event));
+  }
+
+  /**
+   * @param {Row} row
+   * @returns {string} What the filter searches.
+   */
+  textOf({ span, cells, whole }) {
+    const words = cells.filter((cell) => cell.length === 1).map(([text]) => text);
+    return [...words, whole, this.page.spans.get(span)?.target].join(" ");
+  }
+
+  /** @param {number} column */
+  sortBy(column) {
+    const descending = this.order?.column === column ? !this.order.descending : hasNumbers(this.table, column);
+    const setting = (descending ? "-" : "") + this.table.columns[column].title;
+    this.page.view.set({ [`${this.id}.sort`]: setting, ...this.pager.turnTo(0) });
+  }
+
+  /**
+   * @param {string} span
+   * @returns {Changes} Those that show its row, unless the filter hides that.
+   */
+  turnTo(span) {
+    const at = this.rows.findIndex((row) => row.span === span);
+    return at < 0 ? {} : this.pager.turnTo(at);
+  }
+
+  /**
+   * @param {number} at
+   * @param {?string} [run]
+   */
+  choose(at, run) {
+    this.page.choose(this.rows[at].span, this.pager.turnTo(at), run);
+    this.body.rows[at - this.pager.first].querySelector("button")?.focus();
+  }
+
+  /** @param {MouseEvent} event */
+  onClick({ target, detail: clicks }) {
+    const row = target.closest("tr");
+    const isCopying = clicks > 0 && !getSelection().isCollapsed && row?.contains(getSelection().anchorNode);
+    if (!row?.querySelector("button") || isCopying) return;
+    this.choose(this.pager.first + row.sectionRowIndex);
+    this.page.card.reveal();
+  }
+
+  /** @param {KeyboardEvent} event */
+  onKey(event) {
+    const at = this.pager.first + event.target.closest("tr").sectionRowIndex;
+    const to = {
+      ArrowUp: at - 1,
+      ArrowDown: at + 1,
+      PageUp: at - PAGE_ROWS,
+      PageDown: at + PAGE_ROWS,
+      Home: 0,
+      End: Infinity,
+    }[event.key];
+    if (to === undefined || hasModifier(event)) return;
+    event.preventDefault();
+    this.choose(clamp(to, 0, this.rows.length - 1), `${this.id}.keys`);
+  }
+
+  /** @param {Table} table */
+  draw(table) {
+    const [sort, query] = [this.page.view.get(`${this.id}.sort`), this.search.draw()];
+    this.table = table;
+    this.order = orderOf(table, sort) ?? table.order;
+    this.rows = this.filtered(this.sorted(table, sort), query);
+
+    const { input } = this.search;
+    input.hidden = !this.noun && table.rows.length <= PAGE_ROWS && query === "" && input !== document.activeElement;
+    const all = formatCounted(table.rows.length, this.noun ?? "row");
+    patch(this.status, [input.hidden ? "" : query === "" ? all : `${formatCount(this.rows.length)} of ${all}`]);
+    patch(this.head, table.columns.map((_, column) => this.drawHeading(column)));
+
+    const onPage = this.pager.draw(this.rows);
+    const shown = this.page.isPrinting ? this.rows : onPage;
+    // The whole body is one tab stop, so that the keyboard gets past a long table.
+    const tabStop = shown.find(({ span }) => span === this.page.chosen) ?? shown.find(({ span }) => span);
+    const nothing = element("td", { colspan: table.columns.length, class: "empty" }, `No ${this.noun ?? "row"} matches.`);
+    patch(this.body, shown.length > 0 ? shown.map((row) => this.drawRow(row, row === tabStop)) : [element("tr", {}, nothing)]);
+    patch(this.help, [this.footnotes(shown).join(" ")]);
+  }
+
+  /**
+   * @param {Row[]} shown
+   * @returns {string[]}
+   */
+  footnotes(shown) {
+    const hasLatency = shown.some(({ span }) => this.kindOf(span));
+    const hasStars = shown.some(({ cells }) => cells.some(([, , caveat]) => caveat));
+    return [
+      hasLatency && "For an async span or a wait, Mean, p50, p99 and Max are the latency of a call.",
+      hasStars && this.page.report.partly_timed_note,
+    ].filter(Boolean);
+  }
+
+  /**
+   * @param {?string} key Of a span.
+   * @returns {?string} Only the table of spans mixes the kinds, and so has to tell them.
+   */
+  kindOf(key) {
+    return this.id === "spans" ? this.page.spans.get(key).kind : null;
+  }
+
+  /**
+   * @param {number} column
+   * @returns {HTMLElement}
+   */
+  drawHeading(column) {
+    const { title, meaning } = this.table.columns[column];
+    const direction = this.order?.column !== column ? null : this.order.descending ? "descending" : "ascending";
+    const button = element("button", { type: "button", title: meaning }, title);
+    return element("th", { scope: "col", "aria-sort": direction, "data-key": title }, button);
+  }
+
+  /**
+   * @param {Row} row
+   * @param {boolean} isTabStop
+   * @returns {HTMLElement}
+   */
+  drawRow({ span, whole, cells: [[name], ...others] }, isTabStop) {
+    const drawCell = ([text, , caveat], at) => {
+      const star = caveat ? [element("abbr", { title: caveat }, "*")] : [];
+      return element("td", { "data-key": this.table.columns[at + 1].title }, isolated(text), ...star);
+    };
+    const heading = element("th", { scope: "row", title: whole ?? null }, span ? this.drawChooser(span, name, isTabStop) : isolated(name));
+    return element("tr", { "data-key": span ?? name }, heading, ...others.map(drawCell));
+  }
+
+  /**
+   * @param {string} key Of a span.
+   * @param {string} name
+   * @param {boolean} isTabStop
+   * @returns {HTMLElement}
+   */
+  drawChooser(key, name, isTabStop) {
+    const [kind, label] = [this.kindOf(key), this.page.spans.get(key)?.short_name ?? name];
+    const attributes = {
+      type: "button",
+      tabindex: isTabStop ? 0 : -1,
+      title: name,
+      style: `--hue: ${hueOf(name)}`,
+      "aria-controls": "card",
+      "aria-current": key === this.page.chosen || null,
+    };
+    return element("button", attributes, isolated(label), ...(kind ? [element("span", { class: "tag" }, kind)] : []));
+  }
+}
+
+/** The table of spans, which is there from the start, and a section for each other table. */
+class Tables {
+  /** @param {Page} page */
+  constructor(page) {
+    this.page = page;
+    this.spans = new TableSection(page, { id: "spans", title: "Spans" }, "span");
+    byId("split").prepend(this.spans.element);
+    /** @type {Map<string, TableSection>} */
+    this.others = new Map();
+  }
+
+  /** @param {Report} report */
+  draw({ span_table, tables }) {
+    this.spans.element.hidden = !span_table;
+    if (span_table) this.spans.draw(span_table);
+    const sections = tables.map((table) => {
+      if (!this.others.has(table.id)) this.others.set(table.id, new TableSection(this.page, table));
+      this.others.get(table.id).draw(table);
+      return this.others.get(table.id).element;
+    });
+    patch(byId("tables"), sections);
+  }
+}

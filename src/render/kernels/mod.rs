@@ -1,0 +1,211 @@
+//! The tables and the sentences on kernels, copies and sets.
+
+#[cfg(feature = "html")]
+pub(super) mod leaves;
+pub(crate) mod names;
+
+use std::cmp::Reverse;
+
+use foldhash::{HashMap, HashSet};
+
+use self::names::{IN_TABLES, KernelNames};
+use super::human::{bytes, count, nanos, share, total};
+use super::table::{Cell, Table, split};
+use super::{Report, more};
+use crate::base::text::within;
+use crate::snapshot::{Identity, KernelKind, KernelSums, KernelTotals, PAGEABLE, Series};
+use crate::snapshot::{SlowCall, Snapshot};
+
+/// What stands for the span of work that was launched outside any, or whose launch was not seen.
+pub(super) const NO_SPAN: &str = "(no span)";
+/// The headings of [`sums`].
+pub(super) const SUM_HEADINGS: [&str; 5] = ["kernel", "kernel self", "launches", "copy", "copied"];
+const ROW_HEADINGS: [&str; 5] = ["runs", "total", "mean", "share", "bytes"];
+/// Enough for the longest that is recorded.
+const MAX_WHOLE_NAME: usize = 4200;
+const MAX_IN_A_SLOW_CALL: usize = 2;
+
+/// The short names of all the kernels in a snapshot.
+pub(super) fn short_names(snapshot: &Snapshot) -> KernelNames<'_> {
+    let in_calls = snapshot.slow_calls.iter().flat_map(|call| &call.kernels);
+    KernelNames::among(snapshot.kernels.iter().chain(in_calls).map(KernelTotals::name), IN_TABLES)
+}
+
+/// The figures of a series or a node. Those of a kind of work that it never launched are blank.
+pub(super) fn sums(sums: &KernelSums) -> [Cell; 5] {
+    let has_kernels = sums.launches > Some(0) || sums.kernel_ns > Some(0);
+    let has_copies = sums.copy_bytes > Some(0) || sums.copy_ns > Some(0);
+    [
+        sums.kernel_ns.filter(|_| has_kernels).map(Cell::nanos),
+        sums.kernel_self_ns.filter(|_| has_kernels).map(Cell::nanos),
+        sums.launches.filter(|_| has_kernels).map(Cell::count),
+        sums.copy_ns.filter(|_| has_copies).map(Cell::nanos),
+        sums.copy_bytes.filter(|_| has_copies).map(Cell::bytes),
+    ]
+    .map(Option::unwrap_or_default)
+}
+
+/// A row for each series that launched something.
+pub(super) fn times(report: &Report<'_>) -> Table {
+    let has_work = |series: &&Series| series.kernels.kernel_ns.is_some();
+    let mut rows: Vec<&Series> = report.spans.iter().copied().filter(has_work).collect();
+    rows.sort_by_key(|series| Reverse((series.kernels.kernel_ns, series.kernels.copy_ns)));
+    let [kernel, own, launches, copy, copied] = SUM_HEADINGS;
+    let headings = ["span with kernels", kernel, own, launches, copy, copied];
+    Table::of(headings, &rows, report.full, |series| {
+        let [kernel, own, launches, copy, copied] = sums(&series.kernels);
+        [Cell::span(&report.names, &series.id), kernel, own, launches, copy, copied]
+    })
+    .ordered_by(kernel)
+}
+
+/// The rows of the spans that are shown and of no span, the largest first.
+fn rows<'a>(report: &Report<'a>) -> Vec<&'a KernelTotals> {
+    let is_shown = report.shows();
+    let all = report.snapshot.kernels.iter();
+    let mut rows = Vec::from_iter(all.filter(|row| row.span.as_ref().is_none_or(&is_shown)));
+    rows.sort_by_key(|row| Reverse(row.total_ns));
+    rows
+}
+
+fn time_of<'a>(rows: impl IntoIterator<Item = &'a KernelTotals>) -> u64 {
+    total(rows.into_iter().map(|row| row.total_ns))
+}
+
+fn share_cell(part_ns: u64, whole_ns: u64) -> Cell {
+    Cell::number(share(part_ns, whole_ns), part_ns as f64 / whole_ns.max(1) as f64)
+}
+
+fn row_cells(row: &KernelTotals, all_ns: u64) -> [Cell; 5] {
+    [
+        Cell::count(row.count),
+        Cell::nanos(row.total_ns),
+        row.total_ns.checked_div(row.count).map(Cell::nanos).unwrap_or_default(),
+        share_cell(row.total_ns, all_ns),
+        row.bytes.map(Cell::bytes).unwrap_or_default(),
+    ]
+}
+
+/// The cells of the rows that are folded into one line.
+fn tail_cells(tail: &[&KernelTotals], all_ns: u64) -> [String; 4] {
+    let (runs, ns) = (total(tail.iter().map(|row| row.count)), time_of(tail.iter().copied()));
+    [count(runs), nanos(ns), String::new(), share(ns, all_ns)]
+}
+
+fn span_name(report: &Report<'_>, span: Option<&Identity>) -> String {
+    span.map_or(NO_SPAN.to_owned(), |id| report.names.of(id, None))
+}
+
+/// The largest rows, each under the span that launched it.
+pub(super) fn by_span(report: &Report<'_>) -> Table {
+    let (rows, all_ns) = (rows(report), time_of(&report.snapshot.kernels));
+    let (shown, tail) = split(&rows, report.full);
+    let mut groups: HashMap<Option<&Identity>, Vec<&KernelTotals>> = HashMap::default();
+    shown.iter().for_each(|&row| groups.entry(row.span.as_ref()).or_default().push(row));
+    let mut groups = Vec::from_iter(groups);
+    groups.sort_by_cached_key(|(span, rows)| (Reverse(time_of(rows.iter().copied())), *span));
+
+    let mut table = Table::new(["kernels by span"].into_iter().chain(ROW_HEADINGS));
+    for (span, rows) in groups {
+        table.row([span_name(report, span)]);
+        for (at, row) in rows.iter().enumerate() {
+            let branch = if at + 1 == rows.len() { "└─" } else { "├─" };
+            let name = format!("{branch} {}", report.kernel_names.of(&row.name));
+            table.row([name.into()].into_iter().chain(row_cells(row, all_ns)));
+        }
+    }
+    if !tail.is_empty() {
+        table.row([more(tail.len())].into_iter().chain(tail_cells(tail, all_ns)));
+    }
+    table
+}
+
+/// The same rows with their span in a column, so that the page can sort them.
+#[cfg(feature = "html")]
+pub(super) fn flat(report: &Report<'_>) -> Table {
+    /// Each has its whole name, and the live page fetches them at each refresh.
+    const MAX_ROWS: usize = 200;
+    let (rows, all_ns) = (rows(report), time_of(&report.snapshot.kernels));
+    let (shown, tail) = rows.split_at(rows.len().min(MAX_ROWS));
+    let mut table = Table::new(["kernel", "span"].into_iter().chain(ROW_HEADINGS));
+    for row in shown {
+        let name = Cell {
+            whole: Some(within(&row.name, MAX_WHOLE_NAME)),
+            ..report.kernel_names.of(&row.name).to_owned().into()
+        };
+        let span = row.span.as_ref().map_or(NO_SPAN.to_owned(), |id| report.names.short(id));
+        table.row([name, span.into()].into_iter().chain(row_cells(row, all_ns)));
+    }
+    if !tail.is_empty() {
+        table.row([more(tail.len()), String::new()].into_iter().chain(tail_cells(tail, all_ns)));
+    }
+    table.ordered_by("total")
+}
+
+/// How busy each process kept each device.
+pub(super) fn devices(report: &Report<'_>) -> Table {
+    let snapshot = report.snapshot;
+    let headings = ["CUDA device", "busy", "observed", "share"];
+    Table::of(headings, &snapshot.kernel_devices, report.full, |device| {
+        let name = match snapshot.processes.len() {
+            ..=1 => format!("device {}", device.device),
+            _ => format!("device {} of {}", device.device, device.process),
+        };
+        let [busy, observed] = [device.busy_ns, device.observed_ns].map(Cell::nanos);
+        [name.into(), busy, observed, share_cell(device.busy_ns, device.observed_ns)]
+    })
+}
+
+impl Report<'_> {
+    /// Points out the copies from or to memory that is not pinned, in the whole run.
+    pub(super) fn pageable_note(&self) -> Option<String> {
+        let is_pageable =
+            |row: &&KernelTotals| row.kind == KernelKind::Copy && row.name.ends_with(PAGEABLE);
+        let rows = || self.snapshot.kernels.iter().filter(is_pageable);
+        let mut by_span: HashMap<Option<&Identity>, Vec<&KernelTotals>> = HashMap::default();
+        rows().for_each(|row| by_span.entry(row.span.as_ref()).or_default().push(row));
+        let (most_ns, span) =
+            by_span.into_iter().map(|(span, rows)| (time_of(rows), span)).max()?;
+        let place = match span {
+            Some(id) => format!("in {}", self.names.of(id, None)),
+            None => "outside any span".to_owned(),
+        };
+        Some(format!(
+            "copies from or to pageable memory took {} for {}, {} of that {place}; they hold up \
+             the host, and copies with pinned memory need not",
+            nanos(time_of(rows())),
+            bytes(total(rows().filter_map(|row| row.bytes))),
+            nanos(most_ns),
+        ))
+    }
+
+    /// In a report that shortens no names, what each short name in the table of kernels stands for.
+    pub(crate) fn whole_kernel_names(&self) -> Vec<String> {
+        let mut seen = HashSet::default();
+        let rows = if self.names.is_full() { rows(self) } else { Vec::new() };
+        let names = rows.into_iter().map(KernelTotals::name).filter(|&name| seen.insert(name));
+        let forms = names.map(|name| (self.kernel_names.of(name), within(name, MAX_WHOLE_NAME)));
+        let shortened = forms.filter(|(short, whole)| short != whole);
+        shortened.map(|(short, whole)| format!("{short} is {whole}")).collect()
+    }
+
+    /// A slow call's clause on what it launched.
+    pub(super) fn kernels_of(&self, call: &SlowCall) -> Option<String> {
+        let row = |row: &KernelTotals| {
+            let runs = if row.count > 1 {
+                format!("{} runs of ", count(row.count))
+            } else {
+                String::new()
+            };
+            let span = row.span.as_ref().filter(|&id| *id != call.id);
+            let place = span.map(|id| format!(" under {}", self.names.of(id, Some(&call.id))));
+            let (time, name) = (nanos(row.total_ns), self.kernel_names.of(&row.name));
+            format!("{time} in {runs}{name}{}", place.unwrap_or_default())
+        };
+        let longest = Vec::from_iter(call.kernels.iter().take(MAX_IN_A_SLOW_CALL).map(row));
+        let longest =
+            (!longest.is_empty()).then(|| format!("the GPU spent {}", longest.join(", and ")));
+        let all = call.kernel_ns.map(|ns| format!("its kernels ran for {}", nanos(ns)));
+        all.into_iter().chain(longest).reduce(|all, longest| format!("{all}; {longest}"))
+    }
+}

@@ -1,0 +1,84 @@
+//! Reports in GitHub's Markdown.
+
+use std::io::{self, Write};
+
+use crate::render::Report;
+use crate::render::table::Table;
+
+/// Printable text, with nothing left that Markdown or HTML would act on.
+fn escape(text: &str) -> String {
+    let characters: Vec<char> = text.chars().collect();
+    let is_word = |at: Option<usize>| {
+        at.and_then(|at| characters.get(at)).is_some_and(|c| c.is_alphanumeric())
+    };
+    let mut escaped = String::new();
+    for (at, &character) in characters.iter().enumerate() {
+        match character {
+            // Parsers disagree on a backslash before a pipe, and agree on these.
+            '|' | '<' | '>' | '&' | '\\' => escaped += &format!("&#{};", u32::from(character)),
+            // GitHub would notify a user, however the sign is escaped. A zero-width space stops it.
+            '@' => escaped += "@&#8203;",
+            '_' if is_word(at.checked_sub(1)) && is_word(Some(at + 1)) => escaped.push('_'),
+            '_' | '*' | '`' | '[' | ']' | '~' | '$' | '#' => escaped.extend(['\\', character]),
+            _ => escaped.push(character),
+        }
+    }
+    escaped
+}
+
+pub(crate) fn table(out: &mut dyn Write, table: &Table) -> io::Result<()> {
+    for (at, row) in table.cells().into_iter().enumerate() {
+        let cells: Vec<String> = row.into_iter().map(escape).collect();
+        writeln!(out, "{}| {} |", if at == 0 { "\n" } else { "" }, cells.join(" | "))?;
+        if at == 0 {
+            writeln!(out, "|---|{}", "--:|".repeat(cells.len() - 1))?;
+        }
+    }
+    Ok(())
+}
+
+/// The label comes first, so that no text can begin a block of its own.
+pub(crate) fn item(out: &mut dyn Write, label: &str, text: &str) -> io::Result<()> {
+    writeln!(out, "- **{label}:** {}", escape(text))
+}
+
+pub(crate) fn report(out: &mut dyn Write, report: &Report<'_>) -> io::Result<()> {
+    report.header().into_iter().try_for_each(|header| writeln!(out, "## {}\n", escape(&header)))?;
+    writeln!(out, "**{}**", report.first_line())?;
+    report.help().into_iter().try_for_each(|help| write!(out, "\n{help}"))?;
+    let lists = [
+        ("straggler", report.stragglers()),
+        ("limit", report.verdicts()),
+        (
+            "slow call",
+            report.slow_calls().iter().map(|call| report.explain(call).join("; ")).collect(),
+        ),
+        ("warning", report.warnings()),
+        ("note", report.notes()),
+    ];
+    let mut gap = "\n";
+    for (label, line) in
+        lists.iter().flat_map(|(label, lines)| lines.iter().map(move |line| (label, line)))
+    {
+        write!(out, "{}", std::mem::take(&mut gap))?;
+        item(out, label, line)?;
+    }
+    let tree = report.call_tree();
+    if !tree.is_empty() {
+        // No name can end an indented block, as one could a fence.
+        writeln!(out, "\n### Call tree\n")?;
+        tree.lines().skip(1).try_for_each(|line| writeln!(out, "    {line}"))?;
+    }
+    for (title, rows) in report.span_tables().into_iter().chain(report.other_tables()) {
+        if !rows.cells().is_empty() {
+            writeln!(out, "\n### {title}")?;
+            table(out, &rows)?;
+        }
+    }
+    let names = report.whole_kernel_names();
+    if !names.is_empty() {
+        writeln!(out, "\n### Kernels' whole names\n")?;
+        names.iter().try_for_each(|name| item(out, "kernel", name))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,277 @@
+//! Shows a snapshot to people and their tools.
+//!
+//! A [`Report`] works out the tables and the sentences once. `Display` writes it as text, and the
+//! other formats each have a module.
+
+#[cfg(feature = "cli")]
+pub(crate) mod csv;
+pub(crate) mod devices;
+#[cfg(feature = "cli")]
+pub(crate) mod folded;
+mod gpu;
+#[cfg(feature = "html")]
+pub(crate) mod html;
+pub(crate) mod human;
+mod instruments;
+pub(crate) mod kernels;
+#[cfg(feature = "cli")]
+pub(crate) mod markdown;
+pub(crate) mod names;
+#[cfg(feature = "timeline")]
+pub(crate) mod perfetto;
+mod ranks;
+mod series;
+mod slow;
+pub(crate) mod table;
+pub(crate) mod tree;
+
+use std::fmt;
+use std::time::Duration;
+
+use foldhash::HashSet;
+
+use self::human::{count, nanos};
+use self::kernels::names::KernelNames;
+use self::names::{Names, shortened};
+#[cfg(feature = "cli")]
+pub(crate) use self::ranks::Clock;
+#[cfg(feature = "cli")]
+pub(crate) use self::series::call_times;
+use self::table::Table;
+use self::tree::Tree;
+use crate::base::text::within;
+use crate::snapshot::{Identity, Loss, Series, Snapshot};
+
+const WHAT_TO_CHECK: &str = "\
+Check that:
+- No global filter hides the spans. `.with(EnvFilter)` filters for every layer, and libraries
+  such as candle make their spans at TRACE. Give it to the logger alone, with `.with_filter(..)`.
+- The layer is installed before the spans are made. A model that stores its spans makes them
+  as it loads.
+- TRACING_GPU_FILTER or `Builder::filter`, if set, names the spans' targets and levels.
+- The spans are entered, and no `max_level_*` feature of `tracing` compiles them out.
+- The guard lives to the end of `main`: `let _ = tracing_gpu::init()` drops it at once.
+";
+
+const HOW_TO_ENABLE: &str = "\
+The profiler is disabled. Unset TRACING_GPU, or call `Profiler::enable`.
+";
+
+const PARTLY_TIMED: &str =
+    "* Only some of the entries were timed on the GPU, and the sums are not scaled up.";
+
+const ESTIMATED: &str = "~ An estimate, which adds the entries that sampling left out.";
+
+/// Stands in for the meaning of a health counter that a later release stored.
+const UNKNOWN_COUNTER: &str =
+    "a counter that this release of tracing-gpu does not know; a newer one can explain it";
+
+/// The widest that a header or an error's message is shown.
+const MAX_SENTENCE: usize = 1000;
+
+fn more(rows: usize) -> String {
+    format!("… {} more", count(rows as u64))
+}
+
+fn if_measured(duration: Option<Duration>) -> String {
+    duration.map(human::time).unwrap_or_default()
+}
+
+fn blank_if_zero(ns: u64) -> String {
+    if ns > 0 { nanos(ns) } else { String::new() }
+}
+
+/// Tables, each with a title for the formats that show one.
+pub(crate) type Tables = Vec<(&'static str, Table)>;
+
+/// A snapshot, and what to show of it. All the text that it gives is [printable](crate::base::text::printable).
+pub(crate) struct Report<'a> {
+    pub(crate) snapshot: &'a Snapshot,
+    /// The series to show, in order. Shares, verdicts and stragglers are still of the whole.
+    pub(crate) spans: Vec<&'a Series>,
+    pub(crate) names: Names<'a>,
+    kernel_names: KernelNames<'a>,
+    pub(crate) tree: Tree<'a>,
+    /// Whether long tails are shown, and not folded.
+    pub(crate) full: bool,
+    /// If each process was asked for its recent past, the shortest time that an answer covers.
+    pub(crate) shortest_window_ns: Option<u64>,
+}
+
+impl<'a> Report<'a> {
+    pub(crate) fn new(snapshot: &'a Snapshot, full: bool) -> Self {
+        let (names, tree) = (Names::new(snapshot, full), Tree::new(snapshot));
+        let kernel_names = kernels::short_names(snapshot);
+        let spans = snapshot.spans.iter().collect();
+        Self { snapshot, spans, names, kernel_names, tree, full, shortest_window_ns: None }
+    }
+
+    pub(crate) fn is_selection(&self) -> bool {
+        self.spans.len() < self.snapshot.spans.len()
+    }
+
+    /// A test of whether a series is among those to show.
+    pub(crate) fn shows(&self) -> impl Fn(&Identity) -> bool + use<'a> {
+        let ids = self.spans.iter().map(|&series| &series.id);
+        let shown: Option<HashSet<&'a Identity>> = self.is_selection().then(|| ids.collect());
+        move |id| shown.as_ref().is_none_or(|shown| shown.contains(id))
+    }
+
+    pub(crate) fn header(&self) -> Option<String> {
+        self.snapshot.header.as_deref().map(|header| within(header, MAX_SENTENCE))
+    }
+
+    /// All time inside spans, summed over threads.
+    pub(crate) fn busy_ns(&self) -> u64 {
+        let self_times = self.snapshot.spans.iter().map(|series| series.host_self_ns);
+        self.tree.busy_ns().max(human::total(self_times))
+    }
+
+    /// All time inside spans, on whichever of the host, the streams and the kernels has the most.
+    pub(crate) fn longest_busy_ns(&self) -> u64 {
+        let sum = |of: fn(&Series) -> Option<u64>| {
+            human::total(self.snapshot.spans.iter().filter_map(of))
+        };
+        let gpu_ns = sum(|series| series.gpu.gpu_self_ns);
+        self.busy_ns().max(gpu_ns).max(sum(|series| series.kernels.kernel_self_ns))
+    }
+
+    /// Whose totals they are, if there is anything to say.
+    pub(crate) fn subject(&self) -> Option<String> {
+        match self.snapshot.processes() {
+            [] | [_] => self.snapshot.rank().map(|rank| format!("rank {rank}")),
+            all if all.iter().all(|process| process.rank.is_some()) => {
+                Some(format!("{} ranks", count(all.len() as u64)))
+            }
+            all => Some(format!("{} processes", count(all.len() as u64))),
+        }
+    }
+
+    pub(crate) fn summary(&self) -> String {
+        let elapsed = nanos(self.snapshot.elapsed_ns);
+        if self.snapshot.is_empty() {
+            format!("no spans recorded in {elapsed}")
+        } else if self.snapshot.spans.is_empty() {
+            format!("no spans, {elapsed} elapsed")
+        } else {
+            format!("{} in spans, {elapsed} elapsed", nanos(self.busy_ns()))
+        }
+    }
+
+    pub(crate) fn first_line(&self) -> String {
+        let subject = self.subject().map(|subject| format!(", {subject}")).unwrap_or_default();
+        format!("tracing-gpu{subject}: {}", self.summary())
+    }
+
+    /// What to check, if nothing was recorded.
+    pub(crate) fn help(&self) -> Option<&'static str> {
+        let help = if self.snapshot.enabled { WHAT_TO_CHECK } else { HOW_TO_ENABLE };
+        (self.snapshot.is_empty() && !self.snapshot.is_interval).then_some(help)
+    }
+
+    /// With its footnotes.
+    pub(crate) fn call_tree(&self) -> String {
+        let nodes = || self.snapshot.tree.iter();
+        let footnotes = [
+            nodes().any(tree::is_partly_timed).then_some(PARTLY_TIMED),
+            nodes().any(|node| node.gpu.estimated_ns().is_some()).then_some(ESTIMATED),
+        ];
+        let table = self.tree.table(self).to_string();
+        footnotes.into_iter().flatten().fold(table, |table, footnote| table + footnote + "\n")
+    }
+
+    pub(crate) fn span_tables(&self) -> Tables {
+        vec![
+            ("Spans", series::times(self)),
+            ("GPU time", gpu::times(self)),
+            ("Kernel time", kernels::times(self)),
+            ("Kernels by span", kernels::by_span(self)),
+            ("Busy devices", kernels::devices(self)),
+            ("Async spans", series::calls(self)),
+            ("Quantities", series::quantities(self)),
+            ("Spread over ranks", ranks::spread(self)),
+            ("Kernel time over ranks", ranks::kernel_spread(self)),
+        ]
+    }
+
+    pub(crate) fn other_tables(&self) -> Tables {
+        let mut tables = instruments::tables(self);
+        tables.push(("Devices", devices::table(self.snapshot, self.full)));
+        tables
+    }
+
+    /// How to read the figures, where that is not as usual.
+    pub(crate) fn notes(&self) -> Vec<String> {
+        let snapshot = self.snapshot;
+        let has_peaks =
+            [snapshot.resources.len(), snapshot.memory.len(), snapshot.memory_pools.len()]
+                != [0; 3];
+        let [shown, all] = [self.spans.len(), snapshot.spans.len()].map(|len| count(len as u64));
+        let notes = [
+            (self.is_selection(), format!("{shown} of {all} spans are shown")),
+            (
+                has_peaks && snapshot.processes.len() > 1,
+                "a peak is that of the highest process".to_owned(),
+            ),
+            (
+                snapshot.is_interval,
+                "this is one interval of a run; peaks and open times may be from before it"
+                    .to_owned(),
+            ),
+        ];
+        let notes = notes.into_iter().filter_map(|(applies, note)| applies.then_some(note));
+        let budget = snapshot.gpu_cost.and_then(gpu::budget_note);
+        ranks::notes(&snapshot.processes)
+            .chain(self.uneven_windows())
+            .chain(notes)
+            .chain(budget)
+            .chain(self.pageable_note())
+            .collect()
+    }
+
+    pub(crate) fn warnings(&self) -> Vec<String> {
+        let health = &self.snapshot.health;
+        let losses = Loss::ALL.into_iter().filter(|&loss| health.get(loss) > 0);
+        let errors =
+            [&health.export_error, &health.gpu_error, &health.kernel_error, &health.device_error];
+        losses
+            .map(|loss| (loss.key(), health.get(loss), loss.meaning()))
+            .chain(health.unknown.iter().map(|(name, amount)| (name, amount, UNKNOWN_COUNTER)))
+            .map(|(name, amount, meaning)| {
+                format!("{} = {}: {meaning}", shortened(name), count(amount))
+            })
+            .chain(errors.into_iter().flatten().map(|error| within(error, MAX_SENTENCE)))
+            .chain(self.snapshot.gpu_cost.and_then(gpu::cost_warning))
+            .chain(self.snapshot.devices.iter().flat_map(devices::warnings))
+            .collect()
+    }
+}
+
+/// Lines with a blank one before them, if there are any.
+fn paragraph(f: &mut fmt::Formatter<'_>, prefix: &str, lines: &[String]) -> fmt::Result {
+    f.write_str(if lines.is_empty() { "" } else { "\n" })?;
+    lines.iter().try_for_each(|line| writeln!(f, "{prefix}{line}"))
+}
+
+impl fmt::Display for Report<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.header().into_iter().try_for_each(|header| writeln!(f, "{header}"))?;
+        write!(f, "{}\n{}", self.first_line(), self.help().unwrap_or(""))?;
+        paragraph(f, "straggler: ", &self.stragglers())?;
+        f.write_str(&self.call_tree())?;
+        paragraph(f, "", &self.verdicts())?;
+        paragraph(f, "slow call: ", &self.slow_lines())?;
+        for (_, table) in self.span_tables().into_iter().chain(self.other_tables()) {
+            table.fmt(f)?;
+        }
+        paragraph(f, "kernel: ", &self.whole_kernel_names())?;
+        paragraph(f, "note: ", &self.notes())?;
+        paragraph(f, "warning: ", &self.warnings())
+    }
+}
+
+impl fmt::Display for Snapshot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Report::new(self, f.alternate()).fmt(f)
+    }
+}

@@ -1,0 +1,124 @@
+//! Which ranks straggle, and in which span.
+
+use std::cmp::Reverse;
+
+use super::Clock;
+use crate::render::human::nanos;
+use crate::render::{Report, more};
+use crate::snapshot::Series;
+
+/// A straggler spends at least this many times the median,
+const LEAST_RATIO: f64 = 1.25;
+/// and loses by it at least this part of the time that a rank spends in spans,
+const LEAST_SHARE: f64 = 0.05;
+/// and at least this long, under which the scheduler makes the difference.
+const LEAST_EXCESS_NS: u64 = 1_000_000;
+/// Spans in which it loses at least this part of its greatest loss are tied.
+const TIE: f64 = 0.9;
+/// Windows that differ by more than this ratio would make up most of [`LEAST_RATIO`] by themselves.
+const MOST_UNEVEN: f64 = 1.15;
+const MAX_STRAGGLERS: usize = 5;
+const MAX_STRAGGLERS_IN_FULL: usize = 1000;
+
+/// A process's time in one span, against the median.
+#[derive(Clone, Copy)]
+pub(in crate::render) struct Lag<'a> {
+    pub(in crate::render) series: &'a Series,
+    pub(in crate::render) clock: Clock,
+    process: usize,
+    ns: u64,
+    median_ns: u64,
+}
+
+impl Lag<'_> {
+    fn excess_ns(&self) -> u64 {
+        self.ns - self.median_ns
+    }
+
+    /// A span loses what its child does, give or take noise, and the outer one wins that tie. It
+    /// has more time, or else less self time.
+    fn weight(&self) -> impl Ord {
+        let kernel_self_ns =
+            self.series.kernels.kernel_self_ns.filter(|_| self.clock == Clock::Kernel);
+        (self.ns, Reverse(kernel_self_ns.unwrap_or(self.series.host_self_ns)))
+    }
+}
+
+/// The processes that are well over the median.
+fn over_the_median(series: &Series, clock: Clock) -> impl Iterator<Item = Lag<'_>> {
+    let median_ns = clock.median(series).unwrap_or(0);
+    (clock.times(series))
+        .filter(move |&(_, ns)| ns > median_ns && ns as f64 >= median_ns as f64 * LEAST_RATIO)
+        .map(move |(process, ns)| Lag { series, clock, process, ns, median_ns })
+}
+
+impl<'a> Report<'a> {
+    /// Says so if the processes cover such different times that their totals cannot be compared.
+    pub(in crate::render) fn uneven_windows(&self) -> Option<String> {
+        let (shortest_ns, longest_ns) = (self.shortest_window_ns?, self.snapshot.elapsed_ns);
+        (longest_ns as f64 > shortest_ns as f64 * MOST_UNEVEN).then(|| {
+            let [shortest, longest] = [shortest_ns, longest_ns].map(nanos);
+            format!(
+                "the processes cover from {shortest} to {longest}, so their totals cannot be \
+                 compared, and no straggler is named; try another --last"
+            )
+        })
+    }
+
+    /// For each rank that straggles, the span in which it loses the most. The worst comes first.
+    pub(in crate::render) fn lags(&self) -> Vec<Lag<'a>> {
+        if self.uneven_windows().is_some() {
+            return Vec::new();
+        }
+        let (processes, spans) = (self.snapshot.processes.len(), &self.snapshot.spans);
+        let mean_busy_ns = self.longest_busy_ns() as f64 / processes.max(1) as f64;
+        let least_ns = LEAST_EXCESS_NS.max((mean_busy_ns * LEAST_SHARE) as u64);
+
+        let all: Vec<Lag<'a>> = (spans.iter())
+            .flat_map(|series| {
+                [Clock::Host, Clock::Gpu, Clock::Kernel].map(|on| over_the_median(series, on))
+            })
+            .flatten()
+            .collect();
+        let mut bars = vec![least_ns; processes];
+        for lag in &all {
+            bars[lag.process] = bars[lag.process].max((lag.excess_ns() as f64 * TIE) as u64);
+        }
+        let mut worst: Vec<Option<Lag<'a>>> = vec![None; processes];
+        for lag in all.into_iter().filter(|lag| lag.excess_ns() >= bars[lag.process]) {
+            if worst[lag.process].is_none_or(|known| lag.weight() > known.weight()) {
+                worst[lag.process] = Some(lag);
+            }
+        }
+        let mut found: Vec<Lag<'a>> = worst.into_iter().flatten().collect();
+        found.sort_by_key(|lag| Reverse(lag.excess_ns()));
+        found
+    }
+
+    /// A sentence for each of the [`lags`](Self::lags).
+    pub(crate) fn stragglers(&self) -> Vec<String> {
+        let lags = self.lags();
+        let most = if self.full { MAX_STRAGGLERS_IN_FULL } else { MAX_STRAGGLERS };
+        let (shown, others) = lags.split_at(lags.len().min(most));
+        let sentences = shown.iter().map(|lag| {
+            let process = &self.snapshot.processes[lag.process];
+            let span = self.names.of(&lag.series.id, None);
+            let place = match lag.clock {
+                Clock::Host => "",
+                Clock::Gpu => " on the GPU",
+                Clock::Kernel => ", by kernel time",
+            };
+            match lag.median_ns {
+                0 => format!(
+                    "{process} spends {} in {span}{place}, where the median is 0 s",
+                    nanos(lag.ns)
+                ),
+                _ => {
+                    let ratio = lag.ns as f64 / lag.median_ns as f64;
+                    format!("{process} spends {ratio:.1} times the median in {span}{place}")
+                }
+            }
+        });
+        sentences.chain((!others.is_empty()).then(|| more(others.len()))).collect()
+    }
+}

@@ -1,0 +1,139 @@
+//! The tables that have a row for each series.
+
+use std::cmp::Reverse;
+use std::time::Duration;
+
+use super::table::{Cell, Table, split};
+use super::{Report, more};
+use crate::snapshot::figures::Value;
+use crate::snapshot::{Distribution, Figures, Series, Unit, per_second};
+
+/// A row comes out of the folded tail if its longest entry took this long, and this many times its p99.
+const LEAST_STALL: Duration = Duration::from_millis(1);
+const STALL_RATIO: u32 = 10;
+const MAX_STALLS: usize = 5;
+
+/// The mean, the p50, the p99 and the maximum.
+pub(super) fn spread(times: &Distribution) -> [Cell; 4] {
+    [times.mean(), times.quantile(0.5), times.quantile(0.99), times.longest()].map(Cell::measured)
+}
+
+/// How long its calls take: their latency if it has one, and otherwise their host time.
+#[cfg(feature = "html")]
+pub(crate) fn call_times(series: &Series) -> &Distribution {
+    if series.has_latency() { &series.lifetime_distribution } else { &series.host_distribution }
+}
+
+/// A quantity per second of host time, of latency and of GPU time, where each means something.
+pub(super) fn rates(series: &Series, field: &str) -> [Option<f64>; 3] {
+    let over_latency = || per_second(series.quantity(field)?, series.lifetime_ns?);
+    // Polls take almost none of a call's time, so a rate over them would mislead.
+    if series.has_latency() {
+        [None, over_latency(), series.gpu_rate(field)]
+    } else {
+        [series.rate(field), None, series.gpu_rate(field)]
+    }
+}
+
+/// The headings of the figures that have a column in the table of spans.
+pub(super) fn headings() -> Vec<&'static str> {
+    let mut headings = Vec::new();
+    Series::default().visit(&mut |shown, _| headings.extend(shown.heading));
+    headings
+}
+
+/// A series' cell under each of the [`headings`].
+pub(super) fn figures(series: &Series) -> Vec<Cell> {
+    let mut cells = Vec::new();
+    series.visit(&mut |shown, value| {
+        // Zero is a true time for a series that has entries. Any other zero is left blank.
+        let shows_zero = shown.is_time() && series.entries > 0 && shown.key != "open_ns";
+        let number = match value {
+            _ if shown.heading.is_none() => return,
+            Value::Total(number) => Some(number).filter(|&number| number > 0 || shows_zero),
+            Value::Measured(number) => number,
+            Value::Distribution(_) => None,
+        };
+        let show = if shown.is_time() { Cell::nanos } else { Cell::count };
+        let mut cell = number.map(show).unwrap_or_default();
+        if shown.key == "host_ns" {
+            // A sort by total counts the open time too, as the snapshot's own order does.
+            cell.value = Some(series.busy_ns() as f64);
+        }
+        cells.push(cell);
+    });
+    cells
+}
+
+/// The longest entry of a series, if it is far longer than the rest.
+fn stall(series: &Series) -> Option<Duration> {
+    let (longest, p99) =
+        (series.host_distribution.longest()?, series.host_distribution.quantile(0.99)?);
+    (longest >= LEAST_STALL && longest > p99.saturating_mul(STALL_RATIO)).then_some(longest)
+}
+
+pub(super) fn times(report: &Report<'_>) -> Table {
+    let mut table =
+        Table::new(["span"].into_iter().chain(headings()).chain(["mean", "p50", "p99", "max"]));
+    let has_a_row =
+        |series: &&Series| series.entries > 0 || series.open_ns > 0 || series.errors > 0;
+    let rows: Vec<&Series> = report.spans.iter().copied().filter(has_a_row).collect();
+    let (shown, tail) = split(&rows, report.full);
+    let mut tail = tail.to_vec();
+    tail.sort_by_key(|series| Reverse(stall(series)));
+    let (stalled, tail) =
+        tail.split_at(tail.partition_point(|series| stall(series).is_some()).min(MAX_STALLS));
+    for series in shown.iter().chain(stalled) {
+        let name =
+            report.names.of(&series.id, None) + if series.is_async() { " (polls)" } else { "" };
+        let cells = figures(series).into_iter().chain(spread(&series.host_distribution));
+        table.row([name.into()].into_iter().chain(cells));
+    }
+    if !tail.is_empty() {
+        let mut sum = Series::default();
+        tail.iter().for_each(|series| sum.add(series));
+        // Totals nest, so they do not add up.
+        let figures = headings().into_iter().zip(figures(&sum)).map(|(heading, cell)| {
+            if ["total", "open"].contains(&heading) { Cell::default() } else { cell }
+        });
+        let longest = tail.iter().filter_map(|series| series.host_distribution.longest()).max();
+        let spread = [None, None, None, longest].map(Cell::measured);
+        table.row([more(tail.len()).into()].into_iter().chain(figures).chain(spread));
+    }
+    table
+}
+
+pub(super) fn calls(report: &Report<'_>) -> Table {
+    let mut rows: Vec<&Series> =
+        report.spans.iter().copied().filter(|series| series.has_latency()).collect();
+    rows.sort_by_key(|series| Reverse(series.lifetime_ns));
+    let kind = if rows.iter().all(|series| series.is_async()) {
+        "async span"
+    } else {
+        "async span or wait"
+    };
+    let headings = [kind, "calls", "errors", "total latency", "mean", "p50", "p99", "max"];
+    Table::of(headings, &rows, report.full, |series| {
+        let [mean, p50, p99, max] = spread(&series.lifetime_distribution);
+        let errors = if series.errors > 0 { Cell::count(series.errors) } else { Cell::default() };
+        let (name, total) =
+            (Cell::span(&report.names, &series.id), Cell::measured(series.lifetime()));
+        [name, Cell::count(series.closed), errors, total, mean, p50, p99, max]
+    })
+    .ordered_by("total latency")
+}
+
+pub(super) fn quantities(report: &Report<'_>) -> Table {
+    let (names, full) = (&report.names, report.full);
+    let headings = ["span", "quantity", "sum", "rate", "over latency", "on the GPU"];
+    let rows: Vec<(&Series, &String, f64)> = (report.spans.iter().copied())
+        .flat_map(|series| series.quantities.iter().map(move |(field, &sum)| (series, field, sum)))
+        .collect();
+    Table::of(headings, &rows, full, |&(series, field, sum)| {
+        let unit = report.snapshot.unit(field).unwrap_or(Unit::Count);
+        let [on_host, over_latency, on_gpu] = rates(series, field)
+            .map(|rate| rate.map(|rate| Cell::rate(rate, unit)).unwrap_or_default());
+        let (name, sum) = (Cell::span(names, &series.id), Cell::amount(sum, unit));
+        [name, names.text(field).into(), sum, on_host, over_latency, on_gpu]
+    })
+}

@@ -1,0 +1,222 @@
+//! The table of figures: for each number of a row, how it adds up and where it is shown.
+//!
+//! Merging, `since`, the sum over threads, the CSV, the reports' tables of spans and the exporters
+//! all follow from this table. A field that a row has and its table lacks does not compile.
+
+use super::{
+    Distribution, Figures, GpuSums, KernelDevice, KernelShare, KernelSums, KernelTotals,
+    MetricTotals, ProcessShare, Series, TimerTotals, TreeNode,
+};
+
+/// Where a figure of a series is shown. Each is also in the CSV and in the data of the HTML page.
+#[derive(Clone, Copy)]
+#[cfg_attr(not(all(feature = "cli", feature = "otlp")), allow(dead_code))]
+pub(crate) struct Shown {
+    /// Its key in the JSON. One that ends in `_ns` is a time.
+    pub(crate) key: &'static str,
+    /// Its heading in the report's table of spans, if it has a column there.
+    pub(crate) heading: Option<&'static str>,
+    /// Its name after `tracing_gpu.span.`, its unit and its description, if it is exported.
+    pub(crate) metric: Option<(&'static str, &'static str, &'static str)>,
+}
+
+/// The value of a figure that is shown.
+#[derive(Clone, Copy)]
+#[cfg_attr(not(all(feature = "cli", feature = "otlp")), allow(dead_code))]
+pub(crate) enum Value<'a> {
+    /// A count or a time that is always known.
+    Total(u64),
+    /// A time that is `None` if nothing was measured.
+    Measured(Option<u64>),
+    Distribution(&'a Distribution),
+}
+
+/// Implements [`Figures`] for a row. Each field has one of these rules:
+///
+/// - `total` is added and subtracted.
+/// - `level` says how things are now. It is added, and an interval has the value at its end.
+/// - `measured(count)` is an optional total, which an interval lacks if `count` is zero in it.
+/// - `other` is no figure, or is one that the caller deals with.
+macro_rules! figures {
+    ($row:ident { $($field:ident: $rule:ident $(($count:ident))?),* $(,)? }) => {
+        impl Figures for $row {
+            fn add(&mut self, other: &Self) {
+                let Self { $($field: _),* } = other;
+                $(figures!(@add $rule self.$field, other.$field);)*
+            }
+
+            fn subtract(&mut self, earlier: &Self) {
+                $(
+                    figures!(@subtract $rule self.$field, earlier.$field);
+                    $(self.$field.take_if(|rest| rest.is_nothing() && self.$count == 0);)?
+                )*
+            }
+
+            fn is_nothing(&self) -> bool {
+                true $(&& figures!(@is_nothing $rule self.$field))*
+            }
+        }
+    };
+    (@add other $($rest:tt)*) => {};
+    (@add $rule:ident $sum:expr, $other:expr) => { Figures::add(&mut $sum, &$other) };
+    (@subtract other $($rest:tt)*) => {};
+    (@subtract level $($rest:tt)*) => {};
+    (@subtract $rule:ident $total:expr, $earlier:expr) => { $total.subtract(&$earlier) };
+    (@is_nothing other $value:expr) => { true };
+    (@is_nothing $rule:ident $value:expr) => { $value.is_nothing() };
+}
+
+/// The same for a series, where each figure also says where it is [`Shown`]. The order here is that
+/// of the columns. `within` stands for the figures of a field that has a table of its own.
+macro_rules! shown_figures {
+    ($row:ident { $($field:ident: $rule:ident $(($count:ident))?, $shown:tt;)* }) => {
+        figures!($row { $($field: $rule $(($count))?,)* });
+
+        impl $row {
+            /// Calls `visit` for each figure that is shown.
+            pub(crate) fn visit<'a>(&'a self, visit: &mut dyn FnMut(Shown, Value<'a>)) {
+                $(shown_figures!(@visit self.$field, stringify!($field), visit, $shown);)*
+            }
+        }
+    };
+    (@visit $value:expr, $key:expr, $visit:ident, nowhere) => {};
+    (@visit $value:expr, $key:expr, $visit:ident, within) => { $value.visit($visit) };
+    (@visit $value:expr, $key:expr, $visit:ident, ($heading:expr, $metric:expr)) => {
+        $visit(Shown { key: $key, heading: $heading, metric: $metric }, Value::from(&$value))
+    };
+}
+
+shown_figures!(Series {
+    id: other, nowhere;
+    entries: total,
+        (Some("entries"), Some(("entries", "{entry}", "Times that a span was entered and exited")));
+    errors: total, (Some("errors"), Some(("errors", "{error}", "Entries that failed")));
+    host_ns: total, (Some("total"), Some(("host.time", "s", "Time entered, summed over threads")));
+    host_self_ns: total,
+        (Some("self"), Some(("host.self_time", "s", "Time as a thread's innermost entry")));
+    open_ns: level, (Some("open"), None);
+    host_distribution: total, (None, Some(("host.duration", "s", "Host time of an entry")));
+    closed: total, (None, Some(("closed", "{span}", "Spans that were entered and then closed")));
+    closed_idle: total, nowhere;
+    lifetime_ns: measured(closed),
+        (None, Some(("lifetime.time", "s", "First enter to last exit of closed spans")));
+    lifetime_distribution: total,
+        (None, Some(("lifetime.duration", "s", "First enter to last exit of a span")));
+    gpu: total, within;
+    gpu_distribution: total, (None, Some(("gpu.duration", "s", "Stream time of an entry")));
+    gpu_queue_distribution: total,
+        (None, Some(("gpu.queue_delay", "s", "From an enter until the stream reached it")));
+    kernels: total, within;
+    // These have a row or a column for each key, which every output lays out in its own way.
+    quantities: total, nowhere;
+    gpu_quantities: total, nowhere;
+    memory: total, nowhere;
+    by_process: other, nowhere;
+    kernel_ns_by_process: other, nowhere;
+});
+
+shown_figures!(GpuSums {
+    gpu_entries: total, (None, Some(("gpu.entries", "{entry}", "Entries that were timed on the GPU")));
+    gpu_ns: measured(gpu_entries), (None, Some(("gpu.time", "s", "Stream time of the timed entries")));
+    gpu_self_ns: measured(gpu_entries),
+        (None, Some(("gpu.self_time", "s", "Stream time outside timed children")));
+    gpu_queue_entries: total, nowhere;
+    gpu_queue_ns: measured(gpu_queue_entries), nowhere;
+    gpu_backlog_ns: measured(gpu_entries), nowhere;
+    // An estimate can fall, so it cannot be exported as a counter.
+    gpu_estimated_rest_ns: total, nowhere;
+    gpu_estimated_rest_self_ns: total, nowhere;
+});
+
+shown_figures!(KernelSums {
+    gpu_operations: total, nowhere;
+    kernel_ns: measured(gpu_operations),
+        (None, Some(("kernel.time", "s", "Run time of the kernels launched inside a span")));
+    kernel_self_ns: measured(gpu_operations),
+        (None, Some(("kernel.self_time", "s", "Run time of the kernels launched as the innermost span")));
+    launches: measured(gpu_operations),
+        (None, Some(("kernel.launches", "{kernel}", "Kernels launched inside a span")));
+    copy_ns: measured(gpu_operations),
+        (None, Some(("copy.time", "s", "Run time of the copies launched inside a span")));
+    copy_bytes: measured(gpu_operations),
+        (None, Some(("copy.size", "By", "Bytes of the copies launched inside a span")));
+});
+
+figures!(KernelTotals {
+    name: other,
+    kind: other,
+    count: total,
+    total_ns: total,
+    bytes: measured(count),
+    span: other,
+});
+
+figures!(KernelDevice { process: other, device: other, busy_ns: total, observed_ns: total });
+
+figures!(TreeNode {
+    parent: other,
+    id: other,
+    entries: total,
+    host_ns: total,
+    host_self_ns: total,
+    open_ns: level,
+    open_before_ns: level,
+    gpu: total,
+    kernels: total,
+});
+
+figures!(ProcessShare {
+    process: other,
+    entries: total,
+    host_ns: total,
+    gpu_entries: total,
+    gpu_ns: measured(gpu_entries),
+});
+
+figures!(KernelShare { process: other, kernel_ns: total });
+
+figures!(MetricTotals {
+    name: other,
+    entries: total,
+    host_time: total,
+    host_self_time: total,
+    host_active_time: total,
+    gpu_entries: total,
+    gpu_time: measured(gpu_entries),
+});
+
+figures!(TimerTotals { name: other, intervals: total, running: level, open_time: level });
+
+impl Series {
+    /// The value of the shown figure that has this key.
+    #[cfg(any(feature = "otel", feature = "otlp", feature = "live"))]
+    pub(crate) fn figure(&self, key: &str) -> Option<Value<'_>> {
+        let mut found = None;
+        self.visit(&mut |shown, value| found = found.or((shown.key == key).then_some(value)));
+        found
+    }
+}
+
+impl Shown {
+    pub(crate) fn is_time(self) -> bool {
+        self.key.ends_with("_ns")
+    }
+}
+
+impl From<&u64> for Value<'_> {
+    fn from(&total: &u64) -> Self {
+        Self::Total(total)
+    }
+}
+
+impl From<&Option<u64>> for Value<'_> {
+    fn from(&total: &Option<u64>) -> Self {
+        Self::Measured(total)
+    }
+}
+
+impl<'a> From<&'a Distribution> for Value<'a> {
+    fn from(distribution: &'a Distribution) -> Self {
+        Self::Distribution(distribution)
+    }
+}

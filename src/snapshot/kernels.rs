@@ -1,0 +1,156 @@
+//! What the GPU ran: kernels, copies and sets, by span and by name.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Figures, Identity, Process};
+
+/// The end of the name of a copy to or from host memory that is not pinned.
+pub(crate) const PAGEABLE: &str = " (pageable)";
+
+/// What was launched inside a series or a tree node. Either all of it is known, or none.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct KernelSums {
+    /// How many kernels, copies and sets there were.
+    pub(crate) gpu_operations: u64,
+    pub(crate) kernel_ns: Option<u64>,
+    pub(crate) kernel_self_ns: Option<u64>,
+    pub(crate) launches: Option<u64>,
+    pub(crate) copy_ns: Option<u64>,
+    pub(crate) copy_bytes: Option<u64>,
+}
+
+/// Gives a type with a `kernels` field the accessors for it.
+macro_rules! kernel_accessors {
+    () => {
+        /// The summed run time of the kernels that were launched inside it, by its descendants too.
+        /// Like the next four, it is `None` unless kernel timing saw it launch something.
+        pub fn kernel_time(&self) -> Option<Duration> {
+            self.kernels.kernel_ns.map(Duration::from_nanos)
+        }
+
+        /// The run time of those for which it was the innermost span.
+        pub fn kernel_self_time(&self) -> Option<Duration> {
+            self.kernels.kernel_self_ns.map(Duration::from_nanos)
+        }
+
+        /// How many kernels were launched inside it. Each kernel of a graph counts.
+        pub fn launches(&self) -> Option<u64> {
+            self.kernels.launches
+        }
+
+        /// The summed run time of the copies that were launched inside it.
+        pub fn copy_time(&self) -> Option<Duration> {
+            self.kernels.copy_ns.map(Duration::from_nanos)
+        }
+
+        /// The bytes of those copies.
+        pub fn copy_bytes(&self) -> Option<u64> {
+            self.kernels.copy_bytes
+        }
+    };
+}
+
+pub(super) use kernel_accessors;
+
+/// A kind of work for the GPU.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum KernelKind {
+    /// A kernel.
+    #[default]
+    Kernel,
+    /// A copy of memory.
+    Copy,
+    /// A fill of memory with one value.
+    Set,
+}
+
+/// The runs of one kernel, or one kind of copy, that one series launched as the innermost span.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct KernelTotals {
+    pub(crate) name: String,
+    #[serde(default)]
+    pub(crate) kind: KernelKind,
+    pub(crate) count: u64,
+    pub(crate) total_ns: u64,
+    pub(crate) bytes: Option<u64>,
+    pub(crate) span: Option<Identity>,
+}
+
+impl KernelTotals {
+    /// The kernel's whole name, demangled; or a description such as `copy to the device`.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Whether it is a kernel, a copy or a set.
+    pub fn kind(&self) -> KernelKind {
+        self.kind
+    }
+
+    /// How many times it ran.
+    pub fn count(&self) -> u64 {
+        self.count
+    }
+
+    /// Its summed run time.
+    pub fn time(&self) -> Duration {
+        Duration::from_nanos(self.total_ns)
+    }
+
+    /// The bytes that were copied or set. It is `None` for a kernel.
+    pub fn bytes(&self) -> Option<u64> {
+        self.bytes
+    }
+
+    /// The span's name and labels. It is `None` for work that was launched outside any span, or
+    /// whose launch was not seen.
+    pub fn span(&self) -> Option<(&str, &BTreeMap<String, String>)> {
+        self.span.as_ref().map(|id| (&*id.name, &id.labels))
+    }
+
+    pub(crate) fn key(&self) -> (String, KernelKind, Option<Identity>) {
+        (self.name.clone(), self.kind, self.span.clone())
+    }
+
+    pub(super) fn order(&self) -> impl Ord {
+        (!self.total_ns, &self.name, self.kind, &self.span)
+    }
+}
+
+/// How busy one process kept one device.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct KernelDevice {
+    #[serde(default)]
+    pub(crate) process: Process,
+    /// CUDA's number for it, in that process.
+    pub(crate) device: u32,
+    /// The time in which it ran at least one kernel, copy or set of the process.
+    pub(crate) busy_ns: u64,
+    /// The time for which kernel timing was on.
+    pub(crate) observed_ns: u64,
+}
+
+/// Sums the rows that have one name, kind and span.
+#[derive(Default)]
+pub(crate) struct KernelRows(
+    foldhash::HashMap<(String, KernelKind, Option<Identity>), KernelTotals>,
+);
+
+impl KernelRows {
+    pub(crate) fn add(&mut self, row: &KernelTotals) {
+        self.0.entry(row.key()).or_default().add(row);
+    }
+
+    pub(crate) fn finish(self) -> Vec<KernelTotals> {
+        let named = |((name, kind, span), sums)| KernelTotals { name, kind, span, ..sums };
+        self.0.into_iter().map(named).collect()
+    }
+}

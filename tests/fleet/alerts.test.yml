@@ -1,0 +1,83 @@
+# For `promtool test rules`. Each alert has a series that must fire it, and others that must not.
+rule_files: [../../monitoring/alerts.yml]
+
+tests:
+  - interval: 1m
+    input_series:
+      # The future is polled four times a call, so a share of its entries would stay below 5%.
+      - {series: 'tracing_gpu_span_entries_total{job="a", span_name="request"}', values: 0+400x20}
+      - {series: 'tracing_gpu_span_closed_total{job="a", span_name="request"}', values: 0+100x20}
+      - {series: 'tracing_gpu_span_errors_total{job="a", span_name="request"}', values: 0+10x20}
+      - {series: 'tracing_gpu_span_closed_total{job="b", span_name="request"}', values: 0+100x20}
+      - {series: 'tracing_gpu_span_errors_total{job="b", span_name="request"}', values: 0+4x20}
+      - {series: 'tracing_gpu_span_closed_total{job="idle", span_name="request"}', values: 9+0x20}
+      - {series: 'tracing_gpu_span_errors_total{job="idle", span_name="request"}', values: 9+0x20}
+      # Stored spans, of which the second has closed once.
+      - {series: 'tracing_gpu_span_entries_total{job="c", span_name="layer"}', values: 0+100x20}
+      - {series: 'tracing_gpu_span_errors_total{job="c", span_name="layer"}', values: 0+20x20}
+      - {series: 'tracing_gpu_span_entries_total{job="d", span_name="layer"}', values: 0+100x20}
+      - {series: 'tracing_gpu_span_closed_total{job="d", span_name="layer"}', values: 1+0x20}
+      - {series: 'tracing_gpu_span_errors_total{job="d", span_name="layer"}', values: 0+1x20}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: SpanFails, exp_alerts: []}
+      - eval_time: 15m
+        alertname: SpanFails
+        exp_alerts:
+          - exp_labels: {job: a, span_name: request, severity: warning}
+            exp_annotations: {summary: 10% of the calls of request fail in a}
+          - exp_labels: {job: c, span_name: layer, severity: warning}
+            exp_annotations: {summary: 20% of the calls of layer fail in c}
+
+  - interval: 1m
+    input_series:
+      - {series: 'tracing_gpu_span_lifetime_duration_seconds_bucket{job="a", span_name="request", le="1"}', values: 0+980x20}
+      - {series: 'tracing_gpu_span_lifetime_duration_seconds_bucket{job="a", span_name="request", le="4"}', values: 0+1000x20}
+      - {series: 'tracing_gpu_span_lifetime_duration_seconds_bucket{job="a", span_name="request", le="+Inf"}', values: 0+1000x20}
+      - {series: 'tracing_gpu_span_lifetime_duration_seconds_bucket{job="b", span_name="request", le="1"}', values: 0+991x20}
+      - {series: 'tracing_gpu_span_lifetime_duration_seconds_bucket{job="b", span_name="request", le="4"}', values: 0+1000x20}
+      - {series: 'tracing_gpu_span_lifetime_duration_seconds_bucket{job="b", span_name="request", le="+Inf"}', values: 0+1000x20}
+    alert_rule_test:
+      - eval_time: 15m
+        alertname: RequestsAreSlow
+        exp_alerts:
+          - exp_labels: {job: a, severity: warning}
+            exp_annotations: {summary: The p99 latency of requests is 2.5s in a}
+
+  - interval: 1m
+    input_series:
+      - {series: 'tracing_gpu_span_entries_total{job="a", instance="x", span_name="step"}', values: 0+100x20}
+      - {series: 'tracing_gpu_span_entries_total{job="a", instance="y", span_name="step"}', values: 0+100x20}
+      - {series: 'tracing_gpu_span_entries_total{job="a", instance="z", span_name="step"}', values: 0+50x20}
+      - {series: 'tracing_gpu_span_host_time_seconds_total{job="a", instance="x", span_name="step"}', values: 0+20x20}
+      - {series: 'tracing_gpu_span_host_time_seconds_total{job="a", instance="y", span_name="step"}', values: 0+20x20}
+      - {series: 'tracing_gpu_span_host_time_seconds_total{job="a", instance="z", span_name="step"}', values: 0+20x20}
+      # An idle instance has no mean, and must not pull the median down.
+      - {series: 'tracing_gpu_span_entries_total{job="a", instance="idle", span_name="step"}', values: 5+0x20}
+      - {series: 'tracing_gpu_span_host_time_seconds_total{job="a", instance="idle", span_name="step"}', values: 1+0x20}
+      # This span is three times as slow on z, but too small to matter.
+      - {series: 'tracing_gpu_span_entries_total{job="a", instance="x", span_name="log"}', values: 0+100x20}
+      - {series: 'tracing_gpu_span_entries_total{job="a", instance="y", span_name="log"}', values: 0+100x20}
+      - {series: 'tracing_gpu_span_entries_total{job="a", instance="z", span_name="log"}', values: 0+100x20}
+      - {series: 'tracing_gpu_span_host_time_seconds_total{job="a", instance="x", span_name="log"}', values: 0+1x20}
+      - {series: 'tracing_gpu_span_host_time_seconds_total{job="a", instance="y", span_name="log"}', values: 0+1x20}
+      - {series: 'tracing_gpu_span_host_time_seconds_total{job="a", instance="z", span_name="log"}', values: 0+3x20}
+    alert_rule_test:
+      - eval_time: 15m
+        alertname: InstanceStraggles
+        exp_alerts:
+          - exp_labels: {job: a, instance: z, span_name: step, severity: warning}
+            exp_annotations: {summary: step takes 2 times as long on z as is usual in a}
+
+  - interval: 1m
+    input_series:
+      - {series: 'tracing_gpu_health_series_overflowed_total{job="a", instance="x"}', values: 0+0x4 7+0x30}
+      - {series: 'tracing_gpu_health_text_cut_total{job="a", instance="x"}', values: 3+0x35}
+      # A restart sets the counter back, which is no loss.
+      - {series: 'tracing_gpu_health_text_cut_total{job="a", instance="y"}', values: 3+0x4 0+0x30}
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: MeasurementsAreLost
+        exp_alerts:
+          - exp_labels: {job: a, instance: x, loss: series_overflowed, severity: info}
+            exp_annotations: {summary: "The profiler of x is losing measurements: series_overflowed"}
+      - {eval_time: 30m, alertname: MeasurementsAreLost, exp_alerts: []}

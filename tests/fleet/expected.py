@@ -1,0 +1,138 @@
+"""What each query should return, worked out from the snapshots before and after the work."""
+
+import math
+from collections import Counter, defaultdict
+from dataclasses import dataclass, replace
+
+from processes import Json
+
+# For each row of a result, the least and the greatest value that is right.
+Ranges = dict[str, tuple[float, float]]
+
+WINDOW_SECONDS = 300
+ROUNDING = 1e-9
+# The bucket index that stands for durations of zero.
+ZERO = -10_000
+
+
+@dataclass
+class Row:
+    """One row of one process, with the labels that it has in Prometheus."""
+
+    labels: dict[str, str]
+    before: Json
+    after: Json
+
+
+def rows_of(job: str, instance: str, before: Json, after: Json) -> list[Row]:
+    def identity(span: Json) -> Json:
+        return span["name"], span["target"], span["labels"]
+
+    target = {"job": job, "instance": instance, "process_rank": str(after["processes"][0]["rank"])}
+    rows = []
+    for span in after["spans"]:
+        (earlier,) = (other for other in before["spans"] if identity(other) == identity(span))
+        rows.append(Row(target | {"span_name": span["name"]} | span["labels"], earlier, span))
+    return rows
+
+
+def figure(span: Json, key: str) -> float | None:
+    """A figure in the unit that it is exported in, or `None` if it has no series."""
+    if key == "tokens":
+        return span["quantities"].get(key)
+    if key in ("entries", "errors", "host_ns", "host_self_ns") and not span["entries"]:
+        return None
+    value = span.get(key, 0)
+    return value / 1e9 if value and key.endswith("_ns") else value
+
+
+def buckets(span: Json, key: str) -> Counter[int]:
+    distribution = span.get(key, {"buckets": [], "zero_count": 0})
+    return Counter(dict(distribution["buckets"]) | {ZERO: distribution["zero_count"]})
+
+
+def exactly(values: dict[str, float]) -> Ranges:
+    return {key: (value, value) for key, value in values.items()}
+
+
+@dataclass
+class Fleet:
+    rows: list[Row]
+    is_native: bool
+    # `rate` stretches what it saw by up to 1.1 scrape intervals at each end. This is the most that it
+    # can so multiply a series by.
+    stretch: float
+
+    def where(self, **labels: str) -> "Fleet":
+        return replace(self, rows=[row for row in self.rows if labels.items() <= row.labels.items()])
+
+    def rate(self, key: str, by: str = "span_name") -> Ranges:
+        sums: dict[str, float] = defaultdict(float)
+        for row in self.rows:
+            if (after := figure(row.after, key)) is not None:
+                sums[row.labels.get(by, "")] += (after - (figure(row.before, key) or 0)) / WINDOW_SECONDS
+        return {group: (rate * (1 - ROUNDING), rate * self.stretch) for group, rate in sums.items()}
+
+    def ratio(self, above: str, below: str, by: str = "span_name") -> Ranges:
+        bottoms = self.rate(below, by)
+        tops = self.rate(above, by).items()
+        return {group: (low / bottoms[group][1], high / bottoms[group][0]) for group, (low, high) in tops}
+
+    def quantile(self, share: float, key: str, by: str = "span_name") -> Ranges:
+        """The edges of the bucket that the quantile is in. The stretch can move it into a neighbour."""
+        sums: dict[str, Counter[int]] = defaultdict(Counter)
+        for row in self.rows:
+            sums[row.labels.get(by, "")] += buckets(row.after, key) - buckets(row.before, key)
+        # A native histogram is stretched as a whole, and a classic one bucket by bucket.
+        doubt = (self.stretch - 1) * (min(share, 1 - share) if self.is_native else share)
+        shares = (share - doubt, min(share + doubt, 1))
+        ranges = {}
+        for group, counts in sums.items():
+            if indices := sorted(counts.elements()):
+                low, high = (indices[math.ceil(at * len(indices)) - 1] for at in shares)
+                ranges[group] = (self.edges(low)[0] * (1 - ROUNDING), self.edges(high)[1] * (1 + ROUNDING))
+        return ranges
+
+    def edges(self, index: int) -> tuple[float, float]:
+        """Those of the scraped bucket that holds this bucket of a snapshot."""
+        if self.is_native:
+            return 2 ** (index / 8), 2 ** ((index + 1) / 8)
+        power = index // 16
+        return (4.0**power, 4.0 ** (power + 1)) if power >= -9 else (0, 4.0**-9)
+
+
+def of_manual(fleet: Fleet) -> dict[str, Ranges]:
+    """By the comment that opens each query."""
+    requests = fleet.where(span_name="request")
+    return {
+        "Calls per second": fleet.rate("closed"),
+        "The share of calls that fail": fleet.ratio("errors", "closed"),
+        "The p99 latency of a request, over the whole fleet": requests.quantile(0.99, "lifetime_distribution", by=""),
+        "The mean latency by model, which needs no histogram": requests.ratio("lifetime_ns", "closed", by="model"),
+        "Tokens per second": fleet.rate("tokens"),
+        "Where the host's time goes, in threads": fleet.rate("host_self_ns"),
+        "Where the GPU's time goes, in streams": fleet.rate("gpu_self_ns"),
+        "Which rank is slow": fleet.where(span_name="forward").ratio("host_ns", "entries", by="process_rank"),
+    }
+
+
+def of_dashboard(fleet: Fleet, snapshots: list[Json]) -> dict[str, Ranges]:
+    """By the title of each panel. The snapshots are the latest of the chosen instances."""
+    losses: Counter[str] = Counter()
+    for snapshot in snapshots:
+        losses += {loss: count for loss, count in snapshot["health"].items() if isinstance(count, int)}
+    devices = [device for snapshot in snapshots for device in snapshot["devices"]]
+    return {
+        "Calls per second": fleet.rate("closed"),
+        "Share of calls that fail": fleet.ratio("errors", "closed"),
+        "Latency, p50": fleet.quantile(0.5, "lifetime_distribution"),
+        "Latency, p99": fleet.quantile(0.99, "lifetime_distribution"),
+        "Host self time": fleet.rate("host_self_ns"),
+        "Host time of an entry, p99": fleet.quantile(0.99, "host_distribution"),
+        "Mean entry by instance": fleet.ratio("host_ns", "entries", by="instance"),
+        "Losses": exactly(dict(losses)),
+        "GPU self time": fleet.rate("gpu_self_ns"),
+        "GPU time of an entry, p99": fleet.quantile(0.99, "gpu_distribution"),
+        "GPU queue delay, p99": fleet.quantile(0.99, "gpu_queue_distribution"),
+        "GPU utilization": exactly({device["uuid"]: device["utilization"]["latest"] for device in devices}),
+    }

@@ -1,0 +1,168 @@
+"""The programs that the check starts. Each listens on a loopback port of its own choice."""
+
+import json
+import re
+import select
+import subprocess
+import threading
+import time
+import urllib.error
+import urllib.parse
+import urllib.request
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from typing import Any, TypeVar
+
+Json = Any
+T = TypeVar("T")
+
+ROOT = Path(__file__).resolve().parents[2]
+# No proxy may come between us and our own servers.
+OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+PROTOBUF = "application/vnd.google.protobuf; proto=io.prometheus.client.MetricFamily; encoding=delimited"
+PATIENCE_SECONDS = 120
+
+
+def get(address: str, path: str) -> str:
+    try:
+        with OPENER.open(f"http://{address}{path}", timeout=PATIENCE_SECONDS) as answer:
+            return str(answer.read().decode())
+    except urllib.error.HTTPError as error:
+        raise AssertionError(f"{urllib.parse.unquote_plus(path)}: {error}: {error.read().decode()}") from None
+
+
+def wait_until(what: str, attempt: Callable[[], T | None]) -> T:
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not (result := attempt()):
+        assert time.monotonic() < deadline, f"gave up waiting until {what}"
+        time.sleep(0.2)
+    return result
+
+
+def start(stack: ExitStack, command: list[str], log: Path, **options: Any) -> "subprocess.Popen[str]":
+    errors = stack.enter_context(log.open("w"))
+    process = stack.enter_context(subprocess.Popen(command, stderr=errors, text=True, **options))
+    stack.callback(process.kill)
+    return process
+
+
+class Server:
+    """examples/server, which serves only the requests that we order."""
+
+    def __init__(self, stack: ExitStack, program: str, log: Path, job: str, **settings: str) -> None:
+        self.job, self.log = job, log
+        self.orders: list[Json] = []
+        self.outcomes: list[Json] = []
+        environment = {"TRACING_GPU_LISTEN": "127.0.0.1:0"} | settings
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        self.process = start(stack, [program, "--stdin"], log, env=environment, **pipes)
+        self.address = self.read_line().strip().removeprefix("Open http://")
+
+    def read_line(self) -> str:
+        assert self.process.stdout
+        has_answered = select.select([self.process.stdout], [], [], PATIENCE_SECONDS)[0]
+        assert has_answered, f"the server has not answered in {PATIENCE_SECONDS} s"
+        line = self.process.stdout.readline()
+        assert line, f"the server has ended: {self.log.read_text()}"
+        return line
+
+    def order(self, orders: list[Json]) -> None:
+        self.orders += orders
+        print(json.dumps(orders), file=self.process.stdin, flush=True)
+
+    def collect(self) -> list[Json]:
+        """Waits for the latest orders to be served, and returns what their clients saw."""
+        outcomes: list[Json] = json.loads(self.read_line())
+        self.outcomes += outcomes
+        return outcomes
+
+    def snapshot(self) -> Json:
+        return json.loads(get(self.address, "/snapshot.json"))
+
+
+class Stored:
+    """An application's own `/metrics` route, serving a stored snapshot of the tests.
+
+    That has what the example lacks: GPU times, a device, instruments and a loss.
+    """
+
+    job = "stored"
+
+    def __init__(self, stack: ExitStack, expose: str) -> None:
+        self.expose = expose
+        self.repeat_run(1)
+        stored = self
+
+        class Route(BaseHTTPRequestHandler):
+            def do_GET(self) -> None:
+                is_native = "protobuf" in self.headers.get("Accept", "")
+                body = stored.bodies["protobuf" if is_native else "text"]
+                self.send_response(200)
+                self.send_header("Content-Type", PROTOBUF if is_native else "text/plain; version=0.0.4")
+                self.send_header("Content-Length", str(len(body)))
+                # On a busy machine, a scraper may have given up by now.
+                with suppress(ConnectionError):
+                    self.end_headers()
+                    self.wfile.write(body)
+
+            def log_message(self, *_: Any) -> None:
+                pass
+
+        server = stack.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), Route))
+        threading.Thread(target=server.serve_forever).start()
+        stack.callback(server.shutdown)
+        self.address = f"127.0.0.1:{server.server_port}"
+
+    def repeat_run(self, times: int) -> None:
+        """Serves the totals that the stored run would have after so many repeats."""
+        self.totals = json.loads((ROOT / "tests/suite/snapshots/version-1.json").read_text())
+        self.totals["tree"] = []
+        for row in [*self.totals["spans"], self.totals["health"]]:
+            for key, value in row.items():
+                if isinstance(value, int):
+                    row[key] *= times
+                elif key.endswith("_distribution"):
+                    value |= {total: value[total] * times for total in ("count", "sum_ns", "zero_count")}
+                    value["buckets"] = [[index, count * times] for index, count in value["buckets"]]
+        text = json.dumps(self.totals).encode()
+        self.bodies = {form: subprocess.check_output([self.expose, form], input=text) for form in ("text", "protobuf")}
+
+    def snapshot(self) -> Json:
+        return self.totals
+
+
+class Prometheus:
+    def __init__(self, stack: ExitStack, tools: Path, folder: Path, jobs: list[Json], is_native: bool) -> None:
+        self.is_native, self.name = is_native, "native" if is_native else "classic"
+        # The time that queries are for. `None` is the present.
+        self.time: float | None = None
+        program, config, self.log = str(tools / "prometheus"), folder / f"{self.name}.yml", folder / f"{self.name}.log"
+        flags = ["--web.listen-address=127.0.0.1:0", f"--storage.tsdb.path={folder / self.name}"]
+        flags += ["--enable-feature=native-histograms"] if is_native else []
+        # JSON is YAML too.
+        rules = [str(ROOT / "monitoring/alerts.yml")]
+        config.write_text(json.dumps({"global": {"scrape_interval": "200ms"}, "rule_files": rules, "scrape_configs": jobs}))
+        self.process = start(stack, [program, f"--config.file={config}", *flags], self.log, env={})
+        self.address = wait_until("Prometheus is ready", self.address_if_ready)
+
+    def address_if_ready(self) -> str | None:
+        log = self.log.read_text()
+        assert self.process.poll() is None, f"Prometheus has ended: {log}"
+        found = re.search(r'"Listening on".* address=(\S+)', log)
+        return found[1] if found and "Server is ready" in log else None
+
+    def ask(self, path: str, parameters: dict[str, Any]) -> Json:
+        answer = json.loads(get(self.address, f"/api/v1/{path}?{urllib.parse.urlencode(parameters)}"))
+        assert not answer.get("warnings"), (parameters, answer)
+        return answer["data"]
+
+    def query(self, expression: str) -> list[tuple[dict[str, str], float]]:
+        rows = self.ask("query", {"query": expression} | ({"time": self.time} if self.time else {}))["result"]
+        return [(row["metric"], float(row["value"][1])) for row in rows]
+
+    def values(self, expression: str) -> dict[str, float]:
+        """The result by its labels' values, which are in the order of their names and joined by spaces."""
+        rows = self.query(expression)
+        return {" ".join(labels[name] for name in sorted(labels)): value for labels, value in rows}

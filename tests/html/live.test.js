@@ -1,0 +1,259 @@
+// The live page, served by a real process on loopback.
+
+import assert from "node:assert/strict";
+import { test } from "node:test";
+import { setTimeout as sleep } from "node:timers/promises";
+
+import { withPage } from "./browser.js";
+import { awaited, pass, repeat, span, startPuppet } from "./puppet.js";
+import {
+  PHONE, count, crumbs, eventually, facts, frame, overflows, press, spanButton, spanNames, spanRow, text, texts,
+} from "./reader.js";
+
+/** Longer than the time between two refreshes. */
+const QUIET_MS = 3000;
+
+/** One second of a service's work. */
+const second = (ms = 20, ...more) => [repeat(10, span("batch", span("attn", pass(ms), ...more), pass(10))), pass(900 - 10 * ms)];
+
+/** Has the process take some steps again and again, and keep a checkpoint after each time. */
+async function work(puppet, times, steps) {
+  for (let done = 0; done < times; done++) {
+    await puppet.run(...steps);
+    assert((await fetch(`http://${puppet.address}/report.txt`)).ok);
+  }
+}
+
+/** Opens the page of a process that has run `prepare`, and fails if the page asks anyone else for anything. */
+async function withService(prepare, check, { path = "/", ...options } = {}) {
+  const puppet = await startPuppet({ TRACING_GPU_LISTEN: 0 });
+  try {
+    await prepare(puppet);
+    const requests = await withPage(`http://${puppet.address}${path}`, (page) => check(page, puppet), options);
+    assert.deepEqual(new Set(requests.map((url) => new URL(url).host)), new Set([puppet.address]));
+  } finally {
+    await puppet.kill();
+  }
+}
+
+const fiveSeconds = (puppet) => work(puppet, 5, second());
+const entries = async (page, name) => (await spanRow(page, name)).Entries;
+const choose = (page, window) => page.getByRole("radio", { name: window, exact: true }).check();
+const plot = (page, title) => page.locator("#plots figure", { has: page.getByRole("heading", { name: title }) });
+
+function countRequests(page) {
+  const counts = { all: 0, open: 0, mostOpen: 0 };
+  page.on("request", () => {
+    counts.all++;
+    counts.mostOpen = Math.max(counts.mostOpen, ++counts.open);
+  });
+  for (const end of ["requestfinished", "requestfailed"]) page.on(end, () => counts.open--);
+  return counts;
+}
+
+test("a page that opens before any span fills itself in", () =>
+  withService(() => {}, async (page, puppet) => {
+    assert(await page.locator("#empty").isVisible());
+    await fiveSeconds(puppet);
+    await eventually(() => entries(page, "batch"), "50");
+    assert.deepEqual(await texts(page, "#contents a"), ["Flame graph", "Over time", "Spans"]);
+    assert.match(await text(page, "#covered"), /^All 5\.00 s so far, up to \d\d:\d\d:\d\d$/);
+    assert(await page.locator("#empty").isHidden());
+
+    await puppet.run("disable");
+    await eventually(() => text(page, "#trouble"), /profiler is disabled/);
+  }));
+
+test("a refresh keeps the sort, the searches, the zoom, the choice, the focus, selected text and the scroll", () => {
+  const jobs = Array.from({ length: 15 }, (_, at) => span(`job${at}`, pass(1 + at)));
+  return withService((puppet) => work(puppet, 2, [...second(), ...jobs]), async (page, puppet) => {
+    await frame(page, "attn").click();
+    await page.getByLabel("Highlight frames").fill("att");
+    await page.getByLabel("Filter spans").fill("job");
+    await spanButton(page, "Self").click();
+    await spanButton(page, "job3").click();
+    await page.locator("#spans-body tr", { hasText: "job3" }).locator("td bdi").first().evaluate((cell) => {
+      getSelection().setBaseAndExtent(cell.firstChild, 0, cell.firstChild, cell.firstChild.length);
+    });
+    await page.evaluate(() => scrollTo(0, 640));
+    const top = async () => (await page.locator("#spans").boundingBox()).y;
+    const before = await top();
+
+    // The chosen row overtakes all the others, and a new span comes before the zoomed one in the tree.
+    await puppet.run(repeat(10, span("job3", pass(50))), span("aaa", span("deep", span("deeper", pass(3000)))));
+    await eventually(() => entries(page, "job3"), "12");
+    assert.deepEqual((await spanNames(page)).slice(0, 2), ["job3", "job14"]);
+    assert.equal((await spanNames(page)).length, 15);
+    assert.deepEqual(await crumbs(page), ["all spans", "batch", "attn"]);
+    assert.deepEqual(await texts(page, ".match bdi"), ["attn"]);
+    assert.deepEqual([await text(page, "#card h2"), await text(page, ":focus")], ["job3", "job3"]);
+    assert.equal(await page.evaluate(() => String(getSelection())), "12");
+    assert.equal(await top(), before);
+  }, { viewport: { width: 1360, height: 600 } });
+});
+
+test("typing and a tooltip go on through a refresh, and the first span stays chosen when it is overtaken", () =>
+  withService(fiveSeconds, async (page, puppet) => {
+    await page.getByLabel("Filter spans").pressSequentially("bch");
+    await press(page, "ArrowLeft", "ArrowLeft");
+    await frame(page, "batch").hover({ position: { x: 10, y: 10 } });
+    await puppet.run(...second(), span("other", pass(2200)));
+    await page.keyboard.type("a");
+    await eventually(() => text(page, "#tooltip strong"), "other");
+    await page.keyboard.type("t");
+    assert.deepEqual(await spanNames(page), ["batch"]);
+    assert.equal(await text(page, "#card h2"), "batch");
+  }));
+
+test("each window has its own figures, says what it covers, and is kept in the address", () =>
+  withService(async (puppet) => {
+    await puppet.run(span("start_up", pass(1_000_000)));
+    await work(puppet, 9, [repeat(100, ...second())]);
+    await work(puppet, 64, second());
+  }, async (page) => {
+    const shown = async () => [(await text(page, "#covered")).split(",")[0], await entries(page, "batch")];
+    assert.deepEqual(await shown(), ["The last 60.0 s", "600"]);
+    await choose(page, "15 min");
+    await eventually(shown, ["The last 864 s", "8,640"]);
+    await choose(page, "Everything");
+    await eventually(shown, ["All 32.7 min so far", "9,640"]);
+    await spanButton(page, "start_up").click();
+    await choose(page, "10 s");
+    await eventually(shown, ["The last 10.0 s", "100"]);
+    assert.match(await text(page, "#card"), /^start_up\s+It recorded nothing in this time/);
+
+    await page.reload();
+    await eventually(shown, ["The last 10.0 s", "100"]);
+    assert.equal(await text(page, "#trend-status"), "start_up");
+    await page.goBack();
+    await eventually(shown, ["All 32.7 min so far", "9,640"]);
+    assert(await page.getByRole("radio", { name: "Everything" }).isChecked());
+  }));
+
+test("the plots show a drift and a burst of errors where they happened", () =>
+  withService(async (puppet) => {
+    await work(puppet, 6, second(20));
+    await work(puppet, 1, second(20, "fail"));
+    await work(puppet, 3, second(80));
+  }, async (page) => {
+    await spanButton(page, "attn").click();
+    await eventually(() => text(page, "#trend-status"), "attn");
+    assert.deepEqual(await texts(page, "#plots figcaption"), [
+      "Entries100 in all, at 10/s",
+      "Host time of an entryp50p99max",
+      "Errors10 in all, at 1/s",
+    ]);
+    const heights = await plot(page, "Errors").locator(".bar").evaluateAll((bars) => bars.map((bar) => bar.getBBox().height > 0));
+    assert.deepEqual(heights, Array.from({ length: 10 }, (_, at) => at === 6));
+
+    await plot(page, "Errors").locator(".column").nth(6).hover();
+    const { Entries, Rate, Errors } = await facts(page.getByRole("tooltip"));
+    assert.deepEqual([Entries, Rate, Errors], ["10", "10/s", "10"]);
+    for (const [at, ms] of [[0, 20], [9, 80]]) {
+      await plot(page, "Host time").locator(".column").nth(at).hover();
+      const { p50, p99, max } = await facts(page.getByRole("tooltip"));
+      for (const time of [p50, p99, max]) assert(Math.abs(parseFloat(time) / ms - 1) < 0.05, time);
+    }
+    const [start, end] = await page.locator(".line.p50").evaluate((line) => [0, 1e4].map((at) => line.getPointAtLength(at).y));
+    const tick = (label) => plot(page, "Host time").getByText(label, { exact: true }).getAttribute("y");
+    assert(Math.abs(start - (await tick("20 ms")) + 4) < 3 && end < (await tick("50 ms")) - 4, `${start} to ${end}`);
+  }));
+
+test("an async span's plots are of its calls and their latency", () =>
+  withService((puppet) => work(puppet, 3, [repeat(2, awaited("fetch", 500))]), async (page) => {
+    assert.deepEqual(await texts(page, "#plots h3"), ["Calls", "Latency", "Errors"]);
+    await plot(page, "Latency").locator(".column").first().hover();
+    const { Calls, p99 } = await facts(page.getByRole("tooltip"));
+    assert.deepEqual([Calls, p99], ["2", "500 ms"]);
+  }));
+
+test("a paused or hidden page asks for nothing, and catches up afterwards", () =>
+  withService(fiveSeconds, async (page, puppet) => {
+    const requests = countRequests(page);
+    // A browser with no window has no hidden tabs.
+    const setHidden = (value) =>
+      page.evaluate((value) => {
+        Object.defineProperty(document, "hidden", { value, configurable: true });
+        document.dispatchEvent(new Event("visibilitychange"));
+      }, value);
+    const toggle = () => page.locator("#pause").click();
+    const ways = [[toggle, toggle, "Paused", "50", "60"], [() => setHidden(true), () => setHidden(false), "Live", "60", "70"]];
+    for (const [stop, resume, state, before, after] of ways) {
+      await stop();
+      await sleep(500);
+      await eventually(() => requests.open <= 0, true);
+      const asked = requests.all;
+      await puppet.run(...second());
+      await sleep(QUIET_MS);
+      assert.deepEqual([requests.all, await entries(page, "batch"), await text(page, "#live-state")], [asked, before, state]);
+      await resume();
+      await eventually(() => entries(page, "batch"), after);
+    }
+  }));
+
+test("a paused page says whose plots it shows, and fetches a window that is chosen", () =>
+  withService((puppet) => work(puppet, 12, second()), async (page) => {
+    await page.getByRole("button", { name: "Pause" }).click();
+    await spanButton(page, "attn").click();
+    assert.equal(await text(page, "#trend-status"), "batch is plotted until a refresh brings attn");
+    await choose(page, "10 s");
+    await eventually(() => entries(page, "batch"), "100");
+    assert.deepEqual([await text(page, "#trend-status"), await text(page, "#live-state")], ["attn", "Paused"]);
+  }));
+
+test("a process that hangs is asked once at a time, and is reported until it answers", () =>
+  withService(fiveSeconds, async (page, puppet) => {
+    await page.waitForEvent("requestfinished");
+    const requests = countRequests(page);
+    puppet.signal("SIGSTOP");
+    await choose(page, "10 s");
+    await spanButton(page, "attn").click();
+    await eventually(() => text(page, "#trouble"), /^The process has not answered for 10 s\. These figures are from \d/);
+    assert.equal(requests.mostOpen, 1);
+    puppet.signal("SIGCONT");
+    await eventually(() => text(page, "#live-state"), "Live");
+    assert.deepEqual([await text(page, "#trouble"), await text(page, "#trend-status")], ["", "attn"]);
+  }));
+
+test("a process that ends leaves its last figures, and the page takes up with its successor", () =>
+  withService(fiveSeconds, async (page, puppet) => {
+    await spanButton(page, "attn").click();
+    await puppet.finish();
+    await eventually(() => text(page, "#trouble"), /^The process is not answering\..*keeps trying/);
+    assert.deepEqual([await text(page, "#live-state"), await entries(page, "batch")], ["No answer", "50"]);
+
+    const successor = await startPuppet({ TRACING_GPU_LISTEN: puppet.address });
+    try {
+      await work(successor, 2, second());
+      await eventually(() => entries(page, "batch"), "20");
+      assert.deepEqual([await text(page, "#trouble"), await text(page, "#trend-status")], ["", "attn"]);
+    } finally {
+      await successor.kill();
+    }
+  }, { excused: /^Failed to load resource/ }));
+
+test("an address with nonsense in it shows the default view, and may ask for a window of its own", () =>
+  withService(fiveSeconds, async (page, puppet) => {
+    await work(puppet, 1, second(30));
+    await eventually(() => frame(page, "attn").getAttribute("aria-label"), /^attn, 700 ms/);
+    assert.match(await text(page, "#covered"), /^The last 3\.00 s/);
+    assert.deepEqual([await text(page, "#card h2"), await text(page, "#trouble")], ["batch", ""]);
+  }, { path: "/?last=3s#span=<b>&last=%00&zoom=__proto__&spans.sort=-&spans.page=-9&theme=url(x)&flame.clock=constructor" }));
+
+test("hostile labels stay text, whether they come with the page or with a refresh", async () => {
+  const labels = ["</script><script>alert(1)</script>", "<img src=x onerror=alert(2)>", "\"'><svg onload=alert(3)>", "/*DATA*/ $& &amp;"];
+  const request = (phase) => span({ name: "request", phase }, pass(500), "fail");
+  for (const options of [{}, PHONE]) {
+    await withService((puppet) => work(puppet, 1, labels.slice(0, 2).map(request)), async (page, puppet) => {
+      await work(puppet, 1, labels.slice(2).map(request));
+      const names = labels.map((label) => `request phase=${label}`);
+      await eventually(async () => (await spanNames(page)).sort(), names.toSorted());
+      for (const name of names) {
+        await spanButton(page, name).click();
+        await eventually(() => text(page, "#trend-status"), name);
+        assert(!(await overflows(page)), name);
+      }
+      assert.deepEqual([await count(page, "script"), await count(page, "img, [onload], [onerror]")], [2, 0]);
+    }, options);
+  }
+});

@@ -1,0 +1,195 @@
+//! Each failure is one warning with its cause and remedy, and all else goes on.
+
+use super::*;
+
+/// Starts a profiler that cannot time kernels, and checks the words of its reason.
+fn fails_with(builder: Builder, words: &[&str]) -> Profiler {
+    let profiler = install(builder);
+    info_span!("step").in_scope(|| {});
+    let snapshot = flushed(&profiler);
+    let error = snapshot.health().kernel_error.clone().unwrap();
+    assert!(words.iter().all(|word| error.contains(word)), "{error}");
+    assert_eq!(snapshot.find("step", &[]).unwrap().entries(), 1);
+    profiler
+}
+
+#[track_caller]
+fn assert_one_warning(stderr: &str) {
+    assert!(stderr.lines().count() == 1 && stderr.contains("kernel"), "{stderr}");
+}
+
+#[test]
+fn cupti_is_never_called_unless_the_driver_starts() {
+    assert_one_warning(&with_doubles(|| {
+        crate::cuda::fail(c"cuInit", 100, u64::MAX);
+        fails_with(timing_kernels(), &["driver"]);
+        assert_eq!(test_calls(c"*".as_ptr()), 0);
+    }));
+}
+
+#[test]
+fn a_library_that_is_missing_or_is_not_cupti_is_named() {
+    let child = Child::new(|| {
+        let builder = Builder::from_env().unwrap().report_stderr(false).kernels(true);
+        fails_with(builder, &[&std::env::var("WORDS").unwrap(), "TRACING_GPU_CUPTI"]);
+    });
+    let folder = tempfile::tempdir().unwrap();
+    let (text, partial) = (folder.path().join("text"), folder.path().join("partial"));
+    std::fs::write(&text, "not a library").unwrap();
+    build_cupti(&["-DWITHOUT_TIMESTAMP"], &partial);
+    for (path, words) in [
+        (folder.path().join("absent"), "absent"),
+        (text, "cannot load"),
+        (doubles().join("libcuda.so.1"), "no cuptiGetVersion"),
+        (partial, "no cuptiGetTimestamp"),
+    ] {
+        let variables = [
+            ("LD_LIBRARY_PATH", doubles()),
+            ("TRACING_GPU_CUPTI", &path),
+            ("WORDS", Path::new(words)),
+        ];
+        assert_one_warning(&child.run(&variables));
+    }
+}
+
+#[test]
+fn it_stands_aside_for_a_tool_that_is_being_injected() {
+    for variable in ["CUDA_INJECTION64_PATH", "NV_COMPUTE_PROFILER_PERFWORKS_DIR"] {
+        assert_one_warning(&with_variables(
+            &[(variable, "/opt/nsight"), ("WORDS", variable)],
+            || {
+                fails_with(timing_kernels(), &[&std::env::var("WORDS").unwrap(), "Nsight"]);
+                assert_eq!(test_calls(c"*".as_ptr()), 0);
+            },
+        ));
+    }
+}
+
+#[test]
+fn each_refusal_has_its_cause_and_cupti_is_not_asked_again() {
+    for (function, code, words) in [
+        ("cuptiSubscribe", "39", "Nsight"),
+        ("cuptiSubscribe", "12", "Nsight"),
+        ("cuptiSubscribe", "15", "newer than the driver"),
+        ("cuptiSubscribe", "33", "virtual"),
+        ("cuptiSubscribe", "40", "virtual"),
+        ("cuptiSubscribe", "41", "confidential"),
+        ("cuptiSubscribe", "35", "privileges"),
+        ("cuptiSubscribe", "4242", "4242"),
+        ("cuptiGetVersion", "999", "CUPTI_ERROR_UNKNOWN"),
+        ("cuptiActivityRegisterCallbacks", "15", "newer than the driver"),
+    ] {
+        let variables = [("FUNCTION", function), ("CODE", code), ("WORDS", words)];
+        assert_one_warning(&with_variables(&variables, || {
+            let [function, code, words] = variables.map(|(name, _)| std::env::var(name).unwrap());
+            test_fail(name(function).as_ptr(), code.parse().unwrap(), 1);
+            let profiler = fails_with(timing_kernels(), &[&words]);
+            let calls = test_calls(c"*".as_ptr());
+            assert!(profiler.set_kernels(true).unwrap_err().to_string().contains(&words));
+            profiler.finish().unwrap();
+            assert_eq!(test_calls(c"*".as_ptr()), calls);
+        }));
+    }
+}
+
+#[test]
+fn a_library_that_names_no_launch_is_refused() {
+    assert_one_warning(&with_doubles(|| {
+        test_fail(c"cuptiGetCallbackName".as_ptr(), 999, u64::MAX);
+        fails_with(timing_kernels(), &["names no", "TRACING_GPU_CUPTI"]);
+    }));
+}
+
+#[test]
+fn a_start_that_fails_halfway_leaves_nothing_on_and_can_be_tried_again() {
+    for function in ["cuptiActivityEnable", "cuptiEnableCallback"] {
+        assert_one_warning(&with_variables(&[("FUNCTION", function)], || {
+            // The first callback is that of fatal errors, which it can do without.
+            test_fail(name(std::env::var("FUNCTION").unwrap()).as_ptr(), 999, 2);
+            let profiler = fails_with(timing_kernels(), &["CUPTI_ERROR_UNKNOWN"]);
+            assert_eq!(test_kinds_on(), 0);
+            assert!(watched_functions().iter().all(|function| function.contains("Capture")));
+            profiler.set_kernels(true).unwrap();
+            run(c"k", 1);
+            let snapshot = flushed(&profiler);
+            assert_eq!((rows(&snapshot).len(), &snapshot.health().kernel_error), (1, &None));
+        }));
+    }
+}
+
+#[test]
+fn a_flush_that_fails_is_counted_and_shown_until_a_clear() {
+    let stderr = with_doubles(|| {
+        let profiler = install(timing_kernels().report_stderr(true));
+        test_fail(c"cuptiActivityFlushAll".as_ptr(), 999, 1);
+        eventually(|| profiler.snapshot().health().kernel_flushes_failed == 1);
+        profiler.set_kernels(false).unwrap();
+        let error = flushed(&profiler).health().kernel_error.clone().unwrap();
+        assert!(error.contains("CUPTI_ERROR_UNKNOWN"), "{error}");
+        profiler.clear();
+        assert_eq!(profiler.snapshot().health(), &Default::default());
+    });
+    assert!(stderr.contains("kernels may be missing: CUPTI gave error 999"), "{stderr}");
+}
+
+#[test]
+fn after_a_fatal_error_cupti_is_left_alone_and_devices_are_no_longer_observed() {
+    let stderr = with_doubles(|| {
+        let profiler = install(timing_kernels());
+        run(c"k", 5);
+        test_advance(10);
+        profiler.flush().unwrap();
+        test_meet_fatal_error();
+        eventually(|| profiler.set_kernels(true).is_err_and(|e| e.to_string().contains("fatal")));
+        let calls = test_calls(c"*".as_ptr());
+        test_advance(1000);
+        profiler.flush().unwrap();
+        let snapshot = profiler.finish().unwrap();
+        assert_eq!((test_calls(c"*".as_ptr()), devices(&snapshot)), (calls, vec![[0, 5, 10]]));
+        assert_eq!(snapshot.health().kernel_flushes_failed, 1);
+        profiler.clear();
+        assert!(
+            profiler.snapshot().health().kernel_error.as_ref().unwrap().contains("fatal error")
+        );
+    });
+    assert_eq!(stderr.matches("fatal error").count(), 1, "{stderr}");
+}
+
+#[test]
+fn a_version_from_before_cuda_12_is_refused() {
+    assert_one_warning(&with_doubles(|| {
+        test_set_version(17);
+        fails_with(timing_kernels(), &["too old"]);
+        assert_eq!(test_calls(c"cuptiSubscribe".as_ptr()), 0);
+    }));
+}
+
+#[test]
+fn a_version_that_is_fit_only_for_short_looks_works_and_warns_once() {
+    for (version, warnings) in [("28", 1), ("130400", 1), ("130401", 0)] {
+        let stderr = with_variables(&[("VERSION", version)], || {
+            let version = std::env::var("VERSION").unwrap().parse().unwrap();
+            test_set_version(version);
+            let profiler = install(timing_kernels());
+            [false, true].into_iter().for_each(|on| profiler.set_kernels(on).unwrap());
+            for work in [
+                Work::kernel(c"k", 1),
+                Work::set(1, 2),
+                Work::peer_copy(1, 3),
+                Work::kernel(c"k", 4),
+            ] {
+                info_span!("step").in_scope(|| work.run());
+            }
+            let snapshot = flushed(&profiler);
+            assert_eq!(
+                rows(&snapshot),
+                ["step copy between devices 1 3", "step k 2 5", "step set 1 2"]
+            );
+            assert_eq!(snapshot.health().kernel_error.is_some(), version < 130_401);
+        });
+        assert_eq!(
+            (stderr.lines().count(), stderr.matches("short looks").count()),
+            (warnings, warnings)
+        );
+    }
+}

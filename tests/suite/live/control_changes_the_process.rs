@@ -1,0 +1,57 @@
+use serde_json::{Value, json};
+
+use super::*;
+use crate::set_ups::{in_each_set_up, install_beside};
+use crate::support::row;
+
+#[track_caller]
+fn change(client: Client, wanted: Value) -> (bool, String) {
+    let answer = client.control(&wanted.to_string());
+    assert_eq!(answer.status, 200, "{}", answer.text());
+    let now: Value = serde_json::from_slice(&answer.body).unwrap();
+    (now["enabled"].as_bool().unwrap(), now["filter"].as_str().unwrap().to_owned())
+}
+
+#[test]
+fn it_turns_the_profiler_on_and_its_detail_up_and_down() {
+    let logs = in_each_set_up(|| {
+        let builder = listening().token(TOKEN).filter("info").enabled(false);
+        let profiler = install_beside("info", builder);
+        let client = Client::of(&profiler);
+        let step = || {
+            work(1);
+            tracing::trace_span!(target: "model", "matmul").in_scope(|| tracing::debug!("unseen"));
+        };
+        for (wanted, enabled, filter) in [
+            (json!({}), false, "info"),
+            (json!({"enabled": true}), true, "info"),
+            (json!({"filter": "info,model=trace"}), true, "model=trace,info"),
+            (json!({"filter": "info"}), true, "info"),
+            (json!({"enabled": false, "filter": "trace"}), false, "trace"),
+        ] {
+            assert_eq!(change(client, wanted), (enabled, filter.to_owned()));
+            step();
+        }
+        assert_eq!(["work", "matmul"].map(|name| row(&profiler, name, &[]).entries()), [3, 1]);
+    });
+    assert_eq!(logs, ["", ""]);
+}
+
+#[test]
+fn a_bad_request_is_explained_and_changes_nothing() {
+    crate::support::isolated(|| {
+        let (_profiler, client) = serve(listening().token(TOKEN).filter("info"));
+        for (body, words) in [
+            ("", "expected JSON"),
+            ("enabled=false", "expected JSON"),
+            (r#"{"enabled": "no"}"#, "expected a boolean"),
+            (r#"{"enabled": false, "fliter": "trace"}"#, "unknown field `fliter`"),
+            (r#"{"enabled": false, "filter": "app=loud"}"#, r#"filter: cannot read "app=loud""#),
+            (r#"{"enabled": false, "filter": ""}"#, "names no target or level"),
+        ] {
+            let answer = client.control(body);
+            assert!(answer.status == 400 && answer.text().contains(words), "{}", answer.text());
+        }
+        assert_eq!(change(client, json!({})), (true, "info".to_owned()));
+    });
+}
