@@ -104,6 +104,7 @@ impl Builder {
     /// # Errors
     ///
     /// As [`build`](Self::build), or if the process already has a global subscriber.
+    #[inline]
     pub fn init(self) -> Result<ProfilerGuard, Error> {
         let (layer, profiler) = self.build()?;
         set_global("init", Dispatch::new(Standalone::new(layer)))?;

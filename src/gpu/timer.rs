@@ -120,6 +120,11 @@ impl<'a> Timer<'a> {
         !route.is_untimed() && self.skipped_root.is_none()
     }
 
+    /// Whether any stream may give labels to its entries.
+    pub(crate) fn has_stream_labels(&self) -> bool {
+        self.has_stream_labels
+    }
+
     /// The labels that an entry with this route gets from its stream.
     #[inline(always)]
     pub(crate) fn stream_labels(&self, route: Route) -> Option<StreamLabels> {

@@ -113,16 +113,23 @@ impl<K: Key, V: Copy> Memo<K, V> {
     }
 
     /// The answer for a key, which `find` gives if it is not known. A `None` is not remembered.
+    #[inline]
     fn get(&mut self, key: K, find: impl FnOnce() -> Option<V>) -> Option<&V> {
         let at = usize::from(key.index());
         if self.recent[at].0 != key {
-            let answer = self.all.get(&key).copied().or_else(|| {
-                let has_room = self.all.len() < CAPACITY;
-                find().inspect(|&answer| self.all.extend(has_room.then_some((key, answer))))
-            })?;
-            self.recent[at] = (key, answer);
+            self.make_recent(key, find)?;
         }
         Some(&self.recent[at].1)
+    }
+
+    #[inline(never)]
+    fn make_recent(&mut self, key: K, find: impl FnOnce() -> Option<V>) -> Option<()> {
+        let answer = self.all.get(&key).copied().or_else(|| {
+            let has_room = self.all.len() < CAPACITY;
+            find().inspect(|&answer| self.all.extend(has_room.then_some((key, answer))))
+        })?;
+        self.recent[usize::from(key.index())] = (key, answer);
+        Some(())
     }
 }
 
@@ -161,16 +168,13 @@ impl<'a> Cache<'a> {
         }
     }
 
+    /// What `callsite` gives, if the thread has asked that lately.
     #[inline(always)]
-    pub(super) fn callsite(&mut self, metadata: &'static Metadata<'static>) -> NewSpan {
-        match self.callsites.recent(address(metadata)) {
-            Some(&new_span) => new_span,
-            None => *self.find_callsite(metadata),
-        }
+    pub(super) fn recent_callsite(&self, metadata: &Metadata<'_>) -> Option<&NewSpan> {
+        self.callsites.recent(address(metadata))
     }
 
-    #[cold]
-    fn find_callsite(&mut self, metadata: &'static Metadata<'static>) -> &NewSpan {
+    pub(super) fn callsite(&mut self, metadata: &'static Metadata<'static>) -> NewSpan {
         let find = || {
             if !self.tracker.filter.wants(metadata) {
                 return Some(IGNORED_SPAN);
@@ -180,7 +184,7 @@ impl<'a> Cache<'a> {
             let plan_to_read = (!plan.roles.is_empty()).then_some(number);
             Some(NewSpan { variant: plan.variant, plan_to_read })
         };
-        self.callsites.get(address(metadata), find).unwrap_or(&IGNORED_SPAN)
+        *self.callsites.get(address(metadata), find).unwrap_or(&IGNORED_SPAN)
     }
 
     /// Whether the filter wants a span of this variant now, whatever it said when that was made.
@@ -195,19 +199,21 @@ impl<'a> Cache<'a> {
         self.callsites = Memo::new((0, IGNORED_SPAN));
     }
 
-    /// The thread's cells for an entry of this variant that has inherited this.
+    /// What `cells` gives, if the thread has asked that lately.
     #[inline(always)]
-    pub(super) fn cells(&mut self, inherited: Inherited, variant: VariantId) -> Cells<'a> {
-        *match self.cells.recent((inherited, variant.0)) {
-            Some(cells) => cells,
-            None => self.find_cells(inherited, variant),
-        }
+    pub(super) fn recent_cells(
+        &self,
+        inherited: Inherited,
+        variant: VariantId,
+    ) -> Option<&Cells<'a>> {
+        self.cells.recent((inherited, variant.0))
     }
 
-    #[cold]
-    fn find_cells(&mut self, inherited: Inherited, variant: VariantId) -> &Cells<'a> {
+    /// The thread's cells for an entry of this variant that has inherited this.
+    #[inline]
+    pub(super) fn cells(&mut self, inherited: Inherited, variant: VariantId) -> Cells<'a> {
         let find = || Some(self.shard.cells(self.tracker.recorder.place(inherited, variant)));
-        self.cells.get((inherited, variant.0), find).unwrap_or(&self.nowhere)
+        *self.cells.get((inherited, variant.0), find).unwrap_or(&self.nowhere)
     }
 
     pub(super) fn on_stream(&mut self, inherited: Inherited, labels: StreamLabels) -> Inherited {

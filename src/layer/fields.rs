@@ -31,43 +31,53 @@ impl Reader<'_> {
     pub(super) fn visitor(self, roles: &[Role]) -> impl Visit {
         Visitor(
             #[inline(always)]
-            move |field: &Field, value: Value<'_>| {
-                let Some(role) = roles.get(field.index()) else { return };
-                if let Some(part) = role.label {
-                    self.set(part, &value);
+            move |field: &Field, value: Value<'_>| match roles.get(field.index()) {
+                // This is the fast way, for a new span's field that is only a label.
+                Some(&Role { label: Some(part), quantity: None, detail: None, special: None })
+                    if self.sharing == Sharing::Alone =>
+                {
+                    self.set(part, value, Sharing::Alone)
                 }
-                if let Some(quantity) = role.quantity {
-                    self.add_quantity(quantity, &value);
-                }
-                if let Some(detail) = role.detail.filter(|_| cfg!(feature = "timeline")) {
-                    self.set_detail(detail, &value);
-                }
-                if let Some(special) = role.special {
-                    self.read_special(special, &value);
-                }
+                Some(role) if *role != Role::default() => self.read(role, value),
+                _ => {}
             },
         )
     }
 
-    /// Sets a label or the name. A short value that the thread has seen before needs no formatting.
-    #[inline(always)]
-    fn set(&self, part: Part, value: &Value<'_>) {
-        let Self { tracker, span, sharing } = *self;
-        let Some(change) = ShortChange::new(part, *value) else {
-            return self.format_and_set(part, value);
-        };
-        let is_set = local::with(
-            tracker,
-            #[inline(always)]
-            |thread| thread.set_known(span, sharing, change),
-        );
-        if is_set == Some(false) {
-            self.format_and_set(part, value);
+    /// Reads a field of any role.
+    #[inline(never)]
+    fn read(&self, role: &Role, value: Value<'_>) {
+        if let Some(part) = role.label {
+            self.set(part, value, self.sharing);
+        }
+        if let Some(quantity) = role.quantity {
+            self.add_quantity(quantity, &value);
+        }
+        if let Some(detail) = role.detail.filter(|_| cfg!(feature = "timeline")) {
+            self.set_detail(detail, &value);
+        }
+        if let Some(special) = role.special {
+            self.read_special(special, &value);
         }
     }
 
+    /// Sets a label or the name. A short value that the thread has seen before needs no formatting.
+    #[inline(always)]
+    fn set(&self, part: Part, value: Value<'_>, sharing: Sharing) {
+        let Self { tracker, span, .. } = *self;
+        let Some(change) = ShortChange::new(part, value) else {
+            return self.format_and_set(part, value);
+        };
+        local::with_latest(
+            tracker,
+            #[inline(always)]
+            |thread| thread.set_fast(span, sharing, change),
+        )
+        .unwrap_or_else(|| self.format_and_set(part, value));
+    }
+
     #[inline(never)]
-    fn format_and_set(&self, part: Part, value: &Value<'_>) {
+    fn format_and_set(&self, part: Part, value: Value<'_>) {
         let mut text = Bounded::default();
         let is_readable = value.write(&mut text);
         local::with(self.tracker, |thread| {
@@ -77,7 +87,7 @@ impl Reader<'_> {
             if text.was_cut() {
                 thread.count(Loss::TextCut);
             }
-            thread.set(self.span, part, *value, text.as_str());
+            thread.set(self.span, part, value, text.as_str());
         });
     }
 
@@ -117,7 +127,7 @@ impl Reader<'_> {
         let Tracker { slots, gpu, nvtx, recorder, .. } = &**self.tracker;
         let Some(slot) = slots.get(self.span) else { return };
         let is_usable = match special {
-            Special::Name => return self.set(Part::NAME, value),
+            Special::Name => return self.set(Part::NAME, *value, self.sharing),
             Special::Status => {
                 if value.read(|text| Some(text.eq_ignore_ascii_case("error"))) == Some(true) {
                     local::with(self.tracker, |thread| thread.fail_span(self.span));

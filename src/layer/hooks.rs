@@ -1,4 +1,6 @@
 //! The hooks: what happens when a span is made, given a value, entered, exited or closed.
+//!
+//! Each of the four hooks of a call tries the fast way, and if that gives `None`, the general way.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -37,6 +39,19 @@ impl Tracker {
 
     #[inline(always)]
     pub(super) fn open(self: &Arc<Self>, attrs: &Attributes<'_>, span: u64, spans: &impl Spans) {
+        match local::with_latest(
+            self,
+            #[inline(always)]
+            |thread| thread.open_fast(span, attrs),
+        ) {
+            Some(None) => {}
+            Some(Some(plan)) => self.read_new_fields(attrs, span, plan),
+            None => self.open_in_general(attrs, span, spans),
+        }
+    }
+
+    #[inline(never)]
+    fn open_in_general(self: &Arc<Self>, attrs: &Attributes<'_>, span: u64, spans: &impl Spans) {
         let open = |thread: &mut Thread<'_>| {
             let parent = match thread.current_span().filter(|_| attrs.is_contextual()) {
                 Some(id) => Parent { id, is_named: false },
@@ -50,7 +65,6 @@ impl Tracker {
     }
 
     /// The parent of a span that names one, or whose thread may be in a span that we cannot see.
-    #[inline(never)]
     fn find_parent(&self, attrs: &Attributes<'_>, span: u64, spans: &impl Spans) -> Parent {
         let id = match attrs.parent().map(Id::into_u64) {
             Some(named) if self.slots.get(named).is_some() => named,
@@ -60,7 +74,7 @@ impl Tracker {
         Parent { id, is_named: !attrs.is_contextual() }
     }
 
-    #[inline(never)]
+    #[inline]
     fn read_new_fields(self: &Arc<Self>, attrs: &Attributes<'_>, span: u64, plan: u32) {
         let reader = Reader { tracker: self, span, sharing: Sharing::Alone };
         attrs.record(&mut reader.visitor(self.roles(plan)));
@@ -91,21 +105,21 @@ impl Tracker {
 
     #[inline(always)]
     pub(super) fn enter(self: &Arc<Self>, span: u64, spans: &impl Spans) {
-        if local::with(
+        local::with_latest(
             self,
             #[inline(always)]
-            |thread| thread.enter(span),
-        ) != Some(true)
-        {
-            self.enter_unknown(span, spans);
-        }
+            |thread| thread.enter_fast(span),
+        )
+        .unwrap_or_else(|| self.enter_in_general(span, spans));
     }
 
-    #[cold]
     #[inline(never)]
-    fn enter_unknown(self: &Arc<Self>, span: u64, spans: &impl Spans) {
-        let enter = |()| local::with(self, |thread| thread.enter(span));
-        if !is_unprofiled() && self.adopt(span, spans).and_then(enter) != Some(true) {
+    fn enter_in_general(self: &Arc<Self>, span: u64, spans: &impl Spans) {
+        let enter = || local::with(self, |thread| thread.enter(span)) == Some(true);
+        if enter() || is_unprofiled() {
+            return;
+        }
+        if self.adopt(span, spans).is_none() || !enter() {
             self.recorder.count(Loss::EntriesMissed);
         }
     }
@@ -124,30 +138,35 @@ impl Tracker {
 
     #[inline(always)]
     pub(super) fn exit(self: &Arc<Self>, span: u64) {
-        local::with(
+        local::with_latest(
             self,
             #[inline(always)]
-            |thread| thread.exit(span),
-        );
+            |thread| thread.exit_fast(span),
+        )
+        .unwrap_or_else(|| self.exit_in_general(span));
+    }
+
+    #[inline(never)]
+    fn exit_in_general(self: &Arc<Self>, span: u64) {
+        local::with(self, |thread| thread.exit(span));
     }
 
     #[inline(always)]
     pub(super) fn close(self: &Arc<Self>, span: u64) {
-        if local::with(
+        local::with_latest(
             self,
             #[inline(always)]
-            |thread| thread.close(span),
+            |thread| thread.close_fast(span),
         )
-        .is_none()
-        {
-            self.close_uncounted(span);
-        }
+        .unwrap_or_else(|| self.close_in_general(span));
     }
 
-    /// Frees the slot of a span that closes on a thread whose state is out of reach.
-    #[cold]
-    fn close_uncounted(&self, span: u64) {
-        if let Some(slot) = self.slots.get(span) {
+    #[inline(never)]
+    fn close_in_general(self: &Arc<Self>, span: u64) {
+        // A span may close on a thread whose state is out of reach. Its slot is freed even so.
+        if local::with(self, |thread| thread.close(span)).is_none()
+            && let Some(slot) = self.slots.get(span)
+        {
             slot.empty();
             slot.close(span);
         }

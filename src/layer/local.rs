@@ -45,10 +45,31 @@ thread_local! {
 /// has interrupted another, as an allocator that opens spans would.
 #[inline(always)]
 pub(super) fn with<R>(tracker: &Arc<Tracker>, act: impl FnOnce(&mut Thread<'_>) -> R) -> Option<R> {
-    let mut local = match LATEST.with(Cell::take) {
-        Some(local) if local.borrow_dependent().epoch() == tracker.recorder.epoch() => local,
+    let local = match LATEST.with(Cell::take) {
+        Some(local) if is_up_to_date(&local, tracker) => local,
         latest => bring_up_to_date(latest, tracker)?,
     };
+    Some(lend(local, act))
+}
+
+/// Like [`with`], for the fast way. It also gives `None` if the state is not up to date, or if `act` does.
+#[inline(always)]
+pub(super) fn with_latest<R>(
+    tracker: &Tracker,
+    act: impl FnOnce(&mut Thread<'_>) -> Option<R>,
+) -> Option<R> {
+    let local = LATEST.with(Cell::take)?;
+    if is_up_to_date(&local, tracker) { lend(local, act) } else { lend(local, |_| None) }
+}
+
+#[inline(always)]
+fn is_up_to_date(local: &Local, tracker: &Tracker) -> bool {
+    local.borrow_dependent().epoch() == tracker.recorder.epoch()
+}
+
+/// Runs `act` on a state that has been taken out of `LATEST`, and puts it back.
+#[inline(always)]
+fn lend<R>(mut local: ManuallyDrop<Local>, act: impl FnOnce(&mut Thread<'_>) -> R) -> R {
     // `act` runs outside this call, which the compiler would not inline with a whole hook in it.
     let thread = local.with_dependent_mut(|_, thread| std::ptr::from_mut(thread).cast());
     // SAFETY: `local` is ours alone until it is put back. `act` has to work for any lifetime of the
@@ -56,7 +77,7 @@ pub(super) fn with<R>(tracker: &Arc<Tracker>, act: impl FnOnce(&mut Thread<'_>) 
     #[allow(unsafe_code)]
     let result = act(unsafe { &mut *thread });
     LATEST.with(|latest| latest.set(Some(local)));
-    Some(result)
+    result
 }
 
 #[cold]

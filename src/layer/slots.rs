@@ -80,6 +80,12 @@ impl State {
         self.0 & Self::NOT_EMPTY == 0
     }
 
+    /// Whether it names no parent and has no extras, which could name a stream.
+    #[inline]
+    pub(super) fn inherits_plainly(self) -> bool {
+        self.0 & (Self::HAS_EXTRAS | Self::HAS_NAMED_PARENT) == 0
+    }
+
     #[inline]
     pub(super) fn has_named_parent(self) -> bool {
         self.0 & Self::HAS_NAMED_PARENT != 0
@@ -126,6 +132,14 @@ pub(super) struct Lifetime {
     pub(super) last_entry_ns: u64,
 }
 
+impl Lifetime {
+    /// Its length, if the last entry took all of it, as in a plain call.
+    #[inline]
+    pub(super) fn of_one_entry(&self) -> Option<u64> {
+        Some(self.last_entry_ns).filter(|&ns| ns == self.last_exit.wrapping_sub(self.first_enter))
+    }
+}
+
 pub(super) struct Slots {
     pub(super) table: SpanTable<Slot>,
     /// A slot that no span ever has.
@@ -165,12 +179,9 @@ impl Slot {
         (self.id.load(Relaxed) ^ id) & INDEX_MASK == 0
     }
 
+    /// Gives an empty slot to a new span.
     #[inline]
     pub(super) fn open(&self, id: u64, variant: VariantId, parent: Parent) {
-        // The last span's close was missed if `reload` took the layer out for a while.
-        if !self.state().is_empty() {
-            self.empty();
-        }
         self.parent.store(parent.id, Relaxed);
         self.first_enter.store(UNSET, Relaxed);
         self.inherited.store(UNSET, Relaxed);
@@ -217,13 +228,19 @@ impl Slot {
         }
     }
 
+    pub(super) fn change_variant(&self, mut change: impl FnMut(VariantId) -> VariantId) {
+        self.change_state(Sharing::Shared, |state| state.with_variant(change(state.variant())));
+    }
+
+    /// Gives it a new variant, and returns true, unless another thread has changed its state from `old`.
     #[inline(always)]
-    pub(super) fn change_variant(
-        &self,
-        sharing: Sharing,
-        mut change: impl FnMut(VariantId) -> VariantId,
-    ) {
-        self.change_state(sharing, |state| state.with_variant(change(state.variant())));
+    pub(super) fn replace_variant(&self, sharing: Sharing, old: State, variant: VariantId) -> bool {
+        let new = old.with_variant(variant).0;
+        if sharing == Sharing::Alone {
+            self.state.store(new, Release);
+            return true;
+        }
+        new == old.0 || self.state.compare_exchange(old.0, new, AcqRel, Acquire).is_ok()
     }
 
     /// Notes that `pending` has been given something.
@@ -341,9 +358,11 @@ impl Slot {
     /// The span's times, if they are known and it has exited since clear number `clears`.
     #[inline]
     pub(super) fn lifetime(&self, clears: u64) -> Option<Lifetime> {
-        let has_exited = self.clears.load(Acquire) == clears as u32;
+        if self.clears.load(Acquire) != clears as u32 {
+            return None;
+        }
         let first_enter = self.first_enter.load(Relaxed);
-        (has_exited && first_enter != MISSED).then(|| Lifetime {
+        (first_enter != MISSED).then(|| Lifetime {
             first_enter,
             last_exit: self.last_exit.load(Relaxed),
             last_entry_ns: self.last_host_ns.load(Relaxed),

@@ -41,7 +41,7 @@ impl<const LANES: usize> Default for Buckets<LANES> {
 impl<const LANES: usize> Buckets<LANES> {
     /// The bucket of a duration above zero, if that takes no allocation.
     #[inline(always)]
-    fn existing(&self, ns: u64) -> Option<&[Cell; LANES]> {
+    pub(super) fn existing(&self, ns: u64) -> Option<&[Cell; LANES]> {
         let index = bucket_index(Some(ns).filter(|&ns| ns as i64 > 0)?);
         let mut octave = self.chain(index).get()?;
         loop {

@@ -81,6 +81,14 @@ impl Recorder {
                 sums.nodes.entry(id).or_default().add(&node);
             }
         }
+        for (id, cells) in shard.folded.iter() {
+            sums.health.add(Loss::TreeFolded, cells.entries.get());
+            let host_self_ns = cells.self_ns.get();
+            if host_self_ns > 0 {
+                let node = TreeNode { host_self_ns, ..TreeNode::default() };
+                sums.nodes.entry(id).or_default().add(&node);
+            }
+        }
         for (loss, count) in Loss::ALL.into_iter().zip(&shard.losses) {
             sums.health.add(loss, count.get());
         }

@@ -18,7 +18,7 @@ pub(crate) struct Histograms {
     lifetime: Exact,
     /// Twice the number of host times, plus `HOST_ONLY`.
     taken: Cell,
-    /// The host time that is not in a bucket yet.
+    /// The host time that is not in a bucket yet, or zero if there is none.
     latest_ns: Cell,
     /// The other host times. A bucket counts those that are also lifetimes apart from the rest.
     earlier: Buckets<2>,
@@ -71,12 +71,30 @@ fn lane(taken: u64) -> usize {
 }
 
 impl Histograms {
-    /// Records a host time. `read` relies on the order of these writes.
+    /// Records a host time.
     #[inline(always)]
     pub(crate) fn record_host(&self, ns: u64) {
+        match self.earlier.existing(self.latest_ns.get()) {
+            Some(bucket) => self.replace_latest(Some(bucket), ns),
+            None => self.replace_latest_in_general(ns),
+        }
+    }
+
+    /// Serves the first time, a latest time of zero, and one whose bucket is still to be made.
+    #[cold]
+    #[inline(never)]
+    fn replace_latest_in_general(&self, ns: u64) {
+        let bucket = (self.taken.get() != 0).then(|| self.earlier.of(self.latest_ns.get()));
+        self.replace_latest(bucket, ns);
+    }
+
+    /// Moves the latest host time, if there is one, to its bucket, and puts a new one in its place.
+    /// `read` relies on the order of these writes.
+    #[inline(always)]
+    fn replace_latest(&self, bucket: Option<&[Cell; 2]>, ns: u64) {
         let taken = self.taken.get();
-        if taken != 0 {
-            self.earlier.of(self.latest_ns.get())[lane(taken)].add(1);
+        if let Some(bucket) = bucket {
+            bucket[lane(taken)].add(1);
         }
         self.host.add(ns);
         self.latest_ns.set(ns);

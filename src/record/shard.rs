@@ -17,6 +17,8 @@ pub(crate) struct Shard {
     pub(super) clears: Cell,
     pub(super) series: Chunked<OnceLock<Box<SeriesCells>>>,
     pub(super) nodes: Chunked<NodeCells>,
+    /// By node, the entries below it for which the tree had no room. Only their self time is added to it.
+    pub(super) folded: Chunked<NodeCells>,
     pub(crate) metrics: Paged<MetricCells>,
     pub(crate) stats: Paged<StatCells>,
     pub(crate) gpu: GpuCells,
@@ -117,6 +119,7 @@ impl OpenEntries {
 pub(crate) struct Cells<'a> {
     pub(crate) place: Place,
     pub(crate) series: &'a SeriesCells,
+    /// They are among the shard's `folded` if the place is.
     node: &'a NodeCells,
 }
 
@@ -125,41 +128,31 @@ impl Cells<'_> {
     #[inline(always)]
     pub(crate) fn begin(&self, span: u64, start: u64) {
         self.series.open.begin(span, start);
-        if !self.place.is_folded {
-            self.node.open.begin(span, start);
-        }
+        self.node.open.begin(span, start);
     }
 
     /// Undoes `begin`, and returns whether the thread is now outside the series.
     #[inline(always)]
     pub(crate) fn end(&self) -> bool {
-        if !self.place.is_folded {
-            self.node.open.end();
-        }
+        self.node.open.end();
         self.series.open.end()
     }
 
     /// Names the outermost entry anew, after entries have changed their order or their start.
     pub(crate) fn set_outermost(&self, span: u64, start: u64) {
         self.series.open.set_outermost(span, start);
-        if !self.place.is_folded {
-            self.node.open.set_outermost(span, start);
-        }
+        self.node.open.set_outermost(span, start);
     }
 
     /// Adds an entry that has ended. It comes after `end`, so that no snapshot has the entry both
     /// in a total and as open.
     #[inline(always)]
-    pub(crate) fn add_entry(&self, shard: &Shard, host_ns: u64, self_ns: u64) {
+    pub(crate) fn add_entry(&self, host_ns: u64, self_ns: u64) {
         self.series.entries.add(1);
         self.series.self_ns.add(self_ns);
         self.node.self_ns.add(self_ns);
-        if self.place.is_folded {
-            shard.count(Loss::TreeFolded);
-        } else {
-            self.node.entries.add(1);
-            self.node.host_ns.add(host_ns);
-        }
+        self.node.entries.add(1);
+        self.node.host_ns.add(host_ns);
     }
 }
 
@@ -206,7 +199,8 @@ impl SeriesCells {
 impl Shard {
     pub(crate) fn cells(&self, place: Place) -> Cells<'_> {
         let series = self.series.at(place.series.0).get_or_init(Box::default);
-        Cells { place, series, node: self.nodes.at(place.node().0) }
+        let nodes = if place.is_folded { &self.folded } else { &self.nodes };
+        Cells { place, series, node: nodes.at(place.node().0) }
     }
 
     /// The series that the thread has used, by number.
@@ -225,7 +219,8 @@ impl Shard {
             return;
         }
         self.used_series().for_each(|(_, cells)| cells.reset());
-        for (_, NodeCells { open: _, entries, host_ns, self_ns }) in self.nodes.iter() {
+        let nodes = self.nodes.iter().chain(self.folded.iter());
+        for (_, NodeCells { open: _, entries, host_ns, self_ns }) in nodes {
             [entries, host_ns, self_ns].into_iter().for_each(|cell| cell.set(0));
         }
         self.metrics.iter().for_each(|(_, cells)| cells.reset());

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::sync::Mutex;
 use std::sync::mpsc::sync_channel;
 
+use tracing::span::EnteredSpan;
 use tracing::{Id, Span, dispatcher, info_span};
 use tracing_subscriber::prelude::*;
 
@@ -32,6 +33,50 @@ fn the_current_span_is_the_threads_innermost() {
 
         profiler.disable();
         assert_eq!(info_span!("uncounted").in_scope(current), Some("uncounted"));
+    });
+}
+
+#[test]
+fn the_current_span_is_right_at_any_depth_and_in_any_order_of_exits() {
+    isolated(|| {
+        let _profiler = mocked().init().unwrap();
+        let is_innermost =
+            |guards: &[EnteredSpan]| Span::current().id() == guards.last().and_then(|top| top.id());
+        for stride in [1, 7, 64, 149] {
+            let mut guards = Vec::new();
+            for step in 0..750 {
+                // It grows to 150, then loses and gains one in turn, and then shrinks to nothing.
+                if step < 150 || step < 600 && step % 2 == 1 {
+                    guards.push(info_span!("level").entered());
+                } else {
+                    guards.remove(step * stride % guards.len());
+                }
+                assert!(is_innermost(&guards), "step {step}, stride {stride}");
+            }
+            assert_eq!((guards.len(), current()), (0, None));
+        }
+    });
+}
+
+#[test]
+fn a_span_can_be_made_and_closed_while_its_thread_ends() {
+    struct Late;
+    impl Drop for Late {
+        fn drop(&mut self) {
+            let span = info_span!("late").entered();
+            SEEN.lock().unwrap().push((current(), span.id().unwrap().into_u64() as u32));
+        }
+    }
+    thread_local!(static LATE: Late = const { Late });
+    static SEEN: Mutex<Vec<(Option<&str>, u32)>> = Mutex::new(Vec::new());
+    isolated(|| {
+        let _profiler = mocked().init().unwrap();
+        // What is touched first is destroyed last, here after the profiler's own storage.
+        let work = || LATE.with(|_| info_span!("early").in_scope(|| {}));
+        (0..200).for_each(|_| std::thread::spawn(work).join().unwrap());
+        let seen = SEEN.lock().unwrap();
+        assert_eq!(seen.len(), 200);
+        assert!(seen.iter().all(|&(name, place)| name == Some("late") && place < 128), "{seen:?}");
     });
 }
 

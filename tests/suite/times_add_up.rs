@@ -196,6 +196,25 @@ fn the_tree_folds_past_its_depth_and_series_stay_exact() {
 }
 
 #[test]
+fn a_folded_entry_is_not_open_in_its_ancestor_and_is_gone_after_a_clear() {
+    isolated(|| {
+        let profiler = install(mocked().max_tree_depth(1));
+        let parent = info_span!("a");
+        parent.in_scope(|| advance(1));
+        info_span!(parent: &parent, "b").in_scope(|| {
+            advance(2);
+            assert_eq!(tree(&profiler.snapshot()), ["a 1 1 1"]);
+            assert!(profiler.snapshot().tree()[0].open_time().is_zero());
+        });
+        assert_eq!(tree(&profiler.snapshot()), ["a 1 1 3"]);
+        profiler.clear();
+        parent.in_scope(|| advance(4));
+        assert_eq!(tree(&profiler.snapshot()), ["a 1 4 4"]);
+        assert_eq!(profiler.snapshot().health().tree_folded, 0);
+    });
+}
+
+#[test]
 fn the_tree_folds_past_its_size() {
     isolated(|| {
         let profiler = install(mocked().max_tree_nodes(2));

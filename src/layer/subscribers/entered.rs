@@ -1,64 +1,105 @@
-//! The spans that the calling thread is in.
+//! The spans that the calling thread is in, as a stack.
 //!
 //! The layer's frames cannot serve: they leave out some spans and threads, and `Span::current`
-//! must not. A thread whose storage is gone is in no span.
+//! must not.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 
+/// Few threads are ever in more spans than this.
+const LOW_LEVELS: usize = 64;
 /// Forgotten guards would grow the stack for ever. At this height it loses its middle.
 const MAX_HEIGHT: usize = 1 << 16;
 
+/// The height of the stack, and its lowest levels. They need no destructor and no borrow, which
+/// spares each hook the checks for those.
+struct Low {
+    height: Cell<usize>,
+    spans: [Cell<u64>; LOW_LEVELS],
+}
+
 thread_local! {
-    static STACK: RefCell<Vec<u64>> = const { RefCell::new(Vec::new()) };
+    static LOW: Low =
+        const { Low { height: Cell::new(0), spans: [const { Cell::new(0) }; LOW_LEVELS] } };
+    /// The levels above those.
+    static HIGH: RefCell<Vec<u64>> = const { RefCell::new(Vec::new()) };
 }
 
-/// Also `None` in an allocator that growing the stack has called.
+/// It gives `None` if the thread's storage is gone, or in an allocator that growing it has called.
+#[cold]
+#[inline(never)]
+fn with_high<R>(act: impl FnOnce(&mut Vec<u64>) -> Option<R>) -> Option<R> {
+    HIGH.try_with(|high| act(&mut *high.try_borrow_mut().ok()?)).ok()?
+}
+
 #[inline(always)]
-fn with<R>(act: impl FnOnce(&mut Vec<u64>) -> Option<R>) -> Option<R> {
-    STACK.try_with(|stack| act(&mut *stack.try_borrow_mut().ok()?)).ok()?
-}
-
-#[inline]
 pub(super) fn push(span: u64) {
-    with(|stack| {
-        if stack.len() == stack.capacity() {
-            make_room(stack);
+    LOW.with(|Low { height, spans }| match spans.get(height.get()) {
+        Some(level) => {
+            height.set(height.get() + 1);
+            level.set(span);
         }
-        stack.push(span);
-        Some(())
+        None => {
+            with_high(move |high| {
+                if height.get() >= MAX_HEIGHT {
+                    high.drain(MAX_HEIGHT / 4..MAX_HEIGHT / 4 * 3);
+                }
+                high.push(span);
+                height.set(LOW_LEVELS + high.len());
+                Some(())
+            });
+        }
     });
 }
 
-#[cold]
-fn make_room(stack: &mut Vec<u64>) {
-    if stack.len() >= MAX_HEIGHT {
-        stack.drain(MAX_HEIGHT / 4..MAX_HEIGHT / 4 * 3);
-    }
-}
-
-#[inline]
+#[inline(always)]
 pub(super) fn remove(span: u64) {
-    with(|stack| stack.pop_if(|top| *top == span).or_else(|| remove_from_below(stack, span)));
-}
-
-#[cold]
-fn remove_from_below(stack: &mut Vec<u64>, span: u64) -> Option<u64> {
-    let level = stack.iter().rposition(|&other| other == span)?;
-    Some(stack.remove(level))
-}
-
-/// It drops the spans on top that are not open, whose exits went missing.
-#[inline]
-pub(super) fn innermost(is_open: impl Fn(u64) -> bool) -> Option<u64> {
-    with(|stack| {
-        while !is_open(*stack.last()?) {
-            stack.pop();
+    LOW.with(|Low { height, spans }| {
+        let top = height.get().wrapping_sub(1);
+        match spans.get(top) {
+            Some(level) if level.get() == span => height.set(top),
+            _ => _ = remove_in_general(span),
         }
-        stack.last().copied()
+    });
+}
+
+/// Takes out the innermost entry of a span, at any level, and moves those above it down.
+#[cold]
+#[inline(never)]
+fn remove_in_general(span: u64) -> Option<()> {
+    let remove_high =
+        |high: &mut Vec<u64>| Some(high.remove(high.iter().rposition(|&other| other == span)?));
+    LOW.with(|Low { height, spans }| {
+        if with_high(remove_high).is_none() {
+            let low = &spans[..height.get().min(LOW_LEVELS)];
+            let level = low.iter().rposition(|other| other.get() == span)?;
+            let lowest_high = with_high(|high| (!high.is_empty()).then(|| high.remove(0)));
+            low[level..].iter().rfold(lowest_high.unwrap_or(0), |above, cell| cell.replace(above));
+        }
+        height.set(height.get() - 1);
+        Some(())
     })
 }
 
+/// It drops the spans on top that are not open, whose exits went missing.
+#[inline(always)]
+pub(super) fn innermost(is_open: impl Fn(u64) -> bool) -> Option<u64> {
+    loop {
+        let top = at_depth(0)?;
+        if is_open(top) {
+            return Some(top);
+        }
+        remove_in_general(top)?;
+    }
+}
+
 /// The span that the thread entered `depth` entries before its innermost.
+#[inline(always)]
 pub(super) fn at_depth(depth: usize) -> Option<u64> {
-    with(|stack| stack.iter().rev().nth(depth).copied())
+    LOW.with(|Low { height, spans }| {
+        let level = height.get().checked_sub(depth + 1)?;
+        match spans.get(level) {
+            Some(span) => Some(span.get()),
+            None => with_high(move |high| high.get(level - LOW_LEVELS).copied()),
+        }
+    })
 }

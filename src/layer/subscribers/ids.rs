@@ -20,6 +20,7 @@ use crate::layer::table::index_bits;
 
 /// The generation is in the bits above those by which the layer finds a slot.
 const GENERATION: u64 = 1 << 50;
+const GENERATION_MASK: u64 = !(GENERATION - 1);
 /// No Registry's id has this bit. A scoped one may hand its ids to the global subscriber.
 const OURS: NonZeroU64 = NonZeroU64::new(1 << 36).unwrap();
 /// Indices pass between a thread and the pool this many at a time. A new batch is one chunk.
@@ -29,7 +30,9 @@ const BATCH: usize = CHUNK;
 #[derive(Default)]
 #[repr(align(64))]
 struct Entry {
-    /// The generation, and below it the number of handles and children.
+    /// The id of its latest span.
+    id: AtomicU64,
+    /// That id's generation, and below it the number of handles and children.
     state: AtomicU64,
     parent: AtomicU64,
     metadata: AtomicPtr<Metadata<'static>>,
@@ -55,9 +58,9 @@ pub(super) struct Ids {
 #[repr(align(64))]
 struct Pool(AtomicU64);
 
-/// Free indices that one thread has to itself.
+/// Free entries that one thread has to itself.
 #[derive(Default)]
-struct Spare(ArrayVec<u32, { 2 * BATCH }>);
+struct Spare(ArrayVec<&'static Entry, { 2 * BATCH }>);
 
 thread_local! {
     static SPARE: RefCell<Spare> = const { RefCell::new(Spare(ArrayVec::new_const())) };
@@ -69,25 +72,30 @@ impl Drop for Spare {
     }
 }
 
-/// Where the thread's own are gone or in use, it borrows from the pool.
+/// It gives `None` if the thread's own entries are gone or in use.
 #[inline(always)]
-fn with_spare<R>(act: impl Fn(&mut Spare) -> R) -> R {
-    #[cold]
-    fn borrow<R>(act: impl Fn(&mut Spare) -> R) -> R {
-        act(&mut Spare::default())
+fn with_spare<R>(act: impl FnOnce(&mut Spare) -> Option<R>) -> Option<R> {
+    SPARE.try_with(|spare| act(&mut *spare.try_borrow_mut().ok()?)).ok()?
+}
+
+impl Entry {
+    fn index(&self) -> u32 {
+        self.id.load(Relaxed) as u32
     }
-    let own = SPARE.try_with(|spare| Some(act(&mut *spare.try_borrow_mut().ok()?)));
-    own.ok().flatten().unwrap_or_else(|| borrow(act))
-}
 
-#[inline]
-fn id_of(state: u64, index: u32) -> NonZeroU64 {
-    OURS | (state & !(GENERATION - 1) | index_bits(index))
-}
+    /// The number of handles and children in `state`, if that is the state of this open span.
+    #[inline(always)]
+    fn count(&self, state: u64, id: u64) -> Option<u64> {
+        let count = state ^ (id & GENERATION_MASK);
+        (self.id.load(Relaxed) == id && (1..GENERATION).contains(&count)).then_some(count)
+    }
 
-#[inline]
-fn is_open(state: u64, id: u64) -> bool {
-    id == id_of(state, id as u32).get() && !state.is_multiple_of(GENERATION)
+    /// Changes that number, and returns what it was.
+    #[inline(always)]
+    fn change_count(&self, id: u64, by: i64) -> Option<u64> {
+        let change = |state: u64| self.count(state, id).map(|_| state.wrapping_add_signed(by));
+        Some(self.state.fetch_update(AcqRel, Acquire, change).ok()? % GENERATION)
+    }
 }
 
 impl Ids {
@@ -99,68 +107,69 @@ impl Ids {
     /// A span with one handle. It takes over a hold on `parent`, unless that is zero.
     #[inline(always)]
     pub(super) fn open(
-        &self,
+        &'static self,
         metadata: &'static Metadata<'static>,
         parent: u64,
         public_id: u64,
     ) -> NonZeroU64 {
-        let index = with_spare(|spare| spare.0.pop().unwrap_or_else(|| self.refill(spare)));
-        let entry = self.entries.at(index);
-        let generation = entry.state.load(Relaxed).wrapping_add(GENERATION);
+        let entry = with_spare(|spare| spare.0.pop()).unwrap_or_else(|| self.refill());
+        let id = OURS | entry.id.load(Relaxed).wrapping_add(GENERATION);
+        entry.id.store(id.get(), Relaxed);
         entry.parent.store(parent, Relaxed);
         entry.public_id.store(public_id, Relaxed);
         entry.metadata.store(std::ptr::from_ref(metadata).cast_mut(), Release);
-        entry.state.store(generation + 1, Release);
-        id_of(generation, index)
+        entry.state.store((id.get() & GENERATION_MASK) + 1, Release);
+        id
     }
 
     /// Adds a handle, if the span is open.
     #[inline]
     pub(super) fn hold(&self, id: u64) -> bool {
-        self.change_count(id, 1).is_some()
+        self.entries.get(id as u32).and_then(|entry| entry.change_count(id, 1)).is_some()
     }
 
     /// Takes a handle away, and returns whether it was the last. It calls `close` for the span if so,
     /// and for each ancestor that only this span kept open.
     #[inline(always)]
-    pub(super) fn release(&self, id: u64, close: impl Fn(u64)) -> bool {
-        // This is a loop, since a chain of parents can be longer than the stack is deep.
-        let (mut next, mut has_closed) = (id, false);
-        while next != 0
-            && let Some(parent) = self.release_one(next, || close(next))
-        {
-            (next, has_closed) = (parent, true);
+    pub(super) fn release(&'static self, id: u64, close: impl Fn(u64)) -> bool {
+        let Some(parent) = self.release_one(id, &close) else { return false };
+        if parent != 0 {
+            self.release_ancestors(parent, close);
         }
-        has_closed
+        true
+    }
+
+    /// This is a loop, since a chain of parents can be longer than the stack is deep.
+    #[inline(never)]
+    fn release_ancestors(&'static self, mut next: u64, close: impl Fn(u64)) {
+        while next != 0 {
+            next = self.release_one(next, &close).unwrap_or(0);
+        }
     }
 
     /// Takes a handle away. If it was the last, this runs `close` before the index can be used
     /// again, and returns the parent, whose hold passes to the caller.
     #[inline(always)]
-    fn release_one(&self, id: u64, close: impl FnOnce()) -> Option<u64> {
-        let (entry, _) = self.change_count(id, -1).filter(|&(_, before)| before == 1)?;
-        close();
+    fn release_one(&'static self, id: u64, close: &impl Fn(u64)) -> Option<u64> {
+        let entry = self.entries.get(id as u32)?;
+        let state = entry.state.load(Acquire);
+        if entry.count(state, id) == Some(1) {
+            // No other thread has a handle, so a plain store will do. One that takes a hold by id just
+            // now is as late as if it had come after: its release will find no span.
+            entry.state.store(state - 1, Release);
+        } else {
+            entry.change_count(id, -1).filter(|&before| before == 1)?;
+        }
+        close(id);
         let parent = entry.parent.load(Relaxed);
-        with_spare(|spare| {
-            if spare.0.is_full() {
-                self.give_batch(&spare.0[BATCH..]);
-                spare.0.truncate(BATCH);
-            }
-            spare.0.push(id as u32);
-        });
+        with_spare(|spare| spare.0.try_push(entry).ok()).unwrap_or_else(|| self.give_back(entry));
         Some(parent)
     }
 
-    /// Returns the span's entry, and its count before.
-    #[inline(always)]
-    fn change_count(&self, id: u64, by: i64) -> Option<(&Entry, u64)> {
-        let entry = self.entries.get(id as u32)?;
-        let change = |state: u64| is_open(state, id).then(|| state.wrapping_add_signed(by));
-        Some((entry, entry.state.fetch_update(AcqRel, Acquire, change).ok()? % GENERATION))
-    }
-
     fn get(&self, id: u64) -> Option<&Entry> {
-        self.entries.get(id as u32).filter(|entry| is_open(entry.state.load(Acquire), id))
+        self.entries
+            .get(id as u32)
+            .filter(|entry| entry.count(entry.state.load(Acquire), id).is_some())
     }
 
     /// Whether an id is of our making, and not a `Registry`'s.
@@ -180,18 +189,43 @@ impl Ids {
         entered::innermost(|id| self.get(id).is_some())
     }
 
-    /// Fills an empty `spare`, and returns one of its indices.
+    /// Takes a batch from the pool, or makes a new one. It returns one entry, and the rest become the
+    /// thread's own, or go to the pool if it cannot keep any.
     #[cold]
-    fn refill(&self, spare: &mut Spare) -> u32 {
-        let next =
-            |&index: &u32| Some(self.entries.at(index).next.load(Relaxed)).filter(|&at| at != 0);
-        let pooled = std::iter::successors(self.take_batch(), next);
-        spare.0.extend(pooled.take(BATCH));
-        spare.0.pop().unwrap_or_else(|| {
-            let first = (self.batches.fetch_add(1, Relaxed) + 1) * BATCH as u32;
-            spare.0.extend((first + 1..first + BATCH as u32).rev());
-            first
+    #[inline(never)]
+    fn refill(&'static self) -> &'static Entry {
+        let first = self.entries.at(self.take_batch().unwrap_or_else(|| self.new_batch()));
+        let next = |entry: &&Entry| {
+            Some(entry.next.load(Relaxed)).filter(|&at| at != 0).map(|at| self.entries.at(at))
+        };
+        let mut rest = Spare(std::iter::successors(next(&first), next).take(BATCH).collect());
+        rest.0.reverse();
+        // An allocator that opens spans may have filled it meanwhile, and those go to the pool instead.
+        with_spare(|spare| Some(std::mem::replace(spare, rest)));
+        first
+    }
+
+    /// Links entries that have never been used, and returns the first index.
+    fn new_batch(&self) -> u32 {
+        let first = (self.batches.fetch_add(1, Relaxed) + 1) * BATCH as u32;
+        (first..first + BATCH as u32).rev().fold(0, |next, index| {
+            let entry = self.entries.at(index);
+            entry.id.store(index_bits(index), Relaxed);
+            entry.next.store(next, Relaxed);
+            index
         })
+    }
+
+    /// Frees an entry for which the thread has no room. Half of the thread's own go to the pool.
+    #[cold]
+    #[inline(never)]
+    fn give_back(&self, entry: &'static Entry) {
+        let make_room = |spare: &mut Spare| {
+            self.give_batch(spare.0.get(BATCH..)?);
+            spare.0.truncate(BATCH);
+            spare.0.try_push(entry).ok()
+        };
+        with_spare(make_room).unwrap_or_else(|| self.give_batch(&[entry]));
     }
 
     fn take_batch(&self) -> Option<u32> {
@@ -203,10 +237,10 @@ impl Ids {
     }
 
     #[cold]
-    fn give_batch(&self, batch: &[u32]) {
-        let link = |next: u32, &index: &u32| {
-            self.entries.at(index).next.store(next, Relaxed);
-            index
+    fn give_batch(&self, batch: &[&Entry]) {
+        let link = |next: u32, entry: &&Entry| {
+            entry.next.store(next, Relaxed);
+            entry.index()
         };
         let first = batch.iter().fold(0, link);
         let _ = self.pool.0.fetch_update(AcqRel, Acquire, |top| {

@@ -57,6 +57,8 @@ impl Standalone {
     }
 }
 
+// `Builder::init` and the hooks of each call are marked inline, so that they are compiled in the
+// application's crate. A library reaches thread-local storage by a call, and a program without one.
 impl Subscriber for Standalone {
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
         self.tracker().filter.wants(metadata)
@@ -66,6 +68,7 @@ impl Subscriber for Standalone {
         Some(self.tracker().filter.max_level())
     }
 
+    #[inline]
     fn new_span(&self, attrs: &Attributes<'_>) -> Id {
         self.new_span_known_as(attrs, None)
     }
@@ -82,11 +85,13 @@ impl Subscriber for Standalone {
         self.tracker().event(event, Id::into_u64);
     }
 
+    #[inline]
     fn enter(&self, span: &Id) {
         entered::push(span.into_u64());
         self.tracker().enter(span.into_u64(), self.ids);
     }
 
+    #[inline]
     fn exit(&self, span: &Id) {
         self.tracker().exit(span.into_u64());
         entered::remove(span.into_u64());
@@ -97,8 +102,13 @@ impl Subscriber for Standalone {
         span.clone()
     }
 
+    #[inline]
     fn try_close(&self, span: Id) -> bool {
-        self.ids.release(span.into_u64(), |span| self.tracker().close(span))
+        self.ids.release(
+            span.into_u64(),
+            #[inline(always)]
+            |span| self.tracker().close(span),
+        )
     }
 
     fn current_span(&self) -> Current {

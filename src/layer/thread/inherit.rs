@@ -4,7 +4,7 @@
 //! when the model loaded. It takes them from its span's parent in two cases: when that was named
 //! with `parent:`, as for a stolen job, and when the stack is empty, as for a spawned task.
 
-use super::Thread;
+use super::{Frame, Thread};
 use crate::gpu::Route;
 use crate::layer::slots::{IGNORED, Slot, State};
 use crate::record::{Cells, Inherited, StreamLabels};
@@ -24,23 +24,36 @@ pub(super) struct Inheritance {
 }
 
 impl Inheritance {
-    pub(super) const NOTHING: Self = Self {
-        inherited: Inherited::NOTHING,
-        route: Route(0),
-        stream_labels: None,
-        is_stacked: false,
-    };
+    /// What an entry with no parent gets.
+    #[inline(always)]
+    pub(super) fn nothing() -> Self {
+        Self {
+            inherited: Inherited::NOTHING,
+            route: Route(0),
+            stream_labels: None,
+            is_stacked: false,
+        }
+    }
+}
+
+impl Frame<'_> {
+    /// What an entry right inside this one gets from it.
+    #[inline(always)]
+    pub(super) fn pass_on(&mut self) -> Inheritance {
+        self.has_children = true;
+        let (inherited, route) = (self.cells.place.for_children, self.from.route);
+        Inheritance { inherited, route, stream_labels: None, is_stacked: true }
+    }
 }
 
 impl<'a> Thread<'a> {
     /// What an entry of a span inherits at `level` of the stack.
     #[inline(always)]
     pub(super) fn inherit(&mut self, slot: &Slot, state: State, level: usize) -> Inheritance {
-        let mut from = Inheritance::NOTHING;
+        let mut from = Inheritance::nothing();
         match self.frames[..level].last_mut() {
             Some(below) if !state.has_named_parent() || slot.parent_id() == below.id => {
-                (below.has_children, from.is_stacked) = (true, true);
-                (from.inherited, from.route) = (below.cells.place.for_children, below.from.route);
+                from = below.pass_on();
             }
             _ if slot.parent_id() == 0 => {}
             _ => {

@@ -1,5 +1,4 @@
-//! The general way: keeps the stack right when spans do not nest, or when something changes in the
-//! middle of one.
+//! Keeps the stack right when spans do not nest, or when something changes in the middle of one.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -50,6 +49,7 @@ impl<'a> Thread<'a> {
         if std::mem::replace(&mut self.filter_changes, changes) != changes {
             self.cache.forget_callsites();
         }
+        self.counts_plainly = control.enabled && changes == 0 && !self.timer.has_stream_labels();
         self.sees_all = self.tracker.sees_all.load(Relaxed);
         self.refresh();
     }
@@ -176,7 +176,7 @@ impl<'a> Thread<'a> {
     /// Takes an exit that is not that of an unchanged top frame.
     #[cold]
     #[inline(never)]
-    pub(super) fn exit_in_general(&mut self, id: u64) {
+    pub(super) fn exit_and_repair(&mut self, id: u64) {
         let Some(slot) = self.slot(id).filter(|slot| slot.variant() != IGNORED) else {
             return;
         };

@@ -29,9 +29,10 @@ impl<'a> Thread<'a> {
         slot.extras().map(|extras| extras.feeds.get(metrics)).unwrap_or_default()
     }
 
-    /// Begins the entry at `level` in each source that wants it, and starts its clock.
+    /// Begins the top frame's entry in each source that wants it, and starts its clock.
     #[inline(never)]
-    pub(super) fn begin_in_sources(&mut self, level: usize) {
+    pub(super) fn begin_in_sources(&mut self) {
+        let level = self.frames.len() - 1;
         let Frame { slot, variant, from: Inheritance { route, .. }, cells, .. } =
             self.frames[level];
         let (key, feeds) = (self.new_key(), self.feeds_of(slot));
@@ -45,7 +46,7 @@ impl<'a> Thread<'a> {
             let span = TimedSpan { callsite, place: cells.place };
             self.timer.start(key, route, Some(span), &feeds.metrics, self.control.clears);
         }
-        let start = self.start_clock(level);
+        let start = self.frames[level].start_clock(&self.recorder.clock);
         if !feeds.is_empty() {
             self.scopes.push(key, feeds, start);
         }

@@ -1,0 +1,120 @@
+//! Where an entry begins and ends, on both the fast way and the general way.
+
+use super::{Frame, Inheritance, Thread};
+use crate::layer::slots::{Slot, State};
+use crate::record::timeline::SHORTEST_SLOW_NS;
+use crate::record::{Cells, SeriesCells, VariantId};
+
+impl<'a> Thread<'a> {
+    /// Begins an entry while the profiler is disabled. It gives `None` if the stack has no room.
+    #[inline(always)]
+    pub(super) fn begin_uncounted(
+        &mut self,
+        id: u64,
+        slot: &'a Slot,
+        variant: VariantId,
+    ) -> Option<()> {
+        if self.frames.len() == self.frames.capacity() {
+            return None;
+        }
+        self.frames.push(Frame::uncounted(id, slot, variant, self.cache.nowhere, self.self_ns));
+        slot.miss_entry();
+        Some(())
+    }
+
+    /// Begins an entry that is counted in `cells`. It gives `None` if the stack has no room.
+    #[inline(always)]
+    pub(super) fn begin(
+        &mut self,
+        id: u64,
+        slot: &'a Slot,
+        state: State,
+        from: Inheritance,
+        cells: Cells<'a>,
+    ) -> Option<()> {
+        if self.frames.len() == self.frames.capacity() {
+            return None;
+        }
+        let frame = Frame::uncounted(id, slot, state.variant(), cells, self.self_ns);
+        self.frames.push(Frame { from, is_counted: true, ..frame });
+        let top = self.frames.last_mut()?;
+        slot.set_inherited(from.inherited);
+        if self.has_tool || state.has_extras() || self.timer.may_time(from.route) {
+            self.begin_in_sources();
+        } else {
+            top.start_clock(&self.recorder.clock);
+        }
+        Some(())
+    }
+
+    /// Adds the entry at `level` to the totals. Every counted entry ends here, in whatever order it
+    /// exits. The caller then takes its frame off the stack.
+    #[inline(always)]
+    pub(super) fn finish(&mut self, level: usize, now: u64, self_ns: u64) {
+        let host_ns = now.saturating_sub(self.frames[level].start);
+        if self.has_timeline() {
+            self.write_entry(level, now, host_ns, self_ns);
+        }
+        let frame = &self.frames[level];
+        let (slot, cells) = (frame.slot, frame.cells);
+        self.self_ns = self.self_ns.wrapping_add(self_ns);
+        slot.set_inherited(frame.from.inherited);
+        slot.exited(now, host_ns, self.control.clears);
+        // A series that is entered inside itself has one host time, that of its outermost entry.
+        let is_outermost = cells.end();
+        cells.add_entry(host_ns, self_ns);
+
+        if frame.key != 0
+            || frame.has_failed
+            || !slot.state().is_bare()
+            || self.needs_repair(frame, now)
+        {
+            self.finish_the_rest(level, now, is_outermost);
+        } else if is_outermost {
+            cells.series.times.record_host(host_ns);
+        }
+        if host_ns >= SHORTEST_SLOW_NS && is_outermost && self.has_timeline() {
+            self.consider_entry(level, now, host_ns);
+        }
+    }
+
+    /// Whether an entry's host time may be another than the time from its start to `now`.
+    #[inline(always)]
+    fn needs_repair(&self, frame: &Frame<'_>, now: u64) -> bool {
+        frame.cells.series.head_start.get() != 0
+            || now < frame.start
+            || frame.relabeled_inside.is_some()
+            || !self.deferred.is_empty()
+    }
+
+    /// Records the host time of an entry that has more to do. It then ends the entry in the sources,
+    /// and moves its span's error, quantities and memory to its series.
+    #[inline(never)]
+    fn finish_the_rest(&mut self, level: usize, now: u64, is_outermost: bool) {
+        let frame = &self.frames[level];
+        let Frame { slot, cells: Cells { series, .. }, start, key, has_failed, .. } = *frame;
+        if self.needs_repair(frame, now) {
+            self.record_in_general(level, is_outermost, now.checked_sub(start));
+        } else if is_outermost {
+            series.times.record_host(now - start);
+        }
+        if key != 0 {
+            self.end_in_sources(level, Some(now));
+        }
+        if !has_failed && slot.state().is_bare() {
+            return;
+        }
+        let lacks_a_label = self.recorder.variants.lacks_a_label(slot.variant());
+        if !lacks_a_label && slot.take_error() || has_failed {
+            series.errors.add(1);
+        }
+        slot.pending
+            .take_at_exit(lacks_a_label, |at, amount| self.add_quantity(series, at, amount));
+        self.add_memory(slot, |_| series);
+    }
+
+    #[inline]
+    pub(super) fn add_quantity(&self, series: &SeriesCells, quantity: u8, amount: f64) {
+        series.quantities(self.recorder.schema.quantities.len())[usize::from(quantity)].add(amount);
+    }
+}

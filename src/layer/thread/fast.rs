@@ -1,0 +1,130 @@
+//! The fast way, which serves a span that nests properly and is like those that the thread has met
+//! lately, with or without a stream or a tool.
+//!
+//! Each function here uses only what the thread has at hand. If that is not enough, it gives `None`
+//! before it has counted anything, and the hook starts again in `general.rs`. That is what makes it
+//! fast: the compiler saves registers around any call in the middle of a function, however rare.
+
+use tracing_core::span::Attributes;
+
+use super::{Frame, Inheritance, Thread};
+use crate::layer::cache::ShortChange;
+use crate::layer::slots::{IGNORED, Parent, Sharing};
+
+impl Thread<'_> {
+    /// Gives a slot to a new span that names no parent, and returns what [`Thread::open`] would.
+    #[inline(always)]
+    pub(in crate::layer) fn open_fast(
+        &mut self,
+        id: u64,
+        attrs: &Attributes<'_>,
+    ) -> Option<Option<u32>> {
+        let parent = Parent { id: self.current_span()?, is_named: false };
+        let mut slot = self.slot;
+        if !slot.has_position_of(id) {
+            slot = self.tracker.slots.table.get(id)?;
+            self.slot = slot;
+        }
+        if !attrs.is_contextual() || !slot.state().is_empty() {
+            return None;
+        }
+        let callsite = *self.cache.recent_callsite(attrs.metadata())?;
+        slot.open(id, callsite.variant, parent);
+        Some(callsite.plan_to_read)
+    }
+
+    /// Sets a span's label or name, if the value is one that the thread has met lately.
+    #[inline(always)]
+    pub(in crate::layer) fn set_fast(
+        &mut self,
+        id: u64,
+        sharing: Sharing,
+        change: ShortChange,
+    ) -> Option<()> {
+        let slot = self.slot(id)?;
+        let old = slot.state();
+        let new = self.cache.recent_variant(old.variant(), change)?;
+        slot.replace_variant(sharing, old, new).then_some(())
+    }
+
+    /// Begins an entry that inherits just what the frame below passes on, that has no parent, or that
+    /// does not count.
+    #[inline(always)]
+    pub(in crate::layer) fn enter_fast(&mut self, id: u64) -> Option<()> {
+        let slot = self.slot(id)?;
+        let state = slot.state();
+        if state.variant() == IGNORED {
+            return Some(());
+        }
+        if !self.counts_plainly {
+            if self.control.enabled || self.frames.last().is_some_and(Frame::is_outdated) {
+                return None;
+            }
+            return self.begin_uncounted(id, slot, state.variant());
+        }
+        if !state.inherits_plainly() {
+            return None;
+        }
+        let from = match self.frames.last_mut() {
+            Some(below) if below.is_outdated() => return None,
+            Some(below) => below.pass_on(),
+            None if slot.parent_id() == 0 => Inheritance::nothing(),
+            None => return None,
+        };
+        slot.set_inherited_route(from.route);
+        let cells = *self.cache.recent_cells(from.inherited, state.variant())?;
+        self.begin(id, slot, state, from, cells)
+    }
+
+    /// Ends the innermost entry, if it still has the labels that it was placed by.
+    #[inline(always)]
+    pub(in crate::layer) fn exit_fast(&mut self, id: u64) -> Option<()> {
+        let (top, below) = self.frames.split_last()?;
+        let (slot, level) = (top.slot, below.len());
+        if top.id != id {
+            return None;
+        }
+        self.slot = slot;
+        if !top.is_counted {
+            self.frames.truncate(level);
+            if slot.state().has_quantities() {
+                slot.pending.discard();
+            }
+        } else if slot.variant() == top.variant {
+            let now = self.recorder.clock.now();
+            let top = &self.frames[level];
+            let children_ns = self.self_ns.wrapping_sub(top.self_ns_before);
+            let self_ns = now.saturating_sub(top.start).saturating_sub(children_ns);
+            self.finish(level, now, self_ns);
+            self.frames.truncate(level);
+        } else {
+            return None;
+        }
+        if !self.deferred.is_empty() {
+            self.settle_deferred();
+        }
+        Some(())
+    }
+
+    /// Closes the span that the thread used last, if it was a plain call or has no lifetime.
+    #[inline(always)]
+    pub(in crate::layer) fn close_fast(&mut self, id: u64) -> Option<()> {
+        let slot = self.slot;
+        let state = slot.state();
+        if !slot.is_of(id)
+            || !state.is_empty()
+            || self.frames.last().is_some_and(|top| top.id == id)
+        {
+            return None;
+        }
+        let Some(lifetime) = slot.lifetime(self.control.clears) else {
+            slot.close(id);
+            return Some(());
+        };
+        let ns = lifetime.of_one_entry()?;
+        let series = self.cache.recent_cells(slot.inherited()?, state.variant())?.series;
+        slot.close(id);
+        series.times.record_lifetime(ns);
+        Some(())
+    }
+}
