@@ -76,6 +76,7 @@ impl Reader<'_> {
         .unwrap_or_else(|| self.format_and_set(part, value));
     }
 
+    #[cold]
     #[inline(never)]
     fn format_and_set(&self, part: Part, value: Value<'_>) {
         let mut text = Bounded::default();

@@ -1,6 +1,6 @@
 //! The hooks: what happens when a span is made, given a value, entered, exited or closed.
 //!
-//! Each of the four hooks of a call tries the fast way, and if that gives `None`, the general way.
+//! All of those but `record` try the fast way first, and take the general way if that gives `None`.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -50,6 +50,7 @@ impl Tracker {
         }
     }
 
+    #[cold]
     #[inline(never)]
     fn open_in_general(self: &Arc<Self>, attrs: &Attributes<'_>, span: u64, spans: &impl Spans) {
         let open = |thread: &mut Thread<'_>| {
@@ -113,6 +114,7 @@ impl Tracker {
         .unwrap_or_else(|| self.enter_in_general(span, spans));
     }
 
+    #[cold]
     #[inline(never)]
     fn enter_in_general(self: &Arc<Self>, span: u64, spans: &impl Spans) {
         let enter = || local::with(self, |thread| thread.enter(span)) == Some(true);
@@ -146,6 +148,7 @@ impl Tracker {
         .unwrap_or_else(|| self.exit_in_general(span));
     }
 
+    #[cold]
     #[inline(never)]
     fn exit_in_general(self: &Arc<Self>, span: u64) {
         local::with(self, |thread| thread.exit(span));
@@ -161,6 +164,7 @@ impl Tracker {
         .unwrap_or_else(|| self.close_in_general(span));
     }
 
+    #[cold]
     #[inline(never)]
     fn close_in_general(self: &Arc<Self>, span: u64) {
         // A span may close on a thread whose state is out of reach. Its slot is freed even so.

@@ -17,7 +17,8 @@ pub(crate) struct Shard {
     pub(super) clears: Cell,
     pub(super) series: Chunked<OnceLock<Box<SeriesCells>>>,
     pub(super) nodes: Chunked<NodeCells>,
-    /// By node, the entries below it for which the tree had no room. Only their self time is added to it.
+    /// By node, the entries below it for which the tree had no room. A snapshot adds their self time
+    /// to the node's, and counts them as a loss.
     pub(super) folded: Chunked<NodeCells>,
     pub(crate) metrics: Paged<MetricCells>,
     pub(crate) stats: Paged<StatCells>,

@@ -1,5 +1,6 @@
 //! `init` installs a subscriber of our own, which has to do what programs expect of a `Registry`.
 
+use std::cell::RefCell;
 use std::collections::HashSet;
 use std::sync::Mutex;
 use std::sync::mpsc::sync_channel;
@@ -49,7 +50,7 @@ fn the_current_span_is_right_at_any_depth_and_in_any_order_of_exits() {
                 if step < 150 || step < 600 && step % 2 == 1 {
                     guards.push(info_span!("level").entered());
                 } else {
-                    guards.remove(step * stride % guards.len());
+                    drop(guards.remove(step * stride % guards.len()));
                 }
                 assert!(is_innermost(&guards), "step {step}, stride {stride}");
             }
@@ -77,6 +78,27 @@ fn a_span_can_be_made_and_closed_while_its_thread_ends() {
         let seen = SEEN.lock().unwrap();
         assert_eq!(seen.len(), 200);
         assert!(seen.iter().all(|&(name, place)| name == Some("late") && place < 128), "{seen:?}");
+    });
+}
+
+#[test]
+fn a_deep_stack_of_guards_can_be_dropped_while_its_thread_ends() {
+    struct Guards(RefCell<Vec<EnteredSpan>>);
+    impl Drop for Guards {
+        fn drop(&mut self) {
+            self.0.get_mut().clear();
+            SEEN.lock().unwrap().extend([current(), info_span!("late").in_scope(current)]);
+        }
+    }
+    thread_local!(static GUARDS: Guards = const { Guards(RefCell::new(Vec::new())) });
+    static SEEN: Mutex<Vec<Option<&str>>> = Mutex::new(Vec::new());
+    isolated(|| {
+        let _profiler = mocked().init().unwrap();
+        let enter = |guards: &Guards| {
+            guards.0.borrow_mut().extend((0..200).map(|_| info_span!("deep").entered()))
+        };
+        std::thread::spawn(move || GUARDS.with(enter)).join().unwrap();
+        assert_eq!(*SEEN.lock().unwrap(), [None, Some("late")]);
     });
 }
 

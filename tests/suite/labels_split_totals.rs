@@ -142,6 +142,24 @@ fn a_label_recorded_on_another_thread_reaches_the_exit() {
     });
 }
 
+/// The stack's memory grows at that depth, which is when a thread looks over its frames.
+#[test]
+fn a_label_from_another_thread_moves_a_childless_entry_sixteen_deep() {
+    isolated(|| {
+        let profiler = install(mocked().label("status"));
+        let outer = info_span!("request", status = Empty).entered();
+        let guards: Vec<_> = (0..14).map(|_| info_span!("step").entered()).collect();
+        let last = info_span!("last").entered();
+        let request = &*outer;
+        elsewhere(|| _ = request.record("status", "late"));
+        info_span!("leaf").in_scope(|| advance(1));
+        drop(last);
+        guards.into_iter().rev().for_each(drop);
+        let tree = tree(&profiler.snapshot());
+        assert!(tree.iter().any(|row| row.ends_with("/last:late 1 1 0")), "{tree:#?}");
+    });
+}
+
 #[test]
 fn gpu_name_replaces_the_name() {
     isolated(|| {

@@ -73,7 +73,13 @@ fn remove_in_general(span: u64) -> Option<()> {
             let low = &spans[..height.get().min(LOW_LEVELS)];
             let level = low.iter().rposition(|other| other.get() == span)?;
             let lowest_high = with_high(|high| (!high.is_empty()).then(|| high.remove(0)));
-            low[level..].iter().rfold(lowest_high.unwrap_or(0), |above, cell| cell.replace(above));
+            if lowest_high.is_none() {
+                // A thread that is ending may have lost the high levels.
+                height.set(low.len());
+            }
+            low[level..]
+                .iter()
+                .rfold(lowest_high.unwrap_or(span), |above, cell| cell.replace(above));
         }
         height.set(height.get() - 1);
         Some(())
@@ -83,12 +89,19 @@ fn remove_in_general(span: u64) -> Option<()> {
 /// It drops the spans on top that are not open, whose exits went missing.
 #[inline(always)]
 pub(super) fn innermost(is_open: impl Fn(u64) -> bool) -> Option<u64> {
+    let top = at_depth(0)?;
+    if is_open(top) { Some(top) } else { innermost_below(top, is_open) }
+}
+
+#[cold]
+#[inline(never)]
+fn innermost_below(mut top: u64, is_open: impl Fn(u64) -> bool) -> Option<u64> {
     loop {
-        let top = at_depth(0)?;
+        remove_in_general(top)?;
+        top = at_depth(0)?;
         if is_open(top) {
             return Some(top);
         }
-        remove_in_general(top)?;
     }
 }
 

@@ -152,14 +152,7 @@ impl Ids {
     #[inline(always)]
     fn release_one(&'static self, id: u64, close: &impl Fn(u64)) -> Option<u64> {
         let entry = self.entries.get(id as u32)?;
-        let state = entry.state.load(Acquire);
-        if entry.count(state, id) == Some(1) {
-            // No other thread has a handle, so a plain store will do. One that takes a hold by id just
-            // now is as late as if it had come after: its release will find no span.
-            entry.state.store(state - 1, Release);
-        } else {
-            entry.change_count(id, -1).filter(|&before| before == 1)?;
-        }
+        entry.change_count(id, -1).filter(|&before| before == 1)?;
         close(id);
         let parent = entry.parent.load(Relaxed);
         with_spare(|spare| spare.0.try_push(entry).ok()).unwrap_or_else(|| self.give_back(entry));

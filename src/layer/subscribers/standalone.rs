@@ -58,7 +58,7 @@ impl Standalone {
 }
 
 // `Builder::init` and the hooks of each call are marked inline, so that they are compiled in the
-// application's crate. A library reaches thread-local storage by a call, and a program without one.
+// application's crate. A program reaches thread-local storage directly, while a library needs a call.
 impl Subscriber for Standalone {
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
         self.tracker().filter.wants(metadata)

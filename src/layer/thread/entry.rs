@@ -89,6 +89,7 @@ impl<'a> Thread<'a> {
 
     /// Records the host time of an entry that has more to do. It then ends the entry in the sources,
     /// and moves its span's error, quantities and memory to its series.
+    #[cold]
     #[inline(never)]
     fn finish_the_rest(&mut self, level: usize, now: u64, is_outermost: bool) {
         let frame = &self.frames[level];

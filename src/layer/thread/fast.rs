@@ -1,5 +1,5 @@
 //! The fast way, which serves a span that nests properly and is like those that the thread has met
-//! lately, with or without a stream or a tool.
+//! lately, also while a stream or a tool is attached.
 //!
 //! Each function here uses only what the thread has at hand. If that is not enough, it gives `None`
 //! before it has counted anything, and the hook starts again in `general.rs`. That is what makes it
@@ -9,7 +9,7 @@ use tracing_core::span::Attributes;
 
 use super::{Frame, Inheritance, Thread};
 use crate::layer::cache::ShortChange;
-use crate::layer::slots::{IGNORED, Parent, Sharing};
+use crate::layer::slots::{IGNORED, Parent, Sharing, Slot};
 
 impl Thread<'_> {
     /// Gives a slot to a new span that names no parent, and returns what [`Thread::open`] would.
@@ -47,8 +47,7 @@ impl Thread<'_> {
         slot.replace_variant(sharing, old, new).then_some(())
     }
 
-    /// Begins an entry that inherits just what the frame below passes on, that has no parent, or that
-    /// does not count.
+    /// Begins an entry that inherits just what the frame below or its parent passes on, or that does not count.
     #[inline(always)]
     pub(in crate::layer) fn enter_fast(&mut self, id: u64) -> Option<()> {
         let slot = self.slot(id)?;
@@ -65,15 +64,28 @@ impl Thread<'_> {
         if !state.inherits_plainly() {
             return None;
         }
+        let is_full = self.frames.len() == self.frames.capacity();
         let from = match self.frames.last_mut() {
-            Some(below) if below.is_outdated() => return None,
+            Some(below) if is_full || below.is_outdated() => return None,
             Some(below) => below.pass_on(),
             None if slot.parent_id() == 0 => Inheritance::nothing(),
-            None => return None,
+            None => self.inherit_from_parent_fast(slot)?,
         };
         slot.set_inherited_route(from.route);
         let cells = *self.cache.recent_cells(from.inherited, state.variant())?;
         self.begin(id, slot, state, from, cells)
+    }
+
+    /// What a spawned task inherits from a parent that has been entered, and has no extras.
+    #[inline(always)]
+    fn inherit_from_parent_fast(&self, slot: &Slot) -> Option<Inheritance> {
+        let parent = self.tracker.slots.get(slot.parent_id())?;
+        let (inherited, state) = (parent.inherited()?, parent.state());
+        if state.has_extras() {
+            return None;
+        }
+        let inherited = self.cache.recent_cells(inherited, state.variant())?.place.for_children;
+        Some(Inheritance { inherited, route: parent.inherited_route(), ..Inheritance::nothing() })
     }
 
     /// Ends the innermost entry, if it still has the labels that it was placed by.

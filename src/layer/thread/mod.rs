@@ -1,7 +1,7 @@
 //! One thread's stack of entered spans, and the counting of its entries.
 //!
-//! Each hook tries the fast way of `fast.rs`, and otherwise takes the general way of `general.rs`.
-//! Both begin and end an entry in `entry.rs`.
+//! Making, entering, exiting and closing a span each try the fast way of `fast.rs`, and otherwise take
+//! the general way of `general.rs`. Both begin and end an entry in `entry.rs`.
 
 mod entry;
 mod errors;
