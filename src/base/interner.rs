@@ -5,6 +5,8 @@
 
 use std::hash::Hash;
 use std::sync::Mutex;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicU64, fence};
 
 use super::once_map::OnceMap;
 use super::paged::AppendOnly;
@@ -16,6 +18,8 @@ pub(crate) struct Interner<T> {
     pub(crate) values: AppendOnly<T>,
     numbers: OnceMap<u32>,
     adding: Mutex<()>,
+    /// The hash of the key that was added last, or that is being added.
+    latest: AtomicU64,
 }
 
 impl<T> Default for Interner<T> {
@@ -24,6 +28,7 @@ impl<T> Default for Interner<T> {
             values: AppendOnly::default(),
             numbers: OnceMap::default(),
             adding: Mutex::default(),
+            latest: AtomicU64::default(),
         }
     }
 }
@@ -41,13 +46,29 @@ impl<T> Interner<T> {
         let is_for_key = |&number: &u32| self.values.get(number).is_some_and(&is_for_key);
         let find = || self.numbers.find(&key, is_for_key).copied();
         find().or_else(|| {
-            let _adding = has_room().then(|| lock(&self.adding))?;
+            let hash = self.numbers.hash(&key);
+            if !has_room() && !self.is_latest(hash) {
+                // It may have been added since the first look.
+                return find();
+            }
+            let _adding = lock(&self.adding);
             find().or_else(|| {
-                let number = has_room().then(|| self.values.push(make()))?;
+                let number = has_room().then(|| {
+                    self.latest.store(hash, Release);
+                    fence(Release);
+                    self.values.push(make())
+                })?;
                 self.numbers.insert(&key, number);
                 Some(number)
             })
         })
+    }
+
+    /// A value takes up room before it can be found, so the one that has just filled the table may be
+    /// this key's. The fences see to it that a thread which finds no room also sees the latest hash.
+    fn is_latest(&self, hash: u64) -> bool {
+        fence(Acquire);
+        self.latest.load(Acquire) == hash
     }
 }
 

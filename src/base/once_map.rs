@@ -29,8 +29,13 @@ impl<T> Default for OnceMap<T> {
 
 impl<T> OnceMap<T> {
     #[inline]
+    pub(crate) fn hash(&self, key: impl Hash) -> u64 {
+        self.hasher.hash_one(key)
+    }
+
+    #[inline]
     pub(crate) fn find(&self, key: impl Hash, is_for_key: impl Fn(&T) -> bool) -> Option<&T> {
-        let hash = self.hasher.hash_one(key);
+        let hash = self.hash(key);
         let (mut node, mut turns) = (self.root.get()?, hash);
         while node.hash != hash || !is_for_key(&node.value) {
             node = node.children[turns as usize % 4].get()?;
@@ -41,7 +46,7 @@ impl<T> OnceMap<T> {
 
     /// Adds a value. If its key has one already, `find` goes on giving the earlier one.
     pub(crate) fn insert(&self, key: impl Hash, value: T) {
-        let hash = self.hasher.hash_one(key);
+        let hash = self.hash(key);
         // It is allocated outside the cell, since an allocator that opens spans may come back here.
         let mut new = Some(Box::new(Node { hash, value, children: Default::default() }));
         let (mut link, mut turns) = (&self.root, hash);

@@ -1,6 +1,7 @@
 //! What happens once the call tree and the series are full.
 
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
+use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use tracing::{Span, info_span};
@@ -94,5 +95,34 @@ fn past_the_caps_a_call_waits_for_no_other_thread() {
         allocator::at_each_allocation(None);
         assert!(overflowed() > before);
         assert_eq!(row(&profiler, "late", &[("id", "9")]).entries(), 1);
+    });
+}
+
+/// One thread adds the series that fills the table, and stops in each allocation while another thread
+/// enters the same span. That one may have to wait, so the pause does not wait for it to finish.
+#[test]
+fn the_last_series_that_fits_overflows_on_no_thread() {
+    static LAST: OnceLock<Span> = OnceLock::new();
+    static RIVALS: Mutex<Vec<JoinHandle<()>>> = Mutex::new(Vec::new());
+    fn enter_last() {
+        LAST.get().unwrap().in_scope(|| {});
+    }
+    isolated(|| {
+        let profiler = install(mocked().label("id").max_series(20));
+        let request = |id: u64| info_span!("request", id);
+        (1..20).for_each(|id| request(id).in_scope(|| {}));
+        LAST.set(request(20)).unwrap();
+        allocator::at_each_allocation(Some(|| {
+            RIVALS.lock().unwrap().push(thread::spawn(enter_last));
+            thread::sleep(Duration::from_millis(20));
+        }));
+        enter_last();
+        allocator::at_each_allocation(None);
+
+        let rivals: Vec<()> =
+            RIVALS.lock().unwrap().drain(..).map(|rival| rival.join().unwrap()).collect();
+        assert!(!rivals.is_empty());
+        assert_eq!(profiler.snapshot().health().series_overflowed, 0);
+        assert_eq!(row(&profiler, "request", &[("id", "20")]).entries(), 1 + rivals.len() as u64);
     });
 }
