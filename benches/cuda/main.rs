@@ -29,6 +29,8 @@ const RECORD_NS: u64 = 2500;
 struct Round {
     detached: f64,
     driver: f64,
+    /// The same calls on events that another thread has queried, as the collector does with ours.
+    driver_after_queries: f64,
     timed: f64,
     left_out: f64,
     untimed: f64,
@@ -53,6 +55,8 @@ impl Bench<'_> {
         self.profiler.detach();
         let detached = self.untimed_spans(info_span!("root"), step)?;
         let driver = self.driver_calls()?;
+        self.query_on_another_thread()?;
+        let driver_after_queries = self.driver_calls()?;
         self.profiler.attach(&self.stream)?;
         // Sampling takes one of each two entries of a root, so one profiler gives both cases.
         let (timed, left_out) = match (self.spans(sampled(), step)?, self.spans(sampled(), step)?) {
@@ -62,7 +66,7 @@ impl Bench<'_> {
             _ => return Err("one of two roots should be timed".into()),
         };
         let untimed = self.untimed_spans(info_span!("root", gpu.timing = false), step)?;
-        Ok(Round { detached, driver, timed, left_out, untimed })
+        Ok(Round { detached, driver, driver_after_queries, timed, left_out, untimed })
     }
 
     fn untimed_spans(&self, root: Span, span: impl Fn() -> Span) -> Fallible<f64> {
@@ -107,6 +111,15 @@ impl Bench<'_> {
         self.stream.synchronize()?;
         Ok(ns)
     }
+
+    fn query_on_another_thread(&self) -> Fallible {
+        let events = &self.events;
+        let query = || events.iter().all(CudaEvent::is_complete);
+        match std::thread::scope(|scope| scope.spawn(query).join()) {
+            Ok(true) => Ok(()),
+            _ => Err("the events should be complete".into()),
+        }
+    }
 }
 
 fn collected(profiler: &Profiler) -> Fallible<Snapshot> {
@@ -148,6 +161,8 @@ fn print(rounds: &[Round]) {
     row("(b) the bare driver calls of two records", |round| round.driver);
     row("timed entry", |round| round.timed);
     row("our share of it: less (a) and (b)", Round::our_share);
+    row("(c) those calls after another thread's queries", |round| round.driver_after_queries);
+    row("our share, less (a) and (c)", |r| r.timed - r.detached - r.driver_after_queries);
     row("entry left out by sampling", |round| round.left_out);
     row("entry under `gpu.timing = false`", |round| round.untimed);
 }
