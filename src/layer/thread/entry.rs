@@ -14,7 +14,7 @@ impl<'a> Thread<'a> {
         slot: &'a Slot,
         variant: VariantId,
     ) -> Option<()> {
-        if self.frames.len() == self.frames.capacity() {
+        if self.is_full() {
             return None;
         }
         self.frames.push(Frame::uncounted(id, slot, variant, self.cache.nowhere, self.self_ns));
@@ -32,7 +32,7 @@ impl<'a> Thread<'a> {
         from: Inheritance,
         cells: Cells<'a>,
     ) -> Option<()> {
-        if self.frames.len() == self.frames.capacity() {
+        if self.is_full() {
             return None;
         }
         let frame = Frame::uncounted(id, slot, state.variant(), cells, self.self_ns);

@@ -64,7 +64,7 @@ impl Thread<'_> {
         if !state.inherits_plainly() {
             return None;
         }
-        let is_full = self.frames.len() == self.frames.capacity();
+        let is_full = self.is_full();
         let from = match self.frames.last_mut() {
             Some(below) if is_full || below.is_outdated() => return None,
             Some(below) => below.pass_on(),

@@ -56,9 +56,7 @@ impl Thread<'_> {
         if state.variant() == IGNORED {
             return true;
         }
-        if self.frames.len() == self.frames.capacity()
-            || self.frames.last().is_some_and(Frame::is_outdated)
-        {
+        if self.is_full() || self.frames.last().is_some_and(Frame::is_outdated) {
             self.make_ready();
         }
         if !self.control.enabled {

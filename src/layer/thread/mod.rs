@@ -126,6 +126,12 @@ impl<'a> Thread<'a> {
         self.frames.last().map(|top| top.id).or(self.sees_all.then_some(0))
     }
 
+    /// Whether the stack has no room for a frame. Only the general way makes room.
+    #[inline(always)]
+    fn is_full(&self) -> bool {
+        self.frames.len() == self.frames.capacity()
+    }
+
     /// The slot of a live span.
     #[inline(always)]
     fn slot(&mut self, id: u64) -> Option<&'a Slot> {

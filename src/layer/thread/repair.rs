@@ -104,7 +104,7 @@ impl<'a> Thread<'a> {
                 self.exit_at(level, now);
             }
         }
-        if self.frames.len() == self.frames.capacity() {
+        if self.is_full() {
             self.frames.reserve_exact(self.frames.len().max(16));
         }
     }
