@@ -31,24 +31,18 @@ impl Reader<'_> {
     pub(super) fn visitor(self, roles: &[Role]) -> impl Visit {
         Visitor(
             #[inline(always)]
-            move |field: &Field, value: Value<'_>| match roles.get(field.index()) {
-                // This is the fast way, for a new span's field that is only a label.
-                Some(&Role { label: Some(part), quantity: None, detail: None, special: None })
-                    if self.sharing == Sharing::Alone =>
-                {
-                    self.set(part, value, Sharing::Alone)
+            move |field: &Field, value: Value<'_>| {
+                if let Some(role) = roles.get(field.index()) {
+                    self.read(role, value);
                 }
-                Some(role) if *role != Role::default() => self.read(role, value),
-                _ => {}
             },
         )
     }
 
-    /// Reads a field of any role.
-    #[inline(never)]
+    #[inline(always)]
     fn read(&self, role: &Role, value: Value<'_>) {
         if let Some(part) = role.label {
-            self.set(part, value, self.sharing);
+            self.set(part, value);
         }
         if let Some(quantity) = role.quantity {
             self.add_quantity(quantity, &value);
@@ -63,8 +57,8 @@ impl Reader<'_> {
 
     /// Sets a label or the name. A short value that the thread has seen before needs no formatting.
     #[inline(always)]
-    fn set(&self, part: Part, value: Value<'_>, sharing: Sharing) {
-        let Self { tracker, span, .. } = *self;
+    fn set(&self, part: Part, value: Value<'_>) {
+        let Self { tracker, span, sharing } = *self;
         let Some(change) = ShortChange::new(part, value) else {
             return self.format_and_set(part, value);
         };
@@ -93,7 +87,7 @@ impl Reader<'_> {
     }
 
     /// A quantity's sum is exported as a counter, so a value may not be negative.
-    #[inline(always)]
+    #[inline(never)]
     fn add_quantity(&self, quantity: u8, value: &Value<'_>) {
         let amount = value.number().filter(|amount| amount.is_finite() && *amount >= 0.0);
         let Self { tracker, span, sharing } = *self;
@@ -128,7 +122,7 @@ impl Reader<'_> {
         let Tracker { slots, gpu, nvtx, recorder, .. } = &**self.tracker;
         let Some(slot) = slots.get(self.span) else { return };
         let is_usable = match special {
-            Special::Name => return self.set(Part::NAME, *value, self.sharing),
+            Special::Name => return self.set(Part::NAME, *value),
             Special::Status => {
                 if value.read(|text| Some(text.eq_ignore_ascii_case("error"))) == Some(true) {
                     local::with(self.tracker, |thread| thread.fail_span(self.span));
