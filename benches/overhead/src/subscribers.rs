@@ -42,6 +42,8 @@ pub fn install(name: &str) -> Fallible<Option<Reader>> {
         }
         "ours-disabled" => drop(install_ours("ours", builder().enabled(false))?),
         "ours-bare-disabled" => drop(install_ours("ours-bare", builder().enabled(false))?),
+        "ours-by-stream" => drop(install_ours("ours", builder().label("gpu.stream"))?),
+        "ours-bare-by-stream" => drop(install_ours("ours-bare", builder().label("gpu.stream"))?),
         "logs-empty" => {
             registry().with(logger_at("warn")).with(Empty.with_filter(spans_only())).init()
         }
