@@ -8,7 +8,7 @@ SHARE_TARGET = --target-dir "$${CARGO_TARGET_DIR:-target}"
 WITH_TEST_DRIVER = LD_LIBRARY_PATH="$(CURDIR)/target/libcuda$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}" TEST_LIBCUDA_REAL_TIME=1
 
 .PHONY: demo serve test test-release lint loom abort unload valgrind soak fuzz test-html test-fleet test-gpu gpu-binaries \
-	check-package interop interop-cupti interop-store replay bench bench-cuda bench-kernels bench-timeline bench-export bench-live bench-merge bench-candle candle setup
+	check-package interop interop-cupti interop-store replay bench bench-against bench-in-flight bench-cuda bench-kernels bench-timeline bench-export bench-live bench-merge bench-candle candle setup
 
 DEMO = --release --manifest-path examples/demo/Cargo.toml $(SHARE_TARGET)
 demo: examples/demo/Cargo.lock
@@ -113,6 +113,18 @@ bench-timeline: setup benches/overhead/Cargo.lock
 	cargo build $(OVERHEAD)
 	lean="$${CARGO_TARGET_DIR:-target}/release/overhead"; cp "$$lean" "$$lean-lean" && \
 		cargo run $(OVERHEAD) --features timeline -- --timeline "$$lean-lean"
+
+# `make bench-against COMMIT=main` compares the working tree with that commit, in one run.
+bench-against: setup benches/overhead/Cargo.lock
+	$(if $(COMMIT),,$(error name the commit to compare with, as in `make bench-against COMMIT=main`))
+	rm -rf target/against/tree && mkdir -p target/against/tree
+	git archive '$(COMMIT)' | tar -x -m -C target/against/tree
+	cp target/against/tree/Cargo.lock target/against/tree/benches/overhead
+	cargo build --release --manifest-path target/against/tree/benches/overhead/Cargo.toml --target-dir target/against
+	cargo run $(OVERHEAD) -- --against target/against/release/overhead
+
+bench-in-flight: setup
+	cargo bench --locked --bench in_flight
 
 # It shows our own share of the cost, and needs no GPU.
 bench-cuda: setup target/libcuda/libcuda.so

@@ -4,13 +4,12 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use tracing_core::LevelFilter;
 use tracing_subscriber::filter::Targets;
 
 use crate::base::clock::CustomClock;
 use crate::devices;
 use crate::gpu;
-use crate::layer::parse_targets;
+use crate::layer::{default_targets, parse_targets};
 use crate::nvtx;
 use crate::record::instruments::MetricLevel;
 use crate::record::{Limits, MAX_FIELDS, Schema};
@@ -74,7 +73,7 @@ impl Default for Builder {
     fn default() -> Self {
         Self {
             schema: Schema::default(),
-            targets: Targets::new().with_default(LevelFilter::TRACE),
+            targets: default_targets(),
             limits: Limits { series: 1000, tree_nodes: 20_000, tree_depth: 128 },
             enabled: true,
             rank: None,
@@ -152,7 +151,9 @@ impl Builder {
     }
 
     /// Chooses the spans to profile, in [`Targets`] syntax: `"info,candle_transformers=trace"`.
-    /// The default is every span at every level. [`Profiler::set_filter`](crate::Profiler::set_filter) changes it later.
+    /// The default is every span at every level, except the insides of transports and exporters such
+    /// as h2, hyper, tonic and tokio. `"trace"` has those too.
+    /// [`Profiler::set_filter`](crate::Profiler::set_filter) changes it later.
     pub fn filter(self, directives: &str) -> Self {
         self.filter_from("filter", directives)
     }

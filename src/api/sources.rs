@@ -30,6 +30,7 @@ impl Sources {
             let _still = self.recorder.hold_still();
             let mut snapshot =
                 self.recorder.snapshot(&|span, start| self.tracker.will_exit(span, start));
+            self.tracker.add_calls_in_flight(&mut snapshot);
             self.devices.add_to(&mut snapshot);
             self.export_failures.add_to(&mut snapshot.health);
             #[cfg(feature = "kernels")]

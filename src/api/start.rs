@@ -26,8 +26,7 @@ impl Builder {
     ///
     /// If an argument was bad, a report file cannot be written, or the address to listen on is taken.
     pub fn build(self) -> Result<(GpuLayer, Profiler), Error> {
-        #[cfg_attr(not(feature = "timeline"), allow(unused_mut))]
-        let mut settings = self.checked()?;
+        let settings = self.checked()?;
         #[cfg(feature = "timeline")]
         let timeline = settings.make_timeline()?;
         #[cfg(not(feature = "timeline"))]

@@ -55,11 +55,10 @@ impl Builder {
         }
     }
 
-    /// Keeps this span field, such as a request's id, with slow calls and in the timeline. Unlike
-    /// a [label](Self::label) it splits nothing, and it never reaches a metric.
+    /// Keeps this span field, such as a request's id, with slow calls, with
+    /// [calls in flight](crate::Snapshot::open_calls) and in the timeline. Unlike a [label](Self::label) it splits nothing, and it never reaches a metric.
     ///
-    /// There can be 8 such fields, and a value is cut to 128 bytes. They are read only while the
-    /// [timeline](Self::timeline) is on.
+    /// There can be 8 such fields, and a value is cut to 128 bytes.
     pub fn detail(self, field: impl Into<String>) -> Self {
         self.detail_from("detail", field.into())
     }
@@ -76,8 +75,8 @@ impl Builder {
         self
     }
 
-    /// Makes the flight recorder, if it is to be on. If not, it drops the details.
-    pub(super) fn make_timeline(&mut self) -> Result<Option<Timeline>, Error> {
+    /// Makes the flight recorder, if it is to be on.
+    pub(super) fn make_timeline(&self) -> Result<Option<Timeline>, Error> {
         let is_trace = |ending: &std::ffi::OsStr| ending.eq_ignore_ascii_case("pftrace");
         let file =
             self.report_files.iter().find(|(_, path)| path.extension().is_some_and(is_trace));
@@ -89,10 +88,7 @@ impl Builder {
             ((setting, 0), Some((_, path))) => {
                 Err(Error::config(setting, format!("it is off, but the report {path:?} needs it")))
             }
-            ((_, 0), None) => {
-                self.schema.details.clear();
-                Ok(None)
-            }
+            ((_, 0), None) => Ok(None),
             ((setting, bytes), _) => {
                 Timeline::new(bytes).map(Some).map_err(|error| Error::config(setting, error))
             }

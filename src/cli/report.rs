@@ -122,6 +122,7 @@ fn json(report: &Report<'_>) -> Fallible<String> {
     let is_cut = report.snapshot.is_cut || report.is_selection();
     let mut snapshot = Snapshot { spans, is_cut, ..report.snapshot.clone() };
     let is_shown = report.shows();
+    snapshot.open_calls.retain(|call| is_shown(&call.id));
     snapshot.slow_calls.retain(|call| is_shown(&call.id));
     snapshot.kernels.retain(|row| row.span.as_ref().is_none_or(&is_shown));
     let json = snapshot.to_json() + "\n";

@@ -177,6 +177,7 @@ impl<'a> Cache<'a> {
     pub(super) fn callsite(&mut self, metadata: &'static Metadata<'static>) -> NewSpan {
         let find = || {
             if !self.tracker.filter.wants(metadata) {
+                self.tracker.note_ignored_span();
                 return Some(IGNORED_SPAN);
             }
             let number = self.tracker.plan_number(metadata);

@@ -2,8 +2,8 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use arc_swap::ArcSwap;
 use tracing_core::subscriber::NoSubscriber;
@@ -11,6 +11,38 @@ use tracing_core::{Event, Interest, Level, LevelFilter, Metadata, callsite, disp
 use tracing_log::NormalizeEvent;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::{Context, Filter};
+
+use super::callsite::address;
+use crate::base::once_map::OnceMap;
+
+/// The crates whose spans are the insides of a transport or an exporter. One HTTP/2 client would
+/// otherwise make most of a service's series. A target is matched by its start, so the colons keep
+/// `tower` from matching `tower_http`, whose `request` is the span that users want most.
+const PLUMBING: [&str; 17] = [
+    "h2::",
+    "h3::",
+    "hyper::",
+    "hyper_util::",
+    "opentelemetry::",
+    "opentelemetry_http::",
+    "opentelemetry_otlp::",
+    "opentelemetry_sdk::",
+    "quinn::",
+    "quinn_proto::",
+    "reqwest::",
+    "runtime::resource",
+    "tokio::",
+    "tokio_util::",
+    "tonic::",
+    "tower::",
+    "tungstenite::",
+];
+
+/// Every span but those of [`PLUMBING`]. The ERROR events of those crates still count.
+pub(crate) fn default_targets() -> Targets {
+    let plumbing = PLUMBING.map(|target| (target, LevelFilter::ERROR));
+    Targets::new().with_default(LevelFilter::TRACE).with_targets(plumbing)
+}
 
 /// The per-layer filter for a [`GpuLayer`](crate::GpuLayer). It turns on the chosen spans and their
 /// targets' ERROR events, and other events only if they become NVTX marks.
@@ -23,22 +55,18 @@ pub struct SpanFilter(Arc<Shared>);
 
 struct Shared {
     targets: ArcSwap<Targets>,
-    /// Whether `targets` admits everything, which spares each span a look at them.
-    is_open: AtomicBool,
+    /// For each callsite of spans, by its address: whether `targets` admits it in the lowest bit,
+    /// and above that the value of `changes` then. It spares each span a search of the targets.
+    answers: OnceMap<(usize, AtomicU64)>,
     /// How many times `targets` has been replaced.
     changes: AtomicU64,
     has_marks: bool,
 }
 
-fn is_open(targets: &Targets) -> bool {
-    targets.default_level() == Some(LevelFilter::TRACE)
-        && targets.iter().all(|(_, level)| level == LevelFilter::TRACE)
-}
-
 impl SpanFilter {
     pub(crate) fn new(targets: Targets, has_marks: bool) -> Self {
-        let (is_open, targets) = (is_open(&targets).into(), ArcSwap::from_pointee(targets));
-        Self(Arc::new(Shared { targets, is_open, changes: 0.into(), has_marks }))
+        let (answers, targets) = (OnceMap::default(), ArcSwap::from_pointee(targets));
+        Self(Arc::new(Shared { targets, answers, changes: 0.into(), has_marks }))
     }
 
     pub(crate) fn nothing() -> Self {
@@ -48,10 +76,6 @@ impl SpanFilter {
     /// Takes other targets, and has `tracing` ask about every callsite again.
     pub(crate) fn replace(&self, targets: Targets) {
         self.0.targets.store(targets.into());
-        // Another thread may be doing the same, and the flag must end up true of the last targets.
-        while self.0.is_open.load(SeqCst) != is_open(&self.0.targets.load()) {
-            self.0.is_open.store(is_open(&self.0.targets.load()), SeqCst);
-        }
         self.0.changes.fetch_add(1, SeqCst);
         // `tracing` may ask only this thread's subscriber. If it has none, all would be turned off.
         if dispatcher::get_default(|subscriber| subscriber.is::<NoSubscriber>()) {
@@ -72,10 +96,31 @@ impl SpanFilter {
         self.0.targets.load().to_string()
     }
 
-    #[inline]
     fn admits(&self, metadata: &Metadata<'_>) -> bool {
-        self.wants_every_span()
-            || self.0.targets.load().would_enable(metadata.target(), metadata.level())
+        self.0.targets.load().would_enable(metadata.target(), metadata.level())
+    }
+
+    #[inline]
+    fn stored_answer(&self, metadata: &Metadata<'_>) -> Option<&AtomicU64> {
+        let address = address(metadata);
+        self.0.answers.find(address, |(known, _)| *known == address).map(|(_, answer)| answer)
+    }
+
+    fn store_answer(&self, metadata: &'static Metadata<'static>) {
+        let answer = self.changes() << 1 | u64::from(self.admits(metadata));
+        match self.stored_answer(metadata) {
+            Some(stored) => stored.store(answer, Relaxed),
+            None => self.0.answers.insert(address(metadata), (address(metadata), answer.into())),
+        }
+    }
+
+    /// The same as `admits`, and quick for a callsite that has been registered.
+    #[inline]
+    fn admits_span(&self, metadata: &Metadata<'_>) -> bool {
+        match self.stored_answer(metadata).map(|answer| answer.load(Relaxed)) {
+            Some(answer) if answer >> 1 == self.changes() => answer & 1 == 1,
+            _ => self.admits(metadata),
+        }
     }
 
     #[inline]
@@ -98,11 +143,6 @@ impl SpanFilter {
     /// `enabled!` gets the answer that it would get without us.
     pub(crate) fn turns_on(&self, metadata: &Metadata<'_>) -> bool {
         self.wants(metadata) && !is_question(metadata)
-    }
-
-    #[inline]
-    pub(crate) fn wants_every_span(&self) -> bool {
-        self.0.is_open.load(Relaxed)
     }
 
     pub(crate) fn max_level(&self) -> LevelFilter {
@@ -131,7 +171,7 @@ impl<S> Filter<S> for SpanFilter {
     /// It says no only to a span that is about to be made, which takes the answer away again. A yes
     /// turns nothing on, since it is asked only about callsites that another layer wants.
     fn enabled(&self, metadata: &Metadata<'_>, _: &Context<'_, S>) -> bool {
-        !metadata.is_span() || is_question(metadata) || self.wants(metadata)
+        !metadata.is_span() || self.admits_span(metadata) || is_question(metadata)
     }
 
     /// An event is refused here, after its arguments have been evaluated.
@@ -142,6 +182,9 @@ impl<S> Filter<S> for SpanFilter {
     /// With `always`, a span would be made without asking any filter, and so would get the answers
     /// that were left by another callsite.
     fn callsite_enabled(&self, metadata: &'static Metadata<'static>) -> Interest {
+        if metadata.is_span() {
+            self.store_answer(metadata);
+        }
         if self.turns_on(metadata) { Interest::sometimes() } else { Interest::never() }
     }
 

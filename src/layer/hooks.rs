@@ -3,7 +3,6 @@
 //! All of those but `record` try the fast way first, and take the general way if that gives `None`.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use tracing_core::span::{Attributes, Id, Record};
 use tracing_core::{Event, Metadata};
@@ -24,14 +23,15 @@ pub(super) trait Spans {
     fn parent(&self, span: u64) -> u64;
 
     fn metadata(&self, span: u64) -> Option<&'static Metadata<'static>>;
+
+    /// Whether a span that is closing lost its last handle earlier, and closes only because its
+    /// last child has. Our own subscribers never say so, since they end a call with its handles.
+    fn is_closed_by_a_child(&self, _span: u64) -> bool {
+        false
+    }
 }
 
 impl Tracker {
-    /// Notes whether every span reaches the hooks and is profiled.
-    pub(super) fn set_sees_all(&self, sees_all: bool) {
-        self.sees_all.store(sees_all, Relaxed);
-    }
-
     /// Whether the spans of a callsite have a label, a quantity or another field that we read.
     pub(super) fn reads_fields_of(self: &Arc<Self>, metadata: &'static Metadata<'static>) -> bool {
         local::with(self, |thread| thread.plan_to_read(metadata)).flatten().is_some()
@@ -154,26 +154,43 @@ impl Tracker {
         local::with(self, |thread| thread.exit(span));
     }
 
+    /// Ends the call of a span that has lost its last handle, and that still has children.
+    /// [`Thread::end_call`] explains `leaves_parent`.
+    #[inline(never)]
+    pub(super) fn end_call(self: &Arc<Self>, span: u64, leaves_parent: bool) {
+        if local::with(self, |thread| thread.end_call(span, leaves_parent)).is_none()
+            && let Some(slot) = self.slots.get(span)
+        {
+            slot.call.stop_counting();
+            if leaves_parent {
+                slot.forget_parent();
+            }
+        }
+    }
+
+    /// It returns the span's parent, if that may have been kept open only by this span.
     #[inline(always)]
-    pub(super) fn close(self: &Arc<Self>, span: u64) {
-        local::with_latest(
+    pub(super) fn close(self: &Arc<Self>, span: u64, spans: &impl Spans) -> Option<u64> {
+        match local::with_latest(
             self,
             #[inline(always)]
             |thread| thread.close_fast(span),
-        )
-        .unwrap_or_else(|| self.close_in_general(span));
+        ) {
+            Some(()) => None,
+            None => self.close_in_general(span, spans),
+        }
     }
 
     #[cold]
     #[inline(never)]
-    fn close_in_general(self: &Arc<Self>, span: u64) {
-        // A span may close on a thread whose state is out of reach. Its slot is freed even so.
-        if local::with(self, |thread| thread.close(span)).is_none()
-            && let Some(slot) = self.slots.get(span)
-        {
+    fn close_in_general(self: &Arc<Self>, span: u64, spans: &impl Spans) -> Option<u64> {
+        local::with(self, |thread| thread.close(span, spans)).unwrap_or_else(|| {
+            // A span may close on a thread whose state is out of reach. Its slot is freed even so.
+            let slot = self.slots.get(span)?;
             slot.empty();
             slot.close(span);
-        }
+            None
+        })
     }
 
     /// `our_id` gives our id for the parent that the event may name.

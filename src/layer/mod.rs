@@ -7,12 +7,14 @@
 //! shard and its span's slot. It never panics, does I/O or emits an event.
 
 mod cache;
+mod call;
 mod callsite;
 mod extras;
 mod feeds;
 mod fields;
 mod filter;
 mod hooks;
+mod in_flight;
 mod local;
 mod pending;
 mod slots;
@@ -21,12 +23,12 @@ mod table;
 mod thread;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use self::callsite::Plan;
 pub(crate) use self::feeds::Feeds;
 pub use self::filter::SpanFilter;
-pub(crate) use self::filter::parse_targets;
+pub(crate) use self::filter::{default_targets, parse_targets};
 use self::slots::Slots;
 pub use self::subscribers::GpuLayer;
 pub(crate) use self::subscribers::{Beside, Standalone};
@@ -49,8 +51,12 @@ pub(crate) struct Tracker {
     slots: Slots,
     /// It is there only for the flight recorder.
     busy: Option<SpanTable<Busy>>,
-    /// Whether we know that no filter keeps a span from us, not even our own.
-    sees_all: AtomicBool,
+    /// Whether we know that no per-layer filter keeps a span from the hooks.
+    is_unfiltered: AtomicBool,
+    /// Whether the hooks have met a span that our own filter leaves out.
+    has_ignored_a_span: AtomicBool,
+    /// Whether we are told when a span loses its last handle. A mere layer is not.
+    sees_handles: AtomicBool,
     /// Whether the layer has been dropped.
     is_detached: AtomicBool,
 }
@@ -62,9 +68,30 @@ impl Tracker {
         nvtx: Option<nvtx::Tool>,
         gpu: Gpu,
     ) -> Self {
-        let (plans, sees_all, is_detached) = Default::default();
-        let (slots, busy) = (Slots::new(), recorder.timeline().map(|_| SpanTable::default()));
-        Self { recorder, filter, nvtx, gpu, plans, slots, busy, sees_all, is_detached }
+        Self {
+            busy: recorder.timeline().map(|_| SpanTable::default()),
+            recorder,
+            filter,
+            nvtx,
+            gpu,
+            plans: Interner::default(),
+            slots: Slots::new(),
+            is_unfiltered: false.into(),
+            has_ignored_a_span: false.into(),
+            sees_handles: false.into(),
+            is_detached: false.into(),
+        }
+    }
+
+    /// Whether every span that a thread is in has a frame on its stack.
+    fn sees_all(&self) -> bool {
+        self.is_unfiltered.load(Relaxed) && !self.has_ignored_a_span.load(Relaxed)
+    }
+
+    fn note_ignored_span(&self) {
+        if !self.has_ignored_a_span.swap(true, Relaxed) {
+            self.recorder.advance_epoch();
+        }
     }
 
     /// Whether the entry of a span that began at `start` can still exit on its own thread.
@@ -73,10 +100,10 @@ impl Tracker {
         slot.is_some_and(|slot| slot.extras().is_none_or(|extras| !extras.has_stray(start)))
     }
 
-    /// The flight recorder's contents, with the entries that are open, if it is on.
+    /// The flight recorder's contents, with the open entries and the calls in flight, if it is on.
     #[cfg(feature = "timeline")]
     pub(crate) fn trace(&self) -> Option<crate::snapshot::Trace> {
-        self.recorder.trace(&|span, start| {
+        self.recorder.trace(|| self.calls_for_timeline(), &|span, start| {
             let mut details = Default::default();
             self.slots
                 .get(span)

@@ -4,22 +4,24 @@
 //! collide in them. A slot costs a few loads.
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 
+use super::call::CallTimes;
 use super::extras::Extras;
 use super::pending::Pending;
 use super::table::{INDEX_MASK, SPARE_BIT, SpanTable};
 use crate::base::sync::OnceLock;
 use crate::gpu::Route;
 use crate::record::timeline::{Details, SpanDetails};
-use crate::record::{Inherited, VariantId};
+use crate::record::{Inherited, Place, VariantId};
 
 /// The bit that marks the id of a closed span.
 const CLOSED: u64 = SPARE_BIT;
 /// The value of a field that has not been set for this span.
 const UNSET: u64 = u64::MAX;
-/// The first enter of a span that has been entered while the profiler was disabled.
-const MISSED: u64 = UNSET - 1;
+
+/// How far up a chain of parents we look for what they pass on.
+pub(super) const MAX_ANCESTORS_READ: usize = 128;
 
 /// The variant of a span that the profiler's own filter leaves out.
 pub(super) const IGNORED: VariantId = VariantId(u32::MAX);
@@ -45,8 +47,10 @@ impl State {
     const OWES_ERROR: u64 = 8;
     const HAS_FAILED: u64 = 16;
     const HAS_DETAILS: u64 = 32;
+    /// Its first entry was not directly inside its parent, as with a spawned task.
+    const RUNS_APART: u64 = 64;
     const NOT_BARE: u64 = Self::HAS_QUANTITIES | Self::HAS_EXTRAS | Self::OWES_ERROR;
-    const NOT_EMPTY: u64 = Self::NOT_BARE | Self::HAS_DETAILS;
+    const NOT_EMPTY: u64 = Self::NOT_BARE | Self::HAS_DETAILS | Self::HAS_FAILED;
 
     #[inline]
     pub(super) fn variant(self) -> VariantId {
@@ -74,7 +78,15 @@ impl State {
         self.0 & Self::NOT_BARE == 0
     }
 
-    /// Whether it is bare, and has no details either.
+    pub(super) fn has_failed(self) -> bool {
+        self.0 & Self::HAS_FAILED != 0
+    }
+
+    pub(super) fn runs_apart(self) -> bool {
+        self.0 & Self::RUNS_APART != 0
+    }
+
+    /// Whether it is bare, has no details, and has not failed.
     #[inline]
     pub(super) fn is_empty(self) -> bool {
         self.0 & Self::NOT_EMPTY == 0
@@ -112,32 +124,12 @@ pub(super) struct Slot {
     parent: AtomicU64,
     /// What the span inherited in the counted entry that began or ended last.
     inherited: AtomicU64,
-    first_enter: AtomicU64,
-    last_exit: AtomicU64,
-    /// The length of the entry that ended then.
-    last_host_ns: AtomicU64,
-    /// The number of clears before the last exit.
-    clears: AtomicU32,
+    pub(super) call: CallTimes,
     /// The route that the span inherited in its latest entry, for children on other threads.
     inherited_route: AtomicU32,
     pub(super) pending: Pending,
     /// It is kept for the slot's later spans, so that a steady state allocates nothing.
     extras: OnceLock<Box<Extras>>,
-}
-
-/// The times of a span that has been entered and exited.
-pub(super) struct Lifetime {
-    pub(super) first_enter: u64,
-    pub(super) last_exit: u64,
-    pub(super) last_entry_ns: u64,
-}
-
-impl Lifetime {
-    /// Its length, if the last entry took all of it, as in a plain call.
-    #[inline]
-    pub(super) fn of_one_entry(&self) -> Option<u64> {
-        Some(self.last_entry_ns).filter(|&ns| ns == self.last_exit.wrapping_sub(self.first_enter))
-    }
 }
 
 pub(super) struct Slots {
@@ -161,6 +153,41 @@ impl Slots {
     pub(super) fn parent_of(&self, slot: &Slot) -> Option<&Slot> {
         Some(slot.parent_id()).filter(|&id| id != 0).and_then(|id| self.get(id))
     }
+
+    /// A span's parent, that one's parent, and so on.
+    pub(super) fn ancestors(&self, slot: &Slot) -> impl Iterator<Item = &Slot> + use<'_> {
+        std::iter::successors(self.parent_of(slot), |slot| self.parent_of(slot))
+            .take(MAX_ANCESTORS_READ)
+    }
+
+    /// What a span's parent passes on to it, even if the parent has never been entered. `place`
+    /// gives the place of a variant that has inherited something.
+    pub(super) fn inherited_from_parent(
+        &self,
+        slot: &Slot,
+        place: &mut impl FnMut(Inherited, VariantId) -> Place,
+    ) -> (Inherited, Route) {
+        self.inherited_within(MAX_ANCESTORS_READ, slot, place)
+    }
+
+    fn inherited_within(
+        &self,
+        reach: usize,
+        slot: &Slot,
+        place: &mut impl FnMut(Inherited, VariantId) -> Place,
+    ) -> (Inherited, Route) {
+        let Some(parent) = self.parent_of(slot).filter(|_| reach > 0) else {
+            return (Inherited::NOTHING, Route::default());
+        };
+        let (inherited, route) = match parent.inherited() {
+            Some(inherited) => (inherited, parent.inherited_route()),
+            None => self.inherited_within(reach - 1, parent, place),
+        };
+        match parent.variant() {
+            IGNORED => (inherited, route),
+            variant => (place(inherited, variant).for_children, parent.route_within(route)),
+        }
+    }
 }
 
 impl Slot {
@@ -169,8 +196,13 @@ impl Slot {
         self.id.load(Acquire) == id
     }
 
-    pub(super) fn is_closed(&self) -> bool {
-        self.id.load(Acquire) & CLOSED != 0
+    /// Reads the slot of a span that the caller has no handle to, and that may close at any moment.
+    /// It gives the span's id with the result, or `None` if `read` may have seen parts of two spans.
+    pub(super) fn read_if_live<T>(&self, read: impl FnOnce() -> Option<T>) -> Option<(u64, T)> {
+        let id = Some(self.id.load(Acquire)).filter(|&id| id != 0 && id & CLOSED == 0)?;
+        let result = read()?;
+        fence(Acquire);
+        self.is_of(id).then_some((id, result))
     }
 
     /// Whether a new span belongs here. A subscriber tends to reuse the position it freed last.
@@ -182,10 +214,11 @@ impl Slot {
     /// Gives an empty slot to a new span.
     #[inline]
     pub(super) fn open(&self, id: u64, variant: VariantId, parent: Parent) {
+        // `read_if_live` must see that the last span has closed, once it sees any of these stores.
+        fence(Release);
         self.parent.store(parent.id, Relaxed);
-        self.first_enter.store(UNSET, Relaxed);
         self.inherited.store(UNSET, Relaxed);
-        self.clears.store(UNSET as u32, Relaxed);
+        self.call.reset();
         let flags = State(if parent.is_named { State::HAS_NAMED_PARENT } else { 0 });
         self.state.store(flags.with_variant(variant).0, Relaxed);
         self.id.store(id, Release);
@@ -249,6 +282,14 @@ impl Slot {
         self.change_state(sharing, |state| State(state.0 | State::HAS_QUANTITIES));
     }
 
+    /// Notes an entry that is about to begin outside the span's parent.
+    #[inline]
+    pub(super) fn note_entry_apart(&self) {
+        if self.call.is_never_entered() {
+            self.change_state(Sharing::Shared, |state| State(state.0 | State::RUNS_APART));
+        }
+    }
+
     /// Notes a failure that an entry in progress will count.
     pub(super) fn fail_in_entry(&self) {
         self.change_state(Sharing::Shared, |state| {
@@ -308,6 +349,10 @@ impl Slot {
         self.parent.load(Relaxed)
     }
 
+    pub(super) fn forget_parent(&self) {
+        self.parent.store(0, Relaxed);
+    }
+
     /// What the span inherited, or `None` if no entry of it has counted.
     #[inline]
     pub(super) fn inherited(&self) -> Option<Inherited> {
@@ -329,43 +374,14 @@ impl Slot {
         self.inherited_route.store(route.0, Relaxed);
     }
 
-    /// Notes an enter. If another thread calls `miss_entry` at that moment, this may undo it.
-    #[inline]
-    pub(super) fn entered(&self, now: u64) {
-        if self.first_enter.load(Relaxed) == UNSET {
-            self.first_enter.store(now, Release);
-        }
+    /// The route of a span that has inherited one, once its own fields are applied.
+    pub(super) fn route_within(&self, inherited: Route) -> Route {
+        self.extras().map_or(inherited, |extras| extras.route.get().within(inherited))
     }
 
-    pub(super) fn is_never_entered(&self) -> bool {
-        self.first_enter.load(Relaxed) == UNSET
-    }
-
-    /// Notes an entry that does not count, which leaves the span's lifetime unknown.
-    #[inline]
-    pub(super) fn miss_entry(&self) {
-        self.first_enter.store(MISSED, Relaxed);
-    }
-
-    /// Notes an exit. It comes after `set_inherited`.
-    #[inline]
-    pub(super) fn exited(&self, now: u64, host_ns: u64, clears: u64) {
-        self.last_exit.store(now, Relaxed);
-        self.last_host_ns.store(host_ns, Relaxed);
-        self.clears.store(clears as u32, Release);
-    }
-
-    /// The span's times, if they are known and it has exited since clear number `clears`.
-    #[inline]
-    pub(super) fn lifetime(&self, clears: u64) -> Option<Lifetime> {
-        if self.clears.load(Acquire) != clears as u32 {
-            return None;
-        }
-        let first_enter = self.first_enter.load(Relaxed);
-        (first_enter != MISSED).then(|| Lifetime {
-            first_enter,
-            last_exit: self.last_exit.load(Relaxed),
-            last_entry_ns: self.last_host_ns.load(Relaxed),
-        })
+    /// When the span was made, if it is a wait that has never been entered. A wait such as the
+    /// time in a queue has no code to run, so its call begins with its making.
+    pub(super) fn wait_began(&self) -> Option<u64> {
+        self.extras()?.feeds.wait_began().filter(|_| self.call.is_never_entered())
     }
 }

@@ -12,20 +12,13 @@ use crate::base::sync::OnceLock;
 
 const POSITION_BITS: u32 = usize::BITS / 2 + 6;
 const THREADS: u64 = if usize::BITS == 64 { 4096 } else { 128 };
-const SPANS_PER_THREAD: u64 = 1 << 22;
+/// A thread's live spans would fill the address space, or half a terabyte, before they got this many.
+const SPANS_PER_THREAD: u64 = if usize::BITS == 64 { 1 << 32 } else { 1 << 22 };
 
 /// The bits of an id that choose its element.
 pub(super) const INDEX_MASK: u64 = (THREADS - 1) << POSITION_BITS | (SPANS_PER_THREAD - 1);
 /// A bit that no id has, since no slab grows that far.
 pub(super) const SPARE_BIT: u64 = 1 << (POSITION_BITS - 1);
-
-/// The bits that give each of our own indices an element to itself. The low half is the index, and
-/// what does not fit in a position is repeated as the thread's number.
-#[inline]
-pub(super) fn index_bits(index: u32) -> u64 {
-    let index = u64::from(index);
-    (index / SPANS_PER_THREAD) << POSITION_BITS | index
-}
 
 #[inline]
 fn locate(id: u64) -> (usize, u32) {
@@ -48,6 +41,12 @@ impl<T: Default> SpanTable<T> {
         self.0.get(thread)?.get()?.get(position)
     }
 
+    /// Every element that has been allocated.
+    pub(super) fn iter(&self) -> impl Iterator<Item = &T> {
+        let threads = self.0.iter().filter_map(OnceLock::get);
+        threads.flat_map(|elements| elements.iter().map(|(_, element)| element))
+    }
+
     /// The element for a new span.
     #[inline]
     pub(super) fn at(&self, id: u64) -> &T {
@@ -60,5 +59,16 @@ impl<T: Default> SpanTable<T> {
         // It is allocated outside the cell, since an allocator that opens spans may come back here.
         let new = Box::default();
         self.0[thread].get_or_init(|| new).at(position)
+    }
+}
+
+#[cfg(all(test, target_pointer_width = "64"))]
+mod tests {
+    use super::SpanTable;
+
+    #[test]
+    fn spans_of_one_thread_that_are_millions_apart_have_elements_of_their_own() {
+        let table = SpanTable::<u8>::default();
+        assert!(!std::ptr::eq(table.at(5), table.at(5 + (1 << 22))));
     }
 }

@@ -8,7 +8,7 @@ use foldhash::HashMap;
 
 use super::Recorder;
 use super::places::{NodeId, SeriesId};
-use super::shard::{OpenEntries, SeriesCells, Shard};
+use super::shard::{NodeCells, OpenEntries, SeriesCells, Shard};
 use crate::snapshot::{
     Figures, GpuCost, Health, Identity, Loss, OVERFLOW_LABEL, Series, Snapshot, TreeNode,
 };
@@ -67,6 +67,16 @@ impl Recorder {
         snapshot
     }
 
+    /// The spans that each thread is in, the outermost first, as their ids and their series.
+    pub(crate) fn open_stacks(&self) -> Vec<Vec<(u64, SeriesId)>> {
+        // A node has a higher number than its parent.
+        let entry = |(node, cells): (u32, &NodeCells)| {
+            Some((cells.open.outermost()?.0, self.places.nodes.values.get(node)?.series))
+        };
+        let stack = |shard: &Shard| Vec::from_iter(shard.nodes.iter().filter_map(entry));
+        self.shards.iter().map(|(_, shard)| stack(shard)).collect()
+    }
+
     fn add_totals(&self, sums: &mut Sums, shard: &Shard) {
         for (id, cells) in shard.used_series() {
             if let Some(series) = self.read_series(cells) {
@@ -99,6 +109,8 @@ impl Recorder {
         // An error is written after its entry, so in this order it never comes without it.
         let (errors, entries, host_self_ns) =
             (cells.errors.get(), cells.entries.get(), cells.self_ns.get());
+        // So is a failure after its call.
+        let failed = cells.failed.get();
         let [host, lifetime] = cells.times.read();
         let amounts =
             self.schema.quantities.iter().zip(cells.quantities.get().into_iter().flatten());
@@ -108,7 +120,7 @@ impl Recorder {
             host_ns: host.sum_ns,
             host_self_ns,
             closed: lifetime.count(),
-            closed_idle: cells.closed_idle.get(),
+            failed: Some(failed),
             lifetime_ns: (!lifetime.is_empty()).then_some(lifetime.sum_ns),
             host_distribution: host,
             lifetime_distribution: lifetime,
@@ -142,7 +154,7 @@ impl Recorder {
         }
     }
 
-    pub(super) fn identity(&self, id: SeriesId) -> Identity {
+    pub(crate) fn identity(&self, id: SeriesId) -> Identity {
         let Some(series) = self.places.series.values.get(id.0) else {
             return Identity::default();
         };

@@ -64,7 +64,12 @@ pub(crate) struct SeriesCells {
     pub(crate) head_start: Cell,
     /// The host times and the lifetimes.
     pub(crate) times: Histograms,
-    pub(crate) closed_idle: Cell,
+    /// The calls that ended having failed.
+    pub(crate) failed: Cell,
+    /// When the latest entry ended that recorded a host time, and the latest that recorded none
+    /// because it was inside another of the series. A label that comes late is checked against them.
+    pub(crate) last_timed_exit: Cell,
+    pub(crate) last_inner_exit: Cell,
     pub(super) quantities: OnceLock<Box<[Amount]>>,
     memory: OnceLock<Box<[MemoryCells; MemoryKind::ALL.len()]>>,
 }
@@ -158,6 +163,17 @@ impl Cells<'_> {
 }
 
 impl SeriesCells {
+    /// Takes the host time of an entry that ended at `end`. Only an outermost entry records it.
+    #[inline(always)]
+    pub(crate) fn record_host(&self, is_outermost: bool, ns: u64, end: u64) {
+        if is_outermost {
+            self.last_timed_exit.set(end);
+            self.times.record_host(ns);
+        } else {
+            self.last_inner_exit.set(end);
+        }
+    }
+
     /// The cells for each kind of memory.
     pub(crate) fn memory(&self) -> &[MemoryCells] {
         &**self.memory.get_or_init(Box::default)
@@ -182,11 +198,13 @@ impl SeriesCells {
             self_ns,
             head_start,
             times,
-            closed_idle,
+            failed,
+            last_timed_exit,
+            last_inner_exit,
             quantities,
             memory,
         } = self;
-        [entries, errors, self_ns, head_start, closed_idle]
+        [entries, errors, self_ns, head_start, failed, last_timed_exit, last_inner_exit]
             .into_iter()
             .for_each(|cell| cell.set(0));
         times.reset();

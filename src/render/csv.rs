@@ -33,6 +33,9 @@ const FIRST_FIGURES: [&str; 13] = [
     "gpu_queue_distribution",
 ];
 
+/// The figures whose columns come last of all.
+const LAST_FIGURES: [&str; 4] = ["failed", "in_flight", "stuck", "oldest_ns"];
+
 /// A series' figures, each under its heading: those before the quantities, and those after them.
 fn figures(series: &Series) -> [Vec<(String, Option<u64>)>; 2] {
     let mut cells: [Vec<(String, Option<u64>)>; 2] = Default::default();
@@ -73,6 +76,7 @@ fn figures(series: &Series) -> [Vec<(String, Option<u64>)>; 2] {
         ("rank_max_kernel_ns", kernel_times().max()),
     ];
     cells[1].extend(over_ranks.map(|(heading, value)| (heading.to_owned(), value)));
+    cells[1].sort_by_key(|(heading, _)| LAST_FIGURES.contains(&heading.as_str()));
     cells
 }
 

@@ -47,6 +47,7 @@ pub(crate) fn report(out: &mut dyn Write, report: &Report<'_>) -> io::Result<()>
     writeln!(out, "**{}**", report.first_line())?;
     report.help().into_iter().try_for_each(|help| write!(out, "\n{help}"))?;
     let lists = [
+        ("stuck", report.stuck_calls().iter().map(|clauses| clauses.join("; ")).collect()),
         ("straggler", report.stragglers()),
         ("limit", report.verdicts()),
         (

@@ -17,6 +17,7 @@ pub(crate) mod kernels;
 #[cfg(feature = "cli")]
 pub(crate) mod markdown;
 pub(crate) mod names;
+mod open_calls;
 #[cfg(feature = "timeline")]
 pub(crate) mod perfetto;
 mod ranks;
@@ -188,6 +189,7 @@ impl<'a> Report<'a> {
             ("Kernels by span", kernels::by_span(self)),
             ("Busy devices", kernels::devices(self)),
             ("Async spans", series::calls(self)),
+            ("Calls in flight", open_calls::table(self)),
             ("Quantities", series::quantities(self)),
             ("Spread over ranks", ranks::spread(self)),
             ("Kernel time over ranks", ranks::kernel_spread(self)),
@@ -257,6 +259,8 @@ impl fmt::Display for Report<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.header().into_iter().try_for_each(|header| writeln!(f, "{header}"))?;
         write!(f, "{}\n{}", self.first_line(), self.help().unwrap_or(""))?;
+        let stuck = self.stuck_calls().into_iter().map(|clauses| clauses.join("\n       "));
+        paragraph(f, "stuck: ", &Vec::from_iter(stuck))?;
         paragraph(f, "straggler: ", &self.stragglers())?;
         f.write_str(&self.call_tree())?;
         paragraph(f, "", &self.verdicts())?;

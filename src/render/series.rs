@@ -18,6 +18,12 @@ pub(super) fn spread(times: &Distribution) -> [Cell; 4] {
     [times.mean(), times.quantile(0.5), times.quantile(0.99), times.longest()].map(Cell::measured)
 }
 
+/// The calls that failed, those in flight, and the age of the oldest of those.
+pub(super) fn call_figures(series: &Series) -> [Cell; 3] {
+    let [failed, in_flight] = [series.failed(), series.in_flight()].map(Cell::unless_zero);
+    [failed, in_flight, Cell::measured(series.oldest())]
+}
+
 /// How long its calls take: their latency if it has one, and otherwise their host time.
 #[cfg(feature = "html")]
 pub(crate) fn call_times(series: &Series) -> &Distribution {
@@ -112,13 +118,28 @@ pub(super) fn calls(report: &Report<'_>) -> Table {
     } else {
         "async span or wait"
     };
-    let headings = [kind, "calls", "errors", "total latency", "mean", "p50", "p99", "max"];
+    let headings = [
+        kind,
+        "calls",
+        "failed",
+        "errors",
+        "total latency",
+        "mean",
+        "p50",
+        "p99",
+        "max",
+        "in flight",
+        "oldest",
+    ];
     Table::of(headings, &rows, report.full, |series| {
         let [mean, p50, p99, max] = spread(&series.lifetime_distribution);
-        let errors = if series.errors > 0 { Cell::count(series.errors) } else { Cell::default() };
+        let [failed, in_flight, oldest] = call_figures(series);
+        // A file from an earlier release has only the errors of its entries.
+        let errors = Cell::unless_zero(if series.failed.is_none() { series.errors } else { 0 });
         let (name, total) =
             (Cell::span(&report.names, &series.id), Cell::measured(series.lifetime()));
-        [name, Cell::count(series.closed), errors, total, mean, p50, p99, max]
+        let calls = Cell::count(series.closed);
+        [name, calls, failed, errors, total, mean, p50, p99, max, in_flight, oldest]
     })
     .ordered_by("total latency")
 }

@@ -100,7 +100,7 @@ impl<'a> Report<'a> {
         self.names.of(&link.id, Some(&call.id)) + &self.details(&link.details)
     }
 
-    fn details(&self, details: &BTreeMap<String, String>) -> String {
+    pub(super) fn details(&self, details: &BTreeMap<String, String>) -> String {
         let field = |(name, value): (&String, &String)| {
             format!(" {}={}", self.names.text(name), self.names.text(value))
         };
@@ -108,7 +108,7 @@ impl<'a> Report<'a> {
     }
 }
 
-fn usually(ns: Option<u64>) -> String {
+pub(super) fn usually(ns: Option<u64>) -> String {
     ns.map(|ns| format!(", usually {}", nanos(ns))).unwrap_or_default()
 }
 

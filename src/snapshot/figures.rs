@@ -14,6 +14,8 @@ use super::{
 pub(crate) struct Shown {
     /// Its key in the JSON. One that ends in `_ns` is a time.
     pub(crate) key: &'static str,
+    /// Whether it says how things are now, and so can go down.
+    pub(crate) is_level: bool,
     /// Its heading in the report's table of spans, if it has a column there.
     pub(crate) heading: Option<&'static str>,
     /// Its name after `tracing_gpu.span.`, its unit and its description, if it is exported.
@@ -26,7 +28,7 @@ pub(crate) struct Shown {
 pub(crate) enum Value<'a> {
     /// A count or a time that is always known.
     Total(u64),
-    /// A time that is `None` if nothing was measured.
+    /// A count or a time that is `None` if nothing was measured.
     Measured(Option<u64>),
     Distribution(&'a Distribution),
 }
@@ -36,6 +38,8 @@ pub(crate) enum Value<'a> {
 /// - `total` is added and subtracted.
 /// - `level` says how things are now. It is added, and an interval has the value at its end.
 /// - `measured(count)` is an optional total, which an interval lacks if `count` is zero in it.
+/// - `known_total` and `known_level` are `None` only where an earlier release did not count them.
+/// - `greatest` is a level that is not added, but has the greater of two values.
 /// - `other` is no figure, or is one that the caller deals with.
 macro_rules! figures {
     ($row:ident { $($field:ident: $rule:ident $(($count:ident))?),* $(,)? }) => {
@@ -58,11 +62,16 @@ macro_rules! figures {
         }
     };
     (@add other $($rest:tt)*) => {};
+    (@add greatest $own:expr, $other:expr) => { $own = $own.max($other) };
     (@add $rule:ident $sum:expr, $other:expr) => { Figures::add(&mut $sum, &$other) };
     (@subtract other $($rest:tt)*) => {};
     (@subtract level $($rest:tt)*) => {};
+    (@subtract known_level $($rest:tt)*) => {};
+    (@subtract greatest $($rest:tt)*) => {};
     (@subtract $rule:ident $total:expr, $earlier:expr) => { $total.subtract(&$earlier) };
     (@is_nothing other $value:expr) => { true };
+    (@is_nothing known_total $value:expr) => { $value.unwrap_or(0) == 0 };
+    (@is_nothing known_level $value:expr) => { $value.unwrap_or(0) == 0 };
     (@is_nothing $rule:ident $value:expr) => { $value.is_nothing() };
 }
 
@@ -75,15 +84,22 @@ macro_rules! shown_figures {
         impl $row {
             /// Calls `visit` for each figure that is shown.
             pub(crate) fn visit<'a>(&'a self, visit: &mut dyn FnMut(Shown, Value<'a>)) {
-                $(shown_figures!(@visit self.$field, stringify!($field), visit, $shown);)*
+                $(shown_figures!(@visit self.$field, stringify!($field), $rule, visit, $shown);)*
             }
         }
     };
-    (@visit $value:expr, $key:expr, $visit:ident, nowhere) => {};
-    (@visit $value:expr, $key:expr, $visit:ident, within) => { $value.visit($visit) };
-    (@visit $value:expr, $key:expr, $visit:ident, ($heading:expr, $metric:expr)) => {
-        $visit(Shown { key: $key, heading: $heading, metric: $metric }, Value::from(&$value))
+    (@visit $value:expr, $key:expr, $rule:ident, $visit:ident, nowhere) => {};
+    (@visit $value:expr, $key:expr, $rule:ident, $visit:ident, within) => { $value.visit($visit) };
+    (@visit $value:expr, $key:expr, $rule:ident, $visit:ident, ($heading:expr, $metric:expr)) => {
+        $visit(
+            Shown { key: $key, is_level: shown_figures!(@is_level $rule), heading: $heading, metric: $metric },
+            Value::from(&$value),
+        )
     };
+    (@is_level level) => { true };
+    (@is_level known_level) => { true };
+    (@is_level greatest) => { true };
+    (@is_level $rule:ident) => { false };
 }
 
 shown_figures!(Series {
@@ -96,17 +112,23 @@ shown_figures!(Series {
         (Some("self"), Some(("host.self_time", "s", "Time as a thread's innermost entry")));
     open_ns: level, (Some("open"), None);
     host_distribution: total, (None, Some(("host.duration", "s", "Host time of an entry")));
-    closed: total, (None, Some(("closed", "{span}", "Spans that were entered and then closed")));
-    closed_idle: total, nowhere;
+    closed: total, (None, Some(("closed", "{span}", "Calls that have ended")));
+    closed_idle: known_total, nowhere;
     lifetime_ns: measured(closed),
-        (None, Some(("lifetime.time", "s", "First enter to last exit of closed spans")));
+        (None, Some(("lifetime.time", "s", "Summed length of the calls that have ended")));
     lifetime_distribution: total,
-        (None, Some(("lifetime.duration", "s", "First enter to last exit of a span")));
+        (None, Some(("lifetime.duration", "s", "Length of a call")));
     gpu: total, within;
     gpu_distribution: total, (None, Some(("gpu.duration", "s", "Stream time of an entry")));
     gpu_queue_distribution: total,
         (None, Some(("gpu.queue_delay", "s", "From an enter until the stream reached it")));
     kernels: total, within;
+    failed: known_total, (None, Some(("failed", "{call}", "Calls that ended having failed")));
+    in_flight: known_level,
+        (None, Some(("in_flight", "{call}", "Calls that have begun and not ended")));
+    stuck: known_level,
+        (None, Some(("stuck", "{call}", "Calls in flight that are far older than the finished ones")));
+    oldest_ns: greatest, (None, Some(("oldest_age", "s", "Age of the oldest call in flight")));
     // These have a row or a column for each key, which every output lays out in its own way.
     quantities: total, nowhere;
     gpu_quantities: total, nowhere;

@@ -87,6 +87,8 @@ counters! {
         "entries ended early, because a thread was inside 4,096 spans at once"
     EntriesMissed entries_missed
         "entries left out because their thread was shutting down, or was inside the profiler"
+    RecursionsRelabeled recursions_relabeled
+        "recursive entries whose label came so late that a row's total has some time twice, or lacks it"
     SpansSeenLate spans_seen_late
         "spans counted without their fields, because they were made before the layer was added"
     TimelineDropped timeline_dropped

@@ -11,8 +11,8 @@ use super::{FORMAT_VERSION, MAX_TREE_DEPTH};
 use crate::base::text::{excerpt, printable_json, too_large};
 use crate::snapshot::{
     DeviceTotals, Error, ErrorKind, Exported, GpuCost, Health, KernelDevice, KernelTotals,
-    MemoryPool, MemoryTotals, MetricTotals, Process, ResourceTotals, Series, SlowCall, Snapshot,
-    StatTotals, Throughput, TimerTotals, TreeNode, Unit,
+    MemoryPool, MemoryTotals, MetricTotals, OpenCall, Process, ResourceTotals, Series, SlowCall,
+    Snapshot, StatTotals, Throughput, TimerTotals, TreeNode, Unit,
 };
 
 pub(crate) const MAX_JSON_BYTES: usize = 256 << 20;
@@ -64,6 +64,8 @@ struct Stored {
     memory_pools: Vec<MemoryPool>,
     #[serde(default, deserialize_with = "list")]
     devices: Vec<DeviceTotals>,
+    #[serde(default, deserialize_with = "list")]
+    open_calls: Vec<OpenCall>,
     #[serde(default, deserialize_with = "list")]
     slow_calls: Vec<SlowCall>,
     #[serde(default, deserialize_with = "list")]

@@ -13,6 +13,8 @@ mod instruments;
 mod json;
 mod kernels;
 mod number;
+mod open_calls;
+mod polls;
 mod process;
 mod series;
 mod slow;
@@ -48,15 +50,17 @@ pub use instruments::{
 pub(crate) use json::MAX_JSON_BYTES;
 pub(crate) use kernels::{KernelDevice, KernelRows, KernelSums, PAGEABLE};
 pub use kernels::{KernelKind, KernelTotals};
+pub use open_calls::OpenCall;
+pub(crate) use open_calls::{FinishedCalls, OPEN_CALLS_A_SERIES, YOUNGEST_STUCK_NS};
 pub(crate) use process::KernelShare;
 pub use process::{Process, ProcessShare};
 pub use series::Series;
-pub(crate) use series::{Identity, OVERFLOW_LABEL, is_instant, may_be_polls, per_second};
+pub(crate) use series::{Identity, OVERFLOW_LABEL, per_second};
 pub(crate) use slow::{BETWEEN_POLLS, OTHER_SPANS, SlowSlice, is_stall};
 pub use slow::{SlowCall, SlowLink, SlowPart};
 #[cfg(feature = "timeline")]
 pub(crate) use trace::TIMELINE_IS_OFF;
-pub(crate) use trace::{Trace, TraceSlice, Track};
+pub(crate) use trace::{Trace, TraceSlice, Track, TrackKind};
 pub use tree::TreeNode;
 pub use unit::Unit;
 
@@ -106,6 +110,7 @@ pub struct Snapshot {
     pub(crate) memory: Vec<MemoryTotals>,
     pub(crate) memory_pools: Vec<MemoryPool>,
     pub(crate) devices: Vec<DeviceTotals>,
+    pub(crate) open_calls: Vec<OpenCall>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) slow_calls: Vec<SlowCall>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -143,6 +148,7 @@ impl Snapshot {
             memory: Vec::new(),
             memory_pools: Vec::new(),
             devices: Vec::new(),
+            open_calls: Vec::new(),
             slow_calls: Vec::new(),
             kernels: Vec::new(),
             kernel_devices: Vec::new(),
@@ -170,6 +176,7 @@ impl Snapshot {
         self.devices.sort_by(|a, b| a.order().cmp(&b.order()));
         self.kernels.sort_by(|a, b| a.order().cmp(&b.order()));
         self.kernel_devices.sort_by(|a, b| (&a.process, a.device).cmp(&(&b.process, b.device)));
+        self.open_calls.sort_by(|a, b| a.order().cmp(&b.order()));
         self.slow_calls.sort_by(|a, b| a.order().cmp(&b.order()));
     }
 
@@ -273,6 +280,11 @@ impl Snapshot {
     /// A row for each kernel and innermost span, the largest first. It is empty unless kernel timing was on.
     pub fn kernels(&self) -> &[KernelTotals] {
         &self.kernels
+    }
+
+    /// Up to eight calls in flight of each series. The stuck come first, and then the oldest.
+    pub fn open_calls(&self) -> &[OpenCall] {
+        &self.open_calls
     }
 
     /// The slowest calls of each series, the longest first. It is empty unless the timeline was on.

@@ -51,10 +51,14 @@ pub struct Series {
     pub(crate) kernels: KernelSums,
     #[serde(default)]
     pub(crate) closed: u64,
-    /// Those that closed as stored spans do: after their thread had gone on to other spans, or
-    /// after several entries of which the last was not very short.
-    #[serde(default)]
-    pub(crate) closed_idle: u64,
+    /// Only a file from an earlier release has it. `polls.rs` says what it is for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) closed_idle: Option<u64>,
+    /// This and the next two are `None` only in a file from an earlier release.
+    pub(crate) failed: Option<u64>,
+    pub(crate) in_flight: Option<u64>,
+    pub(crate) stuck: Option<u64>,
+    pub(crate) oldest_ns: Option<u64>,
     pub(crate) lifetime_ns: Option<u64>,
     #[serde(default, with = "sums")]
     pub(crate) quantities: BTreeMap<String, f64>,
@@ -77,18 +81,6 @@ pub struct Series {
     pub(crate) kernel_ns_by_process: Vec<KernelShare>,
 }
 
-const INSTANT_NS: u64 = 5_000;
-
-/// Whether an entry is short enough to be the drop of a future, among those with this total.
-pub(crate) fn is_instant(ns: u64, total_ns: u64, entries: u64) -> bool {
-    ns <= INSTANT_NS || ns <= total_ns / entries.max(1) / 4
-}
-
-/// Whether a series' counts are those of futures: two entries or more a span, and mostly prompt closes.
-pub(crate) fn may_be_polls(entries: u64, closed: u64, closed_idle: u64) -> bool {
-    closed > 0 && entries / 2 >= closed && closed_idle <= closed / 2
-}
-
 /// `None` if no time was measured.
 pub(crate) fn per_second(amount: f64, ns: u64) -> Option<f64> {
     (ns > 0).then(|| amount / (ns as f64 / 1e9))
@@ -102,27 +94,6 @@ impl Series {
     /// Host time with that of open entries, for ordering.
     pub(crate) fn busy_ns(&self) -> u64 {
         self.host_ns.saturating_add(self.open_ns)
-    }
-
-    /// Whether its entries are the polls of futures. A future enters its span for each poll and once
-    /// more, for an instant, as it is dropped; the span then closes at once. A stored span has no
-    /// such instant, or closes long after.
-    pub(crate) fn is_async(&self) -> bool {
-        let times = &self.host_distribution;
-        let is_instant = |ns: u64| is_instant(ns, self.host_ns, self.entries);
-        may_be_polls(self.entries, self.closed, self.closed_idle)
-            && times.nth_ns(self.closed.div_ceil(2)).is_none_or(is_instant)
-    }
-
-    /// Whether its lifetimes tell how long a call takes, and its host times do not. That is so of
-    /// an async span, and of a wait, which lives on though it is hardly ever entered.
-    pub(crate) fn has_latency(&self) -> bool {
-        let is_wait = self.closed > 0
-            && self.entries <= self.closed
-            // A recursion has more lifetime than host time too, but fewer host times than entries.
-            && self.host_distribution.count() == self.entries
-            && self.lifetime_ns.is_some_and(|ns| ns / 2 > self.host_ns || self.entries == 0);
-        is_wait || self.is_async()
     }
 
     /// The span's name, or its `gpu.name`.
@@ -156,7 +127,7 @@ impl Series {
     }
 
     /// How many entries had an ERROR event directly inside them, as `#[instrument(err)]` emits, or
-    /// were of a span that was given `otel.status_code = "error"`.
+    /// were of a span that was given `otel.status_code = "error"`, or were ended by a panic.
     ///
     /// ```
     /// #[tracing::instrument(err)]
@@ -193,18 +164,40 @@ impl Series {
         Duration::from_nanos(self.open_ns)
     }
 
-    /// How many spans were entered and then closed: the calls of an async function.
+    /// How many calls have ended. A call is one span, from its first enter until the program drops
+    /// its last handle.
     pub fn closed(&self) -> u64 {
         self.closed
     }
 
-    /// First enter to last exit, summed over the closed spans. `None` until one closes. A span with
+    /// How many of those calls had an [error](Self::errors). A call fails at most once.
+    pub fn failed(&self) -> u64 {
+        self.failed.unwrap_or(0)
+    }
+
+    /// How many calls have begun and not ended. [`Snapshot::open_calls`](crate::Snapshot::open_calls)
+    /// lists the oldest.
+    pub fn in_flight(&self) -> u64 {
+        self.in_flight.unwrap_or(0)
+    }
+
+    /// How many of the calls in flight are [stuck](crate::OpenCall::is_stuck).
+    pub fn stuck(&self) -> u64 {
+        self.stuck.unwrap_or(0)
+    }
+
+    /// The age of the oldest call in flight, if there is one.
+    pub fn oldest(&self) -> Option<Duration> {
+        self.oldest_ns.map(Duration::from_nanos)
+    }
+
+    /// The summed length of the calls that have ended. `None` until one has. A span with
     /// `gpu.wait = true` that is never entered counts too, from its creation to its close.
     pub fn lifetime(&self) -> Option<Duration> {
         self.lifetime_ns.map(Duration::from_nanos)
     }
 
-    /// The lifetime of each closed span: the latency of an async function.
+    /// The length of each call that has ended: the latency of an async function.
     pub fn lifetime_distribution(&self) -> &Distribution {
         &self.lifetime_distribution
     }

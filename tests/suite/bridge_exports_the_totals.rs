@@ -90,12 +90,19 @@ fn under_their_names_with_nothing_that_was_not_measured() {
             ("lifetime.duration.p50 s", 0.5),
             ("lifetime.duration.p99 s", 0.5),
         ];
-        assert_eq!(
-            spans,
-            expected
-                .map(|(name, value)| (format!("span.{name} phase=in span.name=copy"), value))
-                .into()
+        let mut expected = BTreeMap::from(
+            expected.map(|(name, value)| (format!("span.{name} phase=in span.name=copy"), value)),
         );
+        for (name, of_open) in [
+            ("failed {call}", 0.0),
+            ("in_flight (up-down) {call}", 1.0),
+            ("stuck (up-down) {call}", 0.0),
+            ("oldest_age s", 0.5),
+        ] {
+            expected.insert(format!("span.{name} phase=in span.name=copy"), 0.0);
+            expected.insert(format!("span.{name} span.name=open"), of_open);
+        }
+        assert_eq!(spans, expected);
         assert_eq!(health["health.series_overflowed 1"], 0.0);
     });
 }

@@ -103,7 +103,7 @@ fn a_deep_stack_of_guards_can_be_dropped_while_its_thread_ends() {
 }
 
 #[test]
-fn a_span_closes_after_its_last_handle_and_its_last_child() {
+fn a_call_ends_with_its_last_handle_whatever_children_it_has() {
     isolated(|| {
         let profiler = mocked().init().unwrap();
         let closed = || row(&profiler, "parent", &[]).closed();
@@ -111,10 +111,12 @@ fn a_span_closes_after_its_last_handle_and_its_last_child() {
         let (handle, child) = parent.in_scope(|| (Span::current(), info_span!("child")));
         let named_child = info_span!(parent: &parent, "child");
         let _root = parent.in_scope(|| info_span!(parent: None, "no child"));
-        for holder in [parent, handle, child, named_child] {
+        for holder in [parent, handle] {
             assert_eq!(closed(), 0);
             elsewhere(|| drop(holder));
         }
+        assert_eq!(closed(), 1);
+        drop((child, named_child));
         assert_eq!(closed(), 1);
     });
 }

@@ -7,6 +7,7 @@ mod api_is_conventional;
 mod bad_settings_are_named;
 #[cfg(feature = "otel")]
 mod bridge_exports_the_totals;
+mod calls;
 mod caps_lose_no_time;
 #[cfg(all(feature = "cli", target_os = "linux"))]
 mod cli;

@@ -20,7 +20,7 @@ fn a_guard_dropped_on_another_thread_is_counted_and_spoils_nothing() {
                 advance(2);
             });
         });
-        assert!(profiler.snapshot().find("held", &[]).is_none(), "it is no longer open");
+        assert_eq!(row(&profiler, "held", &[]).open_time(), ms(0), "it is no longer open");
         held.in_scope(|| advance(5));
         let snapshot = profiler.snapshot();
         assert_eq!(tree(&snapshot), ["bystander 1 2 2", "held 1 5 5"]);

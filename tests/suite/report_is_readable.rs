@@ -161,7 +161,8 @@ fn the_json_has_its_documented_keys() {
                 "host_ns": second, "host_self_ns": second, "open_ns": 0, "errors": 0,
                 "gpu_entries": 0, "gpu_ns": null, "gpu_self_ns": null, "gpu_queue_ns": null,
                 "gpu_queue_entries": 0, "gpu_backlog_ns": null,
-                "closed": 1, "closed_idle": 0, "lifetime_ns": second, "quantities": {"bytes": 4096},
+                "closed": 1, "failed": 0, "in_flight": 0, "stuck": 0, "oldest_ns": null,
+                "lifetime_ns": second, "quantities": {"bytes": 4096},
                 "host_distribution": distribution, "lifetime_distribution": distribution}])
         );
         assert_eq!((&json["version"], &json["metrics"]), (&json!(1), &json!([])));

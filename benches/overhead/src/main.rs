@@ -3,6 +3,7 @@
 //!
 //! To profile one subscriber: `echo plain alone 100000 | overhead --serve ours`.
 
+mod earlier;
 mod heap;
 mod rounds;
 mod sdk_histogram;
@@ -100,6 +101,7 @@ fn main() -> Fallible<()> {
         ["--serve", subscriber] => server::serve(subscriber),
         ["--allocations", kind, ours] => heap::allocations(kind, ours).map(|n| println!("{n}")),
         ["--memory", ours] => heap::memory(ours).map(|bytes| println!("{bytes}")),
+        ["--against", earlier] => earlier::compare(earlier),
         #[cfg(feature = "timeline")]
         ["--timeline", lean] => timeline::compare(lean),
         _ => {

@@ -152,11 +152,18 @@ fn add_figure<'a>(
     let Some((name, unit, about)) = shown.metric else { return family };
     let kind = match example {
         Value::Distribution(_) => Kind::Histogram,
+        _ if shown.is_level && shown.is_time() => Kind::Level,
+        _ if shown.is_level => Kind::Holding,
         _ if shown.is_time() => Kind::Sum,
         _ => Kind::Count,
     };
     let seconds = |ns: u64| Point::Sum(ns as f64 / 1e9);
     family.add(name, (kind, unit), about, move |series| match series.figure(shown.key)? {
+        // A store keeps a pushed gauge's last value for minutes, so a level must fall to zero.
+        Value::Measured(level) if shown.is_level => {
+            let level = level.or(series.in_flight.map(|_| 0))? as f64;
+            Some(Point::Level(if shown.is_time() { level / 1e9 } else { level }))
+        }
         Value::Total(ns) if shown.is_time() => (series.entries > 0).then(|| seconds(ns)),
         Value::Measured(ns) if shown.is_time() => ns.map(seconds),
         // A counter that first appeared at 1 would hide its first rise from `rate`.

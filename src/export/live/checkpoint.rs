@@ -20,7 +20,7 @@ type Packed = Box<[u8]>;
 
 pub(super) struct Checkpoint {
     pub(super) elapsed_ns: u64,
-    /// The snapshot without its series and its slow calls.
+    /// The snapshot without its series, its slow calls and its calls in flight.
     rest: Packed,
     /// The series, each in the group that its key chooses.
     groups: Vec<Packed>,
@@ -31,9 +31,11 @@ impl Checkpoint {
         let mut encoder = DeflateEncoder::new(Vec::new(), Compression::new(2));
         let spans = std::mem::take(&mut snapshot.spans);
         let slow_calls = std::mem::take(&mut snapshot.slow_calls);
+        let open_calls = std::mem::take(&mut snapshot.open_calls);
         snapshot.slow_calls.extend(SlowCall::latest_number(&slow_calls));
         let rest = pack(&mut encoder, snapshot);
-        (snapshot.spans, snapshot.slow_calls) = (spans, slow_calls);
+        (snapshot.spans, snapshot.slow_calls, snapshot.open_calls) =
+            (spans, slow_calls, open_calls);
         let mut groups: [Vec<&Series>; GROUPS as usize] = Default::default();
         for series in &snapshot.spans {
             groups[group_of(series.id.key())].push(series);

@@ -44,6 +44,8 @@ pub(super) enum Route {
 }
 
 pub(super) struct Routes {
+    /// The name at the top of the page.
+    service: String,
     snapshots: Snapshots,
     dumps: Dumps,
     token: Option<Token>,
@@ -67,7 +69,14 @@ impl Routes {
         token: Option<Token>,
         control: Control,
     ) -> Self {
-        Self { snapshots, dumps, token, control, history: Mutex::default() }
+        Self {
+            service: service_name(),
+            snapshots,
+            dumps,
+            token,
+            control,
+            history: Mutex::default(),
+        }
     }
 
     /// Finds a request's route, if its sender may use that. It comes before the body is read.
@@ -157,12 +166,13 @@ impl Routes {
         let history = lock_in_parent(&self.history);
         let recent = history.recent(now.clone(), query.last)?;
         let report = Report::new(&recent, true);
-        let key = query.span.or_else(|| recent.spans.first().map(|series| series.id.key()));
+        let key =
+            query.span.or_else(|| html::live::first_series(&now).map(|series| series.id.key()));
         let trend = match now.spans.iter().find(|series| Some(series.id.key()) == key) {
             Some(series) => Some((series, history.steps(&now, series, query.last)?)),
             None => None,
         };
-        Ok(html::live::data(&report, query.last, trend))
+        Ok(html::live::data(&self.service, &report, &now, query.last, trend))
     }
 
     /// The whole timeline, or with `call=7` the slow call that has that number.
@@ -216,6 +226,13 @@ impl Query {
         let default = Self { last: Some(Duration::from_secs(60)), span: None };
         if request.uri.query().is_some() { self } else { default }
     }
+}
+
+/// The name that OpenTelemetry is told of, or else that of the program's file.
+fn service_name() -> String {
+    let given = std::env::var("OTEL_SERVICE_NAME").ok().filter(|name| !name.trim().is_empty());
+    let program = || Some(std::env::current_exe().ok()?.file_stem()?.display().to_string());
+    given.or_else(program).unwrap_or_else(|| "tracing-gpu".to_owned())
 }
 
 /// Whether a scraper ranks protobuf at least as high as any other format that it accepts.

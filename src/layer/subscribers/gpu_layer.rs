@@ -3,6 +3,7 @@
 use std::any::{Any, TypeId};
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use tracing_core::span::{Attributes, Id, Record};
 use tracing_core::{Event, LevelFilter, Metadata, Subscriber};
@@ -10,6 +11,7 @@ use tracing_subscriber::layer::{Context, Layer};
 use tracing_subscriber::registry::{self, LookupSpan};
 
 use super::ids::Ids;
+use super::last_child;
 use super::renumber::Renumbered;
 use crate::layer::hooks::Spans;
 use crate::layer::{Tracker, local};
@@ -67,12 +69,16 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Spans for Context<'_, S> {
             false => Ids::global().metadata(span),
         }
     }
+
+    fn is_closed_by_a_child(&self, span: u64) -> bool {
+        last_child::is_closing(span)
+    }
 }
 
 impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for GpuLayer {
     fn max_level_hint(&self) -> Option<LevelFilter> {
         // A per-layer filter answers this for its layer, so being asked shows that we have none.
-        self.tracker.set_sees_all(self.tracker.filter.wants_every_span());
+        self.tracker.is_unfiltered.store(true, Relaxed);
         None
     }
 
@@ -100,10 +106,16 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for GpuLayer {
     }
 
     #[inline(always)]
-    fn on_close(&self, span: Id, _: Context<'_, S>) {
-        match is_on_a_registry::<S>() {
-            true => self.tracker.close(span.into_u64()),
-            false => self.renumbered.close(&span, |ours| self.tracker.close(ours)),
+    fn on_close(&self, span: Id, context: Context<'_, S>) {
+        let renumbered = if is_on_a_registry::<S>() { None } else { self.renumbered.remove(&span) };
+        let ours = if is_on_a_registry::<S>() { Some(span.into_u64()) } else { renumbered };
+        if let Some(parent) = ours.and_then(|ours| self.tracker.close(ours, &context))
+            && let Some(child) = context.span(&span)
+        {
+            last_child::watch(&child, parent);
+        }
+        if let Some(ours) = renumbered {
+            Ids::global().drop_handle(ours, &self.tracker);
         }
     }
 

@@ -3,20 +3,23 @@
 //! An id is a generation and an index. Indices are dense and soon reused, which is what the layer's
 //! slots need. An id that is stale or a Registry's finds no span and changes nothing, unless its
 //! generation has come round again.
+//!
+//! Handles and children are counted apart. A span's call ends with its last handle. Its id and its
+//! slot stay until its last child has gone too, since children inherit from them.
 
 use std::cell::RefCell;
 use std::num::NonZeroU64;
-use std::sync::LazyLock;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64};
+use std::sync::{Arc, LazyLock};
 
 use arrayvec::ArrayVec;
 use tracing_core::Metadata;
 
 use super::entered;
 use crate::base::paged::{CHUNK, Chunked};
+use crate::layer::Tracker;
 use crate::layer::hooks::Spans;
-use crate::layer::table::index_bits;
 
 /// The generation is in the bits above those by which the layer finds a slot.
 const GENERATION: u64 = 1 << 50;
@@ -25,6 +28,9 @@ const GENERATION_MASK: u64 = !(GENERATION - 1);
 const OURS: NonZeroU64 = NonZeroU64::new(1 << 36).unwrap();
 /// Indices pass between a thread and the pool this many at a time. A new batch is one chunk.
 const BATCH: usize = CHUNK;
+/// A task that spawns its successor inside its own span makes a chain of parents with no end. So a
+/// span whose depth is a multiple of this lets go of its parent when its call ends.
+const LONGEST_ENDED_CHAIN: u32 = 32;
 
 /// On a cache line of its own, since neighbouring indices can end up on different threads.
 #[derive(Default)]
@@ -32,9 +38,13 @@ const BATCH: usize = CHUNK;
 struct Entry {
     /// The id of its latest span.
     id: AtomicU64,
-    /// That id's generation, and below it the number of handles and children.
-    state: AtomicU64,
+    /// That id's generation, and below it the number of handles.
+    handles: AtomicU64,
+    /// The same for the number of children, plus one until the call has ended.
+    holds: AtomicU64,
     parent: AtomicU64,
+    /// How many ancestors the span has had.
+    depth: AtomicU32,
     metadata: AtomicPtr<Metadata<'static>>,
     /// The id by which the program knows the span, if that is another than ours, or else zero.
     public_id: AtomicU64,
@@ -83,18 +93,18 @@ impl Entry {
         self.id.load(Relaxed) as u32
     }
 
-    /// The number of handles and children in `state`, if that is the state of this open span.
+    /// The count in a value of `handles` or `holds`, if that is this span's and is not zero.
     #[inline(always)]
-    fn count(&self, state: u64, id: u64) -> Option<u64> {
-        let count = state ^ (id & GENERATION_MASK);
+    fn count(&self, value: u64, id: u64) -> Option<u64> {
+        let count = value ^ (id & GENERATION_MASK);
         (self.id.load(Relaxed) == id && (1..GENERATION).contains(&count)).then_some(count)
     }
 
-    /// Changes that number, and returns what it was.
+    /// Changes such a count, and returns what it was.
     #[inline(always)]
-    fn change_count(&self, id: u64, by: i64) -> Option<u64> {
-        let change = |state: u64| self.count(state, id).map(|_| state.wrapping_add_signed(by));
-        Some(self.state.fetch_update(AcqRel, Acquire, change).ok()? % GENERATION)
+    fn change_count(&self, counter: &AtomicU64, id: u64, by: i64) -> Option<u64> {
+        let change = |value: u64| self.count(value, id).map(|_| value.wrapping_add_signed(by));
+        Some(counter.fetch_update(AcqRel, Acquire, change).ok()? % GENERATION)
     }
 }
 
@@ -104,7 +114,7 @@ impl Ids {
         &IDS
     }
 
-    /// A span with one handle. It takes over a hold on `parent`, unless that is zero.
+    /// A span with one handle. Unless `parent` is zero, it must have been given to [`Self::add_child`].
     #[inline(always)]
     pub(super) fn open(
         &'static self,
@@ -116,53 +126,97 @@ impl Ids {
         let id = OURS | entry.id.load(Relaxed).wrapping_add(GENERATION);
         entry.id.store(id.get(), Relaxed);
         entry.parent.store(parent, Relaxed);
+        let above = if parent == 0 { None } else { self.entries.get(parent as u32) };
+        entry
+            .depth
+            .store(above.map_or(0, |above| above.depth.load(Relaxed).wrapping_add(1)), Relaxed);
         entry.public_id.store(public_id, Relaxed);
         entry.metadata.store(std::ptr::from_ref(metadata).cast_mut(), Release);
-        entry.state.store((id.get() & GENERATION_MASK) + 1, Release);
+        let one = (id.get() & GENERATION_MASK) + 1;
+        entry.handles.store(one, Release);
+        entry.holds.store(one, Release);
         id
     }
 
-    /// Adds a handle, if the span is open.
+    /// Adds a handle, if the span still has one.
     #[inline]
-    pub(super) fn hold(&self, id: u64) -> bool {
-        self.entries.get(id as u32).and_then(|entry| entry.change_count(id, 1)).is_some()
+    pub(super) fn add_handle(&self, id: u64) {
+        if let Some(entry) = self.entries.get(id as u32) {
+            entry.change_count(&entry.handles, id, 1);
+        }
     }
 
-    /// Takes a handle away, and returns whether it was the last. It calls `close` for the span if so,
-    /// and for each ancestor that only this span kept open.
+    /// Keeps a span for a child that is about to be made. It returns false if the span has gone.
+    #[inline]
+    pub(super) fn add_child(&self, id: u64) -> bool {
+        let entry = self.entries.get(id as u32);
+        entry.and_then(|entry| entry.change_count(&entry.holds, id, 1)).is_some()
+    }
+
+    /// Takes a handle away, and returns whether it was the last. If so, the span's call ends.
     #[inline(always)]
-    pub(super) fn release(&'static self, id: u64, close: impl Fn(u64)) -> bool {
-        let Some(parent) = self.release_one(id, &close) else { return false };
-        if parent != 0 {
-            self.release_ancestors(parent, close);
+    pub(super) fn drop_handle(&'static self, id: u64, tracker: &Arc<Tracker>) -> bool {
+        let Some(entry) = self.entries.get(id as u32) else { return false };
+        if entry.change_count(&entry.handles, id, -1) != Some(1) {
+            return false;
+        }
+        // With no handle left, nothing can make another child, so a plain store will do.
+        if entry.holds.load(Acquire) % GENERATION == 1 {
+            entry.holds.store(id & GENERATION_MASK, Relaxed);
+            tracker.close(id, self);
+            let parent = self.free(entry);
+            if parent != 0 {
+                self.release(parent, tracker);
+            }
+        } else {
+            self.end_before_children(entry, id, tracker);
         }
         true
     }
 
-    /// This is a loop, since a chain of parents can be longer than the stack is deep.
     #[inline(never)]
-    fn release_ancestors(&'static self, mut next: u64, close: impl Fn(u64)) {
-        while next != 0 {
-            next = self.release_one(next, &close).unwrap_or(0);
+    fn end_before_children(&'static self, entry: &Entry, id: u64, tracker: &Arc<Tracker>) {
+        let leaves_parent = entry.depth.load(Relaxed).is_multiple_of(LONGEST_ENDED_CHAIN);
+        tracker.end_call(id, leaves_parent);
+        if leaves_parent {
+            self.release(entry.parent.swap(0, Relaxed), tracker);
+        }
+        self.release(id, tracker);
+    }
+
+    /// Takes away every handle that a span still has.
+    pub(super) fn drop_all_handles(&'static self, id: u64, tracker: &Arc<Tracker>) {
+        while self.has_handles(id) && !self.drop_handle(id, tracker) {}
+    }
+
+    /// Takes a hold off a span. If it was the last, the span closes and releases its own parent.
+    #[inline(never)]
+    fn release(&'static self, mut id: u64, tracker: &Arc<Tracker>) {
+        while let Some(entry) = self.entries.get(id as u32)
+            && entry.change_count(&entry.holds, id, -1) == Some(1)
+        {
+            tracker.close(id, self);
+            id = self.free(entry);
         }
     }
 
-    /// Takes a handle away. If it was the last, this runs `close` before the index can be used
-    /// again, and returns the parent, whose hold passes to the caller.
+    /// Lets a closed span's index be used again, and returns the span's parent.
     #[inline(always)]
-    fn release_one(&'static self, id: u64, close: &impl Fn(u64)) -> Option<u64> {
-        let entry = self.entries.get(id as u32)?;
-        entry.change_count(id, -1).filter(|&before| before == 1)?;
-        close(id);
+    fn free(&self, entry: &'static Entry) -> u64 {
         let parent = entry.parent.load(Relaxed);
         with_spare(|spare| spare.0.try_push(entry).ok()).unwrap_or_else(|| self.give_back(entry));
-        Some(parent)
+        parent
     }
 
+    /// The entry of a span that has a handle or a child.
     fn get(&self, id: u64) -> Option<&Entry> {
         self.entries
             .get(id as u32)
-            .filter(|entry| entry.count(entry.state.load(Acquire), id).is_some())
+            .filter(|entry| entry.count(entry.holds.load(Acquire), id).is_some())
+    }
+
+    fn has_handles(&self, id: u64) -> bool {
+        self.get(id).is_some_and(|entry| entry.count(entry.handles.load(Acquire), id).is_some())
     }
 
     /// Whether an id is of our making, and not a `Registry`'s.
@@ -203,7 +257,7 @@ impl Ids {
         let first = (self.batches.fetch_add(1, Relaxed) + 1) * BATCH as u32;
         (first..first + BATCH as u32).rev().fold(0, |next, index| {
             let entry = self.entries.at(index);
-            entry.id.store(index_bits(index), Relaxed);
+            entry.id.store(index.into(), Relaxed);
             entry.next.store(next, Relaxed);
             index
         })

@@ -8,6 +8,7 @@ mod beside;
 mod entered;
 mod gpu_layer;
 mod ids;
+mod last_child;
 mod renumber;
 mod standalone;
 

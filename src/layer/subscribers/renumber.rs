@@ -29,7 +29,7 @@ impl Renumbered {
         let new = || {
             let (theirs, ids) = (context.span(span)?, Ids::global());
             let parent = theirs.parent().and_then(|parent| known(&parent.id()));
-            let parent = parent.filter(|&parent| ids.hold(parent)).unwrap_or(0);
+            let parent = parent.filter(|&parent| ids.add_child(parent)).unwrap_or(0);
             let metadata = theirs.metadata();
             let open = || ids.open(metadata, parent, 0).get();
             Some(*lock(&self.0).entry(span.into_u64()).or_insert_with(open))
@@ -37,9 +37,8 @@ impl Renumbered {
         known(span).or_else(new).unwrap_or(0)
     }
 
-    /// Forgets a span, and calls `close` for it and for each ancestor that only it kept open.
-    pub(super) fn close(&self, span: &Id, close: impl Fn(u64)) {
-        let ours = lock(&self.0).remove(&span.into_u64());
-        ours.into_iter().for_each(|ours| _ = Ids::global().release(ours, &close));
+    /// Forgets a span, and returns the id that we had for it.
+    pub(super) fn remove(&self, span: &Id) -> Option<u64> {
+        lock(&self.0).remove(&span.into_u64())
     }
 }

@@ -5,6 +5,7 @@
 //! callsite, parent and number of handles, and each thread's current span.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use tracing_core::span::{Attributes, Current, Id, Record};
 use tracing_core::{Event, LevelFilter, Metadata, Subscriber};
@@ -22,7 +23,8 @@ pub(crate) struct Standalone {
 
 impl Standalone {
     pub(crate) fn new(layer: GpuLayer) -> Self {
-        layer.tracker.set_sees_all(true);
+        layer.tracker.is_unfiltered.store(true, Relaxed);
+        layer.tracker.sees_handles.store(true, Relaxed);
         Self { layer, ids: Ids::global() }
     }
 
@@ -35,14 +37,19 @@ impl Standalone {
     #[inline(always)]
     pub(super) fn new_span_known_as(&self, attrs: &Attributes<'_>, public_id: Option<&Id>) -> Id {
         let parent = if attrs.is_contextual() {
-            entered::innermost(|span| self.ids.hold(span))
+            entered::innermost(|span| self.ids.add_child(span))
         } else {
-            attrs.parent().map(Id::into_u64).filter(|&span| self.ids.hold(span))
+            attrs.parent().map(Id::into_u64).filter(|&span| self.ids.add_child(span))
         };
         let public_id = public_id.map_or(0, Id::into_u64);
         let span = self.ids.open(attrs.metadata(), parent.unwrap_or(0), public_id);
         self.tracker().open(attrs, span.get(), self.ids);
         Id::from_non_zero_u64(span)
+    }
+
+    /// Ends a span's call, however many handles we have counted.
+    pub(super) fn drop_all_handles(&self, span: &Id) {
+        self.ids.drop_all_handles(span.into_u64(), self.tracker());
     }
 
     pub(super) fn metadata(&self, span: &Id) -> Option<&'static Metadata<'static>> {
@@ -98,17 +105,13 @@ impl Subscriber for Standalone {
     }
 
     fn clone_span(&self, span: &Id) -> Id {
-        self.ids.hold(span.into_u64());
+        self.ids.add_handle(span.into_u64());
         span.clone()
     }
 
     #[inline]
     fn try_close(&self, span: Id) -> bool {
-        self.ids.release(
-            span.into_u64(),
-            #[inline(always)]
-            |span| self.tracker().close(span),
-        )
+        self.ids.drop_handle(span.into_u64(), self.tracker())
     }
 
     fn current_span(&self) -> Current {

@@ -18,7 +18,7 @@ impl<'a> Thread<'a> {
             return None;
         }
         self.frames.push(Frame::uncounted(id, slot, variant, self.cache.nowhere, self.self_ns));
-        slot.miss_entry();
+        slot.call.stop_counting();
         Some(())
     }
 
@@ -31,12 +31,16 @@ impl<'a> Thread<'a> {
         state: State,
         from: Inheritance,
         cells: Cells<'a>,
+        began_in_a_panic: bool,
     ) -> Option<()> {
         if self.is_full() {
             return None;
         }
+        if slot.parent_id() != self.innermost_span() {
+            slot.note_entry_apart();
+        }
         let frame = Frame::uncounted(id, slot, state.variant(), cells, self.self_ns);
-        self.frames.push(Frame { from, is_counted: true, ..frame });
+        self.frames.push(Frame { from, is_counted: true, began_in_a_panic, ..frame });
         let top = self.frames.last_mut()?;
         slot.set_inherited(from.inherited);
         if self.has_tool || state.has_extras() || self.timer.may_time(from.route) {
@@ -59,7 +63,7 @@ impl<'a> Thread<'a> {
         let (slot, cells) = (frame.slot, frame.cells);
         self.self_ns = self.self_ns.wrapping_add(self_ns);
         slot.set_inherited(frame.from.inherited);
-        slot.exited(now, host_ns, self.control.clears);
+        slot.call.exited(now, self.control.clears);
         // A series that is entered inside itself has one host time, that of its outermost entry.
         let is_outermost = cells.end();
         cells.add_entry(host_ns, self_ns);
@@ -70,8 +74,8 @@ impl<'a> Thread<'a> {
             || self.needs_repair(frame, now)
         {
             self.finish_the_rest(level, now, is_outermost);
-        } else if is_outermost {
-            cells.series.times.record_host(host_ns);
+        } else {
+            cells.series.record_host(is_outermost, host_ns, now);
         }
         if host_ns >= SHORTEST_SLOW_NS && is_outermost && self.has_timeline() {
             self.consider_entry(level, now, host_ns);
@@ -95,9 +99,9 @@ impl<'a> Thread<'a> {
         let frame = &self.frames[level];
         let Frame { slot, cells: Cells { series, .. }, start, key, has_failed, .. } = *frame;
         if self.needs_repair(frame, now) {
-            self.record_in_general(level, is_outermost, now.checked_sub(start));
-        } else if is_outermost {
-            series.times.record_host(now - start);
+            self.record_in_general(level, is_outermost, now);
+        } else {
+            series.record_host(is_outermost, now - start, now);
         }
         if key != 0 {
             self.end_in_sources(level, Some(now));

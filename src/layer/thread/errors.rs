@@ -23,6 +23,16 @@ impl Thread<'_> {
         }
     }
 
+    /// Fails the innermost entry of a span that is exiting, if a panic is unwinding through it.
+    pub(super) fn fail_if_unwinding(&mut self, id: u64) {
+        if std::thread::panicking()
+            && let Some(level) = self.frames.iter().rposition(|frame| frame.id == id)
+            && !self.frames[level].began_in_a_panic
+        {
+            self.fail_entry(level);
+        }
+    }
+
     fn fail_entry(&mut self, level: usize) {
         let frame = &mut self.frames[level];
         if frame.is_counted && frame.slot.is_of(frame.id) {

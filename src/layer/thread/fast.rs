@@ -61,7 +61,7 @@ impl Thread<'_> {
             }
             return self.begin_uncounted(id, slot, state.variant());
         }
-        if !state.inherits_plainly() {
+        if !state.inherits_plainly() || std::thread::panicking() {
             return None;
         }
         let is_full = self.is_full();
@@ -73,7 +73,7 @@ impl Thread<'_> {
         };
         slot.set_inherited_route(from.route);
         let cells = *self.cache.recent_cells(from.inherited, state.variant())?;
-        self.begin(id, slot, state, from, cells)
+        self.begin(id, slot, state, from, cells, false)
     }
 
     /// What a spawned task inherits from a parent that has been entered, and has no extras.
@@ -88,9 +88,15 @@ impl Thread<'_> {
         Some(Inheritance { inherited, route: parent.inherited_route(), ..Inheritance::nothing() })
     }
 
-    /// Ends the innermost entry, if it still has the labels that it was placed by.
+    /// Ends an entry that no panic is unwinding through.
     #[inline(always)]
     pub(in crate::layer) fn exit_fast(&mut self, id: u64) -> Option<()> {
+        if std::thread::panicking() { None } else { self.exit_innermost(id) }
+    }
+
+    /// Ends the innermost entry, if it still has the labels that it was placed by.
+    #[inline(always)]
+    pub(super) fn exit_innermost(&mut self, id: u64) -> Option<()> {
         let (top, below) = self.frames.split_last()?;
         let (slot, level) = (top.slot, below.len());
         if top.id != id {
@@ -118,22 +124,23 @@ impl Thread<'_> {
         Some(())
     }
 
-    /// Closes the span that the thread used last, if it was a plain call or has no lifetime.
+    /// Closes the span that the thread used last, if it has no call or was entered only once. Its
+    /// parent must be the innermost span, which has a handle and so cannot close along with it.
     #[inline(always)]
     pub(in crate::layer) fn close_fast(&mut self, id: u64) -> Option<()> {
         let slot = self.slot;
         let state = slot.state();
-        if !slot.is_of(id)
-            || !state.is_empty()
-            || self.frames.last().is_some_and(|top| top.id == id)
-        {
+        if !slot.is_of(id) || !state.is_empty() || slot.parent_id() != self.innermost_span() {
             return None;
         }
-        let Some(lifetime) = slot.lifetime(self.control.clears) else {
+        let Some(first_enter) = slot.call.first_enter() else {
             slot.close(id);
             return Some(());
         };
-        let ns = lifetime.of_one_entry()?;
+        if slot.call.is_entered_again() || first_enter < self.control.cleared_at {
+            return None;
+        }
+        let ns = slot.call.last_exit(self.control.clears)?.checked_sub(first_enter)?;
         let series = self.cache.recent_cells(slot.inherited()?, state.variant())?.series;
         slot.close(id);
         series.times.record_lifetime(ns);

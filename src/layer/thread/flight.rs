@@ -3,7 +3,8 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::Thread;
-use crate::layer::slots::{IGNORED, Lifetime, Slot};
+use super::calls::EndedCall;
+use crate::layer::slots::{IGNORED, Slot};
 use crate::record::SeriesId;
 use crate::record::timeline::{Ancestors, SHORTEST_SLOW_NS, SpanKey};
 use crate::record::timeline::{Candidate, Details, Entry, Facts, Kind, MAX_ANCESTORS, Measure};
@@ -18,13 +19,8 @@ pub(in crate::layer) struct Busy {
 }
 
 impl Busy {
-    fn stamp(id: u64, first_enter: u64, clears: u64) -> u64 {
-        id ^ first_enter ^ clears.rotate_left(32)
-    }
-
-    /// `otherwise` is the time of the span's only entry so far.
-    fn get(&self, stamp: u64, otherwise: u64) -> u64 {
-        if self.stamp.load(Relaxed) == stamp { self.ns.load(Relaxed) } else { otherwise }
+    fn stamp(id: u64, start: u64, clears: u64) -> u64 {
+        id ^ start ^ clears.rotate_left(32)
     }
 }
 
@@ -48,7 +44,7 @@ impl Thread<'_> {
         let entry = Entry { kind: Kind::Entry, series, span, end_ns: now, ns, self_ns };
         let below = self.frames[..level].last().map_or(0, |below| below.id);
         let is_in_parent = slot.parent_id() == 0 || slot.parent_id() == below;
-        if below == id || slot.lifetime(self.control.clears).is_some() {
+        if slot.call.is_entered_again() {
             self.add_busy(level, ns);
         }
         if frame.key != 0 || !is_in_parent || !slot.state().is_empty() {
@@ -60,23 +56,32 @@ impl Thread<'_> {
 
     #[inline(never)]
     fn add_busy(&self, level: usize, ns: u64) {
-        let (frame, clears) = (&self.frames[level], self.control.clears);
-        // An entry right inside another of its span, as under `in_current_span`, adds no time.
-        let outer =
-            self.frames[..level].iter().rev().take_while(|below| below.id == frame.id).last();
-        let (first_enter, last_ns) = match frame.slot.lifetime(clears) {
-            Some(earlier) => (earlier.first_enter, earlier.last_entry_ns),
-            None => (outer.unwrap_or(frame).start, 0),
+        let (frame, control) = (&self.frames[level], &self.control);
+        let (Some(table), Some(first_enter)) = (&self.tracker.busy, frame.slot.call.first_enter())
+        else {
+            return;
         };
-        if let Some(busy) = self.tracker.busy.as_ref().map(|table| table.at(frame.id)) {
-            let (stamp, ns) =
-                (Busy::stamp(frame.id, first_enter, clears), if outer.is_some() { 0 } else { ns });
-            busy.ns.store(busy.get(stamp, last_ns).saturating_add(ns), Relaxed);
-            busy.stamp.store(stamp, Relaxed);
+        // An entry right inside another of its span, as under `in_current_span`, adds no time.
+        let is_nested = self.frames[..level].last().is_some_and(|below| below.id == frame.id);
+        let (busy, start) = (table.at(frame.id), first_enter.max(control.cleared_at));
+        let earlier_ns = self.busy_ns(frame.id, frame.slot, start);
+        busy.ns.store(earlier_ns.saturating_add(if is_nested { 0 } else { ns }), Relaxed);
+        busy.stamp.store(Busy::stamp(frame.id, start, control.clears), Relaxed);
+    }
+
+    /// The time of the finished entries of a call that began at `start`.
+    fn busy_ns(&self, id: u64, slot: &Slot, start: u64) -> u64 {
+        let clears = self.control.clears;
+        match self.tracker.busy.as_ref().and_then(|table| table.get(id)) {
+            Some(busy) if busy.stamp.load(Relaxed) == Busy::stamp(id, start, clears) => {
+                busy.ns.load(Relaxed)
+            }
+            // At most its first entry has finished.
+            _ => slot.call.last_exit(clears).map_or(0, |exit| exit.saturating_sub(start)),
         }
     }
 
-    /// `is_in_parent` says that its place on the stack is enough to tell whose child it is.
+    /// `is_in_parent` says that the record needs no list of its ancestors.
     #[inline(never)]
     fn write_in_full(&mut self, slot: &Slot, mut entry: Entry, key: u64, is_in_parent: bool) {
         if key != 0 && self.timer.is_timing(key) {
@@ -99,37 +104,22 @@ impl Thread<'_> {
         let frame = self.frames[level];
         let call = call(frame.id, frame.cells.place.series, now, ns);
         let Some(slow) = self.judge(call, Measure::Entry) else { return };
-        let lifetime = frame.slot.lifetime(self.control.clears);
-        let is_first = lifetime.is_some_and(|lifetime| lifetime.first_enter == frame.start);
+        let is_first = frame.slot.call.first_enter() == Some(frame.start);
         let around = self.frames[..level].iter().rev().map(|frame| frame.slot);
         self.keep(slow, frame.slot, around, (ns, is_first));
     }
 
-    /// Keeps an async call that is closing, if it is slow. It comes before its lifetime is recorded.
+    /// Writes a call that was not just one entry, and keeps it if it is slow. It comes before the
+    /// call's lifetime is recorded.
     #[inline(never)]
-    pub(super) fn consider_call(
-        &mut self,
-        id: u64,
-        slot: &Slot,
-        series: SeriesId,
-        life: &Lifetime,
-    ) {
-        let ns = life.last_exit.saturating_sub(life.first_enter.max(self.control.cleared_at));
-        if let Some(slow) = self.judge(call(id, series, life.last_exit, ns), Measure::Lifetime) {
-            let busy = self.tracker.busy.as_ref().and_then(|table| table.get(id));
-            let stamp = Busy::stamp(id, life.first_enter, self.control.clears);
-            let busy_ns =
-                busy.map_or(life.last_entry_ns, |busy| busy.get(stamp, life.last_entry_ns));
-            self.keep(slow, slot, self.ancestors(slot), (busy_ns.min(ns), true));
-        }
-    }
-
-    /// Writes a wait that was never entered, and keeps it if it is slow.
-    pub(super) fn end_wait(&mut self, id: u64, slot: &Slot, series: SeriesId, now: u64, ns: u64) {
-        let entry = Entry { kind: Kind::Wait, ..call(id, series, now, ns) };
-        self.write_in_full(slot, entry, 0, false);
+    pub(super) fn write_call(&mut self, id: u64, slot: &Slot, series: SeriesId, ended: &EndedCall) {
+        let ns = ended.end.saturating_sub(ended.start);
+        let entry = Entry { kind: ended.kind, ..call(id, series, ended.end, ns) };
+        self.write_in_full(slot, entry, 0, ended.kind != Kind::Wait);
         if let Some(slow) = self.judge(entry, Measure::Lifetime) {
-            self.keep(slow, slot, self.ancestors(slot), (ns, true));
+            let busy_ns =
+                if ended.kind == Kind::Wait { ns } else { self.busy_ns(id, slot, ended.start) };
+            self.keep(slow, slot, self.ancestors(slot), (busy_ns.min(ns), true));
         }
     }
 
@@ -152,9 +142,7 @@ impl Thread<'_> {
     }
 
     fn ancestors<'s>(&'s self, slot: &Slot) -> impl Iterator<Item = &'s Slot> + use<'s> {
-        let slots = &self.tracker.slots;
-        std::iter::successors(slots.parent_of(slot), |slot| slots.parent_of(slot))
-            .take(MAX_ANCESTORS)
+        self.tracker.slots.ancestors(slot).take(MAX_ANCESTORS)
     }
 
     fn ancestor_keys(&self, slot: &Slot) -> Ancestors {

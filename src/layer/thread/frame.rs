@@ -29,6 +29,8 @@ pub(super) struct Frame<'a> {
     pub(super) is_left_out: bool,
     pub(super) has_children: bool,
     pub(super) has_failed: bool,
+    /// Whether the thread was unwinding already when it began, as it is in a destructor.
+    pub(super) began_in_a_panic: bool,
 }
 
 impl<'a> Frame<'a> {
@@ -55,6 +57,7 @@ impl<'a> Frame<'a> {
             is_left_out: false,
             has_children: false,
             has_failed: false,
+            began_in_a_panic: false,
         }
     }
 
@@ -63,7 +66,7 @@ impl<'a> Frame<'a> {
     pub(super) fn start_clock(&mut self, clock: &Clock) -> u64 {
         let start = clock.now();
         self.start = start;
-        self.slot.entered(start);
+        self.slot.call.entered(start);
         self.cells.begin(self.id, start);
         start
     }

@@ -6,11 +6,8 @@
 
 use super::{Frame, Thread};
 use crate::gpu::Route;
-use crate::layer::slots::{IGNORED, Slot, State};
+use crate::layer::slots::{Slot, State};
 use crate::record::{Cells, Inherited, StreamLabels};
-
-/// How far up a chain of spans that were never entered we look for what they pass on.
-pub(super) const MAX_UNENTERED_ANCESTORS: usize = 128;
 
 /// All that an entry gets from the entries or spans around it.
 #[derive(Clone, Copy)]
@@ -56,14 +53,11 @@ impl<'a> Thread<'a> {
                 from = below.pass_on();
             }
             _ if slot.parent_id() == 0 => {}
-            _ => {
-                (from.inherited, from.route) =
-                    self.inherit_from_parent(slot, MAX_UNENTERED_ANCESTORS);
-            }
+            _ => (from.inherited, from.route) = self.inherit_from_parent(slot),
         }
         slot.set_inherited_route(from.route);
         if state.has_extras() {
-            from.route = route_of(slot, from.route);
+            from.route = slot.route_within(from.route);
         }
         from.stream_labels = self.timer.stream_labels(from.route);
         if let Some(labels) = from.stream_labels {
@@ -73,31 +67,14 @@ impl<'a> Thread<'a> {
     }
 
     #[inline(never)]
-    fn inherit_from_parent(&mut self, slot: &Slot, reach: usize) -> (Inherited, Route) {
-        let Some(parent) = self.tracker.slots.parent_of(slot).filter(|_| reach > 0) else {
-            return (Inherited::NOTHING, Route::default());
-        };
-        let (inherited, route) = match parent.inherited() {
-            Some(inherited) => (inherited, parent.inherited_route()),
-            None => self.inherit_from_parent(parent, reach - 1),
-        };
-        match parent.variant() {
-            IGNORED => (inherited, route),
-            variant => {
-                (self.cache.cells(inherited, variant).place.for_children, route_of(parent, route))
-            }
-        }
+    pub(super) fn inherit_from_parent(&mut self, slot: &Slot) -> (Inherited, Route) {
+        let mut place = |inherited, variant| self.cache.cells(inherited, variant).place;
+        self.tracker.slots.inherited_from_parent(slot, &mut place)
     }
 
     /// Where a span would be counted now, though it may never have been entered.
     pub(super) fn cells_of(&mut self, slot: &Slot) -> Cells<'a> {
-        let from_parent = || self.inherit_from_parent(slot, MAX_UNENTERED_ANCESTORS).0;
-        let inherited = slot.inherited().unwrap_or_else(from_parent);
+        let inherited = slot.inherited().unwrap_or_else(|| self.inherit_from_parent(slot).0);
         self.cache.cells(inherited, slot.variant())
     }
-}
-
-/// The route of a span that has inherited one, once its own fields are applied.
-fn route_of(slot: &Slot, inherited: Route) -> Route {
-    slot.extras().map_or(inherited, |extras| extras.route.get().within(inherited))
 }

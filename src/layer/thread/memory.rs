@@ -3,7 +3,6 @@
 use foldhash::HashSet;
 
 use super::Thread;
-use super::inherit::MAX_UNENTERED_ANCESTORS;
 use crate::layer::slots::{IGNORED, Slot};
 use crate::record::SeriesCells;
 use crate::record::instruments::Accounts;
@@ -34,11 +33,10 @@ impl<'a> Thread<'a> {
     fn find_accounts(&mut self) -> Accounts {
         let lowest = self.frames.iter().rposition(|frame| !frame.from.is_stacked).unwrap_or(0);
         let (frames, slots) = (&self.frames[lowest..], &self.tracker.slots);
-        let parent = |slot: &&Slot| slots.parent_of(slot);
-        let parents = std::iter::successors(frames.first().map(|frame| frame.slot), parent).skip(1);
+        let parents = frames.first().into_iter().flat_map(|frame| slots.ancestors(frame.slot));
         let live =
             frames.iter().rev().filter(|frame| frame.slot.is_of(frame.id)).map(|frame| frame.slot);
-        let slots: Vec<&Slot> = live.chain(parents.take(MAX_UNENTERED_ANCESTORS)).collect();
+        let slots: Vec<&Slot> = live.chain(parents).collect();
 
         let (mut spans, mut series) = (HashSet::default(), HashSet::default());
         let account = |slot: &Slot| {

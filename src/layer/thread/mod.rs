@@ -3,6 +3,7 @@
 //! Making, entering, exiting and closing a span each try the fast way of `fast.rs`, and otherwise take
 //! the general way of `general.rs`. Both begin and end an entry in `entry.rs`.
 
+mod calls;
 mod entry;
 mod errors;
 mod fast;
@@ -124,6 +125,12 @@ impl<'a> Thread<'a> {
     #[inline]
     pub(super) fn current_span(&self) -> Option<u64> {
         self.frames.last().map(|top| top.id).or(self.sees_all.then_some(0))
+    }
+
+    /// The span of the top frame, or zero if there is none.
+    #[inline(always)]
+    fn innermost_span(&self) -> u64 {
+        self.frames.last().map_or(0, |top| top.id)
     }
 
     /// Whether the stack has no room for a frame. Only the general way makes room.

@@ -1,7 +1,5 @@
 //! Keeps the stack right when spans do not nest, or when something changes in the middle of one.
 
-use std::sync::atomic::Ordering::Relaxed;
-
 use super::{Frame, Thread};
 use crate::layer::slots::{IGNORED, Slot};
 use crate::record::{Cells, Inherited, Place};
@@ -21,6 +19,7 @@ const MAX_DEFERRED: usize = 256;
 pub(super) struct Deferred<'a> {
     cells: Cells<'a>,
     start: u64,
+    end: u64,
     host_ns: u64,
     outer_level: usize,
 }
@@ -50,7 +49,7 @@ impl<'a> Thread<'a> {
             self.cache.forget_callsites();
         }
         self.counts_plainly = control.enabled && changes == 0 && !self.timer.has_stream_labels();
-        self.sees_all = self.tracker.sees_all.load(Relaxed);
+        self.sees_all = self.tracker.sees_all();
         self.refresh();
     }
 
@@ -60,7 +59,7 @@ impl<'a> Thread<'a> {
     pub(super) fn leave_out(&mut self, id: u64, slot: &'a Slot) -> bool {
         let is_left_out = !self.cache.is_wanted(slot.variant());
         if is_left_out {
-            slot.miss_entry();
+            slot.call.stop_counting();
             let frame =
                 Frame::uncounted(id, slot, slot.variant(), self.cache.nowhere, self.self_ns);
             self.frames.push(Frame { is_left_out, ..frame });
@@ -161,9 +160,25 @@ impl<'a> Thread<'a> {
         if old.is_counted {
             old.slot.set_inherited(new.from.inherited);
             self.timer.move_to(old.key, new.cells.place.series);
+            if self.spoils_host_time(level, &old) {
+                self.shard.count(Loss::RecursionsRelabeled);
+            }
             old.leave();
             new.cells.begin(new.id, new.start);
         }
+    }
+
+    /// Whether the entry at `level`, which labels have just moved out of the series of `old`, has
+    /// made a host time wrong. Entries of its old series that ended inside it recorded no time,
+    /// since they counted on this one. Entries of its new series did, and this one adds that time again.
+    fn spoils_host_time(&self, level: usize, old: &Frame<'_>) -> bool {
+        let new = &self.frames[level];
+        let is_outermost_of = |frame: &Frame<'_>| {
+            !self.frames[..level].iter().any(|below| below.is_in_series_of(frame))
+        };
+        let is_lost = old.cells.series.last_inner_exit.get() > old.start && is_outermost_of(old);
+        let is_doubled = new.cells.series.last_timed_exit.get() > old.start && is_outermost_of(new);
+        !new.is_in_series_of(old) && (is_lost || is_doubled)
     }
 
     /// Has each series and node show snapshots its outermost entry.
@@ -188,7 +203,7 @@ impl<'a> Thread<'a> {
         }
         // This thread has no entry for it.
         if self.control.enabled && slot.inherited().is_some() {
-            slot.exited(now, 0, self.control.clears);
+            slot.call.exited(now, self.control.clears);
         }
         let extras = slot.extras_or_init();
         if extras.take_owed_exit() {
@@ -254,18 +269,22 @@ impl<'a> Thread<'a> {
     /// is known. That takes the place of any deferred times of that series from inside it. An entry
     /// during which the clock ran backwards has no time.
     #[cold]
-    pub(super) fn record_in_general(&mut self, level: usize, is_outermost: bool, ns: Option<u64>) {
+    pub(super) fn record_in_general(&mut self, level: usize, is_outermost: bool, now: u64) {
         let Frame { cells, start, relabeled_inside, .. } = self.frames[level];
         let head_start = is_outermost.then(|| cells.series.head_start.take());
-        let Some(ns) = ns else { return self.shard.count(Loss::ClockBackwards) };
-        let Some(host_ns) = head_start.map(|before| ns.wrapping_add(before)) else { return };
+        let Some(ns) = now.checked_sub(start) else {
+            return self.shard.count(Loss::ClockBackwards);
+        };
+        let Some(head_start) = head_start else { return cells.series.record_host(false, ns, now) };
+        let host_ns = ns.wrapping_add(head_start);
         self.deferred
             .retain(|inner| inner.start < start || inner.cells.place.series != cells.place.series);
         match relabeled_inside {
             Some(outer) if self.deferred.len() < MAX_DEFERRED => {
-                self.deferred.push(Deferred { cells, start, host_ns, outer_level: outer.into() });
+                let outer_level = outer.into();
+                self.deferred.push(Deferred { cells, start, end: now, host_ns, outer_level });
             }
-            _ => cells.series.times.record_host(host_ns),
+            _ => cells.series.record_host(true, host_ns, now),
         }
     }
 
@@ -274,7 +293,7 @@ impl<'a> Thread<'a> {
     pub(super) fn settle_deferred(&mut self) {
         let height = self.frames.len();
         for settled in self.deferred.extract_if(.., |inner| inner.outer_level >= height) {
-            settled.cells.series.times.record_host(settled.host_ns);
+            settled.cells.series.record_host(true, settled.host_ns, settled.end);
         }
     }
 }

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use super::{Entry, Timeline};
 use crate::base::paged::Chunked;
 use crate::record::{Recorder, SeriesId};
-use crate::snapshot::{Figures, Loss, MedianFinder, is_stall, may_be_polls};
+use crate::snapshot::{Figures, Loss, MedianFinder, is_stall};
 
 /// A shorter call is never slow, so that the hook of most entries has one comparison to make.
 pub(crate) const SHORTEST_SLOW_NS: u64 = 100_000;
@@ -116,19 +116,20 @@ impl Timeline {
 }
 
 fn usual_ns(recorder: &Recorder, series: SeriesId, measure: Measure, clears: u64) -> Option<u64> {
-    let (mut median, mut sums) = (MedianFinder::default(), [0_u64; 4]);
+    let (mut median, mut sums) = (MedianFinder::default(), [0_u64; 3]);
     for (_, shard) in recorder.shards.iter().filter(|(_, shard)| shard.clears.get() == clears) {
         if let Some(cells) = shard.series.get(series.0).and_then(|cells| cells.get()) {
             cells.times.visit_earlier(measure == Measure::Lifetime, |at, n| median.add(at, n));
             let mut closed = 0;
             cells.times.visit_earlier(true, |_, count| closed += count);
-            let own = [cells.entries.get(), closed, cells.closed_idle.get(), cells.times.host_ns()];
+            let own = [cells.entries.get(), closed, cells.times.host_ns()];
             sums.iter_mut().zip(own).for_each(|(sum, own)| sum.add(&own));
         }
     }
-    // Most polls are instants, so a poll is held against all the polls of a call together.
-    let [entries, closed, closed_idle, host_ns] = sums;
-    let is_poll = measure == Measure::Entry && may_be_polls(entries, closed, closed_idle);
+    // Where a call has several entries, most of them are instants. So one entry is held against
+    // all the entries of a call together.
+    let [entries, closed, host_ns] = sums;
+    let is_poll = measure == Measure::Entry && closed > 0 && entries / 2 >= closed;
     median.get(FEWEST_FOR_USUAL).map(|ns| if is_poll { ns.max(host_ns / (closed + 1)) } else { ns })
 }
 

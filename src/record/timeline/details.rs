@@ -86,7 +86,7 @@ impl DetailCell {
 }
 
 /// The values by the names of their `fields`. Of two values for one field, the first counts.
-pub(super) fn named(mut words: &[u64], fields: &[String]) -> BTreeMap<String, String> {
+pub(crate) fn named(mut words: &[u64], fields: &[String]) -> BTreeMap<String, String> {
     let mut named = BTreeMap::new();
     while let Some((position, value)) = next(&mut words) {
         let text = || unpack(&value[1..], value[0] as u32 as usize);

@@ -1,8 +1,8 @@
-//! Reads the whole ring, and the entries that are still open, into a [`Trace`].
+//! Reads the whole ring, the entries that are still open and the calls in flight into a [`Trace`].
 
 use std::collections::VecDeque;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::entry::{Entry, Kind, SpanKey, Tail, ThreadName, records};
 use super::ring::Copied;
@@ -10,16 +10,32 @@ use super::{Details, GpuWork, Timeline, What, details};
 use crate::record::cell::Cell;
 use crate::record::kernels::NameId;
 use crate::record::{Recorder, SeriesId};
-use crate::snapshot::{Identity, Trace, TraceSlice, Track};
+use crate::snapshot::{Identity, Trace, TraceSlice, Track, TrackKind};
 
 /// Gives the details of an open entry's span, or `None` if the entry can no longer exit. It is given
 /// the span's id and the entry's start.
 pub(crate) type OpenDetails<'a> = &'a dyn Fn(u64, u64) -> Option<Details>;
 
+/// The calls in flight that are not just an open entry.
+pub(crate) struct CallsInFlight {
+    pub(crate) oldest: Vec<UnfinishedCall>,
+    /// How many more there are.
+    pub(crate) left_out: u64,
+}
+
+pub(crate) struct UnfinishedCall {
+    pub(crate) span: SpanKey,
+    pub(crate) series: SeriesId,
+    pub(crate) start_ns: u64,
+    pub(crate) is_wait: bool,
+    pub(crate) details: Vec<u64>,
+}
+
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum TrackKey {
     Thread(ThreadName),
     Waits,
+    Calls,
     Stream(u32),
 }
 
@@ -44,13 +60,19 @@ struct Dump<'a> {
 
 impl Recorder {
     /// The flight recorder's contents, if it is on. Threads go on writing meanwhile.
-    pub(crate) fn trace(&self, open_details: OpenDetails<'_>) -> Option<Trace> {
+    pub(crate) fn trace(
+        &self,
+        in_flight: impl FnOnce() -> CallsInFlight,
+        open_details: OpenDetails<'_>,
+    ) -> Option<Trace> {
         let (timeline, control) = (self.timeline()?, self.control());
         let (trace, tracks, names, timed, launchers) = Default::default();
         let mut dump = Dump { recorder: self, timeline, trace, tracks, names, timed, launchers };
 
         // An entry that exits meanwhile is then seen twice, which can be mended, and is not missed.
-        let mut open = self.open_entries();
+        let (mut open, in_flight) = (self.open_entries(), in_flight());
+        let mut unfinished: HashSet<(SpanKey, u64)> =
+            in_flight.oldest.iter().map(|call| (call.span, call.start_ns)).collect();
         let blocks = copy_all(timeline, control.cleared_at);
         let on_gpu = blocks.iter().flat_map(|block| records(&block.words));
         let on_gpu = on_gpu
@@ -65,7 +87,9 @@ impl Recorder {
             let thread = ThreadName(block.owner);
             for (entry, tail) in records(&block.words) {
                 if entry.kind != Kind::Gpu && entry.start_ns() >= control.cleared_at {
-                    if entry.ns > 0 {
+                    if entry.ns > 0 && matches!(entry.kind, Kind::Call | Kind::Wait) {
+                        unfinished.remove(&(entry.span, entry.start_ns()));
+                    } else if entry.ns > 0 {
                         open.remove(&(thread, entry.series, entry.start_ns()));
                     }
                     dump.add_entry(thread, &entry, tail);
@@ -84,6 +108,12 @@ impl Recorder {
                 dump.note_launcher(SpanKey::of(span), start_ns, at);
             }
         }
+        for call in &in_flight.oldest {
+            if unfinished.contains(&(call.span, call.start_ns)) {
+                let track = if call.is_wait { TrackKey::Waits } else { TrackKey::Calls };
+                dump.add(track, NameKey::Series(call.series), (call.start_ns, None), &call.details);
+            }
+        }
         on_gpu.iter().for_each(|work| dump.add_gpu(work));
 
         let (now_ns, lost_until_ns) = (self.clock.now(), timeline.ring.lost_until_ns());
@@ -94,6 +124,7 @@ impl Recorder {
             .iter_mut()
             .for_each(|slice| slice.start_ns = slice.start_ns.wrapping_add(to_unix));
         trace.process = self.process();
+        trace.calls_left_out = in_flight.left_out;
         trace.covered_ns = now_ns.saturating_sub(lost_until_ns.max(control.since));
         trace.lost_until_ns =
             (lost_until_ns > control.since).then(|| lost_until_ns.wrapping_add(to_unix));
@@ -132,15 +163,20 @@ fn copy_all(timeline: &Timeline, since_ns: u64) -> Vec<Copied> {
 
 impl Dump<'_> {
     fn add_entry(&mut self, thread: ThreadName, entry: &Entry, tail: Tail<'_>) {
-        let track =
-            if entry.kind == Kind::Wait { TrackKey::Waits } else { TrackKey::Thread(thread) };
+        let track = match entry.kind {
+            Kind::Wait => TrackKey::Waits,
+            Kind::Call => TrackKey::Calls,
+            _ => TrackKey::Thread(thread),
+        };
         let at = self.add(
             track,
             NameKey::Series(entry.series),
             (entry.start_ns(), Some(entry.ns)),
             tail.details,
         );
-        self.note_launcher(entry.span, entry.start_ns(), at);
+        if entry.kind != Kind::Call {
+            self.note_launcher(entry.span, entry.start_ns(), at);
+        }
         if entry.kind == Kind::Timed {
             self.timed.entry((entry.series, entry.end_ns)).or_default().push_back(at);
         }
@@ -189,11 +225,12 @@ impl Dump<'_> {
         let track = *self.tracks.entry(track).or_insert_with(|| {
             trace.tracks.push(match track {
                 TrackKey::Thread(thread) => {
-                    Track { name: thread.name(), thread: Some(thread.id()) }
+                    Track { name: thread.name(), kind: TrackKind::Thread(thread.id()) }
                 }
-                TrackKey::Waits => Track { name: "waits".to_owned(), thread: None },
+                TrackKey::Waits => Track { name: "waits".to_owned(), kind: TrackKind::Calls },
+                TrackKey::Calls => Track { name: "calls".to_owned(), kind: TrackKind::Calls },
                 TrackKey::Stream(number) => {
-                    Track { name: timeline.stream_name(number).to_owned(), thread: None }
+                    Track { name: timeline.stream_name(number).to_owned(), kind: TrackKind::Other }
                 }
             });
             trace.tracks.len() as u32 - 1

@@ -14,7 +14,7 @@ use crate::record::SeriesId;
 pub(crate) const MAX_ANCESTORS: usize = 8;
 
 const HEAD: usize = 4;
-const SERIES_BITS: u32 = 29;
+const SERIES_BITS: u32 = 28;
 const HAS_TAIL: u64 = 1 << 31;
 
 /// A whole record, with its tail.
@@ -29,6 +29,8 @@ pub(crate) enum Kind {
     Wait,
     /// Work on the GPU, which uses the words in its own way. `gpu.rs` reads them.
     Gpu,
+    /// A whole call that was not just one entry, such as an async one. Its entries have records too.
+    Call,
 }
 
 /// A span's id in 32 bits. Like the id, it tells apart only spans that are alive together.
@@ -95,8 +97,8 @@ impl Entry {
 pub(super) fn records(mut words: &[u64]) -> impl Iterator<Item = (Entry, Tail<'_>)> {
     std::iter::from_fn(move || {
         let &[first, end_ns, ns, self_ns] = words.split_off(..HEAD)? else { return None };
-        let kinds = [Kind::Entry, Kind::Timed, Kind::Wait, Kind::Gpu];
-        let kind = kinds[(first >> SERIES_BITS) as usize % kinds.len()];
+        let kinds = [Kind::Entry, Kind::Timed, Kind::Wait, Kind::Gpu, Kind::Call];
+        let kind = *kinds.get(((first % HAS_TAIL) >> SERIES_BITS) as usize)?;
         let series = SeriesId(first as u32 % (1 << SERIES_BITS));
         let mut tail = Tail::default();
         if first & HAS_TAIL != 0 {

@@ -20,6 +20,9 @@ use crate::record::{Recorder, SeriesId, Shard};
 /// The most entries that are read for one call, which is as many as a ring of the default size holds.
 /// That bounds the pause and the memory, whatever the ring's size.
 const MAX_RECORDS: usize = 1 << 19;
+/// The same for a call of many entries that is no stall. Hundreds of those end together when a model
+/// is dropped, and each of them is as long as the whole run.
+const MAX_RECORDS_OF_AN_ORDINARY_CALL: usize = 1 << 13;
 /// The most kinds of descendant, and the most entries, that are kept of one call.
 const MAX_PARTS: usize = 32;
 pub(super) const MAX_SLICES: usize = 100;
@@ -64,6 +67,7 @@ struct Search<'a> {
     own_spans: HashSet<SpanKey>,
     records_read: usize,
     late_records_read: usize,
+    max_records: usize,
 }
 
 impl Timeline {
@@ -83,6 +87,11 @@ impl Timeline {
             own_spans: HashSet::default(),
             records_read: 0,
             late_records_read: 0,
+            max_records: if candidate.entry.kind == Kind::Call && !candidate.is_stall() {
+                MAX_RECORDS_OF_AN_ORDINARY_CALL
+            } else {
+                MAX_RECORDS
+            },
         };
         let (entry, began_ns) = (candidate.entry, recorder.clock.now());
         if entry.kind == Kind::Wait {
@@ -148,7 +157,8 @@ impl Search<'_> {
                 (ThreadName(block.owner), Vec::from_iter(records(&block.words)));
             self.records_read += records.len();
             let mut position = None;
-            for (entry, tail) in records.into_iter().rev().filter(|(e, _)| e.is_within(&call)) {
+            let may_be_member = |entry: &Entry| entry.kind != Kind::Call && entry.is_within(&call);
+            for (entry, tail) in records.into_iter().rev().filter(|(e, _)| may_be_member(e)) {
                 let around =
                     inside.filter(|&(on, start, _)| on == thread && start <= entry.start_ns());
                 let is_own = match around {
@@ -174,7 +184,7 @@ impl Search<'_> {
                 let is_outermost = around.is_none() && entry.kind != Kind::Wait;
                 self.members.push(Member { entry, thread, is_own, is_outermost, is_late: false });
             }
-            self.records_read < MAX_RECORDS
+            self.records_read < self.max_records
         });
         let (late, finished) = self.members[late.start..].split_at_mut(late.len());
         for inner in finished.iter().filter(|inner| inner.entry.kind != Kind::Wait) {

@@ -53,6 +53,9 @@ impl Timeline {
         }
         self.read_chain(&shard.lane.chain, call.end_ns, |block| {
             for (whole, tail) in records(&block.words).take_while(|_| may_read(1)) {
+                if whole.kind == Kind::Call {
+                    continue;
+                }
                 let Some(entry) = cut(whole.series, whole.span, whole.start_ns()) else { continue };
                 late.retain(|open| (open.entry.span, open.entry.ns) != (entry.span, entry.ns));
                 if whole.end_ns > call.end_ns && whole.kind != Kind::Wait {

@@ -28,7 +28,9 @@ use self::choice::Choice;
 pub(crate) use self::choice::{Candidate, Measure, SHORTEST_SLOW_NS};
 #[cfg(feature = "timeline")]
 pub(crate) use self::details::MAX_DETAILS;
-pub(crate) use self::details::{Details, MAX_DETAIL_BYTES, SpanDetails};
+pub(crate) use self::details::{Details, MAX_DETAIL_BYTES, SpanDetails, named as named_details};
+#[cfg(feature = "timeline")]
+pub(crate) use self::dump::{CallsInFlight, UnfinishedCall};
 pub(crate) use self::entry::{Entry, Kind, MAX_ANCESTORS, SpanKey};
 use self::entry::{Tail, ThreadName};
 pub(crate) use self::explain::Facts;

@@ -39,6 +39,9 @@ pub(super) fn replaced_by<'a>(
             call.slow.entry.span == new.slow.entry.span || ran_once(call, members)
         };
         inner.iter().all(|call| !call.slow.is_stall() && is_a_step(call)).then_some(())?;
+        if near.iter().any(|kept| kept.slow.is_stall() && ran_inside(new, kept, members)) {
+            return None;
+        }
     }
     inner.extend(near.iter().filter(|kept| is_poll_for(kept, new, members)));
     Some(inner)
@@ -72,6 +75,15 @@ fn is_mostly_within(inner: &Call, outer: &Call) -> bool {
     let (inner, outer) = (&inner.slow.entry, &outer.slow.entry);
     let overhang_ns = if may_outlast { inner.ns / LEAST_SHARE } else { 0 };
     outer.start_ns() <= inner.start_ns() && inner.end_ns.saturating_sub(overhang_ns) <= outer.end_ns
+}
+
+/// Whether `stall` took place during `call`, and had some of its entries inside it. That is how a
+/// stored span is related to one slow pass of its model.
+fn ran_inside(call: &Call, stall: &Call, members: &[Member]) -> bool {
+    let (call, stall) = (&call.slow.entry, &stall.slow.entry);
+    let is_shared =
+        |member: &Member| member.entry.span == call.span && member.entry.is_within(stall);
+    stall.is_within(call) && members.iter().any(is_shared)
 }
 
 /// Whether a call is the only one of its series among the members.

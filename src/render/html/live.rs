@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::{Files, key, ns};
+use super::{Files, key, ns, overview};
 use crate::render::Report;
-use crate::snapshot::Series;
+use crate::snapshot::{Series, Snapshot};
 
 /// One series' totals, and what it recorded in each step of the window, with the step's length in
 /// nanoseconds. The oldest step comes first.
@@ -21,10 +21,24 @@ pub(crate) fn page(data: &Value) -> String {
     )
 }
 
-/// `report` is of about the `last` part of the run, or with `None` of all of it.
-pub(crate) fn data(report: &Report<'_>, last: Option<Duration>, trend: Option<Trend<'_>>) -> Value {
+/// The series that the page plots until its reader chooses one: the busiest of the outermost span.
+pub(crate) fn first_series(totals: &Snapshot) -> Option<&Series> {
+    overview::outermost(totals).first().map(|series| series[0]).or(totals.spans.first())
+}
+
+/// `report` is of about the `last` part of the run, or with `None` of all of it. `totals` is always
+/// of all of it.
+pub(crate) fn data(
+    service: &str,
+    report: &Report<'_>,
+    totals: &Snapshot,
+    last: Option<Duration>,
+    trend: Option<Trend<'_>>,
+) -> Value {
     let mut data = super::data(report, Files::FromTheListener);
+    data["title"] = report.header().unwrap_or_else(|| report.names.text(service)).into();
     data["live"] = json!({
+        "outermost": overview::rows(report, totals),
         "last_ns": ns(last),
         "covered_ns": report.snapshot.elapsed_ns,
         "is_everything": !report.snapshot.is_interval,
@@ -42,7 +56,7 @@ fn trend(report: &Report<'_>, (series, steps): Trend<'_>) -> Value {
         json!({
             "length_ns": length_ns,
             "calls": if has_latency { step.closed } else { step.entries },
-            "errors": step.errors,
+            "errors": if has_latency { step.failed() } else { step.errors },
             "p50_ns": ns(times.quantile(0.5)),
             "p99_ns": ns(times.quantile(0.99)),
             "max_ns": ns(times.longest()),

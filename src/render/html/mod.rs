@@ -8,6 +8,8 @@ mod heat;
 mod kernels;
 #[cfg(feature = "live")]
 pub(crate) mod live;
+#[cfg(feature = "live")]
+mod overview;
 mod slow;
 mod spans;
 mod tables;
@@ -41,6 +43,7 @@ const SCRIPT: &str = concat!(
     include_str!("scripts/card.js"),
     include_str!("scripts/heatmap.js"),
     include_str!("scripts/live.js"),
+    include_str!("scripts/overview.js"),
     include_str!("scripts/trend.js"),
     include_str!("scripts/page.js"),
 );
@@ -74,6 +77,7 @@ fn data(report: &Report<'_>, files: Files) -> Value {
         "tab_title": tab_title(report),
         "advice": report.help().map(advice),
         "summary": subject + &report.summary(),
+        "stuck": Vec::from_iter(report.stuck_calls().iter().map(|clauses| clauses.join("; "))),
         "stragglers": report.stragglers(),
         "verdicts": report.verdicts(),
         "notes": report.notes(),

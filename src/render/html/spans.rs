@@ -9,10 +9,13 @@ use crate::render::{Report, kernels, series};
 use crate::snapshot::{Distribution, Series, Unit, figures};
 
 /// What the columns mean. One that is not here has the description of its exported metric.
-const MEANINGS: [(&str, &str); 10] = [
+const MEANINGS: [(&str, &str); 13] = [
     ("span", "Its name and labels"),
     ("open", "Time so far of entries that have not exited"),
     ("calls", "Of an async span, whose entries are polls, or of a wait"),
+    ("failed", "Calls that ended having had an error or a panic"),
+    ("in flight", "Calls that have begun and not ended"),
+    ("oldest", "The age of the oldest call in flight"),
     ("mean", "Host time of an entry, or latency of an async call or a wait"),
     ("p50", "Host time of an entry, or latency of an async call or a wait, within 5%"),
     ("p99", "Host time of an entry, or latency of an async call or a wait, within 5%"),
@@ -33,12 +36,29 @@ fn meaning(heading: &str) -> Option<&'static str> {
 
 /// It has the columns of the text report's table of spans, and those of calls, GPU time and kernel time.
 pub(super) fn table(report: &Report<'_>) -> Option<Value> {
-    let others = ["calls", "mean", "p50", "p99", "max", "gpu", "gpu self", "kernel"];
+    let others = [
+        "calls",
+        "failed",
+        "in flight",
+        "oldest",
+        "mean",
+        "p50",
+        "p99",
+        "max",
+        "gpu",
+        "gpu self",
+        "kernel",
+    ];
     let mut table = Table::new(["span"].into_iter().chain(series::headings()).chain(others));
     for series in &report.spans {
         let mut row = vec![Cell::span(&report.names, &series.id)];
         row.extend(series::figures(series));
-        row.push(if series.has_latency() { Cell::count(series.closed) } else { Cell::default() });
+        if series.has_latency() {
+            row.push(Cell::count(series.closed));
+            row.extend(series::call_figures(series));
+        } else {
+            row.extend(<[Cell; 4]>::default());
+        }
         row.extend(series::spread(series::call_times(series)));
         row.extend(
             [series.gpu_time(), series.gpu_self_time()]
@@ -103,11 +123,23 @@ fn lines(report: &Report<'_>, series: &Series) -> Vec<String> {
     let polls = "It is async: its entries are polls, and its host time is spent polling.";
     let others = [
         series.is_async().then(|| polls.to_owned()),
+        in_flight(series),
+        (series.failed() > 0).then(|| {
+            format!("Of its {} calls, {} failed.", count(series.closed), count(series.failed()))
+        }),
         partly_timed(series),
         (series.open_ns > 0).then(|| format!("It has been open for {}.", nanos(series.open_ns))),
     ];
     let others = others.into_iter().chain(launched(series)).flatten();
     quantities.chain(memory).chain(others).collect()
+}
+
+fn in_flight(series: &Series) -> Option<String> {
+    let age = nanos(series.oldest_ns?);
+    Some(match series.in_flight() {
+        1 => format!("One call has been in flight for {age}."),
+        calls => format!("{} calls are in flight, the oldest for {age}.", count(calls)),
+    })
 }
 
 /// The sentences on its kernels and copies.

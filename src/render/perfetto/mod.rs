@@ -1,19 +1,20 @@
 //! A timeline as a file for Perfetto.
 //!
 //! Slices on one of its tracks must nest, or they silently get wrong lengths. Entries that exit out
-//! of order do not, and nor do waits. So each track of ours has as many *lanes* as that takes.
+//! of order do not, and nor do whole calls. So each track of ours has as many *lanes* as that takes.
 
 mod proto;
 
 use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 use std::hash::BuildHasher;
 
 use foldhash::HashMap;
 use prost::Message;
 
 use self::proto::{Annotation, Content, Event, Packet};
-use super::human::nanos;
-use crate::snapshot::{Process, SlowCall, SlowSlice, Trace, TraceSlice, Track};
+use super::human::{count, nanos};
+use crate::snapshot::{Process, SlowCall, SlowSlice, Trace, TraceSlice, Track, TrackKind};
 
 /// Slices look for room in this many of a track's latest lanes, so that the search stays short.
 const LANES_TO_TRY: usize = 256;
@@ -21,7 +22,7 @@ const LANES_TO_TRY: usize = 256;
 impl SlowCall {
     /// The call's longest entries as a file of its own, for [Perfetto](https://ui.perfetto.dev).
     pub fn to_pftrace(&self) -> Vec<u8> {
-        let track = |name: &String| Track { name: name.clone(), thread: None };
+        let track = |name: &String| Track { name: name.clone(), kind: TrackKind::Other };
         let mut trace = Trace {
             process: Process { rank: self.rank, pid: self.pid, id: self.process.clone() },
             tracks: self.tracks.iter().map(track).collect(),
@@ -53,7 +54,11 @@ impl SlowCall {
 /// The flight recorder's contents. The process's name says how far back they reach.
 pub(crate) fn timeline(trace: &Trace) -> Vec<u8> {
     let reach = if trace.lost_until_ns.is_some() { "the last" } else { "all" };
-    file(trace, &format!("{reach} {}", nanos(trace.covered_ns)))
+    let mut subject = format!("{reach} {}", nanos(trace.covered_ns));
+    if trace.calls_left_out > 0 {
+        subject += &format!(", without {} of the calls in flight", count(trace.calls_left_out));
+    }
+    file(trace, &subject)
 }
 
 struct Writer<'a> {
@@ -94,7 +99,11 @@ fn file(trace: &Trace, subject: &str) -> Vec<u8> {
     });
     for on_track in order.chunk_by(|&a, &b| trace.slices[a].track == trace.slices[b].track) {
         let track = &trace.tracks[trace.slices[on_track[0]].track as usize];
-        writer.write_track(track, on_track);
+        if track.kind == TrackKind::Calls {
+            writer.write_side_by_side(track, on_track);
+        } else {
+            writer.write_track(track, on_track);
+        }
     }
     writer.out
 }
@@ -140,17 +149,45 @@ impl Writer<'_> {
         lanes.iter_mut().for_each(|lane| self.end_slices(lane, u64::MAX));
     }
 
+    /// Gives each slice a lane to itself for as long as it lasts. The slices come by their starts.
+    fn write_side_by_side(&mut self, track: &Track, slices: &[usize]) {
+        let mut lanes: Vec<Lane> = Vec::new();
+        // The end of each lane's latest slice, with the lane's position.
+        let mut free_at: BinaryHeap<Reverse<(u64, usize)>> = BinaryHeap::new();
+        for &position in slices {
+            let slice = &self.trace.slices[position];
+            let at = match free_at.peek() {
+                Some(&Reverse((end_ns, at))) if end_ns <= slice.start_ns => {
+                    free_at.pop();
+                    self.end_slices(&mut lanes[at], end_ns);
+                    at
+                }
+                _ => {
+                    lanes.push(self.add_lane(track, None));
+                    lanes.len() - 1
+                }
+            };
+            self.begin_slice(lanes[at].id, position);
+            let end_ns = slice.ns.map(|ns| slice.start_ns.saturating_add(ns));
+            lanes[at].ends.push(end_ns);
+            free_at.extend(end_ns.map(|end_ns| Reverse((end_ns, at))));
+        }
+        lanes.iter_mut().for_each(|lane| self.end_slices(lane, u64::MAX));
+    }
+
     /// Perfetto shows the lanes of one name as a group. A thread's later ones go under its first.
     fn add_lane(&mut self, track: &Track, first: Option<u64>) -> Lane {
         self.last_id += 1;
         let (id, name) = (self.last_id, track.name.clone());
-        let lane = match (track.thread, first) {
-            (Some(tid), None) => {
+        let lane = match (track.kind, first) {
+            (TrackKind::Thread(tid), None) => {
                 let thread = Some(proto::Thread { pid: self.pid, tid: tid as i32, name });
                 proto::Track { id, thread, ..Default::default() }
             }
-            (Some(_), Some(parent)) => proto::Track { id, name, parent, ..Default::default() },
-            (None, _) => proto::Track { id, name, parent: self.first_id, ..Default::default() },
+            (TrackKind::Thread(_), Some(parent)) => {
+                proto::Track { id, name, parent, ..Default::default() }
+            }
+            _ => proto::Track { id, name, parent: self.first_id, ..Default::default() },
         };
         self.write(None, Content::Track(lane));
         Lane { id, ends: Vec::new() }

@@ -31,6 +31,11 @@ impl Cell {
         Self::number(human::count(count), count as f64)
     }
 
+    /// A count, or a blank for zero.
+    pub(crate) fn unless_zero(count: u64) -> Self {
+        if count > 0 { Self::count(count) } else { Self::default() }
+    }
+
     pub(crate) fn nanos(ns: u64) -> Self {
         Self::number(human::nanos(ns), ns as f64)
     }

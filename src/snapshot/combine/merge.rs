@@ -9,8 +9,8 @@ use super::instruments::Instruments;
 use super::terms::{Terms, either};
 use crate::base::text::excerpt;
 use crate::snapshot::{
-    Error, Figures, GpuCost, Identity, KernelRows, KernelShare, Loss, Process, ProcessShare,
-    Series, Snapshot, TreeNode, slow,
+    Error, Figures, GpuCost, Identity, KernelRows, KernelShare, Loss, OpenCall, Process,
+    ProcessShare, Series, Snapshot, TreeNode, open_calls, slow,
 };
 
 impl Snapshot {
@@ -60,6 +60,7 @@ pub(crate) struct Merger {
     /// Numbers the identities of series and nodes alike.
     numbers: HashMap<Identity, usize>,
     spans: HashMap<usize, Sums>,
+    open_calls: HashMap<usize, Vec<OpenCall>>,
     nodes: Vec<TreeNode>,
     /// The place of each node, by its parent and its identity.
     node_numbers: HashMap<(Option<usize>, usize), usize>,
@@ -81,7 +82,7 @@ impl Merger {
         // Every field is named, so that a new one does not compile until it is merged.
         #[rustfmt::skip]
         let Snapshot {
-            processes, spans, tree, kernels, version: _,
+            processes, spans, tree, kernels, open_calls, version: _,
             // `add_head` takes these,
             header: _, start_unix_ns: _, elapsed_ns: _, is_interval: _, enabled: _, clears: _,
             units: _, health: _, exported: _, slow_calls: _, kernel_devices: _, is_cut: _,
@@ -128,6 +129,10 @@ impl Merger {
             }
         }
         self.add_tree(tree);
+        for call in open_calls {
+            let number = self.number(&call.id);
+            open_calls::merge(self.open_calls.entry(number).or_default(), call);
+        }
         kernels.iter().for_each(|row| self.kernels.add(row));
         Ok(())
     }
@@ -200,6 +205,7 @@ impl Merger {
             merged.processes.push(process);
         }
         merged.spans = self.spans.into_values().map(|sums| sums.finish(&places)).collect();
+        merged.open_calls = self.open_calls.into_values().flatten().collect();
         merged.tree = in_order(self.nodes);
         merged.kernels = self.kernels.finish();
         self.instruments.finish(&mut merged);

@@ -169,6 +169,7 @@ fn names_and_labels_are_those_of_the_otlp_export() {
         let pushed = crate::otlp::metrics(&export).iter().map(|metric| {
             let (ending, attributes) = match metric.data.as_ref().unwrap() {
                 Data::Sum(sum) if sum.is_monotonic => ("_total", &sum.data_points[0].attributes),
+                Data::Sum(sum) => ("", &sum.data_points[0].attributes),
                 Data::Gauge(gauge) => ("", &gauge.data_points[0].attributes),
                 Data::ExponentialHistogram(times) => ("", &times.data_points[0].attributes),
                 other => panic!("{other:?}"),

@@ -4,12 +4,14 @@
 
 mod model;
 mod program;
+mod tasks;
 
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread::JoinHandle;
 
 use fastrand::Rng;
 use tracing_gpu::{Builder, Profiler, Unit};
+use tracing_subscriber::filter::LevelFilter;
 use tracing_subscriber::prelude::*;
 
 use self::model::THREADS;
@@ -50,11 +52,12 @@ impl Player {
     }
 }
 
-fn run_programs(profiler: &Profiler, first_seed: u64) {
+fn run_programs(profiler: &Profiler, is_a_layer: bool, first_seed: u64) {
     let mut players: [Player; THREADS] = std::array::from_fn(Player::new);
     let (mut rng, mut checked) = (Rng::with_seed(first_seed), 0);
     for seed in first_seed..first_seed + PROGRAMS {
-        let (mut program, threads) = (Program::new(profiler, seed), rng.usize(1..=THREADS));
+        let (mut program, threads) =
+            (Program::new(profiler, is_a_layer, seed), rng.usize(1..=THREADS));
         for _ in 0..TURNS {
             program = players[rng.usize(..threads)].play((program, Program::run));
         }
@@ -79,17 +82,17 @@ fn settings(tree_depth: usize) -> Builder {
 
 #[test]
 fn under_init() {
-    isolated(|| run_programs(&settings(1).init().unwrap(), 0));
+    isolated(|| run_programs(&settings(1).init().unwrap(), false, 0));
 }
 
 #[test]
 fn under_init_from_a_disabled_start() {
-    isolated(|| run_programs(&settings(2).enabled(false).init().unwrap(), 1 << 32));
+    isolated(|| run_programs(&settings(2).enabled(false).init().unwrap(), false, 1 << 32));
 }
 
 #[test]
 fn under_its_filter() {
-    isolated(|| run_programs(&install(settings(1)), 2 << 32));
+    isolated(|| run_programs(&install(settings(1)), true, 2 << 32));
 }
 
 #[test]
@@ -97,6 +100,18 @@ fn with_no_filter() {
     isolated(|| {
         let (layer, profiler) = settings(2).build().unwrap();
         tracing_subscriber::registry().with(layer).init();
-        run_programs(&profiler, 3 << 32);
+        run_programs(&profiler, true, 3 << 32);
     });
+}
+
+#[test]
+fn under_init_with_whether_or_not_the_logger_sees_the_spans() {
+    let child = Child::new(|| {
+        let level: LevelFilter = std::env::var("LEVEL").unwrap().parse().unwrap();
+        let logger = tracing_subscriber::fmt::layer().with_writer(std::io::sink).with_filter(level);
+        run_programs(&settings(2).init_with(logger).unwrap(), false, 4 << 32);
+    });
+    for level in ["info", "warn"] {
+        child.run(&[("LEVEL", level)]);
+    }
 }

@@ -23,6 +23,8 @@ pub struct Totals {
     pub longest: u64,
     pub closed: u64,
     pub lifetime: u64,
+    pub errors: u64,
+    pub failed: u64,
     pub bytes: u64,
 }
 
@@ -39,8 +41,12 @@ pub struct Span {
 
 #[derive(Default)]
 pub struct Life {
-    /// Handles, entries and children.
-    references: usize,
+    /// Each entry has a handle too.
+    handles: usize,
+    children: usize,
+    entries: usize,
+    has_ended: bool,
+    has_failed: bool,
     /// As of the entry that began or ended last.
     inherited: Option<Inherited>,
     first_enter: Option<u64>,
@@ -62,10 +68,13 @@ struct Entry {
     /// When the thread came to be inside its series.
     since: u64,
     own: u64,
+    has_failed: bool,
 }
 
 #[derive(Default)]
 pub struct Model {
+    /// Whether the profiler is a mere layer, which is not told when a handle is dropped.
+    pub is_a_layer: bool,
     pub now: u64,
     pub disabled: bool,
     pub totals: BTreeMap<Key<'static>, Totals>,
@@ -84,31 +93,74 @@ impl Model {
     }
 
     pub fn make(&mut self, id: Id, span: Span) {
-        span.parent.into_iter().for_each(|parent| self.hold(parent));
+        span.parent.into_iter().for_each(|parent| self.span(parent).life.children += 1);
         self.spans.insert(id, span);
         self.hold(id);
     }
 
     pub fn hold(&mut self, id: Id) {
-        self.span(id).life.references += 1;
+        self.span(id).life.handles += 1;
     }
 
     pub fn release(&mut self, id: Id) {
-        self.span(id).life.references -= 1;
-        if self.spans[&id].life.references > 0 {
+        let (now, is_a_layer, life) = (self.now, self.is_a_layer, &mut self.span(id).life);
+        life.handles -= 1;
+        if life.handles == 0 && (life.children == 0 || !is_a_layer) {
+            self.end_call(id, Some(now));
+            self.close_if_unused(id);
+        }
+    }
+
+    fn close_if_unused(&mut self, id: Id) {
+        let life = &self.spans[&id].life;
+        if life.handles + life.children > 0 {
             return;
         }
+        if !life.has_ended {
+            self.end_call(id, life.last_exit);
+        }
+        if let Some(parent) = self.spans.remove(&id).unwrap().parent {
+            self.span(parent).life.children -= 1;
+            self.close_if_unused(parent);
+        }
+    }
+
+    /// `end` is when the last handle was dropped, as far as the profiler can know.
+    fn end_call(&mut self, id: Id, end: Option<u64>) {
         let label = self.label(id, self.inherited_by(id));
-        let Span { name, parent, bytes, life, .. } = self.spans.remove(&id).unwrap();
-        if let (Some(first), Some(last), false) = (life.first_enter, life.last_exit, life.has_gap) {
-            let totals = self.totals.entry((name, label.unwrap())).or_default();
+        let Span { name, bytes, life, .. } = self.spans.get_mut(&id).unwrap();
+        life.has_ended = true;
+        let end = if life.entries == 1 { life.last_exit } else { end };
+        if let (Some(first), Some(end), false) = (life.first_enter, end, life.has_gap) {
+            let totals = self.totals.entry((*name, label.unwrap())).or_default();
             totals.closed += 1;
-            totals.lifetime += last - first;
+            totals.failed += u64::from(life.has_failed);
+            totals.lifetime += end - first;
         }
-        if bytes > 0 && !self.disabled {
-            self.totals.entry((name, label.unwrap())).or_default().bytes += bytes;
+        if *bytes > 0 && !self.disabled {
+            self.totals.entry((*name, label.unwrap())).or_default().bytes += *bytes;
         }
-        parent.into_iter().for_each(|parent| self.release(parent));
+    }
+
+    /// An ERROR event or a panic in the thread's innermost entry.
+    pub fn fail(&mut self, thread: usize) {
+        let entry = self.stacks[thread].last_mut().unwrap();
+        if entry.counted {
+            entry.has_failed = true;
+            self.spans.get_mut(&entry.span).unwrap().life.has_failed = true;
+        }
+    }
+
+    /// How many calls are in flight, and the age of the oldest. It is by name, as `open_times` is.
+    pub fn in_flight(&self) -> BTreeMap<&str, (u64, u64)> {
+        let mut by_name: BTreeMap<&str, (u64, u64)> = BTreeMap::new();
+        for Span { name, life, .. } in self.spans.values() {
+            if let (Some(first), false) = (life.first_enter, life.has_gap || life.has_ended) {
+                let (calls, oldest) = by_name.entry(name).or_default();
+                (*calls, *oldest) = (*calls + 1, (self.now - first).max(*oldest));
+            }
+        }
+        by_name
     }
 
     /// Whether the manual says which series an entry would be in.
@@ -137,9 +189,11 @@ impl Model {
             start: now,
             since: now,
             own: 0,
+            has_failed: false,
         });
         self.hold(id);
         let life = &mut self.span(id).life;
+        life.entries += 1;
         if counted {
             life.first_enter.get_or_insert(now);
             life.inherited = Some(inherited);
@@ -165,6 +219,7 @@ impl Model {
             let heir = self.stacks[thread].iter().position(|other| self.key(other) == Some(key));
             let totals = self.totals.entry(key).or_default();
             totals.entries += 1;
+            totals.errors += u64::from(entry.has_failed);
             totals.own += entry.own;
             totals.bytes += bytes;
             if let Some(heir) = heir.map(|level| &mut self.stacks[thread][level]) {

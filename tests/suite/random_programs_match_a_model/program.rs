@@ -9,24 +9,25 @@ use tracing::info_span;
 use tracing_gpu::{Health, Profiler, Series};
 
 use super::model::{Id, Label, Model, Span, THREADS, Totals};
+use super::tasks::Task;
 use crate::support::{advance_ns, enter, exit};
 
 /// The last is too long for the cache of short values.
 const LABELS: [Label; 3] = ["prefill", "decode", "speculative decoding"];
 const NAMES: [&str; 2] = ["gemm", "conv"];
-const MAX_HANDLES: usize = 8;
+pub(super) const MAX_HANDLES: usize = 8;
 const MAX_DEPTH: usize = 6;
 
 #[derive(Clone)]
-struct Handle {
-    id: Id,
-    span: tracing::Span,
+pub(super) struct Handle {
+    pub(super) id: Id,
+    pub(super) span: tracing::Span,
 }
 
 /// Does nothing if it does not apply.
 type Step = fn(&mut Program) -> Option<()>;
 
-const STEPS: [(Step, u32); 15] = [
+const STEPS: [(Step, u32); 19] = [
     (Program::call, 8),
     (Program::call_and_close_late, 3),
     (Program::make_and_enter, 8),
@@ -42,20 +43,25 @@ const STEPS: [(Step, u32); 15] = [
     (Program::clear, 1),
     (Program::compare, 1),
     (Program::pass, 16),
+    (Program::start_a_task, 4),
+    (Program::poll_a_task, 12),
+    (Program::cancel_a_task, 1),
+    (Program::drop_a_task_with_no_enter, 1),
 ];
 
 pub struct Program {
     profiler: Profiler,
-    model: Model,
-    rng: Rng,
+    pub(super) model: Model,
+    pub(super) rng: Rng,
     /// Indices into `STEPS`, each as often as its weight.
     menu: Vec<usize>,
     /// Whether spans may have a `parent:` or a quantity, which keep them off the shortcuts.
     is_fancy: bool,
-    kept: Vec<Handle>,
-    entered: [Vec<Handle>; THREADS],
-    made: usize,
-    thread: usize,
+    pub(super) kept: Vec<Handle>,
+    pub(super) entered: [Vec<Handle>; THREADS],
+    pub(super) made: usize,
+    pub(super) thread: usize,
+    pub(super) tasks: Vec<Task>,
     log: Vec<String>,
     /// How many entries were in the totals that were compared.
     pub checked: u64,
@@ -63,7 +69,7 @@ pub struct Program {
 
 impl Program {
     /// Each program leaves some kinds of step out, so that the others meet in long runs.
-    pub fn new(profiler: &Profiler, seed: u64) -> Self {
+    pub fn new(profiler: &Profiler, is_a_layer: bool, seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
         let weigh = |(at, (_, weight)): (usize, &(Step, u32))| {
             std::iter::repeat_n(at, (weight * rng.u32(0..4)) as usize)
@@ -77,7 +83,7 @@ impl Program {
         }
         profiler.clear();
         let mut model = Model::default();
-        model.disabled = disabled;
+        (model.disabled, model.is_a_layer) = (disabled, is_a_layer);
         Self {
             profiler: profiler.clone(),
             model,
@@ -86,6 +92,7 @@ impl Program {
             rng,
             kept: Vec::new(),
             entered: Default::default(),
+            tasks: Vec::new(),
             made: 0,
             thread: 0,
             log: vec![format!("seed {seed}, disabled: {disabled}")],
@@ -105,12 +112,15 @@ impl Program {
     /// Leaves `thread` in no span, and no span kept.
     pub fn wind_down(&mut self, thread: usize) {
         self.thread = thread;
-        while self.exit_innermost().is_some() || self.drop_one().is_some() {
+        while self.exit_innermost().is_some()
+            || self.drop_one().is_some()
+            || self.drop_a_task_with_no_enter().is_some()
+        {
             self.pass();
         }
     }
 
-    fn note(&mut self, step: std::fmt::Arguments<'_>) {
+    pub(super) fn note(&mut self, step: std::fmt::Arguments<'_>) {
         self.log.push(format!("thread {}: {step}", self.thread));
     }
 
@@ -131,7 +141,7 @@ impl Program {
         LABELS[self.rng.usize(..LABELS.len())]
     }
 
-    fn make(&mut self) -> Handle {
+    pub(super) fn make(&mut self) -> Handle {
         let stack: Vec<Id> = self.entered[self.thread].iter().map(|entry| entry.id).collect();
         // The registry does not take a span that is entered again for the current one.
         let is_reentry = stack.split_last().is_some_and(|(top, below)| below.contains(top));
@@ -320,7 +330,12 @@ impl Program {
     pub fn compare(&mut self) -> Option<()> {
         let snapshot = self.profiler.snapshot();
         let (mut totals, mut open) = (BTreeMap::new(), BTreeMap::new());
+        let mut in_flight: BTreeMap<&str, (u64, u64)> = BTreeMap::new();
         for series in snapshot.spans() {
+            if let Some(age) = series.oldest() {
+                let (calls, oldest) = in_flight.entry(series.name()).or_default();
+                (*calls, *oldest) = (*calls + series.in_flight(), ns(age).max(*oldest));
+            }
             if !series.open_time().is_zero() {
                 *open.entry(series.name()).or_default() += ns(series.open_time());
             }
@@ -333,6 +348,7 @@ impl Program {
         let steps = || self.log.join("\n");
         assert_eq!(totals, expected, "after\n{}", steps());
         assert_eq!(open, self.model.open_times(), "open times after\n{}", steps());
+        assert_eq!(in_flight, self.model.in_flight(), "calls in flight after\n{}", steps());
 
         let (nodes, folded) = (snapshot.tree().iter(), snapshot.health().tree_folded);
         let entries: u64 = totals.values().map(|totals| totals.entries).sum();
@@ -362,6 +378,8 @@ fn totals_of(series: &Series) -> Totals {
         longest: series.host_distribution().max().map_or(0, ns),
         closed: series.closed(),
         lifetime: series.lifetime().map_or(0, ns),
+        errors: series.errors(),
+        failed: series.failed(),
         bytes: series.quantity("bytes").unwrap_or(0.0) as u64,
     }
 }

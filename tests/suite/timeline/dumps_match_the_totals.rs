@@ -33,7 +33,7 @@ fn in_counts_and_durations_even_if_spans_exit_out_of_order() {
 
         let (mut in_dump, mut in_totals) = (BTreeMap::new(), BTreeMap::new());
         let trace = dump(&profiler);
-        for slice in &trace.slices {
+        for slice in trace.slices.iter().filter(|slice| slice.track != "calls") {
             let (entries, ns) =
                 in_dump.entry((slice.name.clone(), slice.fields.clone())).or_insert((0, 0));
             (*entries, *ns) = (*entries + 1, *ns + u128::from(slice.ns.unwrap()));

@@ -49,7 +49,8 @@ fn threads_that_find_no_block_are_counted_and_idle_ones_keep_theirs() {
         let quiet = Worker::new(&info_span!("quiet"));
         quiet.run(|span| span.in_scope(|| advance(1)));
         ordinary(0..5000);
-        assert_eq!(pftrace::read(&profiler.to_pftrace().unwrap()).named("quiet").len(), 1);
+        let trace = pftrace::read(&profiler.to_pftrace().unwrap());
+        assert_eq!(trace.named("quiet").iter().filter(|slice| slice.track != "calls").count(), 1);
     });
 }
 

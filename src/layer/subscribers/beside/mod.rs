@@ -24,7 +24,7 @@ use tracing_core::{Dispatch, Event, Interest, LevelFilter, Metadata, Subscriber}
 use tracing_subscriber::{Layer, Registry};
 
 use self::interest::Interests;
-use self::registry::App;
+use self::registry::{App, as_the_registry, is_the_registry_calling};
 use super::ids::Ids;
 use super::{GpuLayer, Standalone};
 use crate::base::threads::is_unprofiled;
@@ -93,6 +93,22 @@ impl<L: Layer<Registry>> Beside<L> {
     fn is_hidden(&self, span: &Id) -> bool {
         self.find(span).1 != Keeper::App
     }
+
+    /// The `Registry` counts a span's children among its handles, and a child must not lengthen
+    /// its parent's call. So we count the program's handles of a visible span ourselves.
+    fn try_close_visible(&self, span: Id, ours: Id) -> bool {
+        let has_ended = !is_the_registry_calling() && self.ours.try_close(ours.clone());
+        if has_ended {
+            // Children may keep the span in the `Registry` until our id has gone to another span.
+            self.links.at(span.into_u64()).ours.store(span.into_u64(), Relaxed);
+        }
+        let is_closed = self.app.try_close(span);
+        if is_closed && !has_ended {
+            // A layer may have dropped a real handle, which looked like one of the `Registry`'s.
+            self.ours.drop_all_handles(&ours);
+        }
+        is_closed
+    }
 }
 
 impl<L: Layer<Registry>> Subscriber for Beside<L> {
@@ -153,7 +169,7 @@ impl<L: Layer<Registry>> Subscriber for Beside<L> {
 
     fn record_follows_from(&self, span: &Id, follows: &Id) {
         if !self.is_hidden(span) && !self.is_hidden(follows) {
-            self.app.layers().record_follows_from(span, follows);
+            as_the_registry(|| self.app.layers().record_follows_from(span, follows));
         }
         self.ours
             .tracker()
@@ -192,30 +208,36 @@ impl<L: Layer<Registry>> Subscriber for Beside<L> {
         let (ours, keeper) = self.find(span);
         self.ours.exit(&ours);
         if keeper == Keeper::App {
-            self.app.layers().exit(span);
+            as_the_registry(|| self.app.layers().exit(span));
         }
     }
 
     fn clone_span(&self, span: &Id) -> Id {
-        match self.find(span).1 {
-            Keeper::Us => self.ours.clone_span(span),
-            Keeper::App | Keeper::Registry => self.app.layers().clone_span(span),
+        match self.find(span) {
+            (_, Keeper::Us) => self.ours.clone_span(span),
+            (_, Keeper::Registry) => self.app.layers().clone_span(span),
+            (ours, Keeper::App) => {
+                self.ours.clone_span(&ours);
+                self.app.layers().clone_span(span)
+            }
         }
     }
 
-    /// The `Registry` counts the program's handles, and together they are one handle of ours.
     fn try_close(&self, span: Id) -> bool {
         // It is found first, since a closed span's id can go to another thread's span at once.
-        let (ours, keeper) = self.find(&span);
-        let is_closed = match keeper {
-            Keeper::App => self.app.try_close(span),
-            Keeper::Registry => self.app.try_close_hidden(span),
-            Keeper::Us => return self.ours.try_close(ours),
-        };
-        if is_closed {
-            self.ours.try_close(ours);
+        match self.find(&span) {
+            (ours, Keeper::Us) => self.ours.try_close(ours),
+            (ours, Keeper::App) => self.try_close_visible(span, ours),
+            // It has no children in the `Registry`, so that counts just the program's handles.
+            // Together they are one handle of ours.
+            (ours, Keeper::Registry) => {
+                let is_closed = self.app.try_close_hidden(span);
+                if is_closed {
+                    self.ours.try_close(ours);
+                }
+                is_closed
+            }
         }
-        is_closed
     }
 
     fn current_span(&self) -> Current {

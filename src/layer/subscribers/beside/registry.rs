@@ -65,6 +65,30 @@ thread_local! {
     static STANDING: Cell<Standing> = const { Cell::new(Standing::New) };
     /// It is first used just after the `Registry`'s storage is, and so is destroyed just before it.
     static THREAD_END: ThreadEnd = const { ThreadEnd };
+    static IS_THE_REGISTRY_CALLING: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Runs a call in which the `Registry` may give up a reference of its own, as it does with the
+/// parent of a span that it clears. It does that through our `try_close`, just as the program drops
+/// a handle. Some of its versions also hold a reference while a span is entered.
+#[inline]
+pub(super) fn as_the_registry<R>(call: impl FnOnce() -> R) -> R {
+    /// Puts the flag back, even if a layer panics.
+    struct Before(bool);
+
+    impl Drop for Before {
+        #[inline]
+        fn drop(&mut self) {
+            IS_THE_REGISTRY_CALLING.set(self.0);
+        }
+    }
+    let _before = Before(IS_THE_REGISTRY_CALLING.replace(true));
+    call()
+}
+
+#[inline]
+pub(super) fn is_the_registry_calling() -> bool {
+    IS_THE_REGISTRY_CALLING.get()
 }
 
 /// Call it after the thread has made or closed a span in the `Registry`.
@@ -89,7 +113,7 @@ impl<L: Layer<Registry>> App<L> {
     }
 
     pub(super) fn has(&self, span: &Id) -> bool {
-        self.layers.span_data(span).is_some()
+        as_the_registry(|| self.layers.span_data(span).is_some())
     }
 
     pub(super) fn new_span(&self, attrs: &Attributes<'_>) -> Id {
@@ -100,7 +124,7 @@ impl<L: Layer<Registry>> App<L> {
 
     pub(super) fn try_close(&self, span: Id) -> bool {
         let closing = Closing { before: STANDING.replace(Standing::Closing) };
-        let is_closed = self.layers.try_close(span);
+        let is_closed = as_the_registry(|| self.layers.try_close(span));
         drop(closing);
         is_closed.then(note_use).is_some()
     }

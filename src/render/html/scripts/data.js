@@ -7,6 +7,7 @@
  * @property {string} tab_title
  * @property {string} summary
  * @property {?string[]} advice If nothing was recorded, a sentence and then the points of a list.
+ * @property {string[]} stuck
  * @property {string[]} stragglers
  * @property {string[]} verdicts
  * @property {string[]} notes
@@ -110,6 +111,7 @@
 
 /**
  * @typedef {object} LiveData
+ * @property {Outermost[]} outermost
  * @property {?number} last_ns The time that was asked for, or null for everything.
  * @property {number} covered_ns
  * @property {boolean} is_everything
@@ -118,10 +120,23 @@
  */
 
 /**
+ * The calls of one outermost span in the window, summed over its labels.
+ * @typedef {object} Outermost
+ * @property {string} span The key of its busiest series.
+ * @property {string} name
+ * @property {number} calls
+ * @property {number} failed
+ * @property {?number} p99_ns
+ * @property {number} in_flight
+ * @property {number} stuck
+ * @property {?number} oldest_ns
+ */
+
+/**
  * @typedef {object} Step
  * @property {number} length_ns
  * @property {number} calls
- * @property {number} errors
+ * @property {number} errors The calls that failed, or if the span has no latency, the entries.
  * @property {?number} p50_ns
  * @property {?number} p99_ns
  * @property {?number} max_ns

@@ -34,7 +34,7 @@ function drawFindings(kind, sentences, mayFold) {
     body.append(element("details", {}, summary, list(sentences.slice(shown))));
   }
   const heading = element("h2", {}, sentences.length > 1 ? `${kind}s` : kind);
-  return element("div", { class: `finding ${kind.toLowerCase()}`, "data-key": kind }, heading, body);
+  return element("div", { class: `finding ${kind.toLowerCase().replace(" ", "-")}`, "data-key": kind }, heading, body);
 }
 
 class Header {
@@ -49,8 +49,8 @@ class Header {
     patch(byId("title"), [report.title]);
     byId("title").classList.toggle("long", report.title.length > 80);
     patch(byId("summary"), [report.summary]);
-    const { stragglers, warnings, verdicts, notes } = report;
-    const kinds = Object.entries({ Straggler: stragglers, Warning: warnings, Verdict: verdicts, Note: notes });
+    const { stuck, stragglers, warnings, verdicts, notes } = report;
+    const kinds = Object.entries({ "Stuck call": stuck, Straggler: stragglers, Warning: warnings, Verdict: verdicts, Note: notes });
     const found = kinds.filter(([, sentences]) => sentences.length > 0);
     patch(byId("findings"), found.map(([kind, sentences]) => drawFindings(kind, sentences, !this.page.isPrinting)));
   }

@@ -19,7 +19,7 @@ class Page {
     this.sections = [
       new Theme(this),
       new Header(this),
-      ...(report.live ? [new Live(this), new Trend(this)] : []),
+      ...(report.live ? [new Live(this), new Overview(this), new Trend(this)] : []),
       new SlowCalls(this),
       new FlameGraph(this),
       this.tables,
@@ -44,7 +44,7 @@ class Page {
     /** @type {Map<string, Span>} */
     this.spans = new Map(report.spans.map((span) => [span.key, span]));
     /** It stands in for a choice, and stays when another span overtakes it. */
-    this.firstSpan ??= report.spans[0]?.key ?? null;
+    this.firstSpan ??= report.live?.trend?.key ?? report.spans[0]?.key ?? null;
   }
 
   /** @returns {?string} The key of the chosen span, which the report may lack. */

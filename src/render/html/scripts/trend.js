@@ -106,6 +106,7 @@ class Trend {
     const whole = sum(trend.steps.map((step) => step.length_ns)) || 1;
     const clockAt = (ns) => formatClock(takenAt - (whole - ns) / 1e6);
     const calls = trend.has_latency ? "Calls" : "Entries";
+    const errors = trend.has_latency ? "Failed calls" : "Errors";
     let start = 0;
     const steps = trend.steps.map((step) => {
       const [from, to] = [start, (start += step.length_ns)];
@@ -113,7 +114,7 @@ class Trend {
         [calls, formatCount(step.calls)],
         ["Rate", formatRate(perSecond(step.calls, step.length_ns))],
         ...LATENCY_LINES.map((name) => [name, formatTime(step[`${name}_ns`])]),
-        ["Errors", formatCount(step.errors)],
+        [errors, formatCount(step.errors)],
       ];
       const tip = { title: `${clockAt(from)} to ${clockAt(to)}`, facts };
       return { ...step, left: (from / whole) * 100, width: (step.length_ns / whole) * 100, tip };
@@ -121,7 +122,7 @@ class Trend {
     const plots = [
       [calls, plotRate(steps, "calls")],
       [trend.has_latency ? "Latency" : "Host time of an entry", plotLatency(steps)],
-      ["Errors", plotRate(steps, "errors")],
+      [errors, plotRate(steps, "errors")],
     ];
     patch(byId("plots"), plots.map(([title, plot]) => this.drawPlot(title, plot, steps, [clockAt(0), clockAt(whole)])));
   }

@@ -1,0 +1,125 @@
+//! Reads the calls that have begun and not ended from the slots of the live spans.
+//!
+//! The hooks do nothing for this, and never wait for it. `census` counts the calls for a snapshot,
+//! and `whereabouts` says where the oldest of them are waiting.
+
+mod census;
+mod whereabouts;
+
+use foldhash::HashMap;
+
+use super::Tracker;
+use super::slots::{IGNORED, Slot};
+use crate::record::timeline::Details;
+use crate::record::{Inherited, Place, SeriesId, VariantId};
+
+/// A call in flight. Its span may close at any moment, and its slot then passes to another.
+#[derive(Clone, Copy)]
+struct Call<'a> {
+    id: u64,
+    slot: &'a Slot,
+    variant: VariantId,
+    series: SeriesId,
+    /// It is no earlier than the last clear.
+    start: u64,
+    stage: Stage,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    /// It is a wait, and has never been entered.
+    Waiting,
+    InFirstEntry,
+    /// Its only entry so far has exited.
+    AfterFirstEntry,
+    EnteredAgain,
+}
+
+impl Tracker {
+    /// Every call in flight, in no order.
+    fn calls_in_flight(&self) -> impl Iterator<Item = Call<'_>> {
+        self.slots.table.iter().filter_map(self.call_reader())
+    }
+
+    /// A function that gives a slot's call, if that is in flight.
+    fn call_reader<'a>(&'a self) -> impl FnMut(&'a Slot) -> Option<Call<'a>> {
+        let cleared_at = self.recorder.control().cleared_at;
+        let mut places: HashMap<(Inherited, VariantId), Place> = HashMap::default();
+        let mut place = move |inherited: Inherited, variant: VariantId| {
+            *places
+                .entry((inherited, variant))
+                .or_insert_with(|| self.recorder.place(inherited, variant))
+        };
+        move |slot| {
+            let (id, (start, stage, variant, inherited)) = slot.read_if_live(|| {
+                let (start, stage) = start_and_stage(slot)?;
+                let from_parent = || self.slots.inherited_from_parent(slot, &mut place).0;
+                Some((start, stage, slot.variant(), slot.inherited().unwrap_or_else(from_parent)))
+            })?;
+            let series = (variant != IGNORED).then(|| place(inherited, variant).series)?;
+            Some(Call { id, slot, variant, series, start: start.max(cleared_at), stage })
+        }
+    }
+
+    /// The ids of a span's parent, of that one's parent, and so on.
+    fn ancestor_ids<'a>(&'a self, slot: &'a Slot) -> impl Iterator<Item = u64> + 'a {
+        let children = [slot].into_iter().chain(self.slots.ancestors(slot));
+        children.map(Slot::parent_id).take_while(|&parent| parent != 0)
+    }
+
+    /// The details of a call, and then those of its ancestors. It gives `None` if it has closed.
+    fn details_of(&self, call: &Call<'_>) -> Option<Vec<u64>> {
+        let mut words = Vec::new();
+        for slot in [call.slot].into_iter().chain(self.slots.ancestors(call.slot)) {
+            let mut own = Details::new();
+            slot.copy_details(&mut own);
+            words.extend(own);
+        }
+        call.slot.is_of(call.id).then_some(words)
+    }
+
+    /// The calls that the timeline draws as open slices. A call in its first entry has one already.
+    #[cfg(feature = "timeline")]
+    pub(super) fn calls_for_timeline(&self) -> crate::record::timeline::CallsInFlight {
+        use crate::record::timeline::{CallsInFlight, SpanKey, UnfinishedCall};
+        /// Each of them needs a lane of its own in Perfetto.
+        const MAX_CALLS: usize = 10_000;
+
+        let (mut oldest, mut left_out) = (Vec::new(), 0);
+        let mut drop_youngest = |calls: &mut Vec<Call<'_>>| {
+            calls.sort_unstable_by_key(|call| call.start);
+            left_out += calls.drain(MAX_CALLS.min(calls.len())..).len() as u64;
+        };
+        for call in self.calls_in_flight().filter(|call| call.stage != Stage::InFirstEntry) {
+            oldest.push(call);
+            if oldest.len() == 2 * MAX_CALLS {
+                drop_youngest(&mut oldest);
+            }
+        }
+        drop_youngest(&mut oldest);
+        let describe = |call: &Call<'_>| {
+            Some(UnfinishedCall {
+                span: SpanKey::of(call.id),
+                series: call.series,
+                start_ns: call.start,
+                is_wait: call.stage == Stage::Waiting,
+                details: self.details_of(call)?,
+            })
+        };
+        CallsInFlight { oldest: oldest.iter().filter_map(describe).collect(), left_out }
+    }
+}
+
+fn start_and_stage(slot: &Slot) -> Option<(u64, Stage)> {
+    let Some(start) = slot.call.first_enter() else {
+        return Some((slot.wait_began()?, Stage::Waiting));
+    };
+    let stage = if slot.call.is_entered_again() {
+        Stage::EnteredAgain
+    } else if slot.call.has_exited() {
+        Stage::AfterFirstEntry
+    } else {
+        Stage::InFirstEntry
+    };
+    Some((start, stage))
+}

@@ -1,0 +1,106 @@
+//! Where a call ends, and where its span's slot is freed.
+//!
+//! The two are usually one moment. They are apart if the program drops a span's last handle while
+//! the span has children, since those still read their labels and details from its slot.
+
+use super::Thread;
+use crate::layer::hooks::Spans;
+use crate::layer::pending::Given;
+use crate::layer::slots::Slot;
+use crate::record::timeline::Kind;
+
+/// A call that is ending.
+pub(super) struct EndedCall {
+    /// It is `Entry` if the call was just its one entry.
+    pub(super) kind: Kind,
+    pub(super) start: u64,
+    pub(super) end: u64,
+}
+
+impl<'a> Thread<'a> {
+    /// Ends the call of a span that has lost its last handle, and whose children keep its slot.
+    /// With `leaves_parent`, the span stops reading its own parent's slot, which may then be freed.
+    pub(in crate::layer) fn end_call(&mut self, id: u64, leaves_parent: bool) {
+        let Some(slot) = self.slot(id) else { return };
+        self.count_call(id, slot, || false);
+        self.hand_in(slot);
+        if leaves_parent {
+            if slot.inherited().is_none() {
+                let (inherited, route) = self.inherit_from_parent(slot);
+                slot.set_inherited_route(route);
+                slot.set_inherited(inherited);
+            }
+            slot.forget_parent();
+        }
+    }
+
+    /// Ends a span's call if that is still in flight, and frees its slot. It returns the span's
+    /// parent, if that may have been kept open only by this span.
+    pub(in crate::layer) fn close(&mut self, id: u64, spans: &impl Spans) -> Option<u64> {
+        let slot = self.slot(id)?;
+        self.count_call(id, slot, || spans.is_closed_by_a_child(id));
+        if !slot.state().is_empty() {
+            self.hand_in(slot);
+            self.add_memory(slot, |thread| thread.cells_of(slot).series);
+            slot.empty();
+        }
+        let parent = slot.parent_id();
+        slot.close(id);
+        if self.innermost_span() == id {
+            // Its guard was forgotten.
+            self.refresh();
+        }
+        (parent != 0 && parent != self.innermost_span()).then_some(parent)
+    }
+
+    #[inline]
+    fn count_call(&mut self, id: u64, slot: &'a Slot, is_closed_by_a_child: impl FnOnce() -> bool) {
+        let call = self.ended_call(slot, is_closed_by_a_child);
+        // This comes first, so that no snapshot has the call both in flight and in the totals.
+        slot.call.stop_counting();
+        let Some(call) = call else { return };
+        let cells = self.cells_of(slot);
+        if call.kind != Kind::Entry && self.has_timeline() {
+            self.write_call(id, slot, cells.place.series, &call);
+        }
+        cells.series.times.record_lifetime(call.end.saturating_sub(call.start));
+        if slot.state().has_failed() {
+            cells.series.failed.add(1);
+        }
+    }
+
+    /// The times of a span's call, if it has one that is to be counted.
+    #[inline]
+    fn ended_call(
+        &self,
+        slot: &Slot,
+        is_closed_by_a_child: impl FnOnce() -> bool,
+    ) -> Option<EndedCall> {
+        let (now, last_exit) =
+            (|| self.recorder.clock.now(), || slot.call.last_exit(self.control.clears));
+        let (kind, start, end) = match slot.call.first_enter() {
+            None => (Kind::Wait, slot.wait_began()?, now()),
+            Some(start) if !slot.call.is_entered_again() => (Kind::Entry, start, last_exit()?),
+            // We were not told when the last handle was dropped. The last exit is the latest moment
+            // at which the program is known to have had one.
+            Some(start) if is_closed_by_a_child() => (Kind::Call, start, last_exit()?),
+            Some(start) => (Kind::Call, start, now()),
+        };
+        Some(EndedCall { kind, start: start.max(self.control.cleared_at), end })
+    }
+
+    /// Moves a span's quantities and its error to the series that it would be counted in now.
+    fn hand_in(&mut self, slot: &Slot) {
+        if slot.state().has_quantities() {
+            slot.pending.take_all(|given, at, amount| {
+                if self.control.enabled || given == Given::Waiting {
+                    let series = self.cells_of(slot).series;
+                    self.add_quantity(series, at, amount);
+                }
+            });
+        }
+        if slot.take_error() {
+            self.cells_of(slot).series.errors.add(1);
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! Tells of the calls in flight, and above all of those that are stuck.
+
+use std::cmp::Reverse;
+
+use foldhash::{HashMap, HashSet};
+
+use super::human::{count, nanos};
+use super::slow::usually;
+use super::table::{Cell, Table};
+use super::{Report, more};
+use crate::snapshot::{Identity, OpenCall, Process};
+
+/// Outside the full report, only this many series' stuck calls are told of.
+const MAX_SERIES: usize = 5;
+/// A longer path is shown by its two ends.
+const MAX_PATH: usize = 8;
+
+impl<'a> Report<'a> {
+    /// The clauses on each series that has stuck calls. A call that holds a thread comes first,
+    /// since the others are likely to be waiting for it. A stuck call inside another is told of
+    /// only as a part of that one's path.
+    pub(crate) fn stuck_calls(&self) -> Vec<Vec<String>> {
+        let is_shown = self.shows();
+        let stuck = self.snapshot.open_calls.iter().filter(|call| call.is_stuck);
+        let mut stuck = Vec::from_iter(stuck.filter(|call| is_shown(&call.id)));
+        if stuck.iter().any(|call| !call.is_in_a_stuck_call) {
+            stuck.retain(|call| !call.is_in_a_stuck_call);
+        }
+        stuck.sort_by_key(|call| Reverse((call.is_entered, call.age_ns)));
+        let mut by_series: HashMap<&Identity, Vec<&OpenCall>> = HashMap::default();
+        for &call in &stuck {
+            by_series.entry(&call.id).or_default().push(call);
+        }
+        let totals: HashMap<&Identity, u64> =
+            self.spans.iter().map(|series| (&series.id, series.stuck())).collect();
+        let groups = Vec::from_iter(stuck.iter().filter_map(|call| by_series.remove(&call.id)));
+        let shown = if self.full { groups.len() } else { groups.len().min(MAX_SERIES) };
+        let tell = |calls: &Vec<&OpenCall>| {
+            self.tell_of_stuck(calls, totals.get(&calls[0].id).copied().unwrap_or(0))
+        };
+        let mut stories = Vec::from_iter(groups[..shown].iter().map(tell));
+        if shown < groups.len() {
+            stories.push(vec![more(groups.len() - shown)]);
+        }
+        stories
+    }
+
+    /// `calls` are the listed ones of a series, which has `total` stuck calls.
+    fn tell_of_stuck(&self, calls: &[&OpenCall], total: u64) -> Vec<String> {
+        let first = calls[0];
+        let (name, age) = (self.open_call_name(first), nanos(first.age_ns));
+        let mut clauses = vec![format!("{name} has taken {age} so far{}", usually(first.usual_ns))];
+        match (first.is_entered, self.path(first)) {
+            (true, Some(path)) => clauses.push(format!("it holds its thread, in {path}")),
+            (true, None) => clauses.push("it holds its thread".to_owned()),
+            (false, Some(path)) => clauses.push(format!("it is waiting in {path}")),
+            (false, None) => {}
+        }
+        let others = total.max(calls.len() as u64) - 1;
+        let named = calls[1..].iter().map(|call| self.details(&call.details).trim().to_owned());
+        let named = Vec::from_iter(named.filter(|details| !details.is_empty()));
+        let more = if others == 1 { "1 more is".to_owned() } else { count(others) + " more are" };
+        match named.len() as u64 {
+            _ if others == 0 => {}
+            0 => clauses.push(format!("{more} stuck")),
+            all if all == others => clauses.push(format!("{more} stuck: {}", named.join(", "))),
+            _ => clauses.push(format!("{more} stuck, such as {}", named.join(", "))),
+        }
+        clauses
+    }
+
+    fn open_call_name(&self, call: &OpenCall) -> String {
+        let mut name = self.names.of(&call.id, None) + &self.details(&call.details);
+        if self.snapshot.processes.len() > 1 {
+            let process = Process { rank: call.rank, pid: call.pid, id: call.process.clone() };
+            name += &format!(" of {process}");
+        }
+        name
+    }
+
+    /// Where a call is waiting, such as `fetch > connect`.
+    fn path(&self, call: &OpenCall) -> Option<String> {
+        let mut names = Vec::from_iter(call.inside.iter().map(|name| self.names.text(name)));
+        if names.len() > MAX_PATH {
+            names.splice(MAX_PATH / 2..names.len() - MAX_PATH / 2, ["…".to_owned()]);
+        }
+        (!names.is_empty()).then(|| names.join(" > "))
+    }
+}
+
+/// The oldest calls in flight. A model's stored spans are in flight for good, and would fill the
+/// table. So it lists only a call that is stuck, is a wait, has details, or is of a series with a latency.
+pub(super) fn table(report: &Report<'_>) -> Table {
+    let with_latency = report.spans.iter().filter(|series| series.has_latency());
+    let with_latency: HashSet<&Identity> = with_latency.map(|series| &series.id).collect();
+    let (is_shown, mut seen) = (report.shows(), HashSet::default());
+    let mut calls = Vec::from_iter(&report.snapshot.open_calls);
+    calls.retain(|call| {
+        let is_news = call.is_stuck
+            || call.is_wait
+            || !call.details.is_empty()
+            || with_latency.contains(&call.id);
+        is_news && is_shown(&call.id) && (report.full || seen.insert(&call.id))
+    });
+    calls.sort_by_key(|call| Reverse(call.age_ns));
+    Table::of(["call in flight", "age", "usually", "inside"], &calls, report.full, |call| {
+        let name =
+            Cell { text: report.open_call_name(call), ..Cell::span(&report.names, &call.id) };
+        let path = report.path(call).unwrap_or_default();
+        [name, Cell::nanos(call.age_ns), Cell::measured(call.usual()), path.into()]
+    })
+    .ordered_by("age")
+}
