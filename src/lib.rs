@@ -131,6 +131,8 @@ mod manual {
     struct Setup;
     #[doc = include_str!("../docs/numbers.md")]
     struct Numbers;
+    #[doc = include_str!("../docs/calls.md")]
+    struct Calls;
     #[doc = include_str!("../docs/nsight.md")]
     struct Nsight;
     #[doc = include_str!("../docs/instruments.md")]

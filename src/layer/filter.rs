@@ -18,19 +18,15 @@ use crate::base::once_map::OnceMap;
 /// The crates whose spans are the insides of a transport or an exporter. One HTTP/2 client would
 /// otherwise make most of a service's series. A target is matched by its start, so the colons keep
 /// `tower` from matching `tower_http`, whose `request` is the span that users want most.
-const PLUMBING: [&str; 17] = [
+const PLUMBING: [&str; 13] = [
     "h2::",
     "h3::",
     "hyper::",
     "hyper_util::",
-    "opentelemetry::",
-    "opentelemetry_http::",
-    "opentelemetry_otlp::",
-    "opentelemetry_sdk::",
+    "opentelemetry",
     "quinn::",
     "quinn_proto::",
     "reqwest::",
-    "runtime::resource",
     "tokio::",
     "tokio_util::",
     "tonic::",

@@ -168,7 +168,7 @@ impl Tracker {
         }
     }
 
-    /// It returns the span's parent, if that may have been kept open only by this span.
+    /// It returns the id of the span's parent, if that may be about to close because of this span.
     #[inline(always)]
     pub(super) fn close(self: &Arc<Self>, span: u64, spans: &impl Spans) -> Option<u64> {
         match local::with_latest(

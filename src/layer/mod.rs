@@ -22,8 +22,10 @@ mod subscribers;
 mod table;
 mod thread;
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+
+use foldhash::HashMap;
 
 use self::callsite::Plan;
 pub(crate) use self::feeds::Feeds;
@@ -38,7 +40,7 @@ pub(crate) use self::thread::Thread;
 use crate::base::interner::Interner;
 use crate::gpu::Gpu;
 use crate::nvtx;
-use crate::record::Recorder;
+use crate::record::{Recorder, SeriesId};
 
 /// What the hooks of one layer share, on every thread.
 pub(crate) struct Tracker {
@@ -51,6 +53,8 @@ pub(crate) struct Tracker {
     slots: Slots,
     /// It is there only for the flight recorder.
     busy: Option<SpanTable<Busy>>,
+    /// The series in which a snapshot has found a stuck call, each with the number of clears then.
+    were_stuck: Mutex<HashMap<SeriesId, u64>>,
     /// Whether we know that no per-layer filter keeps a span from the hooks.
     is_unfiltered: AtomicBool,
     /// Whether the hooks have met a span that our own filter leaves out.
@@ -76,6 +80,7 @@ impl Tracker {
             gpu,
             plans: Interner::default(),
             slots: Slots::new(),
+            were_stuck: Mutex::default(),
             is_unfiltered: false.into(),
             has_ignored_a_span: false.into(),
             sees_handles: false.into(),

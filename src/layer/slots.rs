@@ -47,7 +47,7 @@ impl State {
     const OWES_ERROR: u64 = 8;
     const HAS_FAILED: u64 = 16;
     const HAS_DETAILS: u64 = 32;
-    /// Its first entry was not directly inside its parent, as with a spawned task.
+    /// It has been entered elsewhere than directly inside its parent, as a spawned task is.
     const RUNS_APART: u64 = 64;
     const NOT_BARE: u64 = Self::HAS_QUANTITIES | Self::HAS_EXTRAS | Self::OWES_ERROR;
     const NOT_EMPTY: u64 = Self::NOT_BARE | Self::HAS_DETAILS | Self::HAS_FAILED;
@@ -196,6 +196,11 @@ impl Slot {
         self.id.load(Acquire) == id
     }
 
+    /// Whether a span has it now.
+    pub(super) fn is_live(&self) -> bool {
+        self.read_if_live(|| Some(())).is_some()
+    }
+
     /// Reads the slot of a span that the caller has no handle to, and that may close at any moment.
     /// It gives the span's id with the result, or `None` if `read` may have seen parts of two spans.
     pub(super) fn read_if_live<T>(&self, read: impl FnOnce() -> Option<T>) -> Option<(u64, T)> {
@@ -285,7 +290,7 @@ impl Slot {
     /// Notes an entry that is about to begin outside the span's parent.
     #[inline]
     pub(super) fn note_entry_apart(&self) {
-        if self.call.is_never_entered() {
+        if !self.state().runs_apart() {
             self.change_state(Sharing::Shared, |state| State(state.0 | State::RUNS_APART));
         }
     }
@@ -321,7 +326,7 @@ impl Slot {
         self.start_using(State::HAS_EXTRAS, Sharing::Shared)
     }
 
-    /// Details are kept with the extras. Only the flight recorder reads them, so they leave a slot bare.
+    /// Details are kept with the extras. An exit has nothing to do for them, so they leave a slot bare.
     fn details(&self) -> Option<&SpanDetails> {
         let has_details = self.state().0 & State::HAS_DETAILS != 0;
         self.extras.get().filter(|_| has_details).map(|extras| &extras.details)

@@ -120,6 +120,8 @@ impl Recorder {
             host_ns: host.sum_ns,
             host_self_ns,
             closed: lifetime.count(),
+            closed_reentered: cells.reentered.get(),
+            closed_in_turn: cells.in_turn.get(),
             failed: Some(failed),
             lifetime_ns: (!lifetime.is_empty()).then_some(lifetime.sum_ns),
             host_distribution: host,

@@ -66,6 +66,11 @@ pub(crate) struct SeriesCells {
     pub(crate) times: Histograms,
     /// The calls that ended having failed.
     pub(crate) failed: Cell,
+    /// The calls that were entered more than once, and those of them that began after the first such
+    /// call had ended, which was at `first_reentered_end`.
+    pub(super) reentered: Cell,
+    pub(super) in_turn: Cell,
+    first_reentered_end: Cell,
     /// When the latest entry ended that recorded a host time, and the latest that recorded none
     /// because it was inside another of the series. A label that comes late is checked against them.
     pub(crate) last_timed_exit: Cell,
@@ -174,6 +179,16 @@ impl SeriesCells {
         }
     }
 
+    /// Counts a call that was entered more than once.
+    pub(crate) fn count_reentered(&self, start: u64, end: u64) {
+        if self.reentered.get() == 0 {
+            self.first_reentered_end.set(end);
+        } else if start >= self.first_reentered_end.get() {
+            self.in_turn.add(1);
+        }
+        self.reentered.add(1);
+    }
+
     /// The cells for each kind of memory.
     pub(crate) fn memory(&self) -> &[MemoryCells] {
         &**self.memory.get_or_init(Box::default)
@@ -199,14 +214,27 @@ impl SeriesCells {
             head_start,
             times,
             failed,
+            reentered,
+            in_turn,
+            first_reentered_end: _,
             last_timed_exit,
             last_inner_exit,
             quantities,
             memory,
         } = self;
-        [entries, errors, self_ns, head_start, failed, last_timed_exit, last_inner_exit]
-            .into_iter()
-            .for_each(|cell| cell.set(0));
+        [
+            entries,
+            errors,
+            self_ns,
+            head_start,
+            failed,
+            reentered,
+            in_turn,
+            last_timed_exit,
+            last_inner_exit,
+        ]
+        .into_iter()
+        .for_each(|cell| cell.set(0));
         times.reset();
         quantities.get().into_iter().flatten().for_each(Amount::reset);
         for memory in memory.get().into_iter().flat_map(|kinds| kinds.iter()) {

@@ -12,6 +12,8 @@ use crate::snapshot::{Identity, OpenCall, Process};
 
 /// Outside the full report, only this many series' stuck calls are told of.
 const MAX_SERIES: usize = 5;
+/// If a series has too many stuck calls to name them all, this many of the others are named.
+const MAX_EXAMPLES: usize = 2;
 /// A longer path is shown by its two ends.
 const MAX_PATH: usize = 8;
 
@@ -64,7 +66,10 @@ impl<'a> Report<'a> {
             _ if others == 0 => {}
             0 => clauses.push(format!("{more} stuck")),
             all if all == others => clauses.push(format!("{more} stuck: {}", named.join(", "))),
-            _ => clauses.push(format!("{more} stuck, such as {}", named.join(", "))),
+            _ => {
+                let examples = named[..named.len().min(MAX_EXAMPLES)].join(", ");
+                clauses.push(format!("{more} stuck, such as {examples}"));
+            }
         }
         clauses
     }

@@ -113,6 +113,8 @@ shown_figures!(Series {
     open_ns: level, (Some("open"), None);
     host_distribution: total, (None, Some(("host.duration", "s", "Host time of an entry")));
     closed: total, (None, Some(("closed", "{span}", "Calls that have ended")));
+    closed_reentered: total, nowhere;
+    closed_in_turn: total, nowhere;
     closed_idle: known_total, nowhere;
     lifetime_ns: measured(closed),
         (None, Some(("lifetime.time", "s", "Summed length of the calls that have ended")));

@@ -50,8 +50,8 @@ pub use instruments::{
 pub(crate) use json::MAX_JSON_BYTES;
 pub(crate) use kernels::{KernelDevice, KernelRows, KernelSums, PAGEABLE};
 pub use kernels::{KernelKind, KernelTotals};
+pub(crate) use open_calls::OPEN_CALLS_A_SERIES;
 pub use open_calls::OpenCall;
-pub(crate) use open_calls::{FinishedCalls, OPEN_CALLS_A_SERIES, YOUNGEST_STUCK_NS};
 pub(crate) use process::KernelShare;
 pub use process::{Process, ProcessShare};
 pub use series::Series;

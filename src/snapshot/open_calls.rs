@@ -1,4 +1,4 @@
-//! The oldest calls in flight, and the rule that says when one is stuck.
+//! The oldest calls in flight.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -6,12 +6,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Figures, Identity, Process, Series};
+use super::{Identity, Process};
 
 /// How many of a series' calls in flight are listed.
 pub(crate) const OPEN_CALLS_A_SERIES: usize = 8;
-/// No younger call is stuck, since a busy machine can hold up any call for a moment.
-pub(crate) const YOUNGEST_STUCK_NS: u64 = 2_000_000_000;
 
 /// A call that has begun and not ended.
 ///
@@ -91,8 +89,8 @@ impl OpenCall {
         self.usual_ns.map(Duration::from_nanos)
     }
 
-    /// Whether it is at least 2 s old, and ten times as old as 99.9% of those calls became. While
-    /// fewer than ten have finished, it must be a hundred times as old.
+    /// Whether it is at least 2 s old, and ten times as old as nearly all of its series' finished
+    /// calls were at their end. While fewer than ten have finished, it must be a hundred times as old.
     pub fn is_stuck(&self) -> bool {
         self.is_stuck
     }
@@ -112,32 +110,6 @@ impl OpenCall {
         let rest =
             (&self.details, &self.inside, [self.is_wait, self.is_entered, self.is_in_a_stuck_call]);
         (!self.is_stuck, Reverse(self.age_ns), &self.id, &self.process, rest)
-    }
-}
-
-/// What a series' finished calls say of one in flight.
-#[derive(Clone, Copy)]
-pub(crate) struct FinishedCalls {
-    pub(crate) usual_ns: u64,
-    pub(crate) stuck_after_ns: u64,
-    /// Whether they go on after their first entry has exited.
-    pub(crate) outlast_an_entry: bool,
-}
-
-impl FinishedCalls {
-    /// It gives `None` if no call has finished, as with a stored span or a task that runs for ever.
-    pub(crate) fn of<'a>(rows: impl Iterator<Item = &'a Series>) -> Option<Self> {
-        let mut all = Series::default();
-        rows.for_each(|row| all.add(row));
-        // The longest call would not do, since one hang that ended would hide all later ones.
-        let long_ns = all.lifetime_distribution.quantile(0.999)?.as_nanos() as u64;
-        // A few calls say little about how long the next may be.
-        let factor = if all.closed < 10 { 100 } else { 10 };
-        Some(Self {
-            usual_ns: all.lifetime_distribution.median_ns()?,
-            stuck_after_ns: long_ns.saturating_mul(factor).max(YOUNGEST_STUCK_NS),
-            outlast_an_entry: all.entries > all.closed.saturating_mul(2),
-        })
     }
 }
 

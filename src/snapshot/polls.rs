@@ -1,7 +1,6 @@
 //! Chooses how a report shows a series: by its entries, or by the latency of its calls.
 //!
-//! `tracing` does not say which spans are futures, so this goes by the shape of a series' totals. It
-//! changes no figure.
+//! `tracing` does not say which spans are futures, so this goes by the shape of a series' totals.
 
 use super::Series;
 
@@ -11,7 +10,9 @@ const INSTANT_NS: u64 = 5_000;
 impl Series {
     /// Whether its entries look like the polls of futures.
     pub(crate) fn is_async(&self) -> bool {
-        if self.closed == 0 || self.entries / 2 < self.closed {
+        let are_mostly_reentered =
+            self.entries / 2 >= self.closed || self.closed_reentered > self.closed / 2;
+        if self.closed == 0 || !are_mostly_reentered {
             return false;
         }
         let times = &self.host_distribution;
@@ -19,8 +20,8 @@ impl Series {
         let short_ns = times.nth_ns(self.closed.div_ceil(2)).unwrap_or(0);
         let has_instants = short_ns <= INSTANT_NS || short_ns <= self.host_ns / self.entries / 4;
         // Earlier releases ended a call at its last exit, and counted the closes that came later.
-        if let Some(closed_idle) = self.closed_idle {
-            return has_instants && closed_idle <= self.closed / 2;
+        if self.closed_idle.is_some() || self.in_flight.is_none() {
+            return has_instants && self.closed_idle.unwrap_or(0) <= self.closed / 2;
         }
         if self.may_be_stored() {
             // The small operations of a model are short too, but all of their entries are alike.
@@ -36,17 +37,17 @@ impl Series {
         self.lifetime_ns.is_some_and(|ns| ns / factor > self.host_ns)
     }
 
-    /// The spans that a model stores are entered many times, are not very many, and all live about
+    /// The spans that a model stores are entered many times, are alive together, and all live about
     /// as long as the model does.
-    fn may_be_stored(&self) -> bool {
+    pub(crate) fn may_be_stored(&self) -> bool {
         let [short, long] = [0.1, 0.9].map(|share| self.lifetime_distribution.quantile(share));
-        self.entries / self.closed.saturating_add(self.in_flight()) > 3
-            && self.closed < 1000
+        self.entries / self.closed.saturating_add(self.in_flight()).max(1) > 3
+            && self.closed_in_turn <= self.closed / 2
             && long.map(|long| long / 2) <= short
     }
 
     /// Whether its calls live on though they are hardly ever entered.
-    fn is_wait(&self) -> bool {
+    fn mostly_waits(&self) -> bool {
         if self.entries == 0 {
             return self.closed > 0 || self.stuck() > 0 && self.open_ns == 0;
         }
@@ -58,6 +59,6 @@ impl Series {
 
     /// Whether its lifetimes tell how long a call takes, and its host times do not.
     pub(crate) fn has_latency(&self) -> bool {
-        self.is_wait() || self.is_async()
+        self.mostly_waits() || self.is_async()
     }
 }

@@ -51,6 +51,13 @@ pub struct Series {
     pub(crate) kernels: KernelSums,
     #[serde(default)]
     pub(crate) closed: u64,
+    /// The closed calls that were entered more than once.
+    #[serde(default, skip_serializing_if = "Figures::is_nothing")]
+    pub(crate) closed_reentered: u64,
+    /// Those of them that began after another such call of the series had ended, on the thread that
+    /// ended both. A service's requests take turns like that, and the spans that a model stores do not.
+    #[serde(default, skip_serializing_if = "Figures::is_nothing")]
+    pub(crate) closed_in_turn: u64,
     /// Only a file from an earlier release has it. `polls.rs` says what it is for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) closed_idle: Option<u64>,

@@ -5,7 +5,7 @@ import { test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 
 import { withPage } from "./browser.js";
-import { awaited, pass, repeat, span, startPuppet } from "./puppet.js";
+import { awaited, hung, open, pass, repeat, span, startPuppet } from "./puppet.js";
 import {
   PHONE, count, crumbs, eventually, facts, frame, overflows, press, spanButton, spanNames, spanRow, text, texts,
 } from "./reader.js";
@@ -25,8 +25,8 @@ async function work(puppet, times, steps) {
 }
 
 /** Opens the page of a process that has run `prepare`, and fails if the page asks anyone else for anything. */
-async function withService(prepare, check, { path = "/", ...options } = {}) {
-  const puppet = await startPuppet({ TRACING_GPU_LISTEN: 0 });
+async function withService(prepare, check, { path = "/", env = {}, ...options } = {}) {
+  const puppet = await startPuppet({ TRACING_GPU_LISTEN: 0, ...env });
   try {
     await prepare(puppet);
     const requests = await withPage(`http://${puppet.address}${path}`, (page) => check(page, puppet), options);
@@ -56,13 +56,56 @@ test("a page that opens before any span fills itself in", () =>
     assert(await page.locator("#empty").isVisible());
     await fiveSeconds(puppet);
     await eventually(() => entries(page, "batch"), "50");
-    assert.deepEqual(await texts(page, "#contents a"), ["Flame graph", "Over time", "Spans"]);
+    assert.deepEqual(await texts(page, "#contents a"), ["Health", "Flame graph", "Over time", "Spans"]);
     assert.match(await text(page, "#covered"), /^All 5\.00 s so far, up to \d\d:\d\d:\d\d$/);
     assert(await page.locator("#empty").isHidden());
 
     await puppet.run("disable");
     await eventually(() => text(page, "#trouble"), /profiler is disabled/);
   }));
+
+/** The texts on the page that are red. */
+const redTexts = (page) =>
+  page.evaluate(() => {
+    const probe = document.body.appendChild(Object.assign(document.createElement("i"), { style: "color: var(--red)" }));
+    const red = getComputedStyle(probe).color;
+    probe.remove();
+    const leaves = [...document.querySelectorAll("body *")].filter((one) => one.checkVisibility() && one.children.length === 0);
+    return leaves.filter((one) => one.textContent && getComputedStyle(one).color === red).map((one) => one.textContent);
+  });
+
+test("the first screen says whether the service is healthy, and is red only when it is not", async () => {
+  const request = (phase, ms) => awaited({ name: "request", phase }, ms);
+  const healthy = [repeat(6, request("chat", 100)), repeat(2, request("code", 150)), repeat(10, span("batch", pass(10)))];
+  const overview = async (page) => (await texts(page, "#outermost li:first-child :is(button, b, dd span)")).join("|");
+  for (const options of [{}, PHONE]) {
+    await withService(async (puppet) => {
+      // A span that never ends is around all the others, and one batch stalls.
+      await puppet.run(open("main"));
+      await work(puppet, 4, healthy);
+      await work(puppet, 1, [span("batch", pass(1000))]);
+    }, async (page, puppet) => {
+      assert.equal(await text(page, "h1"), "inference");
+      assert.deepEqual(await texts(page, "#outermost button"), ["request", "batch"]);
+      assert.equal(await overview(page), "request|6.40/s|32 calls|0.0%|0 calls|150 ms||0|");
+      assert.equal(await text(page, "#trend-status"), "request phase=chat");
+      assert(await page.locator("#slow").isVisible());
+      assert.deepEqual([await text(page, "#health"), await redTexts(page)], ["Nothing is stuck, and no call failed.", []]);
+      const { y, height } = await page.locator("#outermost li").first().boundingBox();
+      assert(y + height < page.viewportSize().height && !(await overflows(page)));
+
+      await work(puppet, 1, [repeat(8, span({ name: "request", phase: "chat" }, "fail", pass(125)))]);
+      await eventually(() => redTexts(page), ["20.0% of the calls of request failed.", "20.0%", "8 calls"]);
+
+      await work(puppet, 1, [hung({ name: "request", phase: "code", id: "<i>77" }, hung("fetch")), pass(33_000)]);
+      const story = "request phase=code id=<i>77 has taken 33.0 s so far, usually 150 ms; it is waiting in fetch";
+      await eventually(() => texts(page, "#findings > :first-child :is(h2, li)"), ["Stuck call", story]);
+      assert.match(await overview(page), /\|1\|1 stuck$/);
+      assert.match(await text(page, "#health"), /^Some calls are stuck\./);
+      assert(!(await overflows(page)));
+    }, { ...options, env: { OTEL_SERVICE_NAME: "inference", TRACING_GPU_DETAILS: "id" } });
+  }
+});
 
 test("a refresh keeps the sort, the searches, the zoom, the choice, the focus, selected text and the scroll", () => {
   const jobs = Array.from({ length: 15 }, (_, at) => span(`job${at}`, pass(1 + at)));
@@ -93,7 +136,7 @@ test("a refresh keeps the sort, the searches, the zoom, the choice, the focus, s
 });
 
 test("typing and a tooltip go on through a refresh, and the first span stays chosen when it is overtaken", () =>
-  withService(fiveSeconds, async (page, puppet) => {
+  withService((puppet) => work(puppet, 5, [...second(), span("other")]), async (page, puppet) => {
     await page.getByLabel("Filter spans").pressSequentially("bch");
     await press(page, "ArrowLeft", "ArrowLeft");
     await frame(page, "batch").hover({ position: { x: 10, y: 10 } });
@@ -161,7 +204,7 @@ test("the plots show a drift and a burst of errors where they happened", () =>
 
 test("an async span's plots are of its calls and their latency", () =>
   withService((puppet) => work(puppet, 3, [repeat(2, awaited("fetch", 500))]), async (page) => {
-    assert.deepEqual(await texts(page, "#plots h3"), ["Calls", "Latency", "Errors"]);
+    assert.deepEqual(await texts(page, "#plots h3"), ["Calls", "Latency", "Failed calls"]);
     await plot(page, "Latency").locator(".column").first().hover();
     const { Calls, p99 } = await facts(page.getByRole("tooltip"));
     assert.deepEqual([Calls, p99], ["2", "500 ms"]);

@@ -29,6 +29,8 @@ export const span = (given, ...steps) => ({ span: [fields(given), steps] });
 export const spawned = (given, ...steps) => ({ spawn: [fields(given), steps] });
 /** @type {(given: Fields, ms: number) => Step} */
 export const awaited = (given, ms) => ({ await: [fields(given), ms] });
+/** @type {(given: Fields, ...steps: Step[]) => Step} */
+export const hung = (given, ...steps) => ({ hang: [fields(given), steps] });
 /** @type {(given: Fields) => Step} */
 export const open = (given) => ({ open: fields(given) });
 

@@ -1,17 +1,15 @@
-//! Counts each series' calls in flight for a snapshot, finds the stuck ones, and lists the oldest.
-
-use std::cell::OnceCell;
-use std::sync::atomic::Ordering::Relaxed;
+//! Counts each series' calls in flight for a snapshot, and lists the oldest of them.
 
 use foldhash::{HashMap, HashSet};
 
+use super::stuck::Judge;
 use super::whereabouts::Stacks;
 use super::{Call, Stage};
+use crate::base::sync::lock;
 use crate::layer::Tracker;
 use crate::record::SeriesId;
 use crate::record::timeline::named_details;
-use crate::snapshot::{FinishedCalls, Identity, OPEN_CALLS_A_SERIES, OpenCall};
-use crate::snapshot::{Series, Snapshot, YOUNGEST_STUCK_NS};
+use crate::snapshot::{Identity, OPEN_CALLS_A_SERIES, OpenCall, Series, Snapshot};
 
 /// What has been found of one series.
 #[derive(Default)]
@@ -19,36 +17,32 @@ struct Tally<'a> {
     in_flight: u64,
     stuck: u64,
     oldest_ns: u64,
-    /// The calls to list, each with whether it is stuck. The stuck come first, and then the oldest.
-    listed: Vec<(bool, Call<'a>)>,
+    /// The stuck calls come first, and then the oldest.
+    listed: Vec<Listed<'a>>,
 }
 
-struct Census<'a> {
-    tracker: &'a Tracker,
-    now: u64,
-    stacks: Stacks,
-    /// The snapshot's series by their target and name.
-    by_name: HashMap<(&'a str, &'a str), Vec<&'a Series>>,
-    /// By series, and by whether a label is still to come.
-    finished: HashMap<(SeriesId, bool), Option<FinishedCalls>>,
-    may_have_ended: OnceCell<HashSet<u64>>,
+#[derive(Clone, Copy)]
+struct Listed<'a> {
+    call: Call<'a>,
+    is_stuck: bool,
 }
 
 impl Tracker {
     /// Adds the calls in flight to a snapshot that has the totals. The caller must `hold_still`.
     pub(crate) fn add_calls_in_flight(&self, snapshot: &mut Snapshot) {
-        let mut census = Census::new(self, &snapshot.spans);
+        let stacks = Stacks::read(self);
+        let mut judge = Judge::new(self, &stacks, &snapshot.spans);
         let mut tallies: HashMap<SeriesId, Tally<'_>> = HashMap::default();
         for call in self.calls_in_flight() {
-            let (age_ns, is_stuck) = (census.age_ns(&call), census.is_stuck(&call));
-            tallies.entry(call.series).or_default().add(call, age_ns, is_stuck);
+            let listed = Listed { call, is_stuck: judge.is_stuck(&call) };
+            tallies.entry(call.series).or_default().add(listed, judge.age_ns(&call));
         }
         let listed = Vec::from_iter(tallies.values().flat_map(|tally| &tally.listed).copied());
-        let mut open_calls = census.describe(&listed);
-        for call in &mut open_calls {
+        snapshot.open_calls = self.describe(&listed, &stacks, &mut judge);
+        for call in &mut snapshot.open_calls {
             call.set_process(&snapshot.processes[0]);
         }
-        snapshot.open_calls = open_calls;
+        self.keep_rows_that_were_stuck(&mut tallies, snapshot.clears);
 
         let mut tallies: HashMap<Identity, Tally<'_>> =
             tallies.into_iter().map(|(id, tally)| (self.recorder.identity(id), tally)).collect();
@@ -61,20 +55,57 @@ impl Tracker {
             snapshot.spans.push(series);
         }
     }
+
+    /// A wait that is given a label at its end leaves nothing behind in the row that it waited in.
+    /// That row must stay even so, or a store would go on showing its last count of stuck calls.
+    fn keep_rows_that_were_stuck(&self, tallies: &mut HashMap<SeriesId, Tally<'_>>, clears: u64) {
+        let were_stuck = &mut *lock(&self.were_stuck);
+        were_stuck.retain(|_, at_clears| *at_clears == clears);
+        let are_stuck = tallies.iter().filter(|(_, tally)| tally.stuck > 0);
+        were_stuck.extend(are_stuck.map(|(&series, _)| (series, clears)));
+        for &series in were_stuck.keys() {
+            tallies.entry(series).or_default();
+        }
+    }
+
+    fn describe(
+        &self,
+        listed: &[Listed<'_>],
+        stacks: &Stacks,
+        judge: &mut Judge<'_>,
+    ) -> Vec<OpenCall> {
+        let recorder = &self.recorder;
+        let ids = HashSet::from_iter(listed.iter().map(|listed| listed.call.id));
+        let mut paths = self.paths_inside(&ids, stacks);
+        let describe = |Listed { call, is_stuck }: &Listed<'_>| {
+            let path = paths.remove(&call.id).unwrap_or_default();
+            Some(OpenCall {
+                id: recorder.identity(call.series),
+                details: named_details(&self.details_of(call)?, &recorder.schema.details),
+                age_ns: judge.age_ns(call),
+                usual_ns: judge.finished(call).map(|finished| finished.usual_ns),
+                is_stuck: *is_stuck,
+                is_wait: call.stage == Stage::Waiting,
+                is_entered: stacks.is_entered(call.id),
+                is_in_a_stuck_call: *is_stuck && judge.has_a_stuck_ancestor(call),
+                inside: path.into_iter().map(|series| recorder.identity(series).name).collect(),
+                ..OpenCall::default()
+            })
+        };
+        listed.iter().filter_map(describe).collect()
+    }
 }
 
 impl<'a> Tally<'a> {
-    fn add(&mut self, call: Call<'a>, age_ns: u64, is_stuck: bool) {
+    fn add(&mut self, new: Listed<'a>, age_ns: u64) {
         self.in_flight += 1;
-        self.stuck += u64::from(is_stuck);
+        self.stuck += u64::from(new.is_stuck);
         self.oldest_ns = self.oldest_ns.max(age_ns);
-        let rank = |is_stuck: bool, call: &Call<'_>| (!is_stuck, call.start);
-        let at = self
-            .listed
-            .partition_point(|(stuck, other)| rank(*stuck, other) <= rank(is_stuck, &call));
+        let rank = |listed: &Listed<'_>| (!listed.is_stuck, listed.call.start);
+        let at = self.listed.partition_point(|known| rank(known) <= rank(&new));
         if at < OPEN_CALLS_A_SERIES {
             self.listed.truncate(OPEN_CALLS_A_SERIES - 1);
-            self.listed.insert(at, (is_stuck, call));
+            self.listed.insert(at, new);
         }
     }
 
@@ -82,104 +113,5 @@ impl<'a> Tally<'a> {
         series.failed.get_or_insert(0);
         (series.in_flight, series.stuck) = (Some(self.in_flight), Some(self.stuck));
         series.oldest_ns = (self.in_flight > 0).then_some(self.oldest_ns);
-    }
-}
-
-impl<'a> Census<'a> {
-    fn new(tracker: &'a Tracker, spans: &'a [Series]) -> Self {
-        let mut by_name: HashMap<_, Vec<&Series>> = HashMap::default();
-        for series in spans {
-            by_name.entry((series.target(), series.name())).or_default().push(series);
-        }
-        Self {
-            tracker,
-            now: tracker.recorder.clock.now(),
-            stacks: Stacks::read(tracker),
-            by_name,
-            finished: HashMap::default(),
-            may_have_ended: OnceCell::new(),
-        }
-    }
-
-    fn age_ns(&self, call: &Call<'_>) -> u64 {
-        self.now.saturating_sub(call.start)
-    }
-
-    /// The finished calls that a call is held against. Take a request that is given its `status`
-    /// label as its last act. Until then it is in the row with no status, where hardly any call
-    /// ends. So a call that lacks a label is held against every row that it may yet end in.
-    fn finished(&mut self, call: &Call<'_>) -> Option<FinishedCalls> {
-        let recorder = &self.tracker.recorder;
-        let lacks_a_label = recorder.variants.lacks_a_label(call.variant);
-        *self.finished.entry((call.series, lacks_a_label)).or_insert_with(|| {
-            let id = recorder.identity(call.series);
-            let may_end_in = |series: &&Series| {
-                (lacks_a_label || series.labels().len() == id.labels.len())
-                    && id.labels.iter().all(|(field, value)| series.label(field) == Some(value))
-            };
-            let rows = self.by_name.get(&(&*id.target, &*id.name))?;
-            FinishedCalls::of(rows.iter().copied().filter(may_end_in))
-        })
-    }
-
-    fn is_stuck(&mut self, call: &Call<'_>) -> bool {
-        let age_ns = self.age_ns(call);
-        if age_ns < YOUNGEST_STUCK_NS {
-            return false;
-        }
-        let Some(finished) = self.finished(call) else { return false };
-        // A function may keep its span long after the only entry, and the call is just that entry.
-        let is_only_kept = call.stage == Stage::AfterFirstEntry && !finished.outlast_an_entry;
-        age_ns >= finished.stuck_after_ns && !is_only_kept && !self.may_have_ended(call)
-    }
-
-    /// A layer is not told when a span loses its last handle. So a span that has spawned a task
-    /// may be waiting for that task, or may have ended long ago. We do not call such a span stuck.
-    fn may_have_ended(&self, call: &Call<'_>) -> bool {
-        if self.tracker.sees_handles.load(Relaxed) || self.stacks.is_entered(call.id) {
-            return false;
-        }
-        let spawners = self.may_have_ended.get_or_init(|| {
-            let mut spawners = HashSet::default();
-            let calls = self.tracker.calls_in_flight();
-            for task in calls.filter(|call| call.slot.state().runs_apart()) {
-                for ancestor in self.tracker.ancestor_ids(task.slot) {
-                    if !spawners.insert(ancestor) {
-                        break;
-                    }
-                }
-            }
-            spawners
-        });
-        spawners.contains(&call.id)
-    }
-
-    /// Describes the listed calls, each of which comes with whether it is stuck.
-    fn describe(&mut self, listed: &[(bool, Call<'_>)]) -> Vec<OpenCall> {
-        let Tracker { recorder, .. } = self.tracker;
-        let ids = HashSet::from_iter(listed.iter().map(|(_, call)| call.id));
-        let mut paths = self.tracker.paths_inside(&ids, &self.stacks);
-        let describe = |(is_stuck, call): &(bool, Call<'_>)| {
-            let path = paths.remove(&call.id).unwrap_or_default();
-            Some(OpenCall {
-                id: recorder.identity(call.series),
-                details: named_details(&self.tracker.details_of(call)?, &recorder.schema.details),
-                age_ns: self.age_ns(call),
-                usual_ns: self.finished(call).map(|finished| finished.usual_ns),
-                is_stuck: *is_stuck,
-                is_wait: call.stage == Stage::Waiting,
-                is_entered: self.stacks.is_entered(call.id),
-                is_in_a_stuck_call: *is_stuck && self.is_in_a_stuck_call(call),
-                inside: path.into_iter().map(|series| recorder.identity(series).name).collect(),
-                ..OpenCall::default()
-            })
-        };
-        listed.iter().filter_map(describe).collect()
-    }
-
-    fn is_in_a_stuck_call(&mut self, call: &Call<'_>) -> bool {
-        let (tracker, mut reader) = (self.tracker, self.tracker.call_reader());
-        let mut ancestors = tracker.slots.ancestors(call.slot).filter_map(&mut reader);
-        ancestors.any(|ancestor| self.is_stuck(&ancestor))
     }
 }

@@ -1,10 +1,13 @@
 //! Reads the calls that have begun and not ended from the slots of the live spans.
 //!
 //! The hooks do nothing for this, and never wait for it. `census` counts the calls for a snapshot,
-//! and `whereabouts` says where the oldest of them are waiting.
+//! `stuck` judges them, and `whereabouts` says where the oldest of them are waiting.
 
 mod census;
+mod stuck;
 mod whereabouts;
+
+use std::sync::atomic::Ordering::Relaxed;
 
 use foldhash::HashMap;
 
@@ -38,7 +41,9 @@ enum Stage {
 impl Tracker {
     /// Every call in flight, in no order.
     fn calls_in_flight(&self) -> impl Iterator<Item = Call<'_>> {
-        self.slots.table.iter().filter_map(self.call_reader())
+        // A layer that `reload` has dropped will never hear of its spans' closes.
+        let is_attached = !self.is_detached.load(Relaxed);
+        self.slots.table.iter().take_while(move |_| is_attached).filter_map(self.call_reader())
     }
 
     /// A function that gives a slot's call, if that is in flight.
@@ -81,7 +86,7 @@ impl Tracker {
     /// The calls that the timeline draws as open slices. A call in its first entry has one already.
     #[cfg(feature = "timeline")]
     pub(super) fn calls_for_timeline(&self) -> crate::record::timeline::CallsInFlight {
-        use crate::record::timeline::{CallsInFlight, SpanKey, UnfinishedCall};
+        use crate::record::timeline::{CallsInFlight, UnfinishedCall};
         /// Each of them needs a lane of its own in Perfetto.
         const MAX_CALLS: usize = 10_000;
 
@@ -99,7 +104,7 @@ impl Tracker {
         drop_youngest(&mut oldest);
         let describe = |call: &Call<'_>| {
             Some(UnfinishedCall {
-                span: SpanKey::of(call.id),
+                span: call.id,
                 series: call.series,
                 start_ns: call.start,
                 is_wait: call.stage == Stage::Waiting,

@@ -71,7 +71,7 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Spans for Context<'_, S> {
     }
 
     fn is_closed_by_a_child(&self, span: u64) -> bool {
-        last_child::is_closing(span)
+        last_child::has_closed(span)
     }
 }
 

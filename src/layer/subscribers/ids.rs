@@ -40,8 +40,9 @@ struct Entry {
     id: AtomicU64,
     /// That id's generation, and below it the number of handles.
     handles: AtomicU64,
-    /// The same for the number of children, plus one until the call has ended.
-    holds: AtomicU64,
+    /// That generation again, and below it how many things keep the id and the slot in use. Each
+    /// child is one such keeper, and the call is one until it ends.
+    keepers: AtomicU64,
     parent: AtomicU64,
     /// How many ancestors the span has had.
     depth: AtomicU32,
@@ -93,7 +94,7 @@ impl Entry {
         self.id.load(Relaxed) as u32
     }
 
-    /// The count in a value of `handles` or `holds`, if that is this span's and is not zero.
+    /// The count in a value of `handles` or `keepers`, if that is this span's and is not zero.
     #[inline(always)]
     fn count(&self, value: u64, id: u64) -> Option<u64> {
         let count = value ^ (id & GENERATION_MASK);
@@ -134,7 +135,7 @@ impl Ids {
         entry.metadata.store(std::ptr::from_ref(metadata).cast_mut(), Release);
         let one = (id.get() & GENERATION_MASK) + 1;
         entry.handles.store(one, Release);
-        entry.holds.store(one, Release);
+        entry.keepers.store(one, Release);
         id
     }
 
@@ -150,7 +151,7 @@ impl Ids {
     #[inline]
     pub(super) fn add_child(&self, id: u64) -> bool {
         let entry = self.entries.get(id as u32);
-        entry.and_then(|entry| entry.change_count(&entry.holds, id, 1)).is_some()
+        entry.and_then(|entry| entry.change_count(&entry.keepers, id, 1)).is_some()
     }
 
     /// Takes a handle away, and returns whether it was the last. If so, the span's call ends.
@@ -160,9 +161,10 @@ impl Ids {
         if entry.change_count(&entry.handles, id, -1) != Some(1) {
             return false;
         }
-        // With no handle left, nothing can make another child, so a plain store will do.
-        if entry.holds.load(Acquire) % GENERATION == 1 {
-            entry.holds.store(id & GENERATION_MASK, Relaxed);
+        // A plain store will do. A child that names this id as its parent at this very moment gets
+        // a parent that has gone, as it would a moment later.
+        if entry.keepers.load(Acquire) % GENERATION == 1 {
+            entry.keepers.store(id & GENERATION_MASK, Relaxed);
             tracker.close(id, self);
             let parent = self.free(entry);
             if parent != 0 {
@@ -189,11 +191,11 @@ impl Ids {
         while self.has_handles(id) && !self.drop_handle(id, tracker) {}
     }
 
-    /// Takes a hold off a span. If it was the last, the span closes and releases its own parent.
+    /// Takes one keeper away from a span. If it was the last, the span closes and releases its own parent.
     #[inline(never)]
     fn release(&'static self, mut id: u64, tracker: &Arc<Tracker>) {
         while let Some(entry) = self.entries.get(id as u32)
-            && entry.change_count(&entry.holds, id, -1) == Some(1)
+            && entry.change_count(&entry.keepers, id, -1) == Some(1)
         {
             tracker.close(id, self);
             id = self.free(entry);
@@ -212,7 +214,7 @@ impl Ids {
     fn get(&self, id: u64) -> Option<&Entry> {
         self.entries
             .get(id as u32)
-            .filter(|entry| entry.count(entry.holds.load(Acquire), id).is_some())
+            .filter(|entry| entry.count(entry.keepers.load(Acquire), id).is_some())
     }
 
     fn has_handles(&self, id: u64) -> bool {

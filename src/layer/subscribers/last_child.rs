@@ -11,8 +11,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use tracing_subscriber::registry::{LookupSpan, SpanRef};
 
 thread_local! {
-    /// The parent of the span that this thread is clearing, or zero.
-    static RELEASED_PARENT: Cell<u64> = const { Cell::new(0) };
+    /// The parents of the spans that this thread is clearing, the latest first, and then zeros.
+    /// Layers with different filters can see different parents of one span.
+    static RELEASED: Cell<[u64; 4]> = const { Cell::new([0; 4]) };
 }
 
 /// It has no size, so storing it allocates nothing in a steady state.
@@ -20,19 +21,26 @@ struct Marker;
 
 impl Drop for Marker {
     fn drop(&mut self) {
-        RELEASED_PARENT.set(0);
+        RELEASED.set([0; 4]);
     }
 }
 
 /// Call it at the close of a child that may be all that keeps `parent` open.
 pub(super) fn watch<'a, S: LookupSpan<'a>>(child: &SpanRef<'a, S>, parent: u64) {
     // `extensions_mut` panics if another layer has panicked while it held them.
-    let mark = || drop(child.extensions_mut().replace(Marker));
+    let mark = || {
+        let mut extensions = child.extensions_mut();
+        if extensions.get_mut::<Marker>().is_none() {
+            extensions.insert(Marker);
+        }
+    };
     if catch_unwind(AssertUnwindSafe(mark)).is_ok() {
-        RELEASED_PARENT.set(parent);
+        let [first, second, third, _] = RELEASED.get();
+        RELEASED.set([parent, first, second, third]);
     }
 }
 
-pub(super) fn is_closing(parent: u64) -> bool {
-    RELEASED_PARENT.get() == parent
+/// Whether a span that is closing has been closed by a child that was given to [`watch`].
+pub(super) fn has_closed(parent: u64) -> bool {
+    RELEASED.get().contains(&parent)
 }

@@ -11,7 +11,7 @@ use crate::record::timeline::Kind;
 
 /// A call that is ending.
 pub(super) struct EndedCall {
-    /// It is `Entry` if the call was just its one entry.
+    /// It is `Wait` for a span that was never entered, `Entry` if it was entered once, and else `Call`.
     pub(super) kind: Kind,
     pub(super) start: u64,
     pub(super) end: u64,
@@ -34,8 +34,8 @@ impl<'a> Thread<'a> {
         }
     }
 
-    /// Ends a span's call if that is still in flight, and frees its slot. It returns the span's
-    /// parent, if that may have been kept open only by this span.
+    /// Ends a span's call if that is still in flight, and frees its slot. It returns the id of
+    /// the span's parent, if that may be about to close because of this span.
     pub(in crate::layer) fn close(&mut self, id: u64, spans: &impl Spans) -> Option<u64> {
         let slot = self.slot(id)?;
         self.count_call(id, slot, || spans.is_closed_by_a_child(id));
@@ -64,6 +64,9 @@ impl<'a> Thread<'a> {
             self.write_call(id, slot, cells.place.series, &call);
         }
         cells.series.times.record_lifetime(call.end.saturating_sub(call.start));
+        if call.kind == Kind::Call {
+            cells.series.count_reentered(call.start, call.end);
+        }
         if slot.state().has_failed() {
             cells.series.failed.add(1);
         }

@@ -81,7 +81,7 @@ impl Thread<'_> {
         }
     }
 
-    /// `is_in_parent` says that the record needs no list of its ancestors.
+    /// `is_in_parent` says that its place on the stack is enough to tell whose child it is.
     #[inline(never)]
     fn write_in_full(&mut self, slot: &Slot, mut entry: Entry, key: u64, is_in_parent: bool) {
         if key != 0 && self.timer.is_timing(key) {
@@ -115,7 +115,13 @@ impl Thread<'_> {
     pub(super) fn write_call(&mut self, id: u64, slot: &Slot, series: SeriesId, ended: &EndedCall) {
         let ns = ended.end.saturating_sub(ended.start);
         let entry = Entry { kind: ended.kind, ..call(id, series, ended.end, ns) };
-        self.write_in_full(slot, entry, 0, ended.kind != Kind::Wait);
+        if ended.kind == Kind::Wait {
+            self.write_in_full(slot, entry, 0, false);
+        } else if let Some(writer) = &mut self.writer {
+            let mut details = Details::new();
+            slot.copy_details(&mut details);
+            writer.write_call(&entry, &details, self.recorder.clock.now());
+        }
         if let Some(slow) = self.judge(entry, Measure::Lifetime) {
             let busy_ns =
                 if ended.kind == Kind::Wait { ns } else { self.busy_ns(id, slot, ended.start) };

@@ -24,7 +24,7 @@ pub(crate) struct CallsInFlight {
 }
 
 pub(crate) struct UnfinishedCall {
-    pub(crate) span: SpanKey,
+    pub(crate) span: u64,
     pub(crate) series: SeriesId,
     pub(crate) start_ns: u64,
     pub(crate) is_wait: bool,
@@ -72,7 +72,7 @@ impl Recorder {
         // An entry that exits meanwhile is then seen twice, which can be mended, and is not missed.
         let (mut open, in_flight) = (self.open_entries(), in_flight());
         let mut unfinished: HashSet<(SpanKey, u64)> =
-            in_flight.oldest.iter().map(|call| (call.span, call.start_ns)).collect();
+            in_flight.oldest.iter().map(|call| (SpanKey::of(call.span), call.start_ns)).collect();
         let blocks = copy_all(timeline, control.cleared_at);
         let on_gpu = blocks.iter().flat_map(|block| records(&block.words));
         let on_gpu = on_gpu
@@ -109,7 +109,9 @@ impl Recorder {
             }
         }
         for call in &in_flight.oldest {
-            if unfinished.contains(&(call.span, call.start_ns)) {
+            // A plain call that was met between its exit and its close leaves no record of a call.
+            let is_live = || open_details(call.span, call.start_ns).is_some();
+            if unfinished.contains(&(SpanKey::of(call.span), call.start_ns)) && is_live() {
                 let track = if call.is_wait { TrackKey::Waits } else { TrackKey::Calls };
                 dump.add(track, NameKey::Series(call.series), (call.start_ns, None), &call.details);
             }

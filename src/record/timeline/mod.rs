@@ -121,6 +121,12 @@ impl Writer<'_> {
         self.put(entry.end_ns, &entry.with_tail(Tail { ancestors, details }));
     }
 
+    /// Writes a whole call. It may have ended long before `now_ns`, if a child kept its span open.
+    /// A block is dated by its last record, and a reader stops at the first block that is too old.
+    pub(crate) fn write_call(&mut self, call: &Entry, details: &[u64], now_ns: u64) {
+        self.put(now_ns, &call.with_tail(Tail { ancestors: &[], details }));
+    }
+
     #[inline(always)]
     fn put(&mut self, ns: u64, record: &[u64]) {
         let Self { ring, cursor, shard, thread } = self;

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::{key, ns};
 use crate::render::Report;
+use crate::render::human::total;
 use crate::snapshot::{Figures, Identity, Series, Snapshot};
 
 const MAX_ROWS: usize = 4;
@@ -18,7 +19,7 @@ fn span_name(id: &Identity) -> SpanName<'_> {
     (&id.target, &id.name)
 }
 
-/// The series of each outermost span, the span with the most calls first.
+/// The series of each outermost span, the span whose calls have taken longest in all first.
 ///
 /// A span is outermost if its calls end, and it has run inside no other such span. So a `main` or a
 /// worker's loop around them is passed over. `totals` must be of the whole run, so that the rows
@@ -28,13 +29,14 @@ pub(super) fn outermost(totals: &Snapshot) -> Vec<Vec<&Series>> {
     for series in &totals.spans {
         spans.entry(span_name(&series.id)).or_default().push(series);
     }
-    let calls = |rows: &[&Series]| rows.iter().fold(0, |sum, row| row.closed.saturating_add(sum));
     let mut names = HashSet::default();
     // For each node, whether it or one of its ancestors is outermost.
     let mut is_covered: Vec<bool> = Vec::with_capacity(totals.tree.len());
     for node in &totals.tree {
         let is_inside = node.parent.is_some_and(|parent| is_covered[parent]);
-        let ends = spans.get(&span_name(&node.id)).is_some_and(|rows| calls(rows) > 0);
+        let ends = spans
+            .get(&span_name(&node.id))
+            .is_some_and(|rows| rows.iter().any(|row| row.closed > 0));
         if ends && !is_inside {
             names.insert(span_name(&node.id));
         }
@@ -48,7 +50,8 @@ pub(super) fn outermost(totals: &Snapshot) -> Vec<Vec<&Series>> {
     for rows in &mut chosen {
         rows.sort_by_key(|row| (Reverse(row.closed), &row.id));
     }
-    chosen.sort_by_key(|rows| (Reverse(calls(rows)), &rows[0].id));
+    let lifetime_ns = |rows: &[&Series]| total(rows.iter().filter_map(|row| row.lifetime_ns));
+    chosen.sort_by_key(|rows| (Reverse(lifetime_ns(rows)), &rows[0].id));
     chosen.truncate(MAX_ROWS);
     chosen
 }

@@ -208,3 +208,115 @@ fn snapshots_that_race_the_hooks_never_count_a_call_twice() {
         assert_eq!((request.closed(), request.in_flight()), (CALLS, 0));
     });
 }
+
+#[test]
+fn a_request_whose_child_is_queued_or_has_been_handed_on_is_not_stuck() {
+    everywhere(mocked, |profiler| {
+        (0..20).for_each(|_| call(info_span!("request"), 50));
+        let children: [fn() -> Span; 3] = [
+            || info_span!("job"),
+            || info_span!("backlog", gpu.wait = true),
+            || info_span!("body").entered().exit(),
+        ];
+        let children = children.map(|child| {
+            let request = info_span!("request");
+            let child = request.in_scope(child);
+            call(request, 50);
+            child
+        });
+        children[2].in_scope(|| {});
+        advance(60_000);
+        assert_eq!(stuck(profiler), [""; 0]);
+    });
+}
+
+#[test]
+fn a_model_that_outlives_the_one_before_it_is_not_stuck() {
+    everywhere(mocked, |profiler| {
+        let run = |passes: u32| {
+            let model = Vec::from_iter((0..32).map(|_| info_span!("layer")));
+            for _ in 0..passes {
+                model.iter().for_each(|layer| layer.in_scope(|| advance(1)));
+            }
+            model
+        };
+        drop(run(10));
+        let _model = run(500);
+        advance(5000);
+        assert_eq!(stuck(profiler), [""; 0]);
+    });
+}
+
+#[test]
+fn a_call_that_is_polled_again_and_again_in_vain_is_stuck() {
+    everywhere(mocked, |profiler| {
+        (0..20).for_each(|_| call(info_span!("request"), 50));
+        let mut task = hang(info_span!("request"));
+        for _ in 0..500 {
+            advance(100);
+            assert!(poll(&mut task).is_pending());
+        }
+        assert_eq!(stuck(profiler), ["request"]);
+    });
+}
+
+#[test]
+fn after_its_first_entry_a_call_can_be_stuck_only_if_others_have_gone_on_after_theirs() {
+    isolated(|| {
+        let profiler = install(mocked());
+        let entered = |span: Span, times: u32| {
+            (0..times).for_each(|_| span.in_scope(|| advance(1)));
+            span
+        };
+        for at in 0..10 {
+            drop((entered(info_span!("plain"), 1), entered(info_span!("future"), 1 + at % 2)));
+        }
+        let _kept = Vec::from_iter((0..30).map(|_| entered(info_span!("plain"), 1)));
+        let _hung = entered(info_span!("future"), 1);
+        advance(600_000);
+        assert_eq!(stuck(&profiler), ["future"]);
+    });
+}
+
+#[test]
+fn a_hang_that_has_ended_hides_no_later_one() {
+    isolated(|| {
+        let profiler = install(mocked());
+        (0..200).for_each(|at| call(info_span!("request"), if at == 7 { 30_000 } else { 50 }));
+        let _task = hang(info_span!("request"));
+        advance(5000);
+        assert_eq!(stuck(&profiler), ["request"]);
+    });
+}
+
+#[test]
+fn a_row_that_had_a_stuck_wait_falls_to_zero_and_does_not_vanish() {
+    isolated(|| {
+        let profiler = install(mocked().label("outcome"));
+        let wait = || info_span!("queue", gpu.wait = true, outcome = Empty);
+        wait().record("outcome", "taken");
+        let last = wait();
+        advance(5000);
+        assert_eq!(row(&profiler, "queue", &[]).stuck(), 1);
+        last.record("outcome", "taken");
+        drop(last);
+        assert_eq!(row(&profiler, "queue", &[]).stuck(), 0);
+        profiler.clear();
+        assert_eq!(profiler.snapshot().spans(), []);
+    });
+}
+
+#[test]
+fn a_layer_that_has_been_removed_has_no_calls_in_flight() {
+    isolated(|| {
+        use tracing_subscriber::prelude::*;
+        let (layer, profiler) = mocked().build().unwrap();
+        let (switch, handle) = tracing_subscriber::reload::Layer::new(Some(layer));
+        tracing_subscriber::registry().with(switch).init();
+        let task = hang(info_span!("request"));
+        assert_eq!(row(&profiler, "request", &[]).in_flight(), 1);
+        handle.reload(None).unwrap();
+        drop(task);
+        assert_eq!(row(&profiler, "request", &[]).in_flight(), 0);
+    });
+}

@@ -170,3 +170,38 @@ fn a_late_label_that_spoils_a_recursions_total_is_counted() {
         }
     });
 }
+
+#[test]
+fn steady_requests_with_no_last_enter_are_shown_as_calls() {
+    isolated(|| {
+        let profiler = install(mocked());
+        for _ in 0..10 {
+            let request = info_span!("request");
+            (0..6).for_each(|_| (request.in_scope(|| advance_ns(20_000)), advance(8)).0);
+        }
+        assert!(profiler.snapshot().to_string().contains("request (polls)"));
+    });
+}
+
+#[test]
+fn two_layers_that_see_different_parents_each_know_who_closed_theirs() {
+    isolated(|| {
+        use tracing_subscriber::prelude::*;
+        let [(all, of_all), (info, of_info)] =
+            ["trace", "info"].map(|filter| mocked().filter(filter).build().unwrap());
+        tracing_subscriber::registry()
+            .with(all.with_filter(of_all.filter()))
+            .with(info.with_filter(of_info.filter()))
+            .init();
+        let request = info_span!("request");
+        let middle = request.in_scope(|| tracing::debug_span!("middle"));
+        let task = request.in_scope(|| middle.in_scope(|| info_span!("task")));
+        advance(50);
+        request.in_scope(|| middle.in_scope(|| {}));
+        drop((middle, request));
+        call(task, 10_000);
+        for (profiler, name) in [(&of_all, "middle"), (&of_all, "request"), (&of_info, "request")] {
+            assert_eq!(calls(profiler, name), (1, 50), "{name}");
+        }
+    });
+}

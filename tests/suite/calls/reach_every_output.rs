@@ -210,3 +210,25 @@ fn dropping_a_model_skips_no_slow_call_and_shows_none() {
         );
     });
 }
+
+#[cfg(feature = "timeline")]
+#[test]
+fn a_call_that_a_child_closes_late_hides_none_of_its_threads_entries() {
+    isolated(|| {
+        let profiler = install(mocked().timeline("on"));
+        let old = info_span!("old");
+        let child = old.in_scope(|| info_span!("child"));
+        call(old, 1);
+        advance(1000);
+        info_span!("batch").in_scope(|| {
+            let work = info_span!("work");
+            elsewhere(|| {
+                work.in_scope(|| advance(3000));
+                drop(child);
+            });
+        });
+        let snapshot = profiler.snapshot();
+        let batch = snapshot.slow_calls().iter().find(|call| call.name() == "batch").unwrap();
+        assert!(batch.parts().iter().any(|part| part.name() == "work"), "{batch:?}");
+    });
+}

@@ -1,6 +1,8 @@
 // The top of the page: the theme, the title, and what the report has found.
 
 const UNFOLDED_FINDINGS = 4;
+/** The story of a stuck call is long, and must leave room for the service's health below it. */
+const UNFOLDED_STUCK_CALLS = 2;
 
 class Theme {
   /** @param {Page} page */
@@ -27,7 +29,8 @@ class Theme {
  */
 function drawFindings(kind, sentences, mayFold) {
   const list = (part) => element("ul", {}, ...part.map((text) => element("li", {}, text)));
-  const shown = mayFold && sentences.length > UNFOLDED_FINDINGS ? UNFOLDED_FINDINGS - 1 : sentences.length;
+  const most = kind === "Stuck call" ? UNFOLDED_STUCK_CALLS : UNFOLDED_FINDINGS;
+  const shown = mayFold && sentences.length > most ? most - 1 : sentences.length;
   const body = element("div", {}, list(sentences.slice(0, shown)));
   if (shown < sentences.length) {
     const summary = element("summary", {}, `${formatCount(sentences.length - shown)} more`);

@@ -22,6 +22,8 @@ enum Step {
     Open(Fields),
     /// Awaits a future that is polled for 10 µs, and then waits this long.
     Await(Fields, f64),
+    /// Polls a future once, which never ends.
+    Hang(Fields, Vec<Step>),
     /// Makes a child of the current span, and enters it on another thread once that has exited.
     Spawn(Fields, Vec<Step>),
     Fail,
@@ -82,6 +84,11 @@ impl Puppet {
                     driver::advance(nanos(*ms) - 10_000);
                     // A future enters its span once more as it is dropped.
                     span.in_scope(|| {});
+                }
+                Step::Hang(fields, steps) => {
+                    let span = fields.span();
+                    span.in_scope(|| self.run(steps));
+                    std::mem::forget(span);
                 }
                 Step::Spawn(fields, steps) => spawned.push((fields.span(), &steps[..])),
                 Step::Fail => tracing::error!("it failed"),

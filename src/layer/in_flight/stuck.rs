@@ -1,0 +1,153 @@
+//! Decides which calls in flight are stuck.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use foldhash::{HashMap, HashSet};
+
+use super::whereabouts::Stacks;
+use super::{Call, Stage};
+use crate::layer::Tracker;
+use crate::record::SeriesId;
+use crate::snapshot::{Figures, Series};
+
+/// No younger call is stuck, since a busy machine can hold up any call for a moment.
+const YOUNGEST_STUCK_NS: u64 = 2_000_000_000;
+
+/// What the finished calls of a series say of one that is in flight.
+#[derive(Clone, Copy)]
+pub(super) struct FinishedCalls {
+    pub(super) usual_ns: u64,
+    stuck_after_ns: u64,
+    /// Whether a fair share of them went on after their first entry had exited.
+    outlast_an_entry: bool,
+    may_be_stored: bool,
+}
+
+impl FinishedCalls {
+    /// It gives `None` if no call has finished, as with a stored span or a task that runs for ever.
+    fn of<'a>(rows: impl Iterator<Item = &'a Series>) -> Option<Self> {
+        let mut all = Series::default();
+        rows.for_each(|row| all.add(row));
+        let (lengths, calls) = (&all.lifetime_distribution, all.closed);
+        // The very longest calls are left out, so that a hang which has ended hides no later one.
+        let left_out = (calls / 100).min(5).max(calls / 1000);
+        // A few calls say little about how long the next may be.
+        let factor = if calls < 10 { 100 } else { 10 };
+        Some(Self {
+            usual_ns: lengths.median_ns()?,
+            stuck_after_ns: lengths.nth_ns(calls - left_out)?.saturating_mul(factor),
+            outlast_an_entry: all.closed_reentered > calls / 10,
+            may_be_stored: all.may_be_stored(),
+        })
+    }
+}
+
+/// Judges the calls of one snapshot.
+pub(super) struct Judge<'a> {
+    tracker: &'a Tracker,
+    stacks: &'a Stacks,
+    now: u64,
+    clears: u64,
+    /// The snapshot's series by their target and name.
+    by_name: HashMap<(&'a str, &'a str), Vec<&'a Series>>,
+    /// By series, and by whether a label is still to come.
+    finished: HashMap<(SeriesId, bool), Option<FinishedCalls>>,
+    /// The spans that a descendant may be keeping open. They are looked for only when needed.
+    kept_open: Option<HashSet<u64>>,
+}
+
+impl<'a> Judge<'a> {
+    pub(super) fn new(tracker: &'a Tracker, stacks: &'a Stacks, totals: &'a [Series]) -> Self {
+        let mut by_name: HashMap<_, Vec<&Series>> = HashMap::default();
+        for series in totals {
+            by_name.entry((series.target(), series.name())).or_default().push(series);
+        }
+        let (now, clears) = (tracker.recorder.clock.now(), tracker.recorder.control().clears);
+        Self {
+            tracker,
+            stacks,
+            now,
+            clears,
+            by_name,
+            finished: HashMap::default(),
+            kept_open: None,
+        }
+    }
+
+    pub(super) fn age_ns(&self, call: &Call<'_>) -> u64 {
+        self.now.saturating_sub(call.start)
+    }
+
+    /// The finished calls that a call is held against. Take a request that is given its `status`
+    /// label as its last act. Until then it is in the row with no status, where hardly any call
+    /// ends. So a call that lacks a label is held against every row that it may yet end in.
+    pub(super) fn finished(&mut self, call: &Call<'_>) -> Option<FinishedCalls> {
+        let recorder = &self.tracker.recorder;
+        let lacks_a_label = recorder.variants.lacks_a_label(call.variant);
+        *self.finished.entry((call.series, lacks_a_label)).or_insert_with(|| {
+            let id = recorder.identity(call.series);
+            let may_end_in = |series: &&Series| {
+                (lacks_a_label || series.labels().len() == id.labels.len())
+                    && id.labels.iter().all(|(field, value)| series.label(field) == Some(value))
+            };
+            let rows = self.by_name.get(&(&*id.target, &*id.name))?;
+            FinishedCalls::of(rows.iter().copied().filter(may_end_in))
+        })
+    }
+
+    pub(super) fn is_stuck(&mut self, call: &Call<'_>) -> bool {
+        self.is_overdue(call) && !self.may_have_ended(call)
+    }
+
+    pub(super) fn has_a_stuck_ancestor(&mut self, call: &Call<'_>) -> bool {
+        let tracker = self.tracker;
+        let mut ancestors = tracker.slots.ancestors(call.slot).filter_map(tracker.call_reader());
+        ancestors.any(|ancestor| self.is_stuck(&ancestor))
+    }
+
+    fn is_overdue(&mut self, call: &Call<'_>) -> bool {
+        let age_ns = self.age_ns(call);
+        if age_ns < YOUNGEST_STUCK_NS {
+            return false;
+        }
+        let Some(finished) = self.finished(call) else { return false };
+        // A function may keep its span long after the only entry, and the call is just that entry.
+        let is_only_kept = call.stage == Stage::AfterFirstEntry && !finished.outlast_an_entry;
+        // A model that is in use may live far longer than the one that it has replaced.
+        let used_ns = call.slot.call.last_exit(self.clears).unwrap_or(0).saturating_sub(call.start);
+        let is_a_model_in_use = finished.may_be_stored && used_ns > age_ns / 2;
+        age_ns >= finished.stuck_after_ns && !is_only_kept && !is_a_model_in_use
+    }
+
+    /// A layer is not told when a span loses its last handle. So a span that has spawned a task
+    /// may be waiting for that task, or may have ended long ago. We do not call such a span stuck.
+    fn may_have_ended(&mut self, call: &Call<'_>) -> bool {
+        if self.tracker.sees_handles.load(Relaxed) || self.stacks.is_entered(call.id) {
+            return false;
+        }
+        let kept_open = self.kept_open.take().unwrap_or_else(|| self.find_kept_open());
+        self.kept_open.insert(kept_open).contains(&call.id)
+    }
+
+    /// The ancestors of every span that has a life of its own. That is a task which has run outside
+    /// its parent, a span which is still to be entered, or a wait which is not overdue itself.
+    fn find_kept_open(&mut self) -> HashSet<u64> {
+        let (tracker, mut kept_open) = (self.tracker, HashSet::default());
+        let mut read_call = tracker.call_reader();
+        for slot in tracker.slots.table.iter().filter(|slot| slot.is_live()) {
+            let has_its_own_life = match read_call(slot) {
+                Some(call) if call.stage == Stage::Waiting => !self.is_overdue(&call),
+                Some(_) => slot.state().runs_apart(),
+                None => true,
+            };
+            if has_its_own_life {
+                for ancestor in tracker.ancestor_ids(slot) {
+                    if !kept_open.insert(ancestor) {
+                        break;
+                    }
+                }
+            }
+        }
+        kept_open
+    }
+}
