@@ -2,13 +2,25 @@
 groups:
   - name: tracing-gpu
     rules:
-      # A call ends when its span closes. For a span that is stored and never closes, a call is an entry.
+      # A call is stuck if it is at least 2 s old, and far older than the finished calls of its span.
+      # The live page and /report.txt of the instance say which call it is, and where it is waiting.
+      - alert: CallIsStuck
+        expr: sum by (job, instance, span_name) (tracing_gpu_span_stuck) > 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $value }} of the calls of {{ $labels.span_name }} in flight on {{ $labels.instance }} seem to be stuck"
+
+      # The calls of a stored span never end, so the second half judges such a span by its entries.
       - alert: SpanFails
         expr: |
-          sum by (job, span_name) (rate(tracing_gpu_span_errors_total[5m]))
-          / (
-            sum by (job, span_name) (rate(tracing_gpu_span_closed_total[5m])) > 0
-            or sum by (job, span_name) (rate(tracing_gpu_span_entries_total[5m])) > 0
+          (
+            sum by (job, span_name) (rate(tracing_gpu_span_failed_total[5m]))
+            / (sum by (job, span_name) (rate(tracing_gpu_span_closed_total[5m])) > 0)
+            or
+            sum by (job, span_name) (rate(tracing_gpu_span_errors_total[5m]))
+            / (sum by (job, span_name) (rate(tracing_gpu_span_entries_total[5m])) > 0)
           ) > 0.05
         for: 5m
         labels:

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Checks examples/server, monitoring/ and docs/prometheus.md against a real Prometheus on loopback.
+# Checks examples/server, monitoring/ and the manual's queries against a real Prometheus on loopback.
 # It unpacks Debian's package into the build folder, unless PROMETHEUS_BIN names a folder that has
 # `prometheus` and `promtool`.
 set -eu
@@ -37,5 +37,8 @@ unpack_prometheus() (
 
 need python3 ""
 [ -n "${PROMETHEUS_BIN:-}" ] || [ -x "$target/prometheus/promtool" ] || unpack_prometheus
-cargo build --bins --examples --manifest-path examples/server/Cargo.toml --target-dir "$target"
-python3 tests/fleet/check.py "${PROMETHEUS_BIN:-$target/prometheus}" "$target/debug/server" "$target/debug/examples/expose"
+# Clients and servers share two cores in CI, and a debug build would fall behind its load.
+cargo build --release --bins --examples --manifest-path examples/server/Cargo.toml --target-dir "$target"
+tools="${PROMETHEUS_BIN:-$target/prometheus}"
+python3 tests/fleet/check.py "$tools" "$target/release/server" "$target/release/examples/expose"
+python3 tests/fleet/drills.py "$tools" "$target/release/server"

@@ -2,16 +2,33 @@
 rule_files: [../../monitoring/alerts.yml]
 
 tests:
+  - interval: 15s
+    input_series:
+      - {series: 'tracing_gpu_span_stuck{job="a", instance="x", span_name="request", model="chat"}', values: 0+0x3 1+0x20}
+      - {series: 'tracing_gpu_span_stuck{job="a", instance="x", span_name="request", model="code"}', values: 0+0x3 2+0x20}
+      # This call ends after half a minute.
+      - {series: 'tracing_gpu_span_stuck{job="a", instance="y", span_name="request"}', values: 0+0x9 1 1 0+0x20}
+    alert_rule_test:
+      - {eval_time: 90s, alertname: CallIsStuck, exp_alerts: []}
+      - eval_time: 3m
+        alertname: CallIsStuck
+        exp_alerts:
+          - exp_labels: {job: a, instance: x, span_name: request, severity: critical}
+            exp_annotations: {summary: 3 of the calls of request in flight on x seem to be stuck}
+
   - interval: 1m
     input_series:
-      # The future is polled four times a call, so a share of its entries would stay below 5%.
+      # Each failed call logs three errors, which must not make it count three times.
       - {series: 'tracing_gpu_span_entries_total{job="a", span_name="request"}', values: 0+400x20}
+      - {series: 'tracing_gpu_span_errors_total{job="a", span_name="request"}', values: 0+30x20}
       - {series: 'tracing_gpu_span_closed_total{job="a", span_name="request"}', values: 0+100x20}
-      - {series: 'tracing_gpu_span_errors_total{job="a", span_name="request"}', values: 0+10x20}
+      - {series: 'tracing_gpu_span_failed_total{job="a", span_name="request"}', values: 0+10x20}
+      - {series: 'tracing_gpu_span_entries_total{job="b", span_name="request"}', values: 0+200x20}
+      - {series: 'tracing_gpu_span_errors_total{job="b", span_name="request"}', values: 0+12x20}
       - {series: 'tracing_gpu_span_closed_total{job="b", span_name="request"}', values: 0+100x20}
-      - {series: 'tracing_gpu_span_errors_total{job="b", span_name="request"}', values: 0+4x20}
+      - {series: 'tracing_gpu_span_failed_total{job="b", span_name="request"}', values: 0+4x20}
       - {series: 'tracing_gpu_span_closed_total{job="idle", span_name="request"}', values: 9+0x20}
-      - {series: 'tracing_gpu_span_errors_total{job="idle", span_name="request"}', values: 9+0x20}
+      - {series: 'tracing_gpu_span_failed_total{job="idle", span_name="request"}', values: 9+0x20}
       # Stored spans, of which the second has closed once.
       - {series: 'tracing_gpu_span_entries_total{job="c", span_name="layer"}', values: 0+100x20}
       - {series: 'tracing_gpu_span_errors_total{job="c", span_name="layer"}', values: 0+20x20}

@@ -14,14 +14,13 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
 
 import expected
 from expected import Fleet, Ranges
-from processes import ROOT, Json, Prometheus, Server, Stored, get, wait_until
+from processes import ROOT, Json, Prometheus, Server, Stored, expect, get
 
 MANUAL = (ROOT / "docs/prometheus.md").read_text()
 DASHBOARD = json.loads((ROOT / "monitoring/dashboard.json").read_text())
@@ -35,14 +34,10 @@ KNOWN_LINT = 'tracing_gpu_stat_sum non-histogram and non-summary metrics should 
 
 
 def blocks(language: str) -> list[str]:
-    return re.findall(f"```{language}\n(.*?)```", MANUAL, re.DOTALL)
+    return re.findall(f"```{language}\n(.*?)```", MANUAL + (ROOT / "docs/service.md").read_text(), re.DOTALL)
 
 
 QUERIES = {block.partition("\n")[0].removeprefix("# "): block for block in blocks("promql")}
-
-
-def expect(found: object, wanted: object) -> None:
-    assert found == wanted, f"got {found}, and expected {wanted}"
 
 
 def orders(count: int, mean_answer_tokens: int, seconds: float) -> list[Json]:
@@ -50,13 +45,14 @@ def orders(count: int, mean_answer_tokens: int, seconds: float) -> list[Json]:
 
     Those lengths make latencies that lie close together around the p99, even on a busy machine.
     """
-    lengths = [round(-mean_answer_tokens * math.log((at + 0.5) / count)) for at in range(count)]
+    lengths = [1 + round(-mean_answer_tokens * math.log((at + 0.5) / count)) for at in range(count)]
     random.Random(count).shuffle(lengths)
     return [
         {
             "after_ms": round(1000 * seconds * at / count),
             "model": "code" if at % 3 == 0 else "chat",
-            "prompt_tokens": 5000 if at % 10 == 9 else 1 + at % 200,
+            "prompt_tokens": 1 + at % 200,
+            "trouble": "errors" if at % 10 == 9 else None,
             "answer_tokens": length,
         }
         for at, length in enumerate(lengths)
@@ -67,22 +63,6 @@ def scrape_job(job: str, addresses: list[str], prefix: str = "") -> Json:
     """A prefix on the metrics' names keeps a job out of the manual's queries."""
     rename = {"source_labels": ["__name__"], "target_label": "__name__", "replacement": prefix + "$1"}
     return {"job_name": job, "static_configs": [{"targets": addresses}], "metric_relabel_configs": [rename]}
-
-
-def wait_for_scrapes(prometheus: Prometheus, targets: int, scrapes: int) -> None:
-    """Sets the time of later queries to one from now on, when every target's latest scrape had worked."""
-
-    def count(expression: str, at: float | None) -> int:
-        prometheus.time = at
-        return len(prometheus.query(expression))
-
-    def is_a_good_time(at: float) -> bool:
-        # What is stored for a time no longer changes once each target has a later scrape.
-        wait_until("all targets are scraped", lambda: count(f"timestamp(up) > {at}", None) == targets)
-        return count(f"up == 1 and timestamp(up) > {start} and sum_over_time(up[5m]) >= {scrapes}", at) == targets
-
-    start = time.time()
-    wait_until(f"all targets are up, and scraped {scrapes} times", lambda: is_a_good_time(round(time.time(), 3)))
 
 
 def check_files(promtool: str, folder: Path) -> None:
@@ -112,15 +92,19 @@ def check_counts(prometheus: Prometheus, server: Server) -> None:
         return prometheus.values(f"sum by ({by}) ({function}({series}))")
 
     for_batches = dict.fromkeys(["batch", "kv_alloc", "forward"], batches)
-    calls = {"request": len(pairs), "queue": len(served), "stream": len(served)} | for_batches
+    prompts = sum(order["prompt_tokens"] for order in served)
+    later_tokens = sum(outcome["tokens"] - 1 for outcome in server.outcomes if outcome["tokens"])
+    for_served = dict.fromkeys(["queue", "first_token", "stream"], len(served))
+    calls = {"request": len(pairs), "next_token": later_tokens} | for_served | for_batches
     expect(totals("closed_total", "span_name"), calls)
     expect(totals("entries_total", "span_name", "|".join(for_batches)), for_batches)
     expect(totals("closed_total", "model", "request"), sent)
     expect(totals("closed_total", "model", "queue"), answered)
-    expect(totals("errors_total", "model", "request"), sent - answered)
-    expect(totals("errors_total", ""), {"": len(pairs) - len(served)})
-    prompts, answers = (sum(order[kind] for order in served) for kind in ("prompt_tokens", "answer_tokens"))
-    expect(totals("quantity_tokens_total", "span_name"), {"forward": prompts, "stream": answers})
+    expect(totals("failed_total", "model", "request"), sent - answered)
+    expect(totals("failed_total", ""), {"": len(pairs) - len(served)})
+    expect(totals("in_flight", "span_name"), dict.fromkeys(calls, 0))
+    expect(totals("quantity_tokens_total", "span_name"), {"forward": prompts, "next_token": later_tokens})
+    expect(totals("quantity_requests_total", "span_name"), {"batch": len(served)})
     if prometheus.is_native:
         expect(totals("lifetime_duration_seconds", "span_name", function="histogram_count"), calls)
     else:
@@ -129,8 +113,8 @@ def check_counts(prometheus: Prometheus, server: Server) -> None:
 
 def check_logs(server: Server) -> None:
     lines = [json.loads(line) for line in server.log.read_text().splitlines() if line.startswith("{")]
-    logged = sorted(line["span"]["request_id"] for line in lines if line["level"] == "ERROR")
-    expect(logged, [at for at, outcome in enumerate(server.outcomes) if outcome["batch_id"] is None])
+    logged = {int(line["span"]["request_id"]) for line in lines if line["level"] == "ERROR"}
+    expect(logged, {outcome["request_id"] for outcome in server.outcomes if outcome["batch_id"] is None})
 
 
 def check_p99(prometheus: Prometheus, latencies: list[float]) -> None:
@@ -185,9 +169,9 @@ def check_alerts(prometheus: Prometheus) -> None:
 def check_costs(prometheus: Prometheus, instance: str) -> None:
     """Counts the series of each kind of row, for the manual's table."""
     rows = {
-        ("On the host", "all"): f'instance="{instance}", span_name="batch"',
-        ("On the host", "lifetime"): 'job="lifetime", span_name="batch"',
-        ("On the host", "none"): 'job="none", span_name="batch"',
+        ("On the host", "all"): f'instance="{instance}", span_name="kv_alloc"',
+        ("On the host", "lifetime"): 'job="lifetime", span_name="kv_alloc"',
+        ("On the host", "none"): 'job="none", span_name="kv_alloc"',
         ("Timed on a GPU too", "all"): 'job="stored", span_name="matmul"',
         ("A wait that is never entered", "all"): f'instance="{instance}", span_name="queue", model="chat"',
     }
@@ -209,21 +193,24 @@ def check(stack: ExitStack, tools: Path, program: str, expose: str) -> None:
     targets = [*servers, stored]
     # `rate` does not see the first value of a series, so every row must exist before the work.
     for server in servers + thrifty:
-        server.order(orders(20, 1, 0))
+        server.order(orders(20, 3, 0))
         server.collect()
+        server.wait_until_idle()
     before = [target.snapshot() for target in targets]
 
     jobs = [scrape_job("server", [server.address for server in servers]), scrape_job(stored.job, [stored.address])]
     jobs += [scrape_job(server.job, [server.address], prefix="thrifty_") for server in thrifty]
     both = [Prometheus(stack, tools, folder, jobs, is_native) for is_native in (True, False)]
     for prometheus in both:
-        wait_for_scrapes(prometheus, len(targets + thrifty), 1)
+        prometheus.wait_for_scrapes(len(targets + thrifty), 1)
 
     # The two differ, so that neither's own p99 is the fleet's.
-    for server, mean_answer_tokens in zip(servers, (500, 900), strict=True):
-        server.order(orders(REQUESTS, mean_answer_tokens, 6))
+    for server, mean_answer_tokens in zip(servers, (20, 36), strict=True):
+        server.order(orders(REQUESTS, mean_answer_tokens, 12))
     stored.repeat_run(100)
     latencies = [outcome["seconds"] for server in servers for outcome in server.collect()]
+    for server in servers:
+        server.wait_until_idle()
     after = [target.snapshot() for target in targets]
     rows = [
         row
@@ -236,7 +223,7 @@ def check(stack: ExitStack, tools: Path, program: str, expose: str) -> None:
         check_logs(server)
     check_lint(promtool, stored.address, KNOWN_LINT)
     for prometheus in both:
-        wait_for_scrapes(prometheus, len(targets + thrifty), SCRAPES)
+        prometheus.wait_for_scrapes(len(targets + thrifty), SCRAPES)
         fleet = Fleet(rows, prometheus.is_native, STRETCH)
         for server in servers:
             check_counts(prometheus, server)

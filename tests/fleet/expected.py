@@ -38,9 +38,11 @@ def rows_of(job: str, instance: str, before: Json, after: Json) -> list[Row]:
 
 def figure(span: Json, key: str) -> float | None:
     """A figure in the unit that it is exported in, or `None` if it has no series."""
-    if key == "tokens":
+    if key in ("tokens", "requests"):
         return span["quantities"].get(key)
     if key in ("entries", "errors", "host_ns", "host_self_ns") and not span["entries"]:
+        return None
+    if key == "closed" and not span[key]:
         return None
     value = span.get(key, 0)
     return value / 1e9 if value and key.endswith("_ns") else value
@@ -72,6 +74,10 @@ class Fleet:
             if (after := figure(row.after, key)) is not None:
                 sums[row.labels.get(by, "")] += (after - (figure(row.before, key) or 0)) / WINDOW_SECONDS
         return {group: (rate * (1 - ROUNDING), rate * self.stretch) for group, rate in sums.items()}
+
+    def idle(self) -> Ranges:
+        """A gauge of calls in flight, once the work is done."""
+        return exactly({row.labels["span_name"]: 0 for row in self.rows})
 
     def ratio(self, above: str, below: str, by: str = "span_name") -> Ranges:
         bottoms = self.rate(below, by)
@@ -106,9 +112,16 @@ def of_manual(fleet: Fleet) -> dict[str, Ranges]:
     requests = fleet.where(span_name="request")
     return {
         "Calls per second": fleet.rate("closed"),
-        "The share of calls that fail": fleet.ratio("errors", "closed"),
+        "The share of calls that fail": fleet.ratio("failed", "closed"),
         "The p99 latency of a request, over the whole fleet": requests.quantile(0.99, "lifetime_distribution", by=""),
         "The mean latency by model, which needs no histogram": requests.ratio("lifetime_ns", "closed", by="model"),
+        "Calls in flight": fleet.idle(),
+        "The age of the oldest request": requests.idle(),
+        "The p99 time to the first token": fleet.where(span_name="first_token").quantile(0.99, "lifetime_distribution", by=""),
+        "The mean time between tokens": fleet.where(span_name="next_token").ratio("lifetime_ns", "closed", by=""),
+        "The depth of the queue": fleet.where(span_name="queue").idle(),
+        "The mean size of a batch": fleet.where(span_name="batch").ratio("requests", "closed", by=""),
+        "Streams per second, by how they ended": fleet.where(span_name="stream").rate("closed", by="outcome"),
         "Tokens per second": fleet.rate("tokens"),
         "Where the host's time goes, in threads": fleet.rate("host_self_ns"),
         "Where the GPU's time goes, in streams": fleet.rate("gpu_self_ns"),
@@ -124,9 +137,12 @@ def of_dashboard(fleet: Fleet, snapshots: list[Json]) -> dict[str, Ranges]:
     devices = [device for snapshot in snapshots for device in snapshot["devices"]]
     return {
         "Calls per second": fleet.rate("closed"),
-        "Share of calls that fail": fleet.ratio("errors", "closed"),
+        "Share of calls that fail": fleet.ratio("failed", "closed"),
         "Latency, p50": fleet.quantile(0.5, "lifetime_distribution"),
         "Latency, p99": fleet.quantile(0.99, "lifetime_distribution"),
+        "Calls in flight": fleet.idle(),
+        "Oldest call in flight": fleet.idle(),
+        "Stuck calls": fleet.idle(),
         "Host self time": fleet.rate("host_self_ns"),
         "Host time of an entry, p99": fleet.quantile(0.99, "host_distribution"),
         "Mean entry by instance": fleet.ratio("host_ns", "entries", by="instance"),

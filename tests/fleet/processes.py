@@ -1,8 +1,8 @@
 """The programs that the check starts. Each listens on a loopback port of its own choice."""
 
 import json
+import queue
 import re
-import select
 import subprocess
 import threading
 import time
@@ -23,6 +23,7 @@ ROOT = Path(__file__).resolve().parents[2]
 OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 PROTOBUF = "application/vnd.google.protobuf; proto=io.prometheus.client.MetricFamily; encoding=delimited"
 PATIENCE_SECONDS = 120
+RULES = ROOT / "monitoring/alerts.yml"
 
 
 def get(address: str, path: str) -> str:
@@ -31,6 +32,10 @@ def get(address: str, path: str) -> str:
             return str(answer.read().decode())
     except urllib.error.HTTPError as error:
         raise AssertionError(f"{urllib.parse.unquote_plus(path)}: {error}: {error.read().decode()}") from None
+
+
+def expect(found: object, wanted: object) -> None:
+    assert found == wanted, f"got {found}, and expected {wanted}"
 
 
 def wait_until(what: str, attempt: Callable[[], T | None]) -> T:
@@ -53,18 +58,25 @@ class Server:
 
     def __init__(self, stack: ExitStack, program: str, log: Path, job: str, **settings: str) -> None:
         self.job, self.log = job, log
+        # A request's id is its position here.
         self.orders: list[Json] = []
         self.outcomes: list[Json] = []
         environment = {"TRACING_GPU_LISTEN": "127.0.0.1:0"} | settings
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         self.process = start(stack, [program, "--stdin"], log, env=environment, **pipes)
+        self.lines: queue.Queue[str] = queue.Queue()
+        threading.Thread(target=self.pass_lines_on, daemon=True).start()
         self.address = self.read_line().strip().removeprefix("Open http://")
+        assert self.read_line().startswith("The service itself is at")
+
+    def pass_lines_on(self) -> None:
+        assert self.process.stdout
+        for line in self.process.stdout:
+            self.lines.put(line)
+        self.lines.put("")
 
     def read_line(self) -> str:
-        assert self.process.stdout
-        has_answered = select.select([self.process.stdout], [], [], PATIENCE_SECONDS)[0]
-        assert has_answered, f"the server has not answered in {PATIENCE_SECONDS} s"
-        line = self.process.stdout.readline()
+        line = self.lines.get(timeout=PATIENCE_SECONDS)
         assert line, f"the server has ended: {self.log.read_text()}"
         return line
 
@@ -80,6 +92,10 @@ class Server:
 
     def snapshot(self) -> Json:
         return json.loads(get(self.address, "/snapshot.json"))
+
+    def wait_until_idle(self) -> None:
+        """A client can have its answer a moment before the server has dropped the request's span."""
+        wait_until("no call is in flight", lambda: not self.snapshot()["open_calls"])
 
 
 class Stored:
@@ -119,6 +135,9 @@ class Stored:
         """Serves the totals that the stored run would have after so many repeats."""
         self.totals = json.loads((ROOT / "tests/suite/snapshots/version-1.json").read_text())
         self.totals["tree"] = []
+        # The file is of a release that did not count these, and a running process always has them.
+        for span in self.totals["spans"]:
+            span |= {"failed": 0, "in_flight": 0, "stuck": 0}
         for row in [*self.totals["spans"], self.totals["health"]]:
             for key, value in row.items():
                 if isinstance(value, int):
@@ -134,7 +153,7 @@ class Stored:
 
 
 class Prometheus:
-    def __init__(self, stack: ExitStack, tools: Path, folder: Path, jobs: list[Json], is_native: bool) -> None:
+    def __init__(self, stack: ExitStack, tools: Path, folder: Path, jobs: list[Json], is_native: bool, rules: Path = RULES) -> None:
         self.is_native, self.name = is_native, "native" if is_native else "classic"
         # The time that queries are for. `None` is the present.
         self.time: float | None = None
@@ -142,8 +161,8 @@ class Prometheus:
         flags = ["--web.listen-address=127.0.0.1:0", f"--storage.tsdb.path={folder / self.name}"]
         flags += ["--enable-feature=native-histograms"] if is_native else []
         # JSON is YAML too.
-        rules = [str(ROOT / "monitoring/alerts.yml")]
-        config.write_text(json.dumps({"global": {"scrape_interval": "200ms"}, "rule_files": rules, "scrape_configs": jobs}))
+        intervals = {"scrape_interval": "200ms", "evaluation_interval": "1s"}
+        config.write_text(json.dumps({"global": intervals, "rule_files": [str(rules)], "scrape_configs": jobs}))
         self.process = start(stack, [program, f"--config.file={config}", *flags], self.log, env={})
         self.address = wait_until("Prometheus is ready", self.address_if_ready)
 
@@ -166,3 +185,18 @@ class Prometheus:
         """The result by its labels' values, which are in the order of their names and joined by spaces."""
         rows = self.query(expression)
         return {" ".join(labels[name] for name in sorted(labels)): value for labels, value in rows}
+
+    def wait_for_scrapes(self, targets: int, scrapes: int) -> None:
+        """Sets the time of later queries to one from now on, when every target's latest scrape had worked."""
+
+        def count(expression: str, at: float | None) -> int:
+            self.time = at
+            return len(self.query(expression))
+
+        def is_a_good_time(at: float) -> bool:
+            # What is stored for a time no longer changes once each target has a later scrape.
+            wait_until("all targets are scraped", lambda: count(f"timestamp(up) > {at}", None) == targets)
+            return count(f"up == 1 and timestamp(up) > {start} and sum_over_time(up[5m]) >= {scrapes}", at) == targets
+
+        start = time.time()
+        wait_until(f"all targets are up, and scraped {scrapes} times", lambda: is_a_good_time(round(time.time(), 3)))

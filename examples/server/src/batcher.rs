@@ -1,11 +1,12 @@
 //! The thread that owns the model, and runs the waiting requests through it together.
 
+use std::sync::Mutex;
 use std::thread::{self, sleep};
 use std::time::Duration;
 use std::{io, iter};
 
 use tokio::sync::{mpsc, oneshot};
-use tracing::{Span, info_span, instrument};
+use tracing::{Id, Span, info_span, instrument};
 
 const LONGEST_QUEUE: usize = 1024;
 const LARGEST_BATCH: usize = 16;
@@ -17,7 +18,9 @@ pub type Queue = mpsc::Sender<Job>;
 
 pub struct Job {
     pub prompt_tokens: u32,
-    pub request: Span,
+    pub deadlocks: bool,
+    /// It is an id, since a handle would make the request's call last as long as the job does.
+    pub request: Option<Id>,
     pub waiting: Span,
     /// It gets the id of the job's batch, once that has run.
     pub done: oneshot::Sender<u64>,
@@ -25,30 +28,36 @@ pub struct Job {
 
 /// Starts the thread, which ends when the queue is dropped.
 pub fn start() -> io::Result<Queue> {
-    let (queue, mut jobs) = mpsc::channel(LONGEST_QUEUE);
+    let (queue, mut jobs) = mpsc::channel::<Job>(LONGEST_QUEUE);
     thread::Builder::new().name("batcher".into()).spawn(move || {
         for batch_id in 0.. {
             let Some(first) = jobs.blocking_recv() else { return };
             sleep(PATIENCE);
             let others = iter::from_fn(|| jobs.try_recv().ok());
-            run(batch_id, iter::once(first).chain(others).take(LARGEST_BATCH));
+            // The client of a job may have hung up while that was in the queue.
+            let wanted = iter::once(first).chain(others).filter(|job| !job.done.is_closed());
+            run(batch_id, wanted.take(LARGEST_BATCH).collect());
         }
     })?;
     Ok(queue)
 }
 
-fn run(batch_id: u64, jobs: impl Iterator<Item = Job>) {
-    let batch = info_span!("batch", batch_id);
-    let (mut tokens, mut callers) = (0, Vec::new());
+fn run(batch_id: u64, jobs: Vec<Job>) {
+    if jobs.is_empty() {
+        return;
+    }
+    let batch = info_span!("batch", batch_id, requests = jobs.len());
+    let (mut tokens, mut deadlocks, mut callers) = (0, false, Vec::new());
     for job in jobs {
         drop(job.waiting);
         // A batch serves many requests, so none of them is its parent.
-        batch.follows_from(&job.request);
+        batch.follows_from(job.request);
         tokens += job.prompt_tokens;
+        deadlocks |= job.deadlocks;
         callers.push(job.done);
     }
     let entered = batch.entered();
-    kv_alloc(batch_id);
+    kv_alloc(batch_id, deadlocks);
     forward(tokens);
     drop(entered);
     for caller in callers {
@@ -59,7 +68,12 @@ fn run(batch_id: u64, jobs: impl Iterator<Item = Job>) {
 
 /// It is nearly always quick. Now and then it stands for a cache that is full and must be compacted.
 #[instrument(skip_all)]
-fn kv_alloc(batch_id: u64) {
+fn kv_alloc(batch_id: u64, deadlocks: bool) {
+    static CACHE: Mutex<()> = Mutex::new(());
+    let _cache = CACHE.lock();
+    if deadlocks {
+        let _again = CACHE.lock();
+    }
     if (batch_id + 1).is_multiple_of(BATCHES_PER_STALL) {
         sleep(Duration::from_millis(400));
     }

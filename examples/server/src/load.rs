@@ -1,75 +1,75 @@
-//! The service's clients: a random load, or the requests that standard input asks for.
+//! What the service's clients ask for: a random load, or the requests that standard input orders.
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-use tokio::runtime::Runtime;
+use serde::Deserialize;
+use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::Fallible;
-use crate::batcher::Queue;
-use crate::handler::{LONGEST_PROMPT, Request, request};
+use crate::client::{Client, Order};
+use crate::handler::{MODELS, Prompt};
 
-/// Sends about 100 requests a second, for ever. One in 200 has a prompt that is too long.
-pub async fn random(queue: &Queue) -> Fallible {
+/// Sends about 100 requests a second, for ever. A client hangs up after 3 s, and one in 20 after a
+/// quarter of a second.
+pub async fn random(client: Client) -> Fallible {
     let exponential = |mean: f64| -mean * (1.0 - fastrand::f64()).ln();
     for request_id in 0.. {
         sleep(Duration::from_secs_f64(exponential(0.01))).await;
-        let (model, answer_tokens) = if fastrand::bool() { ("chat", 30.0) } else { ("code", 60.0) };
-        let input = Request {
-            model: model.to_owned(),
-            prompt_tokens: match fastrand::u32(..200) {
-                0 => LONGEST_PROMPT + 1,
-                _ => fastrand::u32(1..1000),
-            },
-            answer_tokens: exponential(answer_tokens) as u32,
+        let (model, mean_tokens) =
+            if fastrand::bool() { (MODELS[0], 4.0) } else { (MODELS[1], 8.0) };
+        let prompt = Prompt {
+            prompt_tokens: fastrand::u32(1..1000),
+            answer_tokens: 1 + exponential(mean_tokens) as u32,
+            trouble: None,
         };
-        let queue = queue.clone();
-        tokio::spawn(async move { request(&queue, request_id, input).await });
+        let timeout_ms = Some(if fastrand::u32(..20) == 0 { 250 } else { 3000 });
+        let order = Order { model: model.to_owned(), prompt, timeout_ms };
+        tokio::spawn(client.clone().send(request_id, order));
     }
     Ok(())
 }
 
 #[derive(Deserialize)]
-struct Order {
+struct TimedOrder {
     /// When to send the request, counted from when its line was read.
-    after_ms: u32,
+    after_ms: u64,
     #[serde(flatten)]
-    input: Request,
+    order: Order,
 }
 
-/// What a client saw, by its own clock. The profiler has no part in it.
-#[derive(Serialize)]
-struct Outcome {
-    seconds: f64,
-    /// It is `None` if the request failed.
-    batch_id: Option<u64>,
-}
-
-/// Reads a list of orders from each line. When all are served, it prints their outcomes as a line.
+/// Reads a list of orders from each line. When all of a line's clients are done, it prints their
+/// outcomes as a line. Later lines do not wait for that.
 ///
 /// ```text
-/// [{"after_ms": 0, "model": "chat", "prompt_tokens": 100, "answer_tokens": 20}]
-/// [{"seconds":0.027,"batch_id":0}]
+/// [{"after_ms": 0, "model": "chat", "prompt_tokens": 100, "answer_tokens": 2, "timeout_ms": 2000}]
+/// [{"request_id":0,"seconds":0.027,"status":200,"batch_id":0,"tokens":2,"has_hung_up":false}]
 /// ```
-pub fn from_stdin(runtime: &Runtime, queue: &Queue) -> Fallible {
+pub async fn from_stdin(client: Client) -> Fallible {
+    let (sender, mut lines) = mpsc::channel(1);
+    std::thread::spawn(move || {
+        std::io::stdin().lines().try_for_each(|line| sender.blocking_send(line))
+    });
     let mut request_ids = 0..;
-    for line in std::io::stdin().lines() {
-        let orders: Vec<Order> = serde_json::from_str(&line?)
+    while let Some(line) = lines.recv().await {
+        let orders: Vec<TimedOrder> = serde_json::from_str(&line?)
             .map_err(|error| format!("a line of input is no list of orders: {error}"))?;
         let start = Instant::now();
-        let clients: Vec<_> = (orders.into_iter().zip(&mut request_ids))
-            .map(|(order, id)| runtime.spawn(client(queue.clone(), id, order, start)))
-            .collect();
-        let outcomes = clients.into_iter().map(|client| runtime.block_on(client));
-        println!("{}", serde_json::to_string(&outcomes.collect::<Result<Vec<_>, _>>()?)?);
+        let send = |(TimedOrder { after_ms, order }, request_id)| {
+            let sending = client.clone().send(request_id, order);
+            tokio::spawn(async move {
+                sleep_until(start + Duration::from_millis(after_ms)).await;
+                sending.await
+            })
+        };
+        let clients = Vec::from_iter(orders.into_iter().zip(&mut request_ids).map(send));
+        tokio::spawn(async move {
+            let mut outcomes = Vec::new();
+            for client in clients {
+                outcomes.extend(client.await);
+            }
+            println!("{}", serde_json::json!(outcomes));
+        });
     }
     Ok(())
-}
-
-async fn client(queue: Queue, request_id: u64, order: Order, start: Instant) -> Outcome {
-    sleep_until(start + Duration::from_millis(order.after_ms.into())).await;
-    let sent = Instant::now();
-    let batch_id = request(&queue, request_id, order.input).await.ok();
-    Outcome { seconds: sent.elapsed().as_secs_f64(), batch_id }
 }

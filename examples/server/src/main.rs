@@ -1,22 +1,30 @@
-//! A small inference service to watch while it runs. `make serve` starts it, with a load of its own.
+//! A small inference service on axum, to watch while it runs. `make serve` starts it, with a load of
+//! its own, and `docs/service.md` explains its spans.
 //!
 //! A request waits in a queue, goes through the model in a batch, and then streams its answer.
 //! There is no real model: sleeps stand for its work. One batch in 500 stalls, for you to find.
 //!
-//! With `--stdin` it serves only the requests that it is given, as `load::from_stdin` describes.
+//! With `--stdin` its clients send only the requests that they are given, as `load::from_stdin` describes.
 
 mod batcher;
+mod client;
 mod handler;
 mod load;
+mod trouble;
 
 use std::process::ExitCode;
 
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
 use tracing_gpu::{Builder, Unit};
 use tracing_subscriber::{EnvFilter, fmt, prelude::*};
 
+use crate::client::Client;
+
 type Fallible<T = ()> = Result<T, Box<dyn std::error::Error>>;
 
-fn serve() -> Fallible {
+#[tokio::main]
+async fn serve() -> Fallible {
     let from_stdin = match &std::env::args().skip(1).collect::<Vec<_>>()[..] {
         [] => false,
         [flag] if flag == "--stdin" => true,
@@ -27,20 +35,30 @@ fn serve() -> Fallible {
     let logs = fmt::layer().json().with_writer(std::io::stderr).with_filter(filter);
     let profiler = Builder::from_env()?
         .label("model")
+        .label("outcome")
         .quantity("tokens", Unit::Count)
+        .quantity("requests", Unit::Count)
         .detail("batch_id")
         .detail("request_id")
+        .detail("trace_id")
         .init_with(logs)?;
-    let address =
-        profiler.listen_address().ok_or("set TRACING_GPU_LISTEN to a port, as in 9464")?;
-    println!("Open http://{address}");
+    let page = profiler.listen_address().ok_or("set TRACING_GPU_LISTEN to a port, as in 9464")?;
 
-    let queue = batcher::start()?;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build()?;
-    if from_stdin {
-        load::from_stdin(&runtime, &queue)
-    } else {
-        runtime.block_on(load::random(&queue))
+    let (mut terminate, listener) =
+        (signal(SignalKind::terminate())?, TcpListener::bind("127.0.0.1:0").await?);
+    let address = listener.local_addr()?;
+    println!("Open http://{page}\nThe service itself is at http://{address}");
+
+    let client = Client::new(address);
+    let load = async {
+        if from_stdin { load::from_stdin(client).await } else { load::random(client).await }
+    };
+    // Returning drops the profiler's guard, which prints the report with the calls still in flight.
+    tokio::select! {
+        served = axum::serve(listener, handler::router(batcher::start()?)) => Ok(served?),
+        loaded = load => loaded,
+        interrupted = tokio::signal::ctrl_c() => Ok(interrupted?),
+        _ = terminate.recv() => Ok(()),
     }
 }
 
