@@ -92,6 +92,8 @@ pub(crate) struct Report<'a> {
     pub(crate) spans: Vec<&'a Series>,
     pub(crate) names: Names<'a>,
     kernel_names: KernelNames<'a>,
+    /// The targets and names of the spans of which some series is async.
+    async_spans: HashSet<(&'a str, &'a str)>,
     pub(crate) tree: Tree<'a>,
     /// Whether long tails are shown, and not folded.
     pub(crate) full: bool,
@@ -104,7 +106,30 @@ impl<'a> Report<'a> {
         let (names, tree) = (Names::new(snapshot, full), Tree::new(snapshot));
         let kernel_names = kernels::short_names(snapshot);
         let spans = snapshot.spans.iter().collect();
-        Self { snapshot, spans, names, kernel_names, tree, full, shortest_window_ns: None }
+        let async_series = snapshot.spans.iter().filter(|series| series.is_async());
+        let async_spans = async_series.map(|series| (series.target(), series.name())).collect();
+        Self {
+            snapshot,
+            spans,
+            names,
+            kernel_names,
+            async_spans,
+            tree,
+            full,
+            shortest_window_ns: None,
+        }
+    }
+
+    /// Whether a series' entries are shown as polls. All the series of one span are shown alike, since
+    /// a row may have too few calls to tell by, or only the polls that came before a late label.
+    fn is_async(&self, series: &Series) -> bool {
+        self.async_spans.contains(&(series.target(), series.name()))
+    }
+
+    /// Whether a series is shown by the latency of its calls.
+    fn has_latency(&self, series: &Series) -> bool {
+        series.has_latency()
+            || self.is_async(series) && (series.closed > 0 || series.in_flight() > 0)
     }
 
     pub(crate) fn is_selection(&self) -> bool {

@@ -96,7 +96,7 @@ impl<'a> Report<'a> {
 /// The oldest calls in flight. A model's stored spans are in flight for good, and would fill the
 /// table. So it lists only a call that is stuck, is a wait, has details, or is of a series with a latency.
 pub(super) fn table(report: &Report<'_>) -> Table {
-    let with_latency = report.spans.iter().filter(|series| series.has_latency());
+    let with_latency = report.spans.iter().filter(|series| report.has_latency(series));
     let with_latency: HashSet<&Identity> = with_latency.map(|series| &series.id).collect();
     let (is_shown, mut seen) = (report.shows(), HashSet::default());
     let mut calls = Vec::from_iter(&report.snapshot.open_calls);

@@ -25,7 +25,7 @@ pub(super) fn call_figures(series: &Series) -> [Cell; 3] {
 }
 
 /// How long its calls take: their latency if it has one, and otherwise their host time.
-#[cfg(feature = "html")]
+#[cfg(feature = "cli")]
 pub(crate) fn call_times(series: &Series) -> &Distribution {
     if series.has_latency() { &series.lifetime_distribution } else { &series.host_distribution }
 }
@@ -90,8 +90,8 @@ pub(super) fn times(report: &Report<'_>) -> Table {
     let (stalled, tail) =
         tail.split_at(tail.partition_point(|series| stall(series).is_some()).min(MAX_STALLS));
     for series in shown.iter().chain(stalled) {
-        let name =
-            report.names.of(&series.id, None) + if series.is_async() { " (polls)" } else { "" };
+        let name = report.names.of(&series.id, None)
+            + if report.is_async(series) { " (polls)" } else { "" };
         let cells = figures(series).into_iter().chain(spread(&series.host_distribution));
         table.row([name.into()].into_iter().chain(cells));
     }
@@ -111,9 +111,9 @@ pub(super) fn times(report: &Report<'_>) -> Table {
 
 pub(super) fn calls(report: &Report<'_>) -> Table {
     let mut rows: Vec<&Series> =
-        report.spans.iter().copied().filter(|series| series.has_latency()).collect();
+        report.spans.iter().copied().filter(|series| report.has_latency(series)).collect();
     rows.sort_by_key(|series| Reverse(series.lifetime_ns));
-    let kind = if rows.iter().all(|series| series.is_async()) {
+    let kind = if rows.iter().all(|series| report.is_async(series)) {
         "async span"
     } else {
         "async span or wait"

@@ -30,7 +30,7 @@ impl FinishedCalls {
         rows.for_each(|row| all.add(row));
         let (lengths, calls) = (&all.lifetime_distribution, all.closed);
         // The very longest calls are left out, so that a hang which has ended hides no later one.
-        let left_out = (calls / 100).min(5).max(calls / 1000);
+        let left_out = (calls / 20).min(10).max(calls / 1000);
         // A few calls say little about how long the next may be.
         let factor = if calls < 10 { 100 } else { 10 };
         Some(Self {

@@ -53,13 +53,14 @@ pub(super) fn table(report: &Report<'_>) -> Option<Value> {
     for series in &report.spans {
         let mut row = vec![Cell::span(&report.names, &series.id)];
         row.extend(series::figures(series));
-        if series.has_latency() {
+        if report.has_latency(series) {
             row.push(Cell::count(series.closed));
             row.extend(series::call_figures(series));
+            row.extend(series::spread(&series.lifetime_distribution));
         } else {
             row.extend(<[Cell; 4]>::default());
+            row.extend(series::spread(&series.host_distribution));
         }
-        row.extend(series::spread(series::call_times(series)));
         row.extend(
             [series.gpu_time(), series.gpu_self_time()]
                 .map(|time| Cell { caveat: partly_timed(series), ..Cell::measured(time) }),
@@ -79,7 +80,7 @@ fn partly_timed(series: &Series) -> Option<String> {
 
 pub(super) fn span(report: &Report<'_>, series: &Series) -> Value {
     let distributions = [
-        series.has_latency().then_some(("latency", &series.lifetime_distribution)),
+        report.has_latency(series).then_some(("latency", &series.lifetime_distribution)),
         Some(("host time", &series.host_distribution)),
         Some(("GPU time", &series.gpu_distribution)),
         Some(("queue delay", &series.gpu_queue_distribution)),
@@ -91,7 +92,7 @@ pub(super) fn span(report: &Report<'_>, series: &Series) -> Value {
         "name": report.names.of(&series.id, None),
         "short_name": report.names.short(&series.id),
         "target": report.names.text(series.target()),
-        "kind": series.has_latency().then(|| if series.is_async() { "async" } else { "wait" }),
+        "kind": report.has_latency(series).then(|| if report.is_async(series) { "async" } else { "wait" }),
         "lines": lines(report, series),
         "distributions": Value::from_iter(distributions.map(distribution)),
     });
@@ -122,7 +123,7 @@ fn lines(report: &Report<'_>, series: &Series) -> Vec<String> {
     });
     let polls = "It is async: its entries are polls, and its host time is spent polling.";
     let others = [
-        series.is_async().then(|| polls.to_owned()),
+        report.is_async(series).then(|| polls.to_owned()),
         in_flight(series),
         (series.failed() > 0).then(|| {
             format!("Of its {} calls, {} failed.", count(series.closed), count(series.failed()))

@@ -205,3 +205,25 @@ fn two_layers_that_see_different_parents_each_know_who_closed_theirs() {
         }
     });
 }
+
+#[test]
+fn the_row_that_has_the_polls_before_a_late_label_is_shown_as_async_too() {
+    isolated(|| {
+        let profiler = install(mocked().label("outcome"));
+        let stream = |outcome: Option<&'static str>| async move {
+            for _ in 0..10 {
+                advance(1);
+                yield_once().await;
+            }
+            Span::current().record("outcome", outcome);
+        };
+        for outcome in [Some("finished"), Some("finished"), None] {
+            let span = info_span!("stream", outcome = tracing::field::Empty);
+            let mut task = started(stream(outcome).instrument(span));
+            while poll(&mut task).is_pending() {}
+        }
+        let report = profiler.snapshot().to_string();
+        let (entries, calls) = report.split_once("async span").unwrap();
+        assert!(entries.contains("\nstream (polls)") && calls.contains("\nstream  "), "{report}");
+    });
+}
