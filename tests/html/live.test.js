@@ -135,6 +135,7 @@ test("a refresh keeps the sort, the searches, the zoom, the choice, the focus, s
   }, { viewport: { width: 1360, height: 600 } });
 });
 
+// A new outermost span or a stall would add to the page above the flame graph, and move it from under the pointer.
 test("typing and a tooltip go on through a refresh, and the first span stays chosen when it is overtaken", () =>
   withService((puppet) => work(puppet, 5, [...second(), span("other")]), async (page, puppet) => {
     await page.getByLabel("Filter spans").pressSequentially("bch");
@@ -146,7 +147,7 @@ test("typing and a tooltip go on through a refresh, and the first span stays cho
     await page.keyboard.type("t");
     assert.deepEqual(await spanNames(page), ["batch"]);
     assert.equal(await text(page, "#card h2"), "batch");
-  }));
+  }, { env: { TRACING_GPU_TIMELINE: "off" } }));
 
 test("each window has its own figures, says what it covers, and is kept in the address", () =>
   withService(async (puppet) => {
