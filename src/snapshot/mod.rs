@@ -18,6 +18,7 @@ mod polls;
 mod process;
 mod series;
 mod slow;
+mod story;
 mod trace;
 mod tree;
 mod unit;
@@ -58,6 +59,7 @@ pub use series::Series;
 pub(crate) use series::{Identity, OVERFLOW_LABEL, per_second};
 pub(crate) use slow::{BETWEEN_POLLS, OTHER_SPANS, SlowSlice, is_stall};
 pub use slow::{SlowCall, SlowLink, SlowPart};
+pub use story::{ConcurrentEntry, DelayedCalls};
 #[cfg(feature = "timeline")]
 pub(crate) use trace::TIMELINE_IS_OFF;
 pub(crate) use trace::{Trace, TraceSlice, Track, TrackKind};

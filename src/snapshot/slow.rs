@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use super::{Identity, KernelTotals};
+use super::{ConcurrentEntry, DelayedCalls, Identity, KernelTotals};
 
 /// The names of the two parts that are no span.
 pub(crate) const BETWEEN_POLLS: &str = "(between polls)";
@@ -21,10 +21,10 @@ pub(crate) fn is_stall(ns: u64, usual_ns: u64) -> bool {
     ns >= usual_ns.saturating_add(usual_ns / 2)
 }
 
-/// One of the slowest entries of a series, or of the slowest calls of an async one. The `timeline`
-/// feature records them.
+/// A *stall*, or one of the three longest calls of a series. The `timeline` feature records them.
 ///
-/// A stall is listed once, under the outermost finished call that it made slow.
+/// A stall is listed once, under the outermost call that it made a stall too. `Display` gives the
+/// lines that the report has on a call.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct SlowCall {
     #[serde(flatten)]
@@ -45,6 +45,13 @@ pub struct SlowCall {
     pub(crate) start_unix_ns: u64,
     pub(crate) duration_ns: u64,
     pub(crate) usual_ns: Option<u64>,
+    /// Files from before this key was added have `None`. `stall_ns` judges their calls.
+    pub(crate) is_stall: Option<bool>,
+    #[serde(default = "yes")]
+    pub(crate) is_finished: bool,
+    /// Whether its duration is the host time of one entry, and not the length of a whole call.
+    #[serde(default)]
+    pub(crate) is_entry: bool,
     /// Whether it is one long poll of an async span, and not a whole call.
     #[serde(default)]
     pub(crate) is_poll: bool,
@@ -52,6 +59,25 @@ pub struct SlowCall {
     pub(crate) awaited: Option<Identity>,
     #[serde(default)]
     pub(crate) unexplained_ns: u64,
+    /// How much of its time, from its start on, the other threads' entries were not known for.
+    #[serde(default)]
+    pub(crate) unseen_ns: u64,
+    /// The `number` of the stall of its process that held it up.
+    pub(crate) waited_for: Option<u64>,
+    #[serde(default, deserialize_with = "super::json::list")]
+    pub(crate) delayed: Vec<DelayedCalls>,
+    #[serde(default, deserialize_with = "super::json::list")]
+    pub(crate) meanwhile: Vec<ConcurrentEntry>,
+    pub(crate) running_ns: Option<u64>,
+    pub(crate) runnable_ns: Option<u64>,
+    pub(crate) blocked_ns: Option<u64>,
+    /// Where a call that is stuck is waiting, as in [`OpenCall`](super::OpenCall).
+    #[serde(
+        default,
+        deserialize_with = "super::json::list",
+        skip_serializing_if = "Vec::is_empty"
+    )]
+    pub(crate) inside: Vec<String>,
     pub(crate) gpu_ns: Option<u64>,
     pub(crate) kernel_ns: Option<u64>,
     #[serde(
@@ -73,6 +99,10 @@ pub struct SlowCall {
     pub(crate) slices: Vec<SlowSlice>,
 }
 
+fn yes() -> bool {
+    true
+}
+
 /// The self time of one series within a [`SlowCall`].
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct SlowPart {
@@ -85,6 +115,8 @@ pub struct SlowPart {
     /// The share of `self_ns` that passed beside the call: on other threads, or in a wait.
     #[serde(default)]
     pub(crate) elsewhere_ns: u64,
+    /// The summed length of its async calls, with the time between their polls, if it had any.
+    pub(crate) calls_ns: Option<u64>,
     #[serde(default)]
     pub(crate) gpu_entries: u64,
     pub(crate) gpu_self_ns: Option<u64>,
@@ -145,6 +177,58 @@ impl SlowCall {
         self.usual_ns.map(Duration::from_nanos)
     }
 
+    /// Whether it is far outside the distribution of its series, and no other stall held it up.
+    /// These are the calls that a report tells of.
+    pub fn is_stall(&self) -> bool {
+        self.stall_ns().is_some()
+    }
+
+    /// It is false only for a call that is stuck, as `Builder::on_slow_call` is given. Its duration
+    /// is then its age.
+    pub fn is_finished(&self) -> bool {
+        self.is_finished
+    }
+
+    /// Its number, which counts up within a process.
+    pub fn number(&self) -> u64 {
+        self.number
+    }
+
+    /// The [number](Self::number) of the stall that held it up, if one did.
+    pub fn waited_for(&self) -> Option<u64> {
+        self.waited_for
+    }
+
+    /// The calls that it held up, by series, the most first.
+    pub fn delayed(&self) -> &[DelayedCalls] {
+        &self.delayed
+    }
+
+    /// The unusually long entries of other threads during it, such as that of a lock's holder.
+    pub fn meanwhile(&self) -> &[ConcurrentEntry] {
+        &self.meanwhile
+    }
+
+    /// How long its thread ran, in the part of it that was watched.
+    pub fn running(&self) -> Option<Duration> {
+        self.running_ns.map(Duration::from_nanos)
+    }
+
+    /// How long its thread waited for a core, in the part of it that was watched.
+    pub fn runnable(&self) -> Option<Duration> {
+        self.runnable_ns.map(Duration::from_nanos)
+    }
+
+    /// How long its thread slept, as on a lock or a read, in the part of it that was watched.
+    pub fn blocked(&self) -> Option<Duration> {
+        self.blocked_ns.map(Duration::from_nanos)
+    }
+
+    /// For a call that is stuck, the names of the spans from its child down to where it is waiting.
+    pub fn inside(&self) -> &[String] {
+        &self.inside
+    }
+
     /// The self times of it and its descendants, the largest first. An async call has a part named
     /// `(between polls)`. With children on other threads, they add up to more than its duration.
     pub fn parts(&self) -> &[SlowPart] {
@@ -178,8 +262,11 @@ impl SlowCall {
 
     /// How much longer than usual it took, if it is a stall.
     pub(crate) fn stall_ns(&self) -> Option<u64> {
-        let usual_ns = self.usual_ns.filter(|&usual_ns| is_stall(self.duration_ns, usual_ns))?;
-        Some(self.duration_ns.saturating_sub(usual_ns))
+        let usual_ns = self.usual_ns?;
+        // The release that wrote no `is_stall` showed a call that took half as long again as usual.
+        let by_its_length = || self.duration_ns >= usual_ns.saturating_add(usual_ns / 2);
+        let is_stall = self.is_stall.unwrap_or_else(by_its_length);
+        is_stall.then(|| self.duration_ns.saturating_sub(usual_ns))
     }
 
     /// All that `since` needs of one process's earlier calls: an empty one with their latest number.
@@ -224,6 +311,11 @@ impl SlowPart {
     /// An estimate of its self time in an ordinary call, if there have been others.
     pub fn usual(&self) -> Option<Duration> {
         self.usual_ns.map(Duration::from_nanos)
+    }
+
+    /// The summed length of its async calls in this call, with the time between their polls.
+    pub fn call_time(&self) -> Option<Duration> {
+        self.calls_ns.map(Duration::from_nanos)
     }
 
     /// The GPU self time of its timed entries, as far as that has arrived.

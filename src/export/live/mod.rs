@@ -5,6 +5,7 @@
 
 mod access;
 mod address;
+mod answer;
 mod checkpoint;
 mod history;
 mod routes;

@@ -5,31 +5,25 @@ use std::net::IpAddr;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
+use hyper::header::{self, HeaderMap};
 use hyper::http::request::Parts;
-use hyper::{Method, Response, StatusCode};
+use hyper::{Method, StatusCode};
 
 use super::access::{Token, is_local};
+use super::answer::{self, Answer, PERFETTO, Refusal, TEXT, answer, bad_request};
 use super::history::History;
 use super::{Control, Switches};
 use crate::base::sync::lock_in_parent;
-use crate::base::text::{positive_time, within};
+use crate::base::text::positive_time;
 use crate::export::{Dumps, Snapshots};
 use crate::render::{Report, html};
-use crate::snapshot::{SlowCall, Snapshot, TIMELINE_IS_OFF};
+use crate::snapshot::{SlowCall, Snapshot};
 
-const TEXT: &str = "text/plain; charset=utf-8";
 const JSON: &str = "application/json";
 const HTML: &str = "text/html; charset=utf-8";
-const PERFETTO: &str = "application/octet-stream";
 const PROMETHEUS_TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";
 const PROMETHEUS_PROTOBUF: &str =
     "application/vnd.google.protobuf; proto=io.prometheus.client.MetricFamily; encoding=delimited";
-
-pub(super) type Answer = Response<Vec<u8>>;
-
-/// Why a request is not served, in words for its sender.
-pub(super) struct Refusal(pub(super) StatusCode, pub(super) String);
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Route {
@@ -137,9 +131,10 @@ impl Routes {
             Route::PageData => answer(JSON, self.page_data(query()?)?.to_string()),
             Route::Snapshot => answer(JSON, self.recent(&query()?)?.to_json() + "\n"),
             Route::Report => answer(TEXT, self.recent(&query()?)?.to_string()),
-            Route::Timeline => {
-                answer(PERFETTO, self.timeline(request.uri.query().unwrap_or_default())?)
-            }
+            Route::Timeline => match request.uri.query().unwrap_or_default() {
+                "" => answer::timeline(&self.dumps)?,
+                query => answer(PERFETTO, self.one_call(query)?),
+            },
             Route::Control => answer(JSON, self.change(body)?),
         })
     }
@@ -175,12 +170,9 @@ impl Routes {
         Ok(html::live::data(&self.service, &report, &now, query.last, trend))
     }
 
-    /// The whole timeline, or with `call=7` the slow call that has that number.
-    fn timeline(&self, query: &str) -> Result<Vec<u8>, Refusal> {
+    /// With `call=7`, the file of the slow call that has that number.
+    fn one_call(&self, query: &str) -> Result<Vec<u8>, Refusal> {
         let missing = |reason: &str| Refusal(StatusCode::NOT_FOUND, reason.to_owned());
-        if query.is_empty() {
-            return (self.dumps)().ok_or_else(|| missing(TIMELINE_IS_OFF));
-        }
         let number = query.strip_prefix("call=").and_then(|number| number.parse::<u64>().ok());
         let number =
             number.ok_or_else(|| bad_request("expected only `call`, with a slow call's number"))?;
@@ -247,37 +239,4 @@ fn wants_protobuf(headers: &HeaderMap) -> bool {
         *best = best.max(weight);
     }
     protobuf > 0.0 && protobuf >= others
-}
-
-fn bad_request(problem: impl ToString) -> Refusal {
-    Refusal(StatusCode::BAD_REQUEST, within(&problem.to_string(), 500))
-}
-
-fn answer(content_type: &'static str, body: impl Into<Vec<u8>>) -> Answer {
-    let mut answer = Response::new(body.into());
-    set(&mut answer, header::CONTENT_TYPE, content_type);
-    set(&mut answer, header::CACHE_CONTROL, "no-store");
-    set(&mut answer, header::X_CONTENT_TYPE_OPTIONS, "nosniff");
-    answer
-}
-
-fn set(answer: &mut Answer, name: HeaderName, value: &'static str) {
-    answer.headers_mut().insert(name, HeaderValue::from_static(value));
-}
-
-impl From<io::Error> for Refusal {
-    fn from(error: io::Error) -> Self {
-        Self(StatusCode::INTERNAL_SERVER_ERROR, error.to_string())
-    }
-}
-
-impl From<Refusal> for Answer {
-    fn from(Refusal(status, reason): Refusal) -> Self {
-        let mut answer = answer(TEXT, reason + "\n");
-        *answer.status_mut() = status;
-        if status == StatusCode::UNAUTHORIZED {
-            set(&mut answer, header::WWW_AUTHENTICATE, "Bearer");
-        }
-        answer
-    }
 }

@@ -22,7 +22,8 @@ use tokio::sync::oneshot;
 use tokio::task::AbortHandle;
 use tokio::time::{sleep, timeout};
 
-use super::routes::{Answer, Refusal, Route, Routes};
+use super::answer::{Answer, Refusal};
+use super::routes::{Route, Routes};
 use crate::base::sockets::ClosedInChild;
 use crate::base::sync::lock_in_parent;
 

@@ -75,6 +75,7 @@ impl Timeline {
                 entries: part.entries,
                 self_ns: part.self_ns,
                 elsewhere_ns: part.elsewhere_ns,
+                calls_ns: None,
                 gpu_entries: timed.map_or(0, |&(entries, _)| entries),
                 gpu_self_ns: timed.map(|&(_, self_ns)| self_ns),
             }
@@ -102,6 +103,8 @@ impl Timeline {
             duration_ns: entry.ns,
             usual_ns,
             is_poll,
+            is_entry: !is_lifetime,
+            is_finished: true,
             awaited: call.awaited.map(|series| recorder.identity(series)),
             unexplained_ns: call.unexplained_ns,
             gpu_ns: gpu.parts.values().map(|&(_, self_ns)| self_ns).reduce(u64::saturating_add),
