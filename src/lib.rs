@@ -71,6 +71,8 @@ mod layer;
 mod nvtx;
 mod record;
 mod render;
+#[cfg(feature = "timeline")]
+mod slow;
 mod snapshot;
 
 pub use api::handles::{

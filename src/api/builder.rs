@@ -62,6 +62,8 @@ pub struct Builder {
     pub(super) kernels: super::kernels::Settings,
     #[cfg(feature = "timeline")]
     pub(super) timeline: super::timeline::Choice,
+    #[cfg(feature = "timeline")]
+    pub(super) on_slow_call: Option<crate::slow::OnSlowCall>,
     /// The names of the histograms that no exporter ships.
     pub(super) histograms_left_out: Vec<&'static str>,
     pub(super) nvtx: nvtx::Settings,
@@ -95,6 +97,8 @@ impl Default for Builder {
             kernels: Default::default(),
             #[cfg(feature = "timeline")]
             timeline: None,
+            #[cfg(feature = "timeline")]
+            on_slow_call: None,
             histograms_left_out: Vec::new(),
             nvtx: nvtx::Settings::default(),
             error: None,

@@ -70,6 +70,10 @@ impl Outputs {
         self.sources.kernels.finish(deadline.time_left() / 2);
         devices.sample(deadline.time_left() / if self.has_collector { 4 } else { 2 });
         devices.stop();
+        #[cfg(feature = "timeline")]
+        if let Some(watcher) = &self.sources.watcher {
+            watcher.finish(deadline.time_left() / 4);
+        }
         self.deliver(deadline, true)
     }
 

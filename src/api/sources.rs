@@ -15,6 +15,9 @@ pub(super) struct Sources {
     pub(super) devices: Sampler,
     #[cfg(feature = "kernels")]
     pub(super) kernels: crate::gpu::cupti::Kernels,
+    /// It is there while the flight recorder is on.
+    #[cfg(feature = "timeline")]
+    pub(super) watcher: Option<crate::slow::Watcher>,
     pub(super) export_failures: Arc<ExportFailures>,
     pub(super) header: Option<String>,
     pub(super) exported: Exported,
@@ -28,8 +31,7 @@ impl Sources {
     pub(super) fn snapshot(&self) -> Snapshot {
         self.tracker.gpu.streams.snapshot(|| {
             let _still = self.recorder.hold_still();
-            let mut snapshot =
-                self.recorder.snapshot(&|span, start| self.tracker.will_exit(span, start));
+            let mut snapshot = self.totals_and_slow_calls();
             self.tracker.add_calls_in_flight(&mut snapshot);
             self.devices.add_to(&mut snapshot);
             self.export_failures.add_to(&mut snapshot.health);
@@ -40,6 +42,15 @@ impl Sources {
             snapshot.sort();
             snapshot
         })
+    }
+
+    fn totals_and_slow_calls(&self) -> Snapshot {
+        let totals = || self.recorder.snapshot(&|span, start| self.tracker.will_exit(span, start));
+        #[cfg(feature = "timeline")]
+        if let Some(watcher) = &self.watcher {
+            return watcher.snapshot(totals);
+        }
+        totals()
     }
 
     /// A way for a sink to take snapshots, which does not keep the profiler alive.

@@ -62,6 +62,8 @@ impl Builder {
                 recorder.clone(),
                 Arc::new(tracker.clone()),
             ),
+            #[cfg(feature = "timeline")]
+            watcher: super::timeline::start_watcher(&tracker, settings.on_slow_call)?,
             recorder,
             tracker: tracker.clone(),
             export_failures: Arc::default(),

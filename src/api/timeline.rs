@@ -1,10 +1,14 @@
 //! What the `timeline` feature adds to the builder and the profiler.
 
+use std::sync::Arc;
+
 use bytesize::ByteSize;
 
 use super::{Builder, Profiler, env};
+use crate::layer::Tracker;
 use crate::record::timeline::{MAX_DETAILS, Timeline};
-use crate::snapshot::{Error, TIMELINE_IS_OFF};
+use crate::slow::{OnSlowCall, Watcher};
+use crate::snapshot::{Error, ErrorKind, SlowCall, TIMELINE_IS_OFF};
 
 const DEFAULT_BYTES: usize = 16 << 20;
 const SIZES: std::ops::RangeInclusive<u64> = 64_000..=4 << 30;
@@ -18,7 +22,8 @@ impl Builder {
     /// 16 MiB. It holds the latest entries of all threads, and explains the
     /// [slow calls](crate::Snapshot::slow_calls).
     ///
-    /// It is on by default if the profiler listens, or if a report file ends in `.pftrace`.
+    /// It is on by default if the profiler listens, if a report file ends in `.pftrace`, or if there
+    /// is an [`on_slow_call`](Self::on_slow_call).
     ///
     /// # Example: find the slow batch
     ///
@@ -56,7 +61,9 @@ impl Builder {
     }
 
     /// Keeps this span field, such as a request's id, with slow calls, with
-    /// [calls in flight](crate::Snapshot::open_calls) and in the timeline. Unlike a [label](Self::label) it splits nothing, and it never reaches a metric.
+    /// [calls in flight](crate::Snapshot::open_calls) and in the timeline. Unlike a
+    /// [label](Self::label) it splits nothing. It never reaches a metric, except that a valid
+    /// `trace_id` becomes an exemplar.
     ///
     /// There can be 8 such fields, and a value is cut to 128 bytes.
     pub fn detail(self, field: impl Into<String>) -> Self {
@@ -75,12 +82,43 @@ impl Builder {
         self
     }
 
+    /// Gives `callback` each stall that the report would show, about half a second after its end,
+    /// so that you can log it before the process dies. It is also called once for a call that becomes
+    /// [stuck](crate::OpenCall::is_stuck), with [`is_finished`](SlowCall::is_finished) false.
+    ///
+    /// It runs on a thread of the profiler's, whose spans are not counted. If it is slow or panics,
+    /// nothing else is harmed. `finish` gives it a quarter of its timeout for the last stalls.
+    ///
+    /// # Example: log each stall
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// let (sender, stalls) = std::sync::mpsc::channel();
+    /// let profiler = tracing_gpu::builder()
+    ///     .on_slow_call(move |call| {
+    ///         tracing::warn!("slow call: {call}");
+    ///         let _ = sender.send(call.duration());
+    ///     })
+    ///     .init()?;
+    /// for step in 0..100 {
+    ///     let wait = Duration::from_millis(if step == 77 { 400 } else { 0 });
+    ///     tracing::info_span!("batch").in_scope(|| std::thread::sleep(wait));
+    /// }
+    /// profiler.finish()?;
+    /// assert!(stalls.iter().any(|duration| duration >= Duration::from_millis(400)));
+    /// # Ok::<(), tracing_gpu::Error>(())
+    /// ```
+    pub fn on_slow_call(self, callback: impl FnMut(&SlowCall) + Send + 'static) -> Self {
+        Self { on_slow_call: Some(std::sync::Mutex::new(Box::new(callback))), ..self }
+    }
+
     /// Makes the flight recorder, if it is to be on.
     pub(super) fn make_timeline(&self) -> Result<Option<Timeline>, Error> {
         let is_trace = |ending: &std::ffi::OsStr| ending.eq_ignore_ascii_case("pftrace");
         let file =
             self.report_files.iter().find(|(_, path)| path.extension().is_some_and(is_trace));
-        let is_wanted = file.is_some();
+        let is_wanted = file.is_some() || self.on_slow_call.is_some();
         #[cfg(feature = "live")]
         let is_wanted = is_wanted || self.live.is_listening();
         let default = ("timeline", if is_wanted { DEFAULT_BYTES } else { 0 });
@@ -88,10 +126,13 @@ impl Builder {
             ((setting, 0), Some((_, path))) => {
                 Err(Error::config(setting, format!("it is off, but the report {path:?} needs it")))
             }
-            ((_, 0), None) => Ok(None),
-            ((setting, bytes), _) => {
-                Timeline::new(bytes).map(Some).map_err(|error| Error::config(setting, error))
+            ((setting, 0), None) if self.on_slow_call.is_some() && setting == "timeline" => {
+                Err(Error::config(setting, "it is off, but `on_slow_call` needs it"))
             }
+            ((_, 0), None) => Ok(None),
+            ((setting, bytes), _) => Timeline::new(bytes, self.schema.details.len())
+                .map(Some)
+                .map_err(|error| Error::config(setting, error)),
         }
     }
 }
@@ -115,6 +156,21 @@ impl Profiler {
         let Some(sources) = self.sources() else { return Ok(Vec::new()) };
         sources.dump().ok_or_else(|| Error::config("to_pftrace", TIMELINE_IS_OFF))
     }
+}
+
+/// Starts the thread that finds the slow calls, if the flight recorder is on.
+pub(super) fn start_watcher(
+    tracker: &Arc<Tracker>,
+    on_slow_call: Option<OnSlowCall>,
+) -> Result<Option<Watcher>, Error> {
+    if tracker.recorder.timeline().is_none() && on_slow_call.is_some() {
+        crate::base::warn("TRACING_GPU_TIMELINE is off, so `on_slow_call` will not be called");
+    }
+    let started =
+        tracker.recorder.timeline().map(|_| Watcher::start(tracker.clone(), on_slow_call));
+    started.transpose().map_err(|error| {
+        Error::new(ErrorKind::Io, format!("cannot start the thread for slow calls: {error}"))
+    })
 }
 
 pub(super) fn from_env(mut builder: Builder) -> Result<Builder, Error> {

@@ -12,7 +12,7 @@ thread_local! {
 
 /// Keeps the spans of one of our own threads, such as an HTTP client's, out of the totals. A scoped
 /// dispatcher would do that too, but could cache a callsite as off for the whole process.
-#[cfg(any(feature = "otlp", feature = "live"))]
+#[cfg(any(feature = "otlp", feature = "timeline"))]
 pub(crate) fn leave_unprofiled() {
     IS_UNPROFILED.set(true);
 }

@@ -200,8 +200,7 @@ impl<M> Nesting<M> {
         if let Some((timeline, place)) = recorder.timeline().zip(ending.place) {
             let (series, stream, what) = (place.series, measure.track(), What::Entry { self_ns });
             let (began_ns, host_ns) = (started.began_ns, ending.host_ns);
-            timeline
-                .add_gpu(recorder, &mut [GpuWork { series, stream, began_ns, ns, host_ns, what }]);
+            timeline.add_gpu(recorder, &[GpuWork { series, stream, began_ns, ns, host_ns, what }]);
             self.reached_ns = started.began_ns.map_or(self.reached_ns, |began_ns| began_ns + ns);
         }
         let stalls = ending.costs.stalls(started.queue_ns, host_ns, ns);

@@ -160,6 +160,18 @@ impl Slots {
             .take(MAX_ANCESTORS_READ)
     }
 
+    /// The ids of those ancestors.
+    pub(super) fn ancestor_ids<'a>(&'a self, slot: &'a Slot) -> impl Iterator<Item = u64> + 'a {
+        let children = [slot].into_iter().chain(self.ancestors(slot));
+        children.map(Slot::parent_id).take_while(|&parent| parent != 0)
+    }
+
+    /// Adds a span's details, and for each field that it lacks, the value of its nearest ancestor.
+    pub(super) fn copy_inherited_details(&self, slot: &Slot, to: &mut Details) {
+        slot.copy_details(to);
+        self.ancestors(slot).for_each(|ancestor| ancestor.copy_details(to));
+    }
+
     /// What a span's parent passes on to it, even if the parent has never been entered. `place`
     /// gives the place of a variant that has inherited something.
     pub(super) fn inherited_from_parent(
@@ -328,14 +340,18 @@ impl Slot {
 
     /// Details are kept with the extras. An exit has nothing to do for them, so they leave a slot bare.
     fn details(&self) -> Option<&SpanDetails> {
-        let has_details = self.state().0 & State::HAS_DETAILS != 0;
-        self.extras.get().filter(|_| has_details).map(|extras| &extras.details)
+        self.extras.get().filter(|_| self.has_details()).map(|extras| &extras.details)
+    }
+
+    pub(super) fn has_details(&self) -> bool {
+        self.state().0 & State::HAS_DETAILS != 0
     }
 
     pub(super) fn details_or_init(&self, sharing: Sharing) -> &SpanDetails {
         &self.start_using(State::HAS_DETAILS, sharing).details
     }
 
+    /// Adds the values of the fields that `to` has none for.
     pub(super) fn copy_details(&self, to: &mut Details) {
         self.details().into_iter().for_each(|details| details.copy_to(to));
     }

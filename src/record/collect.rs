@@ -8,10 +8,18 @@ use foldhash::HashMap;
 
 use super::Recorder;
 use super::places::{NodeId, SeriesId};
-use super::shard::{NodeCells, OpenEntries, SeriesCells, Shard};
+use super::shard::{OpenEntries, SeriesCells, Shard};
 use crate::snapshot::{
     Figures, GpuCost, Health, Identity, Loss, OVERFLOW_LABEL, Series, Snapshot, TreeNode,
 };
+
+/// An entry that has not exited.
+pub(crate) struct OpenEntry {
+    pub(crate) series: SeriesId,
+    pub(crate) span: u64,
+    #[cfg_attr(not(feature = "timeline"), allow(dead_code))]
+    pub(crate) start_ns: u64,
+}
 
 #[derive(Default)]
 pub(super) struct Sums {
@@ -63,18 +71,46 @@ impl Recorder {
             ..Snapshot::empty()
         };
         self.instruments.add_to(&mut snapshot, self);
-        self.timeline().into_iter().for_each(|timeline| timeline.add_to(&mut snapshot, self));
         snapshot
     }
 
     /// The spans that each thread is in, the outermost first, as their ids and their series.
     pub(crate) fn open_stacks(&self) -> Vec<Vec<(u64, SeriesId)>> {
-        // A node has a higher number than its parent.
-        let entry = |(node, cells): (u32, &NodeCells)| {
-            Some((cells.open.outermost()?.0, self.places.nodes.values.get(node)?.series))
+        let stack = |shard: &Shard| {
+            Vec::from_iter(self.open_entries_of(shard).map(|open| (open.span, open.series)))
         };
-        let stack = |shard: &Shard| Vec::from_iter(shard.nodes.iter().filter_map(entry));
         self.shards.iter().map(|(_, shard)| stack(shard)).collect()
+    }
+
+    /// The entries that a shard's thread is in, the outermost first.
+    pub(super) fn open_entries_of(&self, shard: &Shard) -> impl Iterator<Item = OpenEntry> {
+        // A node has a higher number than its parent.
+        shard.nodes.iter().filter_map(|(node, cells)| {
+            let (span, start_ns) = cells.open.outermost()?;
+            Some(OpenEntry { series: self.places.nodes.values.get(node)?.series, span, start_ns })
+        })
+    }
+
+    /// The cells of one series in every shard. The caller must `hold_still`.
+    #[cfg(feature = "timeline")]
+    fn cells_of(&self, series: SeriesId) -> impl Iterator<Item = &SeriesCells> {
+        self.current_shards().filter_map(move |shard| Some(&**shard.series.get(series.0)?.get()?))
+    }
+
+    /// How many entries or whole calls of a series have ended. It is far cheaper than `totals_of`.
+    #[cfg(feature = "timeline")]
+    pub(crate) fn count_of(&self, (series, measure): super::timeline::Peers) -> u64 {
+        self.cells_of(series).map(|cells| cells.pace[measure as usize].calls.get()).sum()
+    }
+
+    /// The host's figures for one series, without its name.
+    #[cfg(feature = "timeline")]
+    pub(crate) fn totals_of(&self, series: SeriesId) -> Series {
+        let mut totals = Series::default();
+        for own in self.cells_of(series).filter_map(|cells| self.read_series(cells)) {
+            totals.add(&own);
+        }
+        totals
     }
 
     fn add_totals(&self, sums: &mut Sums, shard: &Shard) {

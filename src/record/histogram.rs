@@ -118,27 +118,6 @@ impl Histograms {
         self.other_lifetimes.get_or_init(Box::default).of(ns)[0].add(1);
     }
 
-    /// The sum of the host times.
-    pub(crate) fn host_ns(&self) -> u64 {
-        self.host.sum.get()
-    }
-
-    /// Gives `visit` the count of each bucket of the host times or the lifetimes, without the latest
-    /// host time. A bucket may come twice.
-    pub(crate) fn visit_earlier(
-        &self,
-        of_lifetimes: bool,
-        mut visit: impl FnMut(Option<i32>, u64),
-    ) {
-        for (bucket, [both, host_only]) in self.earlier.iter() {
-            visit(bucket, both.get() + if of_lifetimes { 0 } else { host_only.get() });
-        }
-        let others = self.other_lifetimes.get().filter(|_| of_lifetimes);
-        for (bucket, [count]) in others.into_iter().flat_map(|all| all.iter()) {
-            visit(bucket, count.get());
-        }
-    }
-
     pub(crate) fn reset(&self) {
         self.host.reset();
         self.lifetime.reset();

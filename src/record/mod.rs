@@ -10,6 +10,7 @@ mod gpu;
 mod histogram;
 pub(crate) mod instruments;
 pub(crate) mod kernels;
+mod pace;
 mod places;
 mod shard;
 pub(crate) mod timeline;
@@ -162,6 +163,9 @@ impl Recorder {
         self.change_control(|control| {
             let (clears, since) = (control.clears + 1, since.max(control.cleared_at));
             *control = Control { clears, cleared_at: since, since, since_wall, ..*control };
+            if let Some(timeline) = self.timeline() {
+                timeline.inbox.reset();
+            }
             self.gpu.clear(clears);
             self.kernels.clear(clears, since);
             self.losses.iter().for_each(|count| count.store(0, Release));
@@ -183,7 +187,7 @@ impl Recorder {
 
     /// The Unix time of a recent reading of the clock. The two clocks drift apart over days, so the
     /// wall clock is read again, unless the profiler's is one that a test has given it.
-    fn unix_ns(&self, ns: u64) -> u64 {
+    pub(crate) fn unix_ns(&self, ns: u64) -> u64 {
         let Control { since, since_wall, .. } = self.control();
         let (then, wall) = if self.clock.is_custom() {
             (since, since_wall)
@@ -192,6 +196,12 @@ impl Recorder {
         };
         let unix_ns = wall.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos();
         (unix_ns as u64).wrapping_add(ns.wrapping_sub(then))
+    }
+
+    /// The time since the totals began.
+    #[cfg(feature = "timeline")]
+    pub(crate) fn elapsed_ns(&self) -> u64 {
+        self.clock.now().saturating_sub(self.control().since)
     }
 
     fn process(&self) -> Process {

@@ -14,7 +14,7 @@ pub(crate) struct Limits {
     pub(crate) tree_depth: usize,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub(crate) struct SeriesId(pub(crate) u32);
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

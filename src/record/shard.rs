@@ -3,6 +3,7 @@
 use super::cell::{Amount, Cell};
 use super::histogram::Histograms;
 use super::instruments::cells::{MemoryCells, MetricCells, StatCells};
+use super::pace::Pace;
 use super::places::Place;
 use crate::base::paged::{Chunked, Paged};
 use crate::base::sync::OnceLock;
@@ -64,6 +65,8 @@ pub(crate) struct SeriesCells {
     pub(crate) head_start: Cell,
     /// The host times and the lifetimes.
     pub(crate) times: Histograms,
+    /// The pace of the host times and of the lifetimes. Only the flight recorder keeps them.
+    pub(crate) pace: [Pace; 2],
     /// The calls that ended having failed.
     pub(crate) failed: Cell,
     /// The calls that were entered more than once, and those of them that began after the first such
@@ -213,6 +216,7 @@ impl SeriesCells {
             self_ns,
             head_start,
             times,
+            pace,
             failed,
             reentered,
             in_turn,
@@ -236,6 +240,7 @@ impl SeriesCells {
         .into_iter()
         .for_each(|cell| cell.set(0));
         times.reset();
+        pace.iter().for_each(Pace::reset);
         quantities.get().into_iter().flatten().for_each(Amount::reset);
         for memory in memory.get().into_iter().flat_map(|kinds| kinds.iter()) {
             memory.set(MemoryUse::default());

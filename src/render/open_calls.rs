@@ -52,11 +52,11 @@ impl<'a> Report<'a> {
         let first = calls[0];
         let (name, age) = (self.open_call_name(first), nanos(first.age_ns));
         let mut clauses = vec![format!("{name} has taken {age} so far{}", usually(first.usual_ns))];
-        match (first.is_entered, self.path(first)) {
-            (true, Some(path)) => clauses.push(format!("it holds its thread, in {path}")),
-            (true, None) => clauses.push("it holds its thread".to_owned()),
-            (false, Some(path)) => clauses.push(format!("it is waiting in {path}")),
-            (false, None) => {}
+        match (first.is_entered, self.path(&first.inside)) {
+            (true, path) if path.is_empty() => clauses.push("it holds its thread".to_owned()),
+            (true, path) => clauses.push(format!("it holds its thread, in {path}")),
+            (false, path) if path.is_empty() => {}
+            (false, path) => clauses.push(format!("it is waiting in {path}")),
         }
         let others = total.max(calls.len() as u64) - 1;
         let named = calls[1..].iter().map(|call| self.details(&call.details).trim().to_owned());
@@ -84,12 +84,12 @@ impl<'a> Report<'a> {
     }
 
     /// Where a call is waiting, such as `fetch > connect`.
-    fn path(&self, call: &OpenCall) -> Option<String> {
-        let mut names = Vec::from_iter(call.inside.iter().map(|name| self.names.text(name)));
+    pub(super) fn path(&self, inside: &[String]) -> String {
+        let mut names = Vec::from_iter(inside.iter().map(|name| self.names.text(name)));
         if names.len() > MAX_PATH {
             names.splice(MAX_PATH / 2..names.len() - MAX_PATH / 2, ["…".to_owned()]);
         }
-        (!names.is_empty()).then(|| names.join(" > "))
+        names.join(" > ")
     }
 }
 
@@ -111,7 +111,7 @@ pub(super) fn table(report: &Report<'_>) -> Table {
     Table::of(["call in flight", "age", "usually", "inside"], &calls, report.full, |call| {
         let name =
             Cell { text: report.open_call_name(call), ..Cell::span(&report.names, &call.id) };
-        let path = report.path(call).unwrap_or_default();
+        let path = report.path(&call.inside);
         [name, Cell::nanos(call.age_ns), Cell::measured(call.usual()), path.into()]
     })
     .ordered_by("age")

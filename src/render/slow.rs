@@ -1,40 +1,97 @@
-//! Tells of the calls that took much longer than usual.
+//! Tells the story of each stall.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::fmt;
 
 use foldhash::HashSet;
 
-use super::Report;
-use super::human::{count, nanos};
-use crate::snapshot::{BETWEEN_POLLS, Process, SlowCall, SlowLink, SlowPart};
+use super::human::{count, nanos, total};
+use super::{Report, more};
+use crate::snapshot::{
+    BETWEEN_POLLS, DelayedCalls, Process, SlowCall, SlowLink, SlowPart, Snapshot,
+};
 
-/// Outside the full report, only the worst call of each of this many series is shown.
-const MAX_SERIES: usize = 5;
+/// Outside the full report, only this many stalls are shown.
+const MAX_STALLS: usize = 5;
 const MAX_CAUSES: usize = 3;
 const MAX_LINKS: usize = 4;
+const MAX_MEANWHILE: usize = 2;
+const MAX_DELAYED: usize = 3;
 
 impl<'a> Report<'a> {
-    /// The stalls to show, the worst first.
-    pub(crate) fn slow_calls(&self) -> Vec<&'a SlowCall> {
-        let mut calls = Vec::from_iter(
-            self.snapshot.slow_calls.iter().filter(|call| call.stall_ns().is_some()),
-        );
+    fn all_stalls(&self) -> Vec<&'a SlowCall> {
         let is_shown = self.shows();
-        calls.retain(|call| is_shown(&call.id));
+        let mut calls = Vec::from_iter(&self.snapshot.slow_calls);
+        calls.retain(|call| call.is_stall() && is_shown(&call.id));
         calls.sort_by_key(|call| Reverse(call.stall_ns()));
+        calls
+    }
+
+    /// The stalls to show, the worst first. If there are too many, the worst of each series has a place.
+    pub(crate) fn slow_calls(&self) -> Vec<&'a SlowCall> {
+        let mut calls = self.all_stalls();
         if !self.full {
             let mut seen = HashSet::default();
-            calls.retain(|call| seen.len() < MAX_SERIES && seen.insert(&call.id));
+            calls.sort_by_cached_key(|call| !seen.insert(&call.id));
+            calls.truncate(MAX_STALLS);
+            calls.sort_by_key(|call| Reverse(call.stall_ns()));
         }
         calls
     }
 
     /// A few clauses on one call. The first says which call it was, and how long it took.
     pub(crate) fn explain(&self, call: &SlowCall) -> Vec<String> {
+        let mut clauses = vec![self.headline(call)];
+        let mut causes = causes(call).into_iter().map(|part| self.cause(call, part));
+        clauses.extend(self.main_cause(call, causes.next()));
+        clauses.extend(causes);
+        clauses.extend(self.waited_for(call));
+        if !call.inside.is_empty() {
+            clauses.push(format!("it is in {}", self.path(&call.inside)));
+        }
+        if call.unexplained_ns > 0 {
+            let ns = nanos(call.unexplained_ns);
+            clauses.push(format!("{ns} cannot be explained, since those entries had left the timeline or were too many"));
+        }
+        if call.unseen_ns > call.duration_ns / 20 {
+            let ns = nanos(call.unseen_ns);
+            clauses.push(format!("children on other threads may be missing from its first {ns}, since their entries had left the timeline or were too many"));
+        }
+        clauses.extend(
+            call.gpu_ns.map(|ns| format!("its timed entries took {} on the GPU", nanos(ns))),
+        );
+        clauses.extend(self.kernels_of(call));
+        clauses.extend(self.delayed(call).or_else(|| self.links(call)));
+        clauses
+    }
+
+    /// The lines of the text report.
+    pub(super) fn slow_lines(&self) -> Vec<String> {
+        let shown = self.slow_calls();
+        let mut lines =
+            Vec::from_iter(shown.iter().map(|call| self.explain(call).join("\n           ")));
+        let left_out = self.all_stalls().len() - shown.len();
+        if let Some(last) = lines.last_mut().filter(|_| left_out > 0) {
+            *last += &format!("\n{} in the full report", more(left_out));
+        }
+        lines
+    }
+
+    fn slow_call_name(&self, call: &SlowCall) -> String {
         let name = self.names.of(&call.id, None) + &self.details(&call.details);
-        let subject = if call.is_poll { format!("one poll of {name}") } else { name };
-        let time = humantime::format_rfc3339_seconds(call.start());
+        if call.is_poll { format!("one poll of {name}") } else { name }
+    }
+
+    fn headline(&self, call: &SlowCall) -> String {
+        let (subject, time) =
+            (self.slow_call_name(call), humantime::format_rfc3339_seconds(call.start()));
+        let (took, usually) = (nanos(call.duration_ns), usually(call.usual_ns));
+        if !call.is_finished {
+            return format!(
+                "{subject} is stuck: it has taken {took} so far{usually} (since {time})"
+            );
+        }
         let mut place = self.names.text(&call.thread);
         if self.snapshot.processes.len() > 1 {
             place += &format!(
@@ -42,27 +99,26 @@ impl<'a> Report<'a> {
                 Process { rank: call.rank, pid: call.pid, id: call.process.clone() }
             );
         }
-        let took = nanos(call.duration_ns) + &usually(call.usual_ns);
-        let mut clauses = vec![format!("{subject} took {took} (at {time} on {place})")];
-        clauses.extend(causes(call).into_iter().map(|part| self.cause(call, part)));
-        if call.unexplained_ns > 0 {
-            let ns = nanos(call.unexplained_ns);
-            clauses.push(format!(
-                "{ns} cannot be explained, since those entries had left the timeline or were too many"
-            ));
-        }
-        clauses.extend(
-            call.gpu_ns.map(|ns| format!("its timed entries took {} on the GPU", nanos(ns))),
-        );
-        clauses.extend(self.kernels_of(call));
-        clauses.extend(self.links(call));
-        clauses
+        format!("{subject} took {took}{usually} (at {time} on {place})")
     }
 
-    /// The lines of the text report.
-    pub(super) fn slow_lines(&self) -> Vec<String> {
-        let lines = |call: &SlowCall| self.explain(call).join("\n           ");
-        self.slow_calls().into_iter().map(lines).collect()
+    /// Where most of the extra time went, with what its thread and the other threads did then.
+    fn main_cause(&self, call: &SlowCall, cause: Option<String>) -> Option<String> {
+        let first = match (cause, thread_state(call)) {
+            (Some(cause), Some(state)) => Some(format!("{cause}, where its thread {state}")),
+            (None, Some(state)) => Some(format!("its thread {state}")),
+            (cause, None) => cause,
+        };
+        let others = Vec::from_iter(call.meanwhile.iter().take(MAX_MEANWHILE).map(|entry| {
+            let (name, thread) = (self.names.of(&entry.id, None), self.names.text(&entry.thread));
+            format!("{name} ran for {} on {thread}", nanos(entry.duration_ns))
+        }));
+        let meanwhile =
+            (!others.is_empty()).then(|| format!("meanwhile {}", others.join(", and ")));
+        first
+            .into_iter()
+            .chain(meanwhile)
+            .reduce(|first, meanwhile| format!("{first}; {meanwhile}"))
     }
 
     fn cause(&self, call: &SlowCall, part: &SlowPart) -> String {
@@ -79,7 +135,60 @@ impl<'a> Report<'a> {
             _ => format!("in {}", name()),
         };
         let share = if part.elsewhere_ns > part.self_ns / 2 { "meanwhile" } else { "of it" };
-        format!("{} {share} {place}{}", nanos(part.self_ns), usually(part.usual_ns))
+        // The usual time is news only if it is a fair share of this one.
+        let usual = part.usual_ns.filter(|&ns| ns > part.self_ns / 10);
+        let usual = usual.map(|ns| format!(" (usually {})", nanos(ns))).unwrap_or_default();
+        format!("{}{usual} {share} {place}", nanos(part.self_ns))
+    }
+
+    fn waited_for(&self, call: &SlowCall) -> Option<String> {
+        let number = call.waited_for?;
+        let mut all = self.snapshot.slow_calls.iter();
+        Some(match all.find(|stall| stall.number == number && stall.process == call.process) {
+            Some(stall) => format!(
+                "it waited for {}, which took {}",
+                self.slow_call_name(stall),
+                nanos(stall.duration_ns)
+            ),
+            None => format!("it waited for slow call {number}"),
+        })
+    }
+
+    /// The calls of one span are told of together, whatever their labels.
+    fn delayed(&self, call: &SlowCall) -> Option<String> {
+        let mut by_name: BTreeMap<&str, Vec<&DelayedCalls>> = BTreeMap::new();
+        for group in &call.delayed {
+            by_name.entry(group.name()).or_default().push(group);
+        }
+        let calls_in = |groups: &[&DelayedCalls]| total(groups.iter().map(|group| group.calls));
+        let mut spans = Vec::from_iter(by_name.into_values());
+        spans.sort_by_key(|groups| Reverse(calls_in(groups)));
+        let others = total(spans.iter().skip(MAX_DELAYED).map(|groups| calls_in(groups)));
+        let mut phrases = Vec::from_iter(spans.iter().take(MAX_DELAYED).map(|groups| {
+            let (calls, name) = (calls_in(groups), self.names.text(groups[0].name()));
+            let example = groups
+                .iter()
+                .flat_map(|group| &group.examples)
+                .next()
+                .map(|details| self.details(details));
+            let noun = if groups[0].are_tasks { "task" } else { "call" };
+            match (calls, example) {
+                (1, example) => format!("1 {noun} of {name}{}", example.unwrap_or_default()),
+                (_, Some(example)) => {
+                    format!("{} {noun}s of {name}, such as{example}", count(calls))
+                }
+                (_, None) => format!("{} {noun}s of {name}", count(calls)),
+            }
+        }));
+        if others > 0 {
+            phrases.push(format!("{} more", count(others)));
+        }
+        let has_blocked = call.is_poll || call.delayed.iter().any(|group| group.are_tasks);
+        match (has_blocked && call.is_stall(), phrases.join(", and ")) {
+            (true, all) if all.is_empty() => Some("it blocked its executor's thread".to_owned()),
+            (true, all) => Some(format!("it blocked its executor's thread, and delayed {all}")),
+            (false, all) => (!all.is_empty()).then(|| format!("it delayed {all}")),
+        }
     }
 
     fn links(&self, call: &SlowCall) -> Option<String> {
@@ -106,6 +215,33 @@ impl<'a> Report<'a> {
         };
         details.iter().take(16).map(field).collect()
     }
+}
+
+/// The report's lines on the call, joined into one for a log.
+impl fmt::Display for SlowCall {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let snapshot = Snapshot { slow_calls: vec![self.clone()], ..Snapshot::empty() };
+        f.write_str(&Report::new(&snapshot, true).explain(self).join("; "))
+    }
+}
+
+/// What the thread did for most of the time that it was watched, or else its shares of that time.
+fn thread_state(call: &SlowCall) -> Option<String> {
+    let mut states = [
+        (call.running_ns?, "was running"),
+        (call.runnable_ns?, "waited for a core"),
+        (call.blocked_ns?, "was blocked"),
+    ];
+    states.sort_by_key(|&(ns, _)| Reverse(ns));
+    let watched_ns = Some(total(states.iter().map(|&(ns, _)| ns))).filter(|&ns| ns > 0)?;
+    let notable = Vec::from_iter(states.iter().filter(|&&(ns, _)| ns >= watched_ns / 5));
+    let with_share = |&&(ns, state): &&(u64, &str)| {
+        format!("{state} for {:.0}%", 100.0 * ns as f64 / watched_ns as f64)
+    };
+    Some(match notable[..] {
+        [(_, state)] => (*state).to_owned(),
+        _ => Vec::from_iter(notable.iter().map(with_share)).join(" and ") + " of the time",
+    })
 }
 
 pub(super) fn usually(ns: Option<u64>) -> String {

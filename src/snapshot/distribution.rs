@@ -69,36 +69,6 @@ fn edge_ns(index: f64) -> f64 {
     (index / f64::from(BUCKETS_PER_OCTAVE)).exp2() * 1e9
 }
 
-/// Finds the median of counts by bucket that come in any order, with no allocation.
-pub(crate) struct MedianFinder([u64; Self::LEN]);
-
-impl Default for MedianFinder {
-    fn default() -> Self {
-        Self([0; Self::LEN])
-    }
-}
-
-impl MedianFinder {
-    /// A bucket that is below that of a nanosecond, and so can stand for zero.
-    const FIRST: i32 = -32 * BUCKETS_PER_OCTAVE;
-    const LEN: usize = 68 * BUCKETS_PER_OCTAVE as usize;
-
-    pub(crate) fn add(&mut self, bucket: Option<i32>, count: u64) {
-        let at = bucket.map_or(0, |index| (index - Self::FIRST) as usize);
-        self.0[at.min(Self::LEN - 1)] += count;
-    }
-
-    /// The median in nanoseconds, if there are at least `fewest` durations.
-    pub(crate) fn get(&self, fewest: u64) -> Option<u64> {
-        let (total, mut seen) = (self.0.iter().sum::<u64>(), 0);
-        let at = self.0.iter().position(|count| {
-            seen += count;
-            2 * seen >= total
-        })?;
-        (total >= fewest).then(|| edge_ns(f64::from(Self::FIRST + at as i32) + 0.5).round() as u64)
-    }
-}
-
 /// How a duration varied. The count, sum, minimum and maximum are exact, and quantiles are
 /// within 5%.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -166,6 +136,12 @@ impl Distribution {
         // The geometric middle is at most 4.5% from anything in the bucket.
         let middle = edge_ns(f64::from(index) + 0.5).round() as u64;
         Some(middle.max(self.min_ns.unwrap_or(0)).min(self.max_ns.unwrap_or(u64::MAX)))
+    }
+
+    /// The middle of each bucket that holds something, in order.
+    #[cfg(feature = "timeline")]
+    pub(crate) fn middles_ns(&self) -> impl Iterator<Item = f64> {
+        self.buckets.iter().map(|&(index, _)| edge_ns(f64::from(index) + 0.5))
     }
 
     pub(crate) fn median_ns(&self) -> Option<u64> {

@@ -94,7 +94,9 @@ counters! {
     TimelineDropped timeline_dropped
         "entries left out of the timeline, because it has fewer blocks of 4 KiB than there are threads"
     SlowCallsSkipped slow_calls_skipped
-        "slow calls that were not kept, because explaining so many would take over 1% of a core"
+        "calls that may have been stalls, and were not judged because thousands came at once"
+    SlowCallsUntold slow_calls_untold
+        "slow calls that `on_slow_call` did not take, because it panicked or had fallen 4,096 behind"
     ExportFailed export_failed
         "exports that the collector did not take in full"
     DeviceSamplesMissed device_samples_missed

@@ -35,7 +35,7 @@ pub(crate) use combine::Merger;
 pub(crate) use devices::Placement;
 pub use devices::{DeviceTotals, Readings};
 pub use distribution::Distribution;
-pub(crate) use distribution::{BUCKETS_PER_OCTAVE, MedianFinder, bucket_index, bucket_of};
+pub(crate) use distribution::{BUCKETS_PER_OCTAVE, bucket_index, bucket_of};
 pub use error::Error;
 pub(crate) use error::ErrorKind;
 pub(crate) use exported::{Exported, histograms_left_out};
@@ -57,7 +57,7 @@ pub(crate) use process::KernelShare;
 pub use process::{Process, ProcessShare};
 pub use series::Series;
 pub(crate) use series::{Identity, OVERFLOW_LABEL, per_second};
-pub(crate) use slow::{BETWEEN_POLLS, OTHER_SPANS, SlowSlice, is_stall};
+pub(crate) use slow::{BETWEEN_POLLS, OTHER_SPANS, SlowSlice};
 pub use slow::{SlowCall, SlowLink, SlowPart};
 pub use story::{ConcurrentEntry, DelayedCalls};
 #[cfg(feature = "timeline")]

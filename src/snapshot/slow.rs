@@ -13,18 +13,13 @@ use super::{ConcurrentEntry, DelayedCalls, Identity, KernelTotals};
 pub(crate) const BETWEEN_POLLS: &str = "(between polls)";
 pub(crate) const OTHER_SPANS: &str = "(other spans)";
 
-/// The most calls that a merged snapshot keeps. One process has at most a quarter as many.
+/// The most calls that a merged snapshot keeps.
 const MAX_MERGED: usize = 1024;
-
-/// Whether a call is a *stall*: at least half as long again as is usual for its series.
-pub(crate) fn is_stall(ns: u64, usual_ns: u64) -> bool {
-    ns >= usual_ns.saturating_add(usual_ns / 2)
-}
 
 /// A *stall*, or one of the three longest calls of a series. The `timeline` feature records them.
 ///
 /// A stall is listed once, under the outermost call that it made a stall too. `Display` gives the
-/// lines that the report has on a call.
+/// report's lines on a call as one line, for a log.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct SlowCall {
     #[serde(flatten)]
@@ -36,7 +31,7 @@ pub struct SlowCall {
     /// The id of its process.
     #[serde(default)]
     pub(crate) process: String,
-    /// It counts up within a process, in the order in which calls are kept.
+    /// It counts up within a process, in the order in which calls are first listed.
     #[serde(default)]
     pub(crate) number: u64,
     #[serde(default)]

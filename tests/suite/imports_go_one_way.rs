@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-const MAY_USE: [(&str, &[&str]); 11] = [
+const MAY_USE: [(&str, &[&str]); 12] = [
     ("base", &[]),
     ("snapshot", &["base"]),
     ("record", &["base", "snapshot"]),
@@ -10,9 +10,16 @@ const MAY_USE: [(&str, &[&str]); 11] = [
     ("nvtx", &["base", "snapshot", "record"]),
     ("devices", &["base", "snapshot", "record"]),
     ("layer", &["base", "snapshot", "record", "gpu", "nvtx"]),
+    ("slow", &["base", "snapshot", "record", "layer"]),
     ("render", &["base", "snapshot"]),
     ("export", &["base", "snapshot", "render"]),
-    ("api", &["base", "snapshot", "record", "gpu", "nvtx", "devices", "layer", "render", "export"]),
+    (
+        "api",
+        &[
+            "base", "snapshot", "record", "gpu", "nvtx", "devices", "layer", "slow", "render",
+            "export",
+        ],
+    ),
     ("cli", &["base", "snapshot", "devices", "render", "api"]),
 ];
 

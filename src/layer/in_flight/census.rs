@@ -22,9 +22,9 @@ struct Tally<'a> {
 }
 
 #[derive(Clone, Copy)]
-struct Listed<'a> {
-    call: Call<'a>,
-    is_stuck: bool,
+pub(super) struct Listed<'a> {
+    pub(super) call: Call<'a>,
+    pub(super) is_stuck: bool,
 }
 
 impl Tracker {
@@ -68,7 +68,7 @@ impl Tracker {
         }
     }
 
-    fn describe(
+    pub(super) fn describe(
         &self,
         listed: &[Listed<'_>],
         stacks: &Stacks,

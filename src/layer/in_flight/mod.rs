@@ -4,6 +4,8 @@
 //! `stuck` judges them, and `whereabouts` says where the oldest of them are waiting.
 
 mod census;
+#[cfg(feature = "timeline")]
+mod for_slow_calls;
 mod stuck;
 mod whereabouts;
 
@@ -66,21 +68,11 @@ impl Tracker {
         }
     }
 
-    /// The ids of a span's parent, of that one's parent, and so on.
-    fn ancestor_ids<'a>(&'a self, slot: &'a Slot) -> impl Iterator<Item = u64> + 'a {
-        let children = [slot].into_iter().chain(self.slots.ancestors(slot));
-        children.map(Slot::parent_id).take_while(|&parent| parent != 0)
-    }
-
-    /// The details of a call, and then those of its ancestors. It gives `None` if it has closed.
+    /// The details of a call, with those that it inherits. It gives `None` if it has closed.
     fn details_of(&self, call: &Call<'_>) -> Option<Vec<u64>> {
-        let mut words = Vec::new();
-        for slot in [call.slot].into_iter().chain(self.slots.ancestors(call.slot)) {
-            let mut own = Details::new();
-            slot.copy_details(&mut own);
-            words.extend(own);
-        }
-        call.slot.is_of(call.id).then_some(words)
+        let mut details = Details::new();
+        self.slots.copy_inherited_details(call.slot, &mut details);
+        call.slot.is_of(call.id).then(|| details.to_vec())
     }
 
     /// The calls that the timeline draws as open slices. A call in its first entry has one already.

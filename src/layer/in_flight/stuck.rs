@@ -141,7 +141,7 @@ impl<'a> Judge<'a> {
                 None => true,
             };
             if has_its_own_life {
-                for ancestor in tracker.ancestor_ids(slot) {
+                for ancestor in tracker.slots.ancestor_ids(slot) {
                     if !kept_open.insert(ancestor) {
                         break;
                     }

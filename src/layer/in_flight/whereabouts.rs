@@ -74,7 +74,7 @@ impl Tracker {
         }
         let children = self.slots.table.iter().filter(|slot| slot.parent_id() != 0);
         for call in children.filter_map(self.call_reader()) {
-            let ancestors = self.ancestor_ids(call.slot).enumerate();
+            let ancestors = self.slots.ancestor_ids(call.slot).enumerate();
             for (depth, ancestor) in ancestors.filter(|(_, ancestor)| calls.contains(ancestor)) {
                 let best = innermost.entry(ancestor).or_insert((depth, call));
                 if (depth, Reverse(call.start)) > (best.0, Reverse(best.1.start)) {

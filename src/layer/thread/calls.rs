@@ -7,7 +7,8 @@ use super::Thread;
 use crate::layer::hooks::Spans;
 use crate::layer::pending::Given;
 use crate::layer::slots::Slot;
-use crate::record::timeline::Kind;
+use crate::record::SeriesId;
+use crate::record::timeline::{Entry, Kind, SpanKey};
 
 /// A call that is ending.
 pub(super) struct EndedCall {
@@ -15,6 +16,14 @@ pub(super) struct EndedCall {
     pub(super) kind: Kind,
     pub(super) start: u64,
     pub(super) end: u64,
+}
+
+impl EndedCall {
+    /// The flight recorder's record of it, with all of its time as its own.
+    pub(super) fn as_record(&self, id: u64, series: SeriesId) -> Entry {
+        let ns = self.end.saturating_sub(self.start);
+        Entry { kind: self.kind, series, span: SpanKey::of(id), end_ns: self.end, ns, self_ns: ns }
+    }
 }
 
 impl<'a> Thread<'a> {
@@ -60,15 +69,16 @@ impl<'a> Thread<'a> {
         slot.call.stop_counting();
         let Some(call) = call else { return };
         let cells = self.cells_of(slot);
-        if call.kind != Kind::Entry && self.has_timeline() {
-            self.write_call(id, slot, cells.place.series, &call);
-        }
         cells.series.times.record_lifetime(call.end.saturating_sub(call.start));
         if call.kind == Kind::Call {
             cells.series.count_reentered(call.start, call.end);
         }
         if slot.state().has_failed() {
             cells.series.failed.add(1);
+        }
+        if call.kind != Kind::Entry && self.has_timeline() {
+            self.write_call(id, slot, cells.place.series, &call);
+            self.consider_call(id, slot, cells, &call);
         }
     }
 

@@ -2,7 +2,6 @@
 
 use super::{Frame, Inheritance, Thread};
 use crate::layer::slots::{Slot, State};
-use crate::record::timeline::SHORTEST_SLOW_NS;
 use crate::record::{Cells, SeriesCells, VariantId};
 
 impl<'a> Thread<'a> {
@@ -73,11 +72,10 @@ impl<'a> Thread<'a> {
             || !slot.state().is_bare()
             || self.needs_repair(frame, now)
         {
-            self.finish_the_rest(level, now, is_outermost);
-        } else {
-            cells.series.record_host(is_outermost, host_ns, now);
+            return self.finish_the_rest(level, now, is_outermost);
         }
-        if host_ns >= SHORTEST_SLOW_NS && is_outermost && self.has_timeline() {
+        cells.series.record_host(is_outermost, host_ns, now);
+        if is_outermost && self.has_timeline() {
             self.consider_entry(level, now, host_ns);
         }
     }
@@ -105,6 +103,12 @@ impl<'a> Thread<'a> {
         }
         if key != 0 {
             self.end_in_sources(level, Some(now));
+        }
+        if is_outermost && self.has_timeline() {
+            self.consider_entry(level, now, now.saturating_sub(start));
+        }
+        if let Some(extras) = slot.extras() {
+            extras.links.note_exit();
         }
         if !has_failed && slot.state().is_bare() {
             return;

@@ -1,13 +1,17 @@
-//! Gives the flight recorder each entry that ends, and all that a slow call needs besides.
+//! Writes each entry, call and link to the flight recorder's ring.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use arrayvec::ArrayVec;
 
 use super::Thread;
 use super::calls::EndedCall;
 use crate::layer::slots::{IGNORED, Slot};
 use crate::record::SeriesId;
-use crate::record::timeline::{Ancestors, SHORTEST_SLOW_NS, SpanKey};
-use crate::record::timeline::{Candidate, Details, Entry, Facts, Kind, MAX_ANCESTORS, Measure};
+use crate::record::timeline::{Ancestor, Details, Entry, Kind, MAX_ANCESTORS, SpanKey, Tail};
+
+/// The words of a tail's ancestors.
+type Ancestors = ArrayVec<u64, MAX_ANCESTORS>;
 
 /// How long a span has been entered in all. It is written from a span's second entry on, so that a
 /// plain call never touches it.
@@ -24,12 +28,7 @@ impl Busy {
     }
 }
 
-/// A whole call of a span, with all of its time as its own.
-fn call(id: u64, series: SeriesId, end_ns: u64, ns: u64) -> Entry {
-    Entry { kind: Kind::Entry, series, span: SpanKey::of(id), end_ns, ns, self_ns: ns }
-}
-
-impl Thread<'_> {
+impl<'a> Thread<'a> {
     #[inline(always)]
     pub(super) fn has_timeline(&self) -> bool {
         cfg!(feature = "timeline") && self.writer.is_some()
@@ -41,10 +40,11 @@ impl Thread<'_> {
         let frame = &self.frames[level];
         let (id, slot) = (frame.id, frame.slot);
         let (series, span) = (frame.cells.place.series, SpanKey::of(id));
-        let entry = Entry { kind: Kind::Entry, series, span, end_ns: now, ns, self_ns };
+        let mut entry = Entry { kind: Kind::Entry, series, span, end_ns: now, ns, self_ns };
         let below = self.frames[..level].last().map_or(0, |below| below.id);
         let is_in_parent = slot.parent_id() == 0 || slot.parent_id() == below;
         if slot.call.is_entered_again() {
+            entry.kind = Kind::Again;
             self.add_busy(level, ns);
         }
         if frame.key != 0 || !is_in_parent || !slot.state().is_empty() {
@@ -70,7 +70,7 @@ impl Thread<'_> {
     }
 
     /// The time of the finished entries of a call that began at `start`.
-    fn busy_ns(&self, id: u64, slot: &Slot, start: u64) -> u64 {
+    pub(super) fn busy_ns(&self, id: u64, slot: &Slot, start: u64) -> u64 {
         let clears = self.control.clears;
         match self.tracker.busy.as_ref().and_then(|table| table.get(id)) {
             Some(busy) if busy.stamp.load(Relaxed) == Busy::stamp(id, start, clears) => {
@@ -90,97 +90,68 @@ impl Thread<'_> {
         let ancestors = if is_in_parent { Ancestors::new() } else { self.ancestor_keys(slot) };
         let mut details = Details::new();
         slot.copy_details(&mut details);
-        slot.extras().into_iter().for_each(|extras| extras.links.note_exit());
         match &mut self.writer {
             Some(writer) if ancestors.is_empty() && details.is_empty() => writer.write(&entry),
-            Some(writer) => writer.write_with(&entry, &ancestors, &details),
-            None => {}
+            _ => self.write_with(&entry, &ancestors, &details, entry.end_ns),
         }
     }
 
-    /// Keeps the entry at `level`, which is long and has just been written, if it is slow.
-    #[cold]
-    pub(super) fn consider_entry(&mut self, level: usize, now: u64, ns: u64) {
-        let frame = self.frames[level];
-        let call = call(frame.id, frame.cells.place.series, now, ns);
-        let Some(slow) = self.judge(call, Measure::Entry) else { return };
-        let is_first = frame.slot.call.first_enter() == Some(frame.start);
-        let around = self.frames[..level].iter().rev().map(|frame| frame.slot);
-        self.keep(slow, frame.slot, around, (ns, is_first));
-    }
-
-    /// Writes a call that was not just one entry, and keeps it if it is slow. It comes before the
-    /// call's lifetime is recorded.
+    /// Writes a wait, or a call that was not just one entry.
     #[inline(never)]
-    pub(super) fn write_call(&mut self, id: u64, slot: &Slot, series: SeriesId, ended: &EndedCall) {
-        let ns = ended.end.saturating_sub(ended.start);
-        let entry = Entry { kind: ended.kind, ..call(id, series, ended.end, ns) };
-        if ended.kind == Kind::Wait {
-            self.write_in_full(slot, entry, 0, false);
-        } else if let Some(writer) = &mut self.writer {
-            let mut details = Details::new();
+    pub(super) fn write_call(
+        &mut self,
+        id: u64,
+        slot: &'a Slot,
+        series: SeriesId,
+        ended: &EndedCall,
+    ) {
+        let (call, mut details) = (ended.as_record(id, series), Details::new());
+        if call.kind == Kind::Wait {
+            // A stall may have held it up, and will then want to name the request that it was for.
+            let ancestors = self.lineage(slot.parent_id());
+            self.tracker.slots.copy_inherited_details(slot, &mut details);
+            self.write_with(&call, &ancestors, &details, call.end_ns);
+        } else {
             slot.copy_details(&mut details);
-            writer.write_call(&entry, &details, self.recorder.clock.now());
-        }
-        if let Some(slow) = self.judge(entry, Measure::Lifetime) {
-            let busy_ns =
-                if ended.kind == Kind::Wait { ns } else { self.busy_ns(id, slot, ended.start) };
-            self.keep(slow, slot, self.ancestors(slot), (busy_ns.min(ns), true));
+            self.write_with(&call, &self.ancestor_keys(slot), &details, self.recorder.clock.now());
         }
     }
 
-    /// Notes that one span follows from another.
+    /// Notes that one span follows from another. If the other has closed, the link is only counted.
     pub(in crate::layer) fn link(&mut self, id: u64, follows: u64) {
-        let known = |id: u64| self.tracker.slots.get(id).filter(|slot| slot.variant() != IGNORED);
-        let (Some(slot), other) = (known(id).filter(|_| self.control.enabled), known(follows))
-        else {
-            return;
-        };
-        let mut details = Details::new();
-        other.into_iter().for_each(|other| other.copy_details(&mut details));
-        let link = other.map(|other| (self.cells_of(other).place.series, &details[..]));
-        slot.extras_or_init().links.add(link);
+        let slots = &self.tracker.slots;
+        let known = |id: u64| slots.get(id).filter(|slot| slot.variant() != IGNORED);
+        let Some(slot) = known(id).filter(|_| self.control.enabled) else { return };
+        let end_ns = self.recorder.clock.now();
+        let number = slot.extras_or_init().links.add(end_ns);
+        if let Some(other) = known(follows) {
+            let (series, span) = (self.cells_of(other).place.series, SpanKey::of(id));
+            let link = Entry { kind: Kind::Link, series, span, end_ns, ns: 0, self_ns: number };
+            let (ancestors, mut details) = (self.lineage(follows), Details::new());
+            slots.copy_inherited_details(other, &mut details);
+            self.write_with(&link, &ancestors, &details, end_ns);
+        }
     }
 
-    fn judge(&self, entry: Entry, measure: Measure) -> Option<Candidate> {
-        let timeline = self.recorder.timeline().filter(|_| entry.ns >= SHORTEST_SLOW_NS)?;
-        timeline.judge(self.recorder, entry, measure, self.control.clears)
-    }
-
-    fn ancestors<'s>(&'s self, slot: &Slot) -> impl Iterator<Item = &'s Slot> + use<'s> {
-        self.tracker.slots.ancestors(slot).take(MAX_ANCESTORS)
+    fn write_with(&mut self, entry: &Entry, ancestors: &[u64], details: &[u64], now_ns: u64) {
+        if let Some(writer) = &mut self.writer {
+            writer.write_with(entry, Tail { ancestors, details }, now_ns);
+        }
     }
 
     fn ancestor_keys(&self, slot: &Slot) -> Ancestors {
-        let children = [slot].into_iter().chain(self.ancestors(slot)).take(MAX_ANCESTORS);
-        children.map(Slot::parent_id).filter(|&parent| parent != 0).map(SpanKey::of).collect()
+        let ids = self.tracker.slots.ancestor_ids(slot).take(MAX_ANCESTORS);
+        ids.map(|id| SpanKey::of(id).0.into()).collect()
     }
 
-    /// `around` are the spans whose details it gets where it has none, the nearest first.
-    fn keep<'s>(
-        &self,
-        slow: Candidate,
-        slot: &'s Slot,
-        around: impl Iterator<Item = &'s Slot>,
-        (busy_ns, owns_its_span): (u64, bool),
-    ) {
-        let mut details = Vec::new();
-        for slot in [slot].into_iter().chain(around) {
-            let mut own = Details::new();
-            slot.copy_details(&mut own);
-            details.extend(own);
+    /// A span and its ancestors, each with its series.
+    fn lineage(&mut self, mut id: u64) -> Ancestors {
+        let (slots, mut words) = (&self.tracker.slots, Ancestors::new());
+        while let Some(slot) = slots.get(id).filter(|_| id != 0 && !words.is_full()) {
+            let (span, series) = (SpanKey::of(id), self.cells_of(slot).place.series);
+            words.push(Ancestor { span, series, has_details: slot.has_details() }.word());
+            id = slot.parent_id();
         }
-        let links = slot.extras().map(|extras| extras.links.get(slow.measure)).unwrap_or_default();
-        let ancestors_of = &|span: u64| {
-            self.tracker.slots.get(span).map(|slot| self.ancestor_keys(slot)).unwrap_or_default()
-        };
-        if let Some((timeline, writer)) = self.recorder.timeline().zip(self.writer.as_ref()) {
-            timeline.keep(
-                self.recorder,
-                writer,
-                slow,
-                Facts { details, links, busy_ns, owns_its_span, ancestors_of },
-            );
-        }
+        words
     }
 }

@@ -6,7 +6,7 @@ use super::{Frame, Thread};
 use crate::gpu::kernels::{Site, Stack};
 use crate::layer::{Tracker, local};
 use crate::record::kernels::Origin;
-use crate::record::timeline::{SpanKey, Writer};
+use crate::record::timeline::SpanKey;
 use crate::record::{Place, VariantId};
 
 impl Stack for Arc<Tracker> {
@@ -14,7 +14,7 @@ impl Stack for Arc<Tracker> {
         local::with(self, |thread| {
             let innermost = thread.placed_frames().next_back();
             let origin = Origin {
-                thread: thread.writer.as_ref().map_or(0, Writer::thread_id),
+                thread: thread.writer.as_ref().map_or(0, |writer| writer.thread().id()),
                 span: SpanKey::of(innermost.map_or(0, |frame| frame.id)),
                 entry_start_ns: innermost.map_or(0, |frame| frame.start),
                 launch_ns: thread.recorder.clock.now(),

@@ -10,6 +10,7 @@ mod fast;
 mod flight;
 mod frame;
 mod general;
+mod hand_over;
 mod inherit;
 #[cfg(feature = "kernels")]
 mod launches;

@@ -34,9 +34,12 @@ impl SpanDetails {
         self.0.get_or_init(|| new.unwrap_or_default())[position].set(text);
     }
 
+    /// Adds the values of the fields that `details` has none for.
     pub(crate) fn copy_to(&self, details: &mut Details) {
         for (position, cell) in self.cells().iter().enumerate() {
-            cell.copy_to(position, details);
+            if cell.is_set() && !has(details, position) {
+                cell.copy_to(position, details);
+            }
         }
     }
 
@@ -67,6 +70,10 @@ impl DetailCell {
         }
     }
 
+    fn is_set(&self) -> bool {
+        self.state.load(Relaxed) & LEN != 0
+    }
+
     fn reset(&self) {
         self.state.store(self.state.load(Relaxed) & !(LEN | BUSY), Release);
     }
@@ -85,24 +92,27 @@ impl DetailCell {
     }
 }
 
-/// The values by the names of their `fields`. Of two values for one field, the first counts.
+/// The values by the names of their `fields`.
 pub(crate) fn named(mut words: &[u64], fields: &[String]) -> BTreeMap<String, String> {
     let mut named = BTreeMap::new();
     while let Some((position, value)) = next(&mut words) {
-        let text = || unpack(&value[1..], value[0] as u32 as usize);
-        named.entry(fields[position].clone()).or_insert_with(text);
+        named.insert(fields[position].clone(), unpack(&value[1..], value[0] as u32 as usize));
     }
     named
 }
 
 /// Adds the values of the fields that `details` has none for.
-pub(super) fn fill(details: &mut Vec<u64>, mut from: &[u64]) {
+pub(crate) fn fill(details: &mut Vec<u64>, mut from: &[u64]) {
     while let Some((position, value)) = next(&mut from) {
-        let mut known = &details[..];
-        if std::iter::from_fn(|| next(&mut known)).all(|(known, _)| known != position) {
+        if !has(details, position) {
             details.extend(value);
         }
     }
+}
+
+/// Whether there is a value for the field at `position`.
+fn has(mut words: &[u64], position: usize) -> bool {
+    std::iter::from_fn(|| next(&mut words)).any(|(known, _)| known == position)
 }
 
 /// Takes off the first value, and returns its field's position and all of its words.

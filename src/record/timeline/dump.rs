@@ -86,7 +86,9 @@ impl Recorder {
         for block in blocks {
             let thread = ThreadName(block.owner);
             for (entry, tail) in records(&block.words) {
-                if entry.kind != Kind::Gpu && entry.start_ns() >= control.cleared_at {
+                if !matches!(entry.kind, Kind::Gpu | Kind::Link)
+                    && entry.start_ns() >= control.cleared_at
+                {
                     if entry.ns > 0 && matches!(entry.kind, Kind::Call | Kind::Wait) {
                         unfinished.remove(&(entry.span, entry.start_ns()));
                     } else if entry.ns > 0 {

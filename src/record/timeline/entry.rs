@@ -31,10 +31,22 @@ pub(crate) enum Kind {
     Gpu,
     /// A whole call that was not just one entry, such as an async one. Its entries have records too.
     Call,
+    /// An entry of a span that was entered before, such as a future's second poll.
+    Again,
+    /// The span follows from another. The series and the tail are that other span's, which is the
+    /// first of the ancestors. The self time is the link's number.
+    Link,
+}
+
+impl Kind {
+    /// Whether a thread was inside the span for all of that time.
+    pub(crate) fn is_entry(self) -> bool {
+        matches!(self, Self::Entry | Self::Timed | Self::Again)
+    }
 }
 
 /// A span's id in 32 bits. Like the id, it tells apart only spans that are alive together.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct SpanKey(pub(crate) u32);
 
 impl SpanKey {
@@ -54,26 +66,50 @@ pub(crate) struct Entry {
     pub(crate) self_ns: u64,
 }
 
+/// One word of a tail's ancestors. Only a wait and a link give more than the key.
+#[derive(Clone, Copy)]
+pub(crate) struct Ancestor {
+    pub(crate) span: SpanKey,
+    pub(crate) series: SeriesId,
+    pub(crate) has_details: bool,
+}
+
+impl Ancestor {
+    pub(crate) fn word(self) -> u64 {
+        u64::from(self.has_details) << 63 | u64::from(self.series.0) << 32 | u64::from(self.span.0)
+    }
+
+    fn read(word: u64) -> Self {
+        let series = SeriesId((word >> 32) as u32 % (1 << SERIES_BITS));
+        Self { span: SpanKey(word as u32), series, has_details: word >> 63 != 0 }
+    }
+}
+
 #[derive(Clone, Copy, Default)]
-pub(super) struct Tail<'a> {
-    /// The keys of its span's parent, of that one's parent, and so on.
-    pub(super) ancestors: &'a [u64],
-    pub(super) details: &'a [u64],
+pub(crate) struct Tail<'a> {
+    /// Its span's parent, that one's parent, and so on.
+    pub(crate) ancestors: &'a [u64],
+    pub(crate) details: &'a [u64],
 }
 
 impl<'a> Tail<'a> {
-    pub(super) fn ancestor_keys(self) -> impl Iterator<Item = SpanKey> + 'a {
-        self.ancestors.iter().map(|&key| SpanKey(key as u32))
+    pub(crate) fn each_ancestor(self) -> impl Iterator<Item = Ancestor> + 'a {
+        self.ancestors.iter().copied().map(Ancestor::read)
     }
 }
 
 impl Entry {
-    pub(super) fn start_ns(&self) -> u64 {
+    pub(crate) fn start_ns(&self) -> u64 {
         self.end_ns.saturating_sub(self.ns)
     }
 
-    pub(super) fn is_within(&self, other: &Self) -> bool {
+    pub(crate) fn is_within(&self, other: &Self) -> bool {
         other.start_ns() <= self.start_ns() && self.end_ns <= other.end_ns
+    }
+
+    /// For how long both were going on.
+    pub(crate) fn overlap_ns(&self, other: &Self) -> u64 {
+        self.end_ns.min(other.end_ns).saturating_sub(self.start_ns().max(other.start_ns()))
     }
 
     #[inline(always)]
@@ -97,7 +133,8 @@ impl Entry {
 pub(super) fn records(mut words: &[u64]) -> impl Iterator<Item = (Entry, Tail<'_>)> {
     std::iter::from_fn(move || {
         let &[first, end_ns, ns, self_ns] = words.split_off(..HEAD)? else { return None };
-        let kinds = [Kind::Entry, Kind::Timed, Kind::Wait, Kind::Gpu, Kind::Call];
+        let kinds =
+            [Kind::Entry, Kind::Timed, Kind::Wait, Kind::Gpu, Kind::Call, Kind::Again, Kind::Link];
         let kind = *kinds.get(((first % HAS_TAIL) >> SERIES_BITS) as usize)?;
         let series = SeriesId(first as u32 % (1 << SERIES_BITS));
         let mut tail = Tail::default();
@@ -127,11 +164,11 @@ impl ThreadName {
         Self(words)
     }
 
-    pub(super) fn id(&self) -> u64 {
+    pub(crate) fn id(&self) -> u64 {
         self.0[0]
     }
 
-    pub(super) fn name(&self) -> String {
+    pub(crate) fn name(&self) -> String {
         match details::unpack(&self.0[1..], usize::MAX).trim_end_matches('\0') {
             "" => format!("thread {}", self.id()),
             name => name.to_owned(),

@@ -4,9 +4,8 @@ use std::sync::Mutex;
 
 use foldhash::HashMap;
 
-use super::entry::{Entry, Kind, SpanKey, Tail, ThreadName};
-use super::kept::Call;
-use super::ring::Cursor;
+use super::entry::{Entry, Kind, SpanKey, Tail, ThreadName, records};
+use super::ring::{Copied, Cursor};
 use super::{Timeline, start_block};
 use crate::base::interner::Names;
 use crate::base::sync::lock;
@@ -21,7 +20,7 @@ const MAX_STREAMS: usize = 4096;
 pub(super) struct GpuLane {
     /// The names of the streams. Number zero stands for those past the limit.
     streams: Names<()>,
-    pub(super) chain: Cell,
+    chain: Cell,
     writer: Mutex<GpuWriter>,
 }
 
@@ -29,8 +28,11 @@ pub(super) struct GpuLane {
 struct GpuWriter {
     cursor: Cursor,
     latest_ns: u64,
-    kernels: u64,
 }
+
+/// How far the GPU's chain has been read: a block's serial, and a number of its records.
+#[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
+pub(crate) struct GpuPosition(u64, usize);
 
 /// One interval on a stream.
 #[derive(Clone, Copy)]
@@ -51,10 +53,9 @@ pub(crate) enum What {
     Entry {
         self_ns: u64,
     },
-    /// A kernel, a copy or a set. `number` counts up in the order in which they are written.
+    /// A kernel, a copy or a set.
     Kernel {
         name: NameId,
-        number: u64,
         origin: Option<Origin>,
     },
 }
@@ -65,14 +66,15 @@ impl GpuWork {
         let mut more = arrayvec::ArrayVec::<u64, 5>::from_iter([began_ns.unwrap_or(0)]);
         let self_ns = match what {
             What::Entry { self_ns } => self_ns,
-            What::Kernel { name, number, origin } => {
-                more.push(number);
+            What::Kernel { name, origin } => {
+                // The tail of an entry has just one word.
+                more.push(name.0.into());
                 more.extend(
                     origin
                         .iter()
                         .flat_map(|from| [from.thread, from.span.0.into(), from.entry_start_ns]),
                 );
-                name.0.into()
+                0
             }
         };
         let entry =
@@ -82,12 +84,11 @@ impl GpuWork {
 
     /// Undoes `words`, for a record of the kind `Gpu`.
     pub(super) fn read((entry, tail): (Entry, Tail<'_>)) -> Self {
-        let kernel =
-            |number, origin| What::Kernel { name: NameId(entry.self_ns as u32), number, origin };
+        let kernel = |name: u64, origin| What::Kernel { name: NameId(name as u32), origin };
         let what = match *tail.ancestors {
-            [_, number] => kernel(number, None),
-            [_, number, thread, span, entry_start_ns] => kernel(
-                number,
+            [_, name] => kernel(name, None),
+            [_, name, thread, span, entry_start_ns] => kernel(
+                name,
                 Some(Origin {
                     thread,
                     span: SpanKey(span as u32),
@@ -125,46 +126,47 @@ impl Timeline {
         self.gpu.streams.number(name, || ()).unwrap_or(0)
     }
 
-    pub(super) fn stream_name(&self, number: u32) -> &str {
+    pub(crate) fn stream_name(&self, number: u32) -> &str {
         self.gpu.streams.name(number).unwrap_or("other GPU streams")
     }
 
-    /// Writes the work to the ring, which numbers its kernels, and gives it to the slow calls that launched it.
-    pub(crate) fn add_gpu(&self, recorder: &Recorder, all: &mut [GpuWork]) {
+    pub(crate) fn add_gpu(&self, recorder: &Recorder, all: &[GpuWork]) {
         let (ring, GpuLane { chain, writer, .. }) = (&self.ring, &self.gpu);
-        {
-            let GpuWriter { cursor, latest_ns, kernels } = &mut *lock(writer);
-            for work in &mut *all {
-                if let What::Kernel { number, .. } = &mut work.what {
-                    *kernels += 1;
-                    *number = *kernels;
-                }
-                *latest_ns = work.host_ns.max(*latest_ns);
-                let record = work.words();
-                if !ring.append(cursor, *latest_ns, &record)
-                    && !start_block(
-                        ring,
-                        cursor,
-                        (chain, &ThreadName::default()),
-                        *latest_ns,
-                        &record,
-                    )
-                {
-                    recorder.count(Loss::TimelineDropped);
-                }
+        let GpuWriter { cursor, latest_ns } = &mut *lock(writer);
+        for work in all {
+            *latest_ns = work.host_ns.max(*latest_ns);
+            let (record, owner) = (work.words(), ThreadName::default());
+            if !ring.append(cursor, *latest_ns, &record)
+                && !start_block(ring, cursor, (chain, &owner), *latest_ns, &record)
+            {
+                recorder.count(Loss::TimelineDropped);
             }
         }
-        let times = || all.iter().map(|work| work.host_ns);
-        let Some((first_ns, last_ns)) = times().min().zip(times().max()) else { return };
-        let overlaps = |call: &Call| {
-            call.slow.entry.start_ns() <= last_ns && first_ns <= call.slow.entry.end_ns
+    }
+
+    /// The work that was written after `after`, in that order and with its positions. Blocks that
+    /// have no work from `since_ns` or later are passed over.
+    pub(crate) fn read_gpu(
+        &self,
+        after: GpuPosition,
+        since_ns: u64,
+    ) -> impl Iterator<Item = (GpuPosition, GpuWork)> {
+        let chain = self.ring.chain_from(self.gpu.chain.get());
+        let wanted =
+            chain.take_while(|&(serial, latest_ns)| serial >= after.0 && latest_ns >= since_ns);
+        let mut block = Copied::default();
+        let read_block = move |(serial, _)| {
+            let words = if self.ring.copy(serial, 0, &mut block) { &block.words[..] } else { &[] };
+            let positions = (1..).map(|records| GpuPosition(serial, records));
+            Vec::from_iter(positions.zip(records(words).map(GpuWork::read)))
         };
-        self.kept.select(overlaps).iter().for_each(|call| lock(&call.gpu).take_new(all));
+        let oldest_first = Vec::from_iter(wanted).into_iter().rev();
+        oldest_first.flat_map(read_block).filter(move |(position, _)| *position > after)
     }
 
     pub(in crate::record) fn add_kernels(&self, recorder: &Recorder, batch: &Batch) {
         let mut streams: HashMap<(u32, u32), u32> = HashMap::default();
-        let mut all = Vec::from_iter(batch.runs.iter().map(|run| {
+        let all = Vec::from_iter(batch.runs.iter().map(|run| {
             let name =
                 || self.stream(&format!("GPU {}, kernels on stream {}", run.device, run.stream));
             let began_ns = run.start_ns.wrapping_add(batch.to_our_clock);
@@ -175,9 +177,9 @@ impl Timeline {
                 began_ns: Some(began_ns).filter(|&ns| ns as i64 > 0),
                 ns: run.ns,
                 host_ns: run.origin.map_or_else(|| recorder.clock.now(), |origin| origin.launch_ns),
-                what: What::Kernel { name: run.name, number: 0, origin: run.origin },
+                what: What::Kernel { name: run.name, origin: run.origin },
             }
         }));
-        self.add_gpu(recorder, &mut all);
+        self.add_gpu(recorder, &all);
     }
 }

@@ -1,113 +1,58 @@
-//! The spans that a span follows from, with their details as they were then.
+//! Counts the spans that a live span follows from. Each link itself is a record in the ring.
 
-use std::sync::Mutex;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::Measure;
-use crate::base::sync::lock;
-use crate::record::SeriesId;
+use super::entry::SpanKey;
 
-const MAX_LINKS: usize = 64;
-
-#[derive(Clone, Default)]
-pub(crate) struct Links {
-    /// Each link's series, and where its words end in `details`.
-    list: Vec<(SeriesId, usize)>,
-    details: Vec<u64>,
-    /// How many more there were.
-    pub(super) left_out: u64,
+/// Says which of the ring's links belong to a call. A span's links are numbered from zero.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct LinkRange {
+    pub(crate) span: SpanKey,
+    /// When the first of them was made.
+    pub(crate) since_ns: u64,
+    pub(crate) first: u64,
+    pub(crate) count: u64,
 }
 
-impl Links {
-    pub(super) fn iter(&self) -> impl Iterator<Item = (SeriesId, &[u64])> {
-        let starts = [0].into_iter().chain(self.list.iter().map(|&(_, end)| end));
-        self.list
-            .iter()
-            .zip(starts)
-            .map(|(&(series, end), start)| (series, &self.details[start..end]))
-    }
-
-    pub(super) fn is_empty(&self) -> bool {
-        self.list.is_empty() && self.left_out == 0
-    }
-
-    /// Drops the first `len` links, and sets the count of those left out.
-    fn drop_first(&mut self, len: usize, left_out: u64) {
-        let words = self.list.drain(..len).next_back().map_or(0, |(_, end)| end);
-        self.details.drain(..words);
-        self.list.iter_mut().for_each(|(_, end)| *end -= words);
-        self.left_out = left_out;
-    }
-}
-
-/// A live span's links. Their memory is kept for the slot's later spans.
-///
-/// An async call has all of its span's links. A stored span may follow from other requests in each
+/// A whole call has all of its span's links. A stored span may follow from other requests in each
 /// of its entries, so an entry has only the *fresh* ones, which were made since the exit before.
 #[derive(Default)]
 pub(crate) struct SpanLinks {
-    state: Mutex<State>,
-    is_used: AtomicBool,
-    exits: AtomicU32,
-}
-
-#[derive(Default)]
-struct State {
-    all: Links,
-    /// The number of exits before the fresh links; and the links, and those left out, that came earlier.
-    exits: u32,
-    earlier: (usize, u64),
+    count: AtomicU64,
+    since_ns: AtomicU64,
+    first_fresh: AtomicU64,
+    fresh_since_ns: AtomicU64,
 }
 
 impl SpanLinks {
-    /// With `None`, the other span is one that we do not know, or that has closed.
-    pub(crate) fn add(&self, link: Option<(SeriesId, &[u64])>) {
-        let State { all, exits, earlier } = &mut *lock(&self.state);
-        if !self.is_used.swap(true, Release) {
-            all.drop_first(all.list.len(), 0);
-            *earlier = (0, 0);
+    /// Counts a link, and returns its number.
+    pub(crate) fn add(&self, now_ns: u64) -> u64 {
+        let number = self.count.fetch_add(1, Relaxed);
+        if number == 0 {
+            self.since_ns.store(now_ns, Relaxed);
         }
-        if std::mem::replace(exits, self.exits.load(Relaxed)) != *exits {
-            *earlier = (all.list.len(), all.left_out);
+        if number == self.first_fresh.load(Relaxed) {
+            self.fresh_since_ns.store(now_ns, Relaxed);
         }
-        // A link of an earlier entry makes way for a fresh one.
-        if let (MAX_LINKS, (len @ 1.., left_out)) = (all.list.len(), *earlier) {
-            all.drop_first(1, all.left_out + 1);
-            *earlier = (len - 1, left_out + 1);
-        }
-        match link.filter(|_| all.list.len() < MAX_LINKS) {
-            Some((series, details)) => {
-                all.details.extend(details);
-                all.list.push((series, all.details.len()));
-            }
-            None => all.left_out += 1,
-        }
+        number
+    }
+
+    pub(crate) fn all(&self, span: SpanKey) -> LinkRange {
+        let (since_ns, count) = (self.since_ns.load(Relaxed), self.count.load(Relaxed));
+        LinkRange { span, since_ns, first: 0, count }
+    }
+
+    pub(crate) fn fresh(&self, span: SpanKey) -> LinkRange {
+        let (since_ns, first) = (self.fresh_since_ns.load(Relaxed), self.first_fresh.load(Relaxed));
+        LinkRange { span, since_ns, first, count: self.count.load(Relaxed).saturating_sub(first) }
     }
 
     pub(crate) fn note_exit(&self) {
-        self.exits.store(self.exits.load(Relaxed).wrapping_add(1), Relaxed);
+        self.first_fresh.store(self.count.load(Relaxed), Relaxed);
     }
 
-    /// The links of the whole call, or of the entry that has just exited.
-    pub(crate) fn get(&self, measure: Measure) -> Links {
-        if !self.is_used.load(Acquire) {
-            return Links::default();
-        }
-        let State { all, exits, earlier: (len, left_out) } = &*lock(&self.state);
-        let mut links = all.clone();
-        match measure {
-            Measure::Lifetime => {}
-            _ if exits.wrapping_add(1) == self.exits.load(Relaxed) => {
-                links.drop_first(*len, all.left_out - left_out)
-            }
-            _ => links = Links::default(),
-        }
-        links
-    }
-
-    /// The next link then replaces those of the span that has closed.
     pub(crate) fn reset(&self) {
-        self.is_used.store(false, Relaxed);
+        self.count.store(0, Relaxed);
+        self.first_fresh.store(0, Relaxed);
     }
 }

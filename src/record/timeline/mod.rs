@@ -1,53 +1,47 @@
-//! The flight recorder: the latest entries of every thread, and the slow calls among them.
+//! The flight recorder: the latest entries of every thread.
 //!
-//! Each finished entry goes to the `ring`. If it was long, `choice` decides whether it is slow,
-//! `explain` reads its descendants back from the ring, `late` adds those that have outlasted it, and
-//! `kept` holds the result, unless `rivals` finds that stall listed already. `collect` gives the kept
-//! calls names for a snapshot.
-//! `gpu` writes what the GPU did, and `joined` adds that to the calls.
-//! `dump` reads the whole ring.
+//! Each finished entry goes to the `ring`, and `gpu` writes what the GPU did there too. A hook leaves
+//! a `long_call` in the `inbox`. The thread of `slow/` takes it from there, and reads the `lanes`
+//! to explain it. `dump` reads the whole ring.
 
 #![cfg_attr(not(feature = "timeline"), allow(dead_code))]
 
-mod choice;
-mod collect;
 mod details;
 mod dump;
 mod entry;
-mod explain;
 mod gpu;
-mod joined;
-mod kept;
-mod late;
+mod inbox;
+mod lanes;
 mod links;
+mod long_call;
 mod ring;
-mod rivals;
-mod usual;
 
-use self::choice::Choice;
-pub(crate) use self::choice::{Candidate, Measure, SHORTEST_SLOW_NS};
-#[cfg(feature = "timeline")]
-pub(crate) use self::details::MAX_DETAILS;
 pub(crate) use self::details::{Details, MAX_DETAIL_BYTES, SpanDetails, named as named_details};
 #[cfg(feature = "timeline")]
+pub(crate) use self::details::{MAX_DETAILS, fill as fill_details};
+#[cfg(feature = "timeline")]
 pub(crate) use self::dump::{CallsInFlight, UnfinishedCall};
-pub(crate) use self::entry::{Entry, Kind, MAX_ANCESTORS, SpanKey};
-use self::entry::{Tail, ThreadName};
-pub(crate) use self::explain::Facts;
+pub(crate) use self::entry::{Ancestor, Entry, Kind, MAX_ANCESTORS, SpanKey, Tail, ThreadName};
 use self::gpu::GpuLane;
+#[cfg(feature = "timeline")]
+pub(crate) use self::gpu::GpuPosition;
 pub(crate) use self::gpu::{GpuWork, What};
-use self::kept::Kept;
-pub(crate) use self::late::Ancestors;
-pub(crate) use self::links::{Links, SpanLinks};
-use self::ring::{Copied, Cursor, Ring};
+use self::inbox::Inbox;
+pub(crate) use self::inbox::SHORTEST_KEPT_NS;
+#[cfg(feature = "timeline")]
+pub(crate) use self::inbox::{LEAST_STALL_FACTOR, LEAST_STALL_NS, LONGEST};
+#[cfg(feature = "timeline")]
+pub(crate) use self::lanes::{Direction, Lane};
+pub(crate) use self::links::{LinkRange, SpanLinks};
+pub(crate) use self::long_call::{Around, LongCall, Measure, Peers};
+use self::ring::{Cursor, Ring};
 use super::Shard;
 use super::cell::Cell;
 use crate::snapshot::Loss;
 
 pub(crate) struct Timeline {
     ring: Ring,
-    choice: Choice,
-    kept: Kept,
+    pub(crate) inbox: Inbox,
     gpu: GpuLane,
 }
 
@@ -60,13 +54,12 @@ pub(crate) struct Writer<'a> {
 }
 
 impl Timeline {
-    pub(crate) fn new(bytes: usize) -> Result<Self, std::collections::TryReserveError> {
-        Ok(Self {
-            ring: Ring::new(bytes)?,
-            choice: Choice::default(),
-            kept: Kept::new(),
-            gpu: GpuLane::new(),
-        })
+    /// `detail_fields` is how many fields the user has chosen as details.
+    pub(crate) fn new(
+        bytes: usize,
+        detail_fields: usize,
+    ) -> Result<Self, std::collections::TryReserveError> {
+        Ok(Self { ring: Ring::new(bytes)?, inbox: Inbox::new(detail_fields), gpu: GpuLane::new() })
     }
 
     /// A writer for the calling thread, which has just taken `shard`.
@@ -74,15 +67,6 @@ impl Timeline {
         let thread = ThreadName::current();
         shard.lane.thread.iter().zip(thread.0).for_each(|(cell, word)| cell.set(word));
         Writer { ring: &self.ring, cursor: Cursor::default(), shard, thread }
-    }
-
-    /// Gives `read` the blocks of a chain that have records from `since_ns` on, the latest first, for as
-    /// long as it returns true.
-    fn read_chain(&self, chain: &Cell, since_ns: u64, mut read: impl FnMut(&Copied) -> bool) {
-        let (mut serial, mut block) = (chain.get(), Copied::default());
-        while self.ring.copy(serial, since_ns, &mut block) && read(&block) {
-            serial = block.previous;
-        }
     }
 }
 
@@ -104,9 +88,8 @@ fn start_block(
 }
 
 impl Writer<'_> {
-    #[cfg(feature = "kernels")]
-    pub(crate) fn thread_id(&self) -> u64 {
-        self.thread.id()
+    pub(crate) fn thread(&self) -> ThreadName {
+        self.thread
     }
 
     #[inline(always)]
@@ -114,17 +97,10 @@ impl Writer<'_> {
         self.put(entry.end_ns, &entry.head());
     }
 
-    /// Writes an entry with the keys of its span's ancestors, or with details.
-    pub(crate) fn write_with(&mut self, entry: &Entry, ancestors: &[SpanKey], details: &[u64]) {
-        let keys = ancestors.iter().map(|key| key.0.into()).take(MAX_ANCESTORS);
-        let ancestors = &arrayvec::ArrayVec::<u64, MAX_ANCESTORS>::from_iter(keys);
-        self.put(entry.end_ns, &entry.with_tail(Tail { ancestors, details }));
-    }
-
-    /// Writes a whole call. It may have ended long before `now_ns`, if a child kept its span open.
-    /// A block is dated by its last record, and a reader stops at the first block that is too old.
-    pub(crate) fn write_call(&mut self, call: &Entry, details: &[u64], now_ns: u64) {
-        self.put(now_ns, &call.with_tail(Tail { ancestors: &[], details }));
+    /// Writes a record that has a tail. A whole call may have ended long before `now_ns`, if a child
+    /// kept its span open. A block is dated by its last record, and a reader relies on that order.
+    pub(crate) fn write_with(&mut self, entry: &Entry, tail: Tail<'_>, now_ns: u64) {
+        self.put(now_ns, &entry.with_tail(tail));
     }
 
     #[inline(always)]

@@ -168,6 +168,22 @@ impl<const WORDS: usize> Ring<WORDS> {
         block.state.load(Acquire) >> SERIAL_SHIFT == serial
     }
 
+    /// The blocks of a chain that are still there, from this one back, each with the time of its
+    /// latest record.
+    pub(super) fn chain_from(&self, mut next: u64) -> impl Iterator<Item = (u64, u64)> {
+        std::iter::from_fn(move || {
+            let (serial, block) = (next, &self.blocks[self.index_of(next)]);
+            let latest_ns = block.latest_ns.get();
+            next = block.previous.get();
+            let is_there = serial != 0 && block.state.load(Acquire) >> SERIAL_SHIFT == serial;
+            is_there.then_some((serial, latest_ns))
+        })
+    }
+
+    pub(super) fn laps(&self) -> f64 {
+        self.next_serial.load(Relaxed) as f64 / self.blocks.len() as f64
+    }
+
     /// The serials of all blocks, the oldest first.
     pub(super) fn serials(&self) -> Vec<u64> {
         let serial = |block: &Block<WORDS>| block.state.load(Acquire) >> SERIAL_SHIFT;

@@ -18,6 +18,7 @@ static IGNORES_HARNESS: AtomicBool = AtomicBool::new(false);
 static OPENS_SPANS: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
+    static OWN_CALLS: Cell<usize> = const { Cell::new(0) };
     static IS_IN_SPAN: Cell<bool> = const { Cell::new(false) };
     static AT_EACH: Cell<Option<fn()>> = const { Cell::new(None) };
 }
@@ -56,6 +57,7 @@ unsafe impl GlobalAlloc for Counting {
             return unsafe { System.alloc(layout) };
         }
         CALLS.fetch_add(1, Relaxed);
+        OWN_CALLS.set(OWN_CALLS.get() + 1);
         BYTES.fetch_add(layout.size(), Relaxed);
         if let Some(act) = AT_EACH.take() {
             act();
@@ -93,6 +95,14 @@ pub fn allocations_in(work: impl FnOnce()) -> usize {
     let before = allocations();
     work();
     allocations() - before
+}
+
+/// The same for the calling thread alone.
+#[cfg(feature = "timeline")]
+pub fn own_allocations_in(work: impl FnOnce()) -> usize {
+    let before = OWN_CALLS.get();
+    work();
+    OWN_CALLS.get() - before
 }
 
 pub fn bytes_held() -> usize {

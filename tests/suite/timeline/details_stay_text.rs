@@ -45,7 +45,8 @@ fn links_are_capped_and_the_rest_are_counted() {
         (0..100).for_each(|request_id| _ = batch.follows_from(&info_span!("request", request_id)));
         batch.in_scope(|| advance(50));
         assert_eq!(slowest(&profiler).links().len(), 64);
-        assert!(profiler.snapshot().to_string().contains("request request_id=3 and 96 more"));
+        assert!(profiler.snapshot().to_json().contains(r#""links_left_out":36"#));
+        assert!(profiler.snapshot().to_string().contains("it delayed 100 calls of request"));
     });
 }
 

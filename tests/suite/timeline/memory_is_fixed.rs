@@ -1,21 +1,22 @@
 use std::sync::Barrier;
 
 use super::*;
-use crate::support::allocator::{allocations_in, growth_in};
+use crate::support::allocator::{growth_in, own_allocations_in};
 
 #[test]
-fn a_call_that_is_not_slow_allocates_nothing_with_details_and_links() {
+fn no_call_allocates_on_its_thread_with_details_and_links_not_even_a_stall() {
     isolated(|| {
-        let _profiler = recording().timeline("64KiB").init().unwrap();
+        let profiler = recording().timeline("64KiB").init().unwrap();
         let stored = info_span!("stored");
         let serve = |id: u64| {
             let request = info_span!("request", request_id = %format_args!("r-{id:06}"));
             let step = info_span!(parent: &request, "step");
             step.follows_from(&request);
-            step.in_scope(|| stored.in_scope(|| batch(id, 0)));
+            step.in_scope(|| stored.in_scope(|| batch(id, if id % 100 == 50 { 300 } else { 0 })));
         };
         (0..100).for_each(serve);
-        assert_eq!(allocations_in(|| (100..5000).for_each(serve)), 0);
+        assert_eq!(own_allocations_in(|| (100..5000).for_each(serve)), 0);
+        assert_eq!(stalls(&profiler.snapshot()).len(), 50);
     });
 }
 
@@ -24,11 +25,12 @@ fn however_many_threads_come_and_go() {
     isolated(|| {
         let mut profiler = None;
         let at_start = growth_in(|| profiler = Some(install(recording())));
-        assert!((16 << 20..17 << 20).contains(&at_start), "{at_start}");
+        assert!((16 << 20..18 << 20).contains(&at_start), "{at_start}");
         let churn = |threads: u64| (0..threads).for_each(|id| elsewhere(|| batch(id, 0)));
-        churn(10);
-        assert!(growth_in(|| churn(5000)) < 10_000);
         let profiler = profiler.unwrap();
+        churn(500);
+        profiler.snapshot();
+        assert!(growth_in(|| (churn(5000), drop(profiler.snapshot())).0) < 10_000);
         assert!(profiler.snapshot().health().is_clean());
         assert_eq!(pftrace::read(&profiler.to_pftrace().unwrap()).named("batch").len(), 4096);
     });

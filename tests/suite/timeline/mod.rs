@@ -7,6 +7,11 @@ pub mod pftrace;
 mod slow_calls_are_explained;
 mod slow_calls_are_listed_once;
 mod slow_calls_last;
+mod stalls_are_told_from_noise;
+mod stalls_have_one_story;
+mod the_application_is_told;
+#[cfg(target_os = "linux")]
+mod threads_are_watched;
 
 use tracing::info_span;
 use tracing_gpu::{Builder, Profiler, SlowCall, Snapshot};
@@ -33,6 +38,12 @@ pub fn ordinary(batches: std::ops::Range<u64>) {
 /// The name and the milliseconds of each slow call that took at least `least` of them.
 pub fn longer_than(snapshot: &Snapshot, least: u64) -> Vec<String> {
     let calls = snapshot.slow_calls().iter().filter(|call| call.duration() >= ms(least));
+    calls.map(|call| format!("{} {}", call.name(), call.duration().as_millis())).collect()
+}
+
+/// The same for each stall.
+pub fn stalls(snapshot: &Snapshot) -> Vec<String> {
+    let calls = snapshot.slow_calls().iter().filter(|call| call.is_stall());
     calls.map(|call| format!("{} {}", call.name(), call.duration().as_millis())).collect()
 }
 

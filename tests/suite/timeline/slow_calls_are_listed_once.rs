@@ -15,12 +15,10 @@ fn under_the_outermost_call_that_the_stall_made_slow() {
         }
         // That epoch is the longest, but hardly slower than the others.
         let snapshot = profiler.snapshot();
-        let has_stall = |call: &&SlowCall| {
-            parts(call).iter().any(|&(name, us)| name == "kv_alloc" && us > 100_000)
-        };
-        let listed: Vec<_> = snapshot.slow_calls().iter().filter(has_stall).collect();
-        assert_eq!(Vec::from_iter(listed.iter().map(|call| call.name())), ["step"]);
-        assert_eq!(listed[0].details()["batch_id"], "7");
+        assert_eq!(stalls(&snapshot), ["step 102"]);
+        assert_eq!(longer_than(&snapshot, 401), ["epoch 500"]);
+        let stall = snapshot.slow_calls().iter().find(|call| call.is_stall()).unwrap();
+        assert_eq!(stall.details()["batch_id"], "7");
     });
 }
 
@@ -38,11 +36,12 @@ fn while_and_after_one_span_wraps_the_program() {
 }
 
 #[test]
-fn when_the_first_call_is_the_slow_one() {
+fn and_a_slow_first_call_is_among_the_longest_but_no_stall() {
     isolated(|| {
         let profiler = install(recording());
         info_span!("main").in_scope(|| (batch(0, 900), ordinary(1..20)));
-        assert_eq!(longer_than(&profiler.snapshot(), 3), ["batch 902"]);
+        assert_eq!(longer_than(&profiler.snapshot(), 3), ["main 940", "batch 902", "kv_alloc 900"]);
+        assert!(stalls(&profiler.snapshot()).is_empty());
     });
 }
 
@@ -53,13 +52,14 @@ fn a_small_stall_in_a_long_call_stands_alone_with_that_calls_details() {
         for request_id in 0..20 {
             let _request = info_span!("request", request_id).entered();
             info_span!("lock")
-                .in_scope(|| advance_ns(if request_id == 13 { 5_000_000 } else { 1000 }));
+                .in_scope(|| advance_ns(if request_id == 13 { 5_500_000 } else { 1000 }));
             advance(100);
         }
         let snapshot = profiler.snapshot();
         let lock = snapshot.slow_calls().iter().find(|call| call.name() == "lock").unwrap();
-        assert_eq!((lock.duration(), &*lock.details()["request_id"]), (ms(5), "13"));
-        assert!(longer_than(&snapshot, 101).is_empty());
+        assert_eq!((lock.duration().as_micros(), &*lock.details()["request_id"]), (5500, "13"));
+        assert_eq!(longer_than(&snapshot, 101), ["request 105"]);
+        assert_eq!(stalls(&snapshot), ["lock 5"]);
     });
 }
 
@@ -100,7 +100,7 @@ fn two_threads_that_share_a_stored_span_each_have_their_own_stall() {
             elsewhere(|| stored.in_scope(|| info_span!("theirs").in_scope(|| advance(50))));
             advance(10);
         });
-        assert_eq!(longer_than(&profiler.snapshot(), 2), ["stored 60", "stored 50"]);
+        assert_eq!(stalls(&profiler.snapshot()), ["stored 60", "stored 50"]);
         assert_eq!(parts(&slowest(&profiler)), [("stored", 60_000)]);
     });
 }

@@ -23,6 +23,7 @@ fn one_from_hours_ago_is_whole_though_the_ring_has_wrapped_many_times() {
         let profiler = install(recording().timeline("64KiB"));
         ordinary(0..10);
         batch(10, 400);
+        profiler.snapshot();
         advance(5 * 3_600_000);
         ordinary(11..10_000);
         assert_eq!(
@@ -37,18 +38,19 @@ fn a_warm_up_hides_no_later_stall_and_each_interval_has_its_own() {
     isolated(|| {
         let profiler = install(recording());
         (0..12).for_each(|id| batch(id, 60 - id));
-        ordinary(12..100);
+        ordinary(12..1000);
         let warm = profiler.snapshot();
-        batch(100, 10);
+        batch(1000, 10);
         let later = profiler.snapshot();
-        assert_eq!(longer_than(&later, 60), ["batch 62", "batch 61", "batch 60"]);
+        assert_eq!(longer_than(&later, 61), ["batch 62", "batch 61"]);
+        assert_eq!(stalls(&later), ["batch 12"]);
         assert_eq!(longer_than(&later.since(&warm).unwrap(), 0), ["batch 12"]);
         assert!(profiler.snapshot().since(&later).unwrap().slow_calls().is_empty());
 
         profiler.clear();
         assert!(profiler.snapshot().slow_calls().is_empty());
         batch(101, 1);
-        assert_eq!(longer_than(&profiler.snapshot(), 0), ["batch 3"]);
+        assert_eq!(longer_than(&profiler.snapshot(), 2), ["batch 3"]);
     });
 }
 
@@ -77,32 +79,87 @@ fn they_are_merged_with_their_ranks_and_subtracted_rank_by_rank() {
 }
 
 #[test]
-fn with_very_many_series_the_worst_and_the_latest_stay() {
+fn every_series_keeps_its_longest_and_one_with_many_stalls_crowds_out_no_other() {
     isolated(|| {
         let profiler = install(recording().label("key"));
-        info_span!("worst").in_scope(|| advance(5000));
         (0..900).for_each(|key| info_span!("warm", key).in_scope(|| advance(100)));
-        advance(600_000);
         ordinary(0..10);
-        batch(10, 10);
-        let calls = longer_than(&profiler.snapshot(), 0);
-        assert!(
-            calls.len() == 256 && calls[0] == "worst 5000" && calls.contains(&"batch 12".into()),
-            "{calls:?}"
-        );
+        batch(10, 40);
+        for stall in (100..500).rev() {
+            (0..99).for_each(|_| info_span!("noisy").in_scope(|| advance(1)));
+            info_span!("noisy").in_scope(|| advance(stall));
+        }
+        let snapshot = profiler.finish().unwrap();
+        let stalls = stalls(&snapshot);
+        assert_eq!((stalls.len(), &*stalls[0], &*stalls[255]), (256, "noisy 499", "batch 42"));
+        assert_eq!(stalls[254], "noisy 100", "the latest stays too");
+        assert_eq!(snapshot.slow_calls().iter().filter(|call| call.name() == "warm").count(), 900);
     });
 }
 
 #[test]
-fn when_every_call_is_a_record_most_are_skipped_and_counted_but_not_a_stall() {
+fn in_a_backlog_every_call_is_a_record_and_the_last_three_are_kept_with_their_details() {
     isolated(|| {
         let profiler = install(recording());
-        for step in 0..70_000 {
-            info_span!("rising").in_scope(|| advance_ns(100_000 + step));
+        let wait = |request_id: u64| info_span!("queue", request_id, gpu.wait = true);
+        for waiting in Vec::from_iter((0..70_000).map(wait)) {
+            advance_ns(200_000);
+            drop(waiting);
         }
-        info_span!("rising").in_scope(|| advance(1));
         let snapshot = profiler.snapshot();
-        assert!(snapshot.health().slow_calls_skipped > 10_000, "{:?}", snapshot.health());
-        assert_eq!(longer_than(&snapshot, 1), ["rising 1"]);
+        let ids = snapshot.slow_calls().iter().map(|call| &call.details()["request_id"]);
+        assert_eq!(Vec::from_iter(ids), ["69999", "69998", "69997"]);
+        assert!(snapshot.health().is_clean(), "{:?}", snapshot.health());
+    });
+}
+
+#[test]
+fn with_no_time_to_explain_them_the_longest_are_kept_all_the_same() {
+    isolated(|| {
+        let profiler = install(recording().label("key"));
+        let request = |key: u64| info_span!("request", key, request_id = key);
+        let requests = Vec::from_iter((0..500).map(request));
+        requests.iter().for_each(|request| request.in_scope(|| advance_ns(1000)));
+        (0..50_000).for_each(|_| info_span!("step").in_scope(|| advance_ns(1000)));
+        requests.into_iter().for_each(|request| request.in_scope(|| {}));
+        let snapshot = profiler.snapshot();
+        let calls =
+            Vec::from_iter(snapshot.slow_calls().iter().filter(|call| call.name() == "request"));
+        assert!(
+            calls.len() == 500
+                && calls.iter().all(|call| call.details()["request_id"] == call.labels()["key"])
+        );
+        let unexplained = calls.iter().filter(|call| !call.unexplained().is_zero()).count();
+        assert!((400..490).contains(&unexplained), "{unexplained}");
+    });
+}
+
+#[test]
+fn while_our_thread_is_held_up_a_flood_of_stalls_is_counted_and_crowds_out_no_other_series() {
+    use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+    static IS_HELD: AtomicBool = AtomicBool::new(false);
+    fn clock() -> u64 {
+        while IS_HELD.load(SeqCst) && std::thread::current().name() == Some("tracing-gpu-slow") {
+            std::thread::sleep(ms(1));
+        }
+        now()
+    }
+    isolated(|| {
+        let profiler = install(recording().clock(clock));
+        let flood = |stall: u64| {
+            (0..59).for_each(|_| info_span!("flood").in_scope(|| advance_ns(1000)));
+            info_span!("flood").in_scope(|| advance(stall));
+        };
+        (0..10).for_each(|_| flood(0));
+        ordinary(0..1000);
+        profiler.snapshot();
+        IS_HELD.store(true, SeqCst);
+        (0..3000).for_each(|at| flood(100 + at));
+        (0..5).for_each(|id| (batch(id, 50 - id), ordinary(0..50)).0);
+        IS_HELD.store(false, SeqCst);
+        let snapshot = profiler.snapshot();
+        assert!(snapshot.health().slow_calls_skipped > 1000, "{:?}", snapshot.health());
+        assert_eq!(longer_than(&snapshot, 3097), ["flood 3099", "flood 3098", "flood 3097"]);
+        assert_eq!(stalls(&snapshot).iter().filter(|stall| stall.starts_with("batch")).count(), 5);
     });
 }

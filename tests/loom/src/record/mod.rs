@@ -10,6 +10,8 @@ mod histogram;
 mod instruments {
     pub(crate) mod cells;
 }
+#[path = "../../../../src/record/pace.rs"]
+mod pace;
 #[path = "../../../../src/record/places.rs"]
 mod places;
 #[path = "../../../../src/record/timeline/ring.rs"]

@@ -49,9 +49,9 @@ impl<'a> Usual<'a> {
         let within = self.entries_within.get(&(caller, part))?.saturating_sub(entries);
         let mean_ns = series.host_self_ns.saturating_sub(self_ns) as f64
             / series.entries.saturating_sub(entries).max(1) as f64;
-        // Other stalls raise the mean, and hardly move the median. That of polls says little, since
-        // so many of them are instants.
-        let median_ns = series.host_distribution.median_ns().filter(|_| !series.is_async());
+        // Other stalls raise the mean, and hardly move the median. The median says little if a call
+        // has many entries, since most of them may be instants.
+        let median_ns = series.host_distribution.median_ns().filter(|_| series.closed_in_turn == 0);
         let each_ns = median_ns.map_or(mean_ns, |median_ns| mean_ns.min(median_ns as f64));
         Some((each_ns * within as f64 / others as f64).round() as u64)
     }

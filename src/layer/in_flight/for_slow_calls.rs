@@ -1,0 +1,84 @@
+//! What the thread of `slow/` asks about the spans that are still alive.
+
+use std::ops::Range;
+
+use foldhash::HashSet;
+
+use super::Stage;
+use super::census::Listed;
+use super::stuck::Judge;
+use super::whereabouts::Stacks;
+use crate::layer::Tracker;
+use crate::layer::slots::Slot;
+use crate::record::timeline::{Entry, Kind, MAX_ANCESTORS, SpanKey};
+use crate::snapshot::{OpenCall, Series};
+
+/// The most stuck calls that are described at a time. The others have their turn at the next look.
+const MAX_NEWLY_STUCK: usize = 256;
+
+impl Tracker {
+    /// A live span's ancestors, as the words of a record's tail.
+    pub(crate) fn ancestors_of(&self, span: u64) -> Vec<u64> {
+        let ids = self.slots.get(span).into_iter().flat_map(|slot| self.slots.ancestor_ids(slot));
+        ids.take(MAX_ANCESTORS).map(|id| SpanKey::of(id).0.into()).collect()
+    }
+
+    /// The waits and the async calls in flight that began in `time` under this span, as the records
+    /// that they would leave if they ended with that time. It also returns how many slots it has read.
+    pub(crate) fn unfinished_under(&self, span: SpanKey, time: Range<u64>) -> (Vec<Entry>, usize) {
+        let is_under = |slot: &&Slot| {
+            slot.call
+                .first_enter()
+                .or_else(|| slot.wait_began())
+                .is_some_and(|ns| time.contains(&ns))
+                && self
+                    .slots
+                    .ancestor_ids(slot)
+                    .take(MAX_ANCESTORS)
+                    .any(|id| SpanKey::of(id) == span)
+        };
+        let (mut found, mut slots_read) = (Vec::new(), 0);
+        let slots = self.slots.table.iter().inspect(|_| slots_read += 1);
+        for call in slots.filter(is_under).filter_map(self.call_reader()) {
+            let kind = match call.stage {
+                Stage::InFirstEntry => continue,
+                Stage::Waiting => Kind::Wait,
+                Stage::AfterFirstEntry | Stage::EnteredAgain => Kind::Call,
+            };
+            let (span, ns) = (SpanKey::of(call.id), time.end.saturating_sub(call.start));
+            found.push(Entry {
+                kind,
+                series: call.series,
+                span,
+                end_ns: call.start + ns,
+                ns,
+                self_ns: ns,
+            });
+        }
+        (found, slots_read)
+    }
+
+    /// The stuck calls that are not among those `known` by their span and start, and not inside
+    /// another stuck call. It adds them there. The caller must `hold_still`.
+    pub(crate) fn newly_stuck(
+        &self,
+        totals: &[Series],
+        known: &mut HashSet<(u64, u64)>,
+    ) -> Vec<OpenCall> {
+        let stacks = Stacks::read(self);
+        let mut judge = Judge::new(self, &stacks, totals);
+        let (mut new, earlier) = (Vec::new(), std::mem::take(known));
+        for call in self.calls_in_flight() {
+            if earlier.contains(&(call.id, call.start)) {
+                known.insert((call.id, call.start));
+            } else if new.len() < MAX_NEWLY_STUCK
+                && judge.is_stuck(&call)
+                && !judge.has_a_stuck_ancestor(&call)
+            {
+                known.insert((call.id, call.start));
+                new.push(Listed { call, is_stuck: true });
+            }
+        }
+        self.describe(&new, &stacks, &mut judge)
+    }
+}

@@ -1,0 +1,106 @@
+//! Hands a call to our thread if it may be a stall, or is among the longest of its series.
+//!
+//! The work here is small and fixed, whatever the call held. All judging is done in `slow/`.
+
+use super::Thread;
+use super::calls::EndedCall;
+use super::frame::Frame;
+use crate::layer::slots::Slot;
+use crate::record::Cells;
+use crate::record::timeline::{Around, Details, Entry, Kind, LinkRange, LongCall, Measure};
+use crate::record::timeline::{MAX_ANCESTORS, SHORTEST_KEPT_NS, SpanKey};
+use crate::snapshot::Loss;
+
+/// How far down its thread's stack a call looks for the details that it lacks.
+const MAX_FRAMES_READ: usize = 128;
+
+impl Thread<'_> {
+    /// Considers the entry at `level`, which has just been added to the totals.
+    #[inline(always)]
+    pub(super) fn consider_entry(&self, level: usize, now: u64, ns: u64) {
+        let pace_ns = self.frames[level].cells.series.pace[Measure::Entry as usize].add(ns);
+        if ns >= SHORTEST_KEPT_NS || pace_ns.is_none() {
+            self.consider_long_entry(level, now, ns, pace_ns);
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn consider_long_entry(&self, level: usize, end_ns: u64, ns: u64, pace_ns: Option<f64>) {
+        let Frame { id, slot, cells, start, .. } = self.frames[level];
+        let (series, span) = (cells.place.series, SpanKey::of(id));
+        let entry = Entry { kind: Kind::Entry, series, span, end_ns, ns, self_ns: ns };
+        self.hand_over(entry, pace_ns, slot, &self.frames[..level], |call| {
+            call.owns_its_span = slot.call.first_enter() == Some(start);
+            let fresh =
+                |frame: &Frame<'_>| Some(frame.slot.extras()?.links.fresh(SpanKey::of(frame.id)));
+            let mut nearest =
+                self.frames[..=level].iter().rev().take(MAX_ANCESTORS).filter_map(fresh);
+            call.links = nearest.find(|links| links.count > 0).unwrap_or_default();
+        });
+    }
+
+    /// Considers a wait, or a call that was not just one entry, once it is in the totals.
+    #[inline(never)]
+    pub(super) fn consider_call(&self, id: u64, slot: &Slot, cells: Cells<'_>, ended: &EndedCall) {
+        let entry = ended.as_record(id, cells.place.series);
+        let pace_ns = cells.series.pace[Measure::Lifetime as usize].add(entry.ns);
+        if entry.ns < SHORTEST_KEPT_NS && pace_ns.is_some() {
+            return;
+        }
+        self.hand_over(entry, pace_ns, slot, &[], |call| {
+            if entry.kind == Kind::Call {
+                call.entry.self_ns = self.busy_ns(id, slot, ended.start).min(entry.ns);
+            }
+            call.links =
+                slot.extras().map(|extras| extras.links.all(entry.span)).unwrap_or_default();
+        });
+    }
+
+    /// `below` are the entries around the call. `complete` is run only if the call is handed over.
+    fn hand_over(
+        &self,
+        entry: Entry,
+        pace_ns: Option<f64>,
+        slot: &Slot,
+        below: &[Frame<'_>],
+        complete: impl FnOnce(&mut LongCall),
+    ) {
+        let Some((timeline, writer)) = self.recorder.timeline().zip(self.writer.as_ref()) else {
+            return;
+        };
+        let gate = timeline.inbox.gate((entry.series, entry.measure()));
+        let (is_first, pace_ns) = (pace_ns.is_none(), pace_ns.unwrap_or(0.0) as u64);
+        let is_suspect = gate.suspects(entry.start_ns(), entry.ns, pace_ns);
+        if is_first {
+            gate.note_first_end(entry.end_ns);
+        }
+        if !is_suspect && (entry.ns < SHORTEST_KEPT_NS || gate.beaten_by(entry.ns).is_none()) {
+            return;
+        }
+
+        let (slots, mut details) = (&self.tracker.slots, Details::new());
+        slot.copy_details(&mut details);
+        for frame in below.iter().rev().take(MAX_FRAMES_READ) {
+            frame.slot.copy_details(&mut details);
+        }
+        slots.copy_inherited_details(slot, &mut details);
+        let on_the_stack = below.iter().rev().map(|frame| frame.id).take(MAX_ANCESTORS);
+        let around = on_the_stack.chain(slots.ancestor_ids(slot).take(MAX_ANCESTORS));
+        let mut call = LongCall {
+            entry,
+            pace_ns,
+            clears: self.control.clears,
+            thread: writer.thread(),
+            shard: self.shard_number,
+            owns_its_span: true,
+            is_suspect,
+            links: LinkRange::default(),
+            around: Around::from_iter(around.map(SpanKey::of)),
+        };
+        complete(&mut call);
+        if !timeline.inbox.put(gate, &call, &details) {
+            self.shard.count(Loss::SlowCallsSkipped);
+        }
+    }
+}

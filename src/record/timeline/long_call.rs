@@ -1,0 +1,168 @@
+//! What a hook tells our thread of a call that may be slow, and the box in which it leaves that.
+
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use arrayvec::ArrayVec;
+
+use super::details::{self, MAX_DETAILS};
+use super::entry::{Entry, MAX_ANCESTORS, SpanKey, ThreadName, records};
+use super::links::LinkRange;
+use crate::record::SeriesId;
+use crate::record::cell::Cell;
+
+/// The spans around a call: the entries below it on its thread, and then its span's ancestors.
+pub(crate) type Around = ArrayVec<SpanKey, { 2 * MAX_ANCESTORS }>;
+
+/// The words of a call, without the spans around it and its details.
+const FIXED_WORDS: usize = 19;
+const WORDS_WITHOUT_DETAILS: usize = FIXED_WORDS + 2 * MAX_ANCESTORS;
+
+type Words = ArrayVec<u64, { WORDS_WITHOUT_DETAILS + MAX_DETAILS * details::WORDS }>;
+
+/// Which of a series' two distributions a length belongs to.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Measure {
+    /// The host time of an entry.
+    Entry,
+    /// The length of a wait, or of a call that was entered more than once.
+    Lifetime,
+}
+
+/// The calls that are compared with each other.
+pub(crate) type Peers = (SeriesId, Measure);
+
+pub(crate) struct LongCall {
+    /// Its kind is `Entry`, `Call` or `Wait`, and its self time is how long its span was entered.
+    pub(crate) entry: Entry,
+    /// How long its thread's latest calls of the series took, or zero if there were none.
+    pub(crate) pace_ns: u64,
+    pub(crate) clears: u64,
+    /// The thread on which it ended, and the number of that thread's shard.
+    pub(crate) thread: ThreadName,
+    pub(crate) shard: u32,
+    /// Whether its span's entries on other threads are a part of it. Those of a stored span are not.
+    pub(crate) owns_its_span: bool,
+    /// Whether the hook found that it may be a stall, and not merely one of the longest calls.
+    pub(crate) is_suspect: bool,
+    /// Its own links, or else those of the nearest entry around it that has any.
+    pub(crate) links: LinkRange,
+    pub(crate) around: Around,
+}
+
+impl Entry {
+    pub(crate) fn measure(&self) -> Measure {
+        if self.kind.is_entry() { Measure::Entry } else { Measure::Lifetime }
+    }
+}
+
+impl LongCall {
+    pub(crate) fn peers(&self) -> Peers {
+        (self.entry.series, self.entry.measure())
+    }
+
+    fn words(&self, details: &[u64]) -> Words {
+        let LinkRange { span, since_ns, first, count } = self.links;
+        let mut words = Words::from_iter(self.entry.head());
+        words.extend(self.thread.0);
+        words.extend([self.pace_ns, self.clears, self.shard.into()]);
+        words.extend([self.owns_its_span.into(), self.is_suspect.into()]);
+        words.extend([span.0.into(), since_ns, first, count, self.around.len() as u64]);
+        words.extend(self.around.iter().map(|key| u64::from(key.0)));
+        words.extend(details.iter().copied());
+        words
+    }
+
+    /// Undoes `words`.
+    fn read(words: &[u64]) -> Option<(Self, Vec<u64>)> {
+        let (head, words) = words.split_first_chunk::<4>()?;
+        let (&thread, words) = words.split_first_chunk()?;
+        let (&[pace_ns, clears, shard, owns_its_span, is_suspect], words) =
+            words.split_first_chunk()?;
+        let (&[span, since_ns, first, count, around], words) = words.split_first_chunk()?;
+        let (around, details) = words.split_at_checked(around as usize)?;
+        let call = Self {
+            entry: records(head).next()?.0,
+            pace_ns,
+            clears,
+            thread: ThreadName(thread),
+            shard: shard as u32,
+            owns_its_span: owns_its_span != 0,
+            is_suspect: is_suspect != 0,
+            links: LinkRange { span: SpanKey(span as u32), since_ns, first, count },
+            around: around.iter().map(|&key| SpanKey(key as u32)).collect(),
+        };
+        Some((call, details.to_vec()))
+    }
+}
+
+const EMPTY: u8 = 0;
+const IN_USE: u8 = 1;
+const FULL: u8 = 2;
+
+/// Room for one call and its details. No one ever waits for a box: whoever finds it in use moves on.
+pub(super) struct CallBox {
+    state: AtomicU8,
+    len: Cell,
+    words: Box<[Cell]>,
+}
+
+impl CallBox {
+    /// `detail_fields` is how many fields the user has chosen as details.
+    pub(super) fn new(detail_fields: usize) -> Self {
+        let words = 0..WORDS_WITHOUT_DETAILS + detail_fields * details::WORDS;
+        Self {
+            state: EMPTY.into(),
+            len: Cell::new(0),
+            words: words.map(|_| Cell::new(0)).collect(),
+        }
+    }
+
+    /// Puts a call in the box if that is empty, and returns whether it was.
+    pub(super) fn put(&self, call: &LongCall, details: &[u64]) -> bool {
+        let is_ours = self.state.compare_exchange(EMPTY, IN_USE, Acquire, Relaxed).is_ok();
+        if is_ours {
+            self.fill(call, details);
+        }
+        is_ours
+    }
+
+    /// Puts a call in place of the box's own, if `agrees` returns true while no one else has the box.
+    pub(super) fn replace_if(
+        &self,
+        call: &LongCall,
+        details: &[u64],
+        agrees: impl FnOnce() -> bool,
+    ) -> bool {
+        let before = self.state.swap(IN_USE, Acquire);
+        if before == IN_USE {
+            return false;
+        }
+        let is_agreed = agrees();
+        if is_agreed {
+            self.fill(call, details);
+        } else {
+            self.state.store(before, Release);
+        }
+        is_agreed
+    }
+
+    fn fill(&self, call: &LongCall, details: &[u64]) {
+        let words = call.words(details);
+        for (cell, &word) in self.words.iter().zip(&words) {
+            cell.set(word);
+        }
+        self.len.set(words.len() as u64);
+        self.state.store(FULL, Release);
+    }
+
+    pub(super) fn take(&self) -> Option<(LongCall, Vec<u64>)> {
+        if self.state.load(Relaxed) != FULL {
+            return None;
+        }
+        self.state.compare_exchange(FULL, IN_USE, Acquire, Relaxed).ok()?;
+        let words: Words = self.words.iter().take(self.len.get() as usize).map(Cell::get).collect();
+        self.state.store(EMPTY, Release);
+        LongCall::read(&words)
+    }
+}

@@ -1,0 +1,127 @@
+//! What each series' recent calls took, and the limit that follows from that.
+//!
+//! The histograms count from the start. The recent calls are those totals less an earlier copy.
+
+use foldhash::HashMap;
+
+use super::rule;
+use crate::record::Recorder;
+use crate::record::timeline::{Measure, Peers};
+use crate::snapshot::Distribution;
+
+/// A baseline has between one and two windows of calls. A young series has shorter windows, so
+/// that it soon forgets its warm-up.
+pub(super) const WINDOW: u64 = 2000;
+const SHORTEST_WINDOW: u64 = 100;
+/// A limit from fewer calls is still falling fast, so the hooks are not given it.
+const FEWEST_FOR_THE_HOOKS: u64 = 200;
+
+#[derive(Default)]
+pub(super) struct Baselines {
+    all: HashMap<Peers, Baseline>,
+    round: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Baseline {
+    /// The totals as they were when the window before this one began, and when this one did.
+    window_starts: [Distribution; 2],
+    /// How many calls the series had when it was last counted, and when it was last read.
+    pub(super) calls: u64,
+    calls_read: u64,
+    counted_in_round: u64,
+    pub(super) recent_calls: u64,
+    /// The median of the recent calls.
+    pub(super) usual_ns: u64,
+    pub(super) limit_ns: Option<u64>,
+    /// The summed length of all calls.
+    pub(super) total_ns: u64,
+}
+
+impl Baselines {
+    /// A baseline is brought up to date at most once between two calls of this.
+    pub(super) fn begin_round(&mut self) {
+        self.round += 1;
+    }
+
+    /// Reads the series that have had a window's worth of calls since they were last read.
+    pub(super) fn sweep(&mut self, recorder: &Recorder) {
+        for (peers, _) in
+            recorder.timeline().into_iter().flat_map(|timeline| timeline.inbox.gates())
+        {
+            let baseline = self.counted(recorder, peers);
+            if baseline.new_calls() > (baseline.calls_read / 2).min(WINDOW) {
+                baseline.read(recorder, peers);
+            }
+        }
+    }
+
+    /// A baseline that is good enough to judge a call by.
+    pub(super) fn fresh(&mut self, recorder: &Recorder, peers: Peers) -> &Baseline {
+        let baseline = self.counted(recorder, peers);
+        if baseline.new_calls() > baseline.recent_calls / 16 {
+            baseline.read(recorder, peers);
+        }
+        baseline
+    }
+
+    fn counted(&mut self, recorder: &Recorder, peers: Peers) -> &mut Baseline {
+        let baseline = self.all.entry(peers).or_default();
+        if std::mem::replace(&mut baseline.counted_in_round, self.round) != self.round {
+            baseline.calls = recorder.count_of(peers);
+        }
+        baseline
+    }
+
+    /// How many calls a series had when it was last counted.
+    pub(super) fn calls(&self, peers: Peers) -> u64 {
+        self.all.get(&peers).map_or(0, |baseline| baseline.calls)
+    }
+
+    /// A series' limit as of its last reading.
+    pub(super) fn limit_ns(&self, peers: Peers) -> Option<u64> {
+        self.all.get(&peers)?.limit_ns
+    }
+}
+
+impl Baseline {
+    fn new_calls(&self) -> u64 {
+        self.calls.saturating_sub(self.calls_read)
+    }
+
+    fn read(&mut self, recorder: &Recorder, peers @ (series, measure): Peers) {
+        let totals = recorder.totals_of(series);
+        let ever = match measure {
+            Measure::Entry => &totals.host_distribution,
+            Measure::Lifetime => &totals.lifetime_distribution,
+        };
+        let window = (ever.count() / 3).clamp(SHORTEST_WINDOW, WINDOW);
+        if ever.count() >= self.window_starts[1].count() + window {
+            self.window_starts.swap(0, 1);
+            self.window_starts[1].clone_from(ever);
+        }
+        let recent = ever.since(&self.window_starts[0]);
+        // Take a request that works in one poll, and is woken for nothing in a hundred others. That
+        // poll is rare among the entries, but every call has one.
+        let is_polled = measure == Measure::Entry && totals.closed_in_turn >= 10;
+        let entries_a_call = if is_polled { totals.entries / totals.closed.max(1) } else { 1 };
+        self.limit_ns = rule::limit_ns(&recent, ever, recent.count() / entries_a_call.max(1));
+        self.usual_ns = recent.median_ns().unwrap_or(0);
+        (self.calls_read, self.recent_calls, self.total_ns) =
+            (self.calls, recent.count(), ever.sum_ns);
+
+        if let Some((timeline, limit_ns)) = recorder.timeline().zip(self.limit_ns)
+            && ever.count() >= FEWEST_FOR_THE_HOOKS
+        {
+            // The limit may fall before the series is read again.
+            timeline.inbox.gate(peers).set_threshold(limit_ns / 2);
+        }
+    }
+
+    /// Whether a call of `ns` is past the limit. If the calls just before it took far longer than
+    /// usual, as in a warm-up, the limit grows with their `pace_ns`.
+    pub(super) fn is_exceeded(&self, ns: u64, pace_ns: u64) -> bool {
+        let slowness = (pace_ns as f64 / (2 * self.usual_ns.max(1)) as f64).max(1.0);
+        self.limit_ns.is_some_and(|limit_ns| ns as f64 >= limit_ns as f64 * slowness)
+    }
+}

@@ -1,0 +1,381 @@
+//! Makes [`SlowCall`]s of the kept calls, with names in place of numbers.
+
+use std::cmp::Reverse;
+
+use foldhash::{HashMap, HashSet};
+
+use super::delayed::Group;
+use super::explain::Explanation;
+use super::gpu::GpuShare;
+use super::kept::Kept;
+use super::stories::{self, Story};
+use super::usual::Usual;
+use crate::record::timeline::{Kind, fill_details, named_details};
+use crate::record::{Recorder, SeriesId};
+use crate::snapshot::{
+    BETWEEN_POLLS, ConcurrentEntry, DelayedCalls, Identity, KernelKind, KernelTotals,
+};
+use crate::snapshot::{
+    OTHER_SPANS, OpenCall, Series, SlowCall, SlowLink, SlowPart, SlowSlice, Snapshot,
+};
+
+/// How many of its kernels, its links and its series of delayed calls a call names.
+const MAX_KERNELS: usize = 8;
+const MAX_LINKS: usize = 64;
+const MAX_DELAYED_SERIES: usize = 128;
+
+pub(super) struct Describer<'a> {
+    recorder: &'a Recorder,
+    totals: &'a Snapshot,
+    usual: Usual<'a>,
+    kept: &'a [Kept],
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Track {
+    Thread(u32),
+    Calls,
+    Waits,
+    Stream(u32),
+}
+
+/// The head of each story, and the longest calls of each series that no head stands for.
+pub(super) fn list(
+    recorder: &Recorder,
+    totals: &Snapshot,
+    kept: &mut [Kept],
+    last_number: &mut u64,
+) -> Vec<SlowCall> {
+    let stories = stories::find(kept);
+    let is_listed = |story: &&Story| story.waited_for.is_none() || kept[story.head].is_longest;
+    let heads = Vec::from_iter(stories.iter().filter(is_listed));
+    // Each of the other calls, with the head of the story that it waited for.
+    let mut others = Vec::new();
+    for story in &stories {
+        let head_ns = kept[story.head].call.entry.ns;
+        let is_longer =
+            |&&at: &&usize| kept[at].is_longest && kept[at].call.entry.ns > head_ns + head_ns / 8;
+        others.extend(
+            story
+                .members
+                .iter()
+                .filter(is_longer)
+                .map(|&at| (at, story.waited_for.or(Some(story.head)))),
+        );
+    }
+    let causes =
+        Vec::from_iter(heads.iter().filter(|story| kept[story.witness].delayed.calls() > 0));
+    let stalls: HashSet<_> = kept
+        .iter()
+        .filter(|one| one.is_stall)
+        .map(|one| (one.call.entry.span, one.call.entry.start_ns()))
+        .collect();
+    for (at, one) in kept.iter().enumerate().filter(|(_, one)| one.is_longest && !one.is_stall) {
+        // `main` is the only call of its series, and would only repeat the stalls inside it.
+        let mut slices = one.explanation.iter().flat_map(|explanation| &explanation.slices);
+        if slices.any(|slice| stalls.contains(&(slice.entry.span, slice.entry.start_ns())))
+            && recorder.count_of(one.call.peers()) == 1
+        {
+            continue;
+        }
+        let cause = causes.iter().filter(|story| story.held_up(kept, one, one.call.entry.ns / 4));
+        others.push((at, cause.map(|story| story.head).max_by_key(|&head| kept[head].excess_ns())));
+    }
+
+    let listed = || heads.iter().map(|story| story.head).chain(others.iter().map(|&(at, _)| at));
+    give_numbers(kept, listed(), last_number);
+    let describer = Describer::new(recorder, totals, kept, listed());
+    let others = others.iter().filter_map(|&(at, cause)| {
+        Some(SlowCall {
+            waited_for: cause.and_then(|head| kept[head].number),
+            ..describer.call(&kept[at], false)?
+        })
+    });
+    heads.iter().filter_map(|story| describer.story(story)).chain(others).collect()
+}
+
+/// Numbers those of the calls at `positions` that have no number yet.
+pub(super) fn give_numbers(
+    kept: &mut [Kept],
+    positions: impl Iterator<Item = usize>,
+    last_number: &mut u64,
+) {
+    let mut new = Vec::from_iter(positions.filter(|&at| kept[at].number.is_none()));
+    new.sort_unstable();
+    for at in new {
+        *last_number += 1;
+        kept[at].number = Some(*last_number);
+    }
+}
+
+pub(super) fn stuck(
+    call: OpenCall,
+    number: u64,
+    recorder: &Recorder,
+    totals: &Snapshot,
+) -> SlowCall {
+    let OpenCall { id, details, age_ns, usual_ns, inside, .. } = call;
+    let start_unix_ns = recorder.unix_ns(recorder.clock.now()).saturating_sub(age_ns);
+    let (duration_ns, is_stall) = (age_ns, Some(true));
+    SlowCall {
+        id,
+        details,
+        number,
+        start_unix_ns,
+        duration_ns,
+        usual_ns,
+        is_stall,
+        inside,
+        ..of_process(totals)
+    }
+}
+
+fn of_process(totals: &Snapshot) -> SlowCall {
+    let process = &totals.processes[0];
+    SlowCall {
+        rank: process.rank,
+        pid: process.pid,
+        process: process.id.clone(),
+        ..SlowCall::default()
+    }
+}
+
+impl<'a> Describer<'a> {
+    /// `positions` are those of the calls that it will be asked about.
+    pub(super) fn new(
+        recorder: &'a Recorder,
+        totals: &'a Snapshot,
+        kept: &'a [Kept],
+        positions: impl Iterator<Item = usize>,
+    ) -> Self {
+        let series: HashSet<SeriesId> = positions.map(|at| kept[at].call.entry.series).collect();
+        let callers: HashSet<Identity> =
+            series.into_iter().map(|series| recorder.identity(series)).collect();
+        Self { recorder, totals, usual: Usual::new(totals, |id| callers.contains(id)), kept }
+    }
+
+    /// The head of a story, with all that the stalls inside it know.
+    pub(super) fn story(&self, story: &Story) -> Option<SlowCall> {
+        let (head, fields) = (&self.kept[story.head], &self.recorder.schema.details);
+        let members = || story.members.iter().map(|&at| &self.kept[at]);
+        let mut call = self.call(head, story.waited_for.is_none())?;
+        call.waited_for = story.waited_for.and_then(|cause| self.kept[cause].number);
+
+        let mut details = head.details.clone();
+        for member in members().rev() {
+            fill_details(&mut details, &member.details);
+            if call.links.is_empty() && call.links_left_out == 0 {
+                self.add_links(&mut call, member);
+            }
+        }
+        call.details = named_details(&details, fields);
+        if let Some(times) = members()
+            .filter_map(|member| member.thread_times)
+            .max_by_key(|times| times.watched_ns())
+        {
+            call.running_ns = Some(times.running_ns);
+            call.runnable_ns = Some(times.runnable_ns);
+            call.blocked_ns = Some(times.blocked_ns);
+        }
+        let neighbours = members().map(|member| &member.meanwhile).rfind(|all| !all.is_empty());
+        call.meanwhile.extend(neighbours.into_iter().flatten().map(|one| ConcurrentEntry {
+            id: self.recorder.identity(one.entry.series),
+            thread: one.thread.name(),
+            duration_ns: one.entry.ns,
+        }));
+        let is_async = members().any(|member| self.is_async(member.call.entry.series));
+        let groups = self.kept[story.witness].delayed.groups.iter();
+        call.delayed = groups.filter_map(|group| self.delayed(group, is_async)).collect();
+        call.delayed.sort_by_key(|group| Reverse(group.calls));
+        call.delayed.truncate(MAX_DELAYED_SERIES);
+        Some(call)
+    }
+
+    fn delayed(&self, group: &Group, is_stall_async: bool) -> Option<DelayedCalls> {
+        // A thread that runs an encoder's stored span and then a decoder's is no executor.
+        if group.are_tasks && group.calls < 3 && !is_stall_async && !self.is_async(group.series) {
+            return None;
+        }
+        let examples =
+            group.examples.iter().map(|words| named_details(words, &self.recorder.schema.details));
+        let id = self.recorder.identity(group.series);
+        Some(DelayedCalls {
+            id,
+            calls: group.calls,
+            examples: examples.collect(),
+            are_tasks: group.are_tasks,
+        })
+    }
+
+    fn series(&self, series: SeriesId) -> Option<&'a Series> {
+        self.usual.series(&self.recorder.identity(series))
+    }
+
+    fn is_async(&self, series: SeriesId) -> bool {
+        self.series(series).is_some_and(Series::is_async)
+    }
+
+    fn call(&self, one: &Kept, is_stall: bool) -> Option<SlowCall> {
+        let (entry, explanation) = (&one.call.entry, one.explanation.as_deref()?);
+        let (series, is_entry) = (self.series(entry.series)?, entry.kind == Kind::Entry);
+        let times =
+            if is_entry { &series.host_distribution } else { &series.lifetime_distribution };
+        let median_ns = times.median_ns().filter(|_| times.count() > 1);
+        let mut call = SlowCall {
+            id: series.id.clone(),
+            details: named_details(&one.details, &self.recorder.schema.details),
+            number: one.number?,
+            thread: one.call.thread.name(),
+            start_unix_ns: one.end_unix_ns.saturating_sub(entry.ns),
+            duration_ns: entry.ns,
+            usual_ns: if one.is_stall { Some(one.usual_ns) } else { median_ns },
+            is_stall: Some(is_stall),
+            is_finished: true,
+            is_entry,
+            is_poll: is_entry && series.is_async(),
+            unexplained_ns: explanation.unexplained_ns,
+            unseen_ns: explanation.unseen_ns,
+            ..of_process(self.totals)
+        };
+        call.awaited = self.awaited(&call, explanation);
+        self.add_parts(&mut call, one, explanation, (series, times.count()));
+        self.add_links(&mut call, one);
+        self.add_slices(&mut call, entry.start_ns(), explanation);
+        self.add_kernels(&mut call, &explanation.gpu);
+        Some(call)
+    }
+
+    /// The innermost async child or wait that has most of a call's extra time.
+    fn awaited(&self, call: &SlowCall, explanation: &Explanation) -> Option<Identity> {
+        let excess_ns = call.duration_ns.saturating_sub(call.usual_ns.unwrap_or(0));
+        let children =
+            explanation.slices.iter().filter(|slice| !slice.entry.kind.is_entry() && !slice.is_own);
+        let long = children
+            .map(|slice| slice.entry)
+            .filter(|child| !call.is_entry && child.ns > excess_ns / 2);
+        let slow = long.filter(|child| {
+            let times = self.series(child.series).map(|series| &series.lifetime_distribution);
+            let usual_ns =
+                times.filter(|times| times.count() > 1).and_then(|times| times.median_ns());
+            child.ns.saturating_sub(usual_ns.unwrap_or(0)) > excess_ns / 2
+        });
+        // Of two that are as long, the inner one ended first, and so comes later.
+        Some(self.recorder.identity(slow.max_by_key(|child| Reverse(child.ns))?.series))
+    }
+
+    /// `calls` is how many the call's series has had.
+    fn add_parts(
+        &self,
+        call: &mut SlowCall,
+        one: &Kept,
+        explanation: &Explanation,
+        (series, calls): (&Series, u64),
+    ) {
+        call.parts.extend(explanation.parts.iter().map(|part| {
+            let (id, timed) =
+                (self.recorder.identity(part.series), explanation.gpu.parts.get(&part.series));
+            SlowPart {
+                usual_ns: self.usual.self_ns((&series.id, calls), &id, part.finished),
+                id,
+                entries: part.entries,
+                self_ns: part.self_ns,
+                elsewhere_ns: part.elsewhere_ns,
+                calls_ns: part.calls_ns,
+                gpu_entries: timed.map_or(0, |&(entries, _)| entries),
+                gpu_self_ns: timed.map(|&(_, self_ns)| self_ns),
+            }
+        }));
+        let (ns, busy_ns) = (one.call.entry.ns, one.call.entry.self_ns);
+        let usual_busy_ns = series.host_ns.saturating_sub(busy_ns) / calls.saturating_sub(1).max(1);
+        let usual_between_ns = call.usual_ns.map(|ns| ns.saturating_sub(usual_busy_ns));
+        call.parts.extend(SlowPart::named(BETWEEN_POLLS, ns - busy_ns, usual_between_ns));
+        call.parts.extend(SlowPart::named(OTHER_SPANS, explanation.other_ns, None));
+        call.parts.sort_by_key(|part| Reverse(part.self_ns));
+    }
+
+    fn add_links(&self, call: &mut SlowCall, from: &Kept) {
+        if from.call.links.span != from.call.entry.span {
+            return;
+        }
+        let links =
+            from.explanation.iter().flat_map(|explanation| &explanation.links).take(MAX_LINKS);
+        call.links.extend(links.filter_map(|link| {
+            let id = self.recorder.identity(link.lineage.first()?.series);
+            Some(SlowLink {
+                id,
+                details: named_details(&link.details, &self.recorder.schema.details),
+            })
+        }));
+        call.links_left_out = from.call.links.count.saturating_sub(call.links.len() as u64);
+    }
+
+    fn add_slices(&self, call: &mut SlowCall, start_ns: u64, explanation: &Explanation) {
+        let on_host = explanation.slices.iter().map(|slice| {
+            let track = match slice.entry.kind {
+                Kind::Call => Track::Calls,
+                Kind::Wait => Track::Waits,
+                _ => Track::Thread(slice.thread),
+            };
+            (slice.entry.series, track, slice.entry.start_ns(), slice.entry.ns)
+        });
+        let on_gpu = explanation.gpu.slices.iter();
+        let on_gpu = on_gpu.filter_map(|work| {
+            Some((work.series, Track::Stream(work.stream), work.began_ns?, work.ns))
+        });
+        // Threads may share a name, so a track is known by a number.
+        let mut tracks: Vec<Track> = Vec::new();
+        let mut parts: HashMap<SeriesId, Option<usize>> = HashMap::default();
+        for (series, track, began_ns, ns) in on_host.chain(on_gpu) {
+            let part = *parts.entry(series).or_insert_with(|| {
+                let (id, parts) = (self.recorder.identity(series), &call.parts);
+                let others = || parts.iter().position(|part| part.name() == OTHER_SPANS);
+                parts.iter().position(|part| part.id == id).or_else(others)
+            });
+            let Some(part) = part else { continue };
+            let at = tracks.iter().position(|&known| known == track).unwrap_or_else(|| {
+                tracks.push(track);
+                call.tracks.push(self.track_name(track, explanation));
+                tracks.len() - 1
+            });
+            call.slices.push(SlowSlice(part, at, began_ns.saturating_sub(start_ns), ns));
+        }
+        call.slices
+            .sort_by_key(|&SlowSlice(_, track, offset_ns, ns)| (track, offset_ns, Reverse(ns)));
+    }
+
+    fn track_name(&self, track: Track, explanation: &Explanation) -> String {
+        match track {
+            Track::Thread(at) => explanation.threads[at as usize].name(),
+            Track::Calls => "calls".to_owned(),
+            Track::Waits => "waits".to_owned(),
+            Track::Stream(number) => self
+                .recorder
+                .timeline()
+                .map_or("", |timeline| timeline.stream_name(number))
+                .to_owned(),
+        }
+    }
+
+    fn add_kernels(&self, call: &mut SlowCall, gpu: &GpuShare) {
+        call.gpu_ns = gpu.parts.values().map(|&(_, self_ns)| self_ns).reduce(u64::saturating_add);
+        let mut rows = Vec::from_iter(gpu.kernels.iter().map(|(&(series, name), &(count, ns))| {
+            (Reverse(ns), self.recorder.kernels.names.get(name), series.0, count)
+        }));
+        let kernels = rows.iter().filter(|(_, (_, kind), ..)| *kind == KernelKind::Kernel);
+        call.kernel_ns = kernels.map(|(ns, ..)| ns.0).reduce(u64::saturating_add);
+        rows.sort_unstable();
+        call.kernels.extend(rows.into_iter().take(MAX_KERNELS).map(
+            |(ns, (name, kind), series, count)| {
+                let span = (series != 0).then(|| self.recorder.identity(SeriesId(series)));
+                KernelTotals {
+                    name: name.to_owned(),
+                    kind,
+                    count,
+                    total_ns: ns.0,
+                    bytes: None,
+                    span,
+                }
+            },
+        ));
+    }
+}
