@@ -8,7 +8,7 @@ SHARE_TARGET = --target-dir "$${CARGO_TARGET_DIR:-target}"
 WITH_TEST_DRIVER = LD_LIBRARY_PATH="$(CURDIR)/target/libcuda$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}" TEST_LIBCUDA_REAL_TIME=1
 
 .PHONY: demo serve test test-release lint loom abort unload valgrind soak fuzz test-html test-fleet test-gpu gpu-binaries \
-	check-package interop interop-cupti interop-store replay bench bench-against bench-in-flight bench-cuda bench-kernels bench-timeline bench-export bench-live bench-merge bench-candle candle setup
+	check-package interop interop-cupti interop-store replay bench bench-against bench-in-flight bench-slow-calls bench-server bench-cuda bench-kernels bench-timeline bench-export bench-live bench-merge bench-candle candle setup
 
 DEMO = --release --manifest-path examples/demo/Cargo.toml $(SHARE_TARGET)
 demo: examples/demo/Cargo.lock
@@ -122,6 +122,12 @@ bench-against: setup benches/overhead/Cargo.lock
 	cp target/against/tree/Cargo.lock target/against/tree/benches/overhead
 	cargo build --release --manifest-path target/against/tree/benches/overhead/Cargo.toml --target-dir target/against
 	cargo run $(OVERHEAD) -- --against target/against/release/overhead
+
+bench-slow-calls: setup
+	cargo bench --locked --features timeline --bench slow_calls
+
+bench-server: examples/server/Cargo.lock
+	cargo run --release --manifest-path examples/server/Cargo.toml $(SHARE_TARGET) --example cost
 
 bench-in-flight: setup
 	cargo bench --locked --bench in_flight

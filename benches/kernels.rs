@@ -121,9 +121,7 @@ fn records(profiler: &Profiler) -> Fallible<(f64, f64)> {
     let snapshot = profiler.snapshot();
     let in_spans = snapshot.kernels().iter().filter(|row| row.span().is_some());
     let found: u64 = in_spans.map(|row| row.count()).sum();
-    // The flight recorder may pass over a slow call to save time, which loses no record.
-    let mut health = snapshot.health().clone();
-    health.slow_calls_skipped = 0;
+    let health = snapshot.health();
     if found != 10 * MILLION || !health.is_clean() {
         return Err(format!("{found} of ten million records found their span: {health:?}").into());
     }

@@ -63,12 +63,11 @@ groups:
           summary: "{{ $labels.span_name }} takes {{ $value | humanize }} times as long on {{ $labels.instance }} as is usual in {{ $labels.job }}"
 
       # A health counter has risen in the last 15 minutes. `increase` cannot take several metrics at
-      # once, so each one's name is moved into the label `loss` first. Skipped slow calls are left
-      # out, since any backlog causes some, and they take nothing from the totals.
+      # once, so each one's name is moved into the label `loss` first.
       - alert: MeasurementsAreLost
         expr: |
           sum by (job, instance, loss) (increase(
-            label_replace({__name__=~"tracing_gpu_health_.+_total", __name__!~".+_slow_calls_skipped_total"},
+            label_replace({__name__=~"tracing_gpu_health_.+_total"},
               "loss", "$1", "__name__", "tracing_gpu_health_(.+)_total")[15m:1m]
           )) > 0
         labels:

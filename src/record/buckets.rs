@@ -82,15 +82,24 @@ impl<const LANES: usize> Buckets<LANES> {
         &self.chains[(index as u32 / BUCKETS_PER_OCTAVE as u32) as usize % CHAINS]
     }
 
-    /// The buckets with their indices. That of the zeros is `None`.
+    fn octaves(&self) -> impl Iterator<Item = &Octave<LANES>> {
+        let chains = self.chains.iter();
+        let octaves =
+            chains.flat_map(|chain| std::iter::successors(chain.get(), |octave| octave.next.get()));
+        octaves.map(Box::as_ref)
+    }
+
+    /// The buckets with their indices, in order. The index of the zeros is `None`.
     pub(super) fn iter(&self) -> impl Iterator<Item = (Option<i32>, &[Cell; LANES])> {
-        (self.chains.iter())
-            .flat_map(|chain| std::iter::successors(chain.get(), |octave| octave.next.get()))
-            .flat_map(|octave| (octave.first..).map(Some).zip(&octave.buckets))
-            .chain([(None, &self.zeros)])
+        let mut octaves = Vec::from_iter(self.octaves());
+        octaves.sort_unstable_by_key(|octave| octave.first);
+        let buckets =
+            octaves.into_iter().flat_map(|octave| (octave.first..).map(Some).zip(&octave.buckets));
+        [(None, &self.zeros)].into_iter().chain(buckets)
     }
 
     pub(super) fn reset(&self) {
-        self.iter().flat_map(|(_, counts)| counts).for_each(|count| count.set(0));
+        let buckets = self.octaves().flat_map(|octave| &octave.buckets).chain([&self.zeros]);
+        buckets.flatten().for_each(|count| count.set(0));
     }
 }

@@ -37,7 +37,10 @@ impl Recorder {
         let control = self.control();
         let now = self.clock.now();
         let mut sums = Sums::default();
-        self.current_shards().for_each(|shard| self.add_totals(&mut sums, shard));
+        for shard in self.current_shards() {
+            self.add_series(&mut sums, shard);
+            sums.add_nodes_and_losses(shard);
+        }
         let time_so_far = |open: &OpenEntries| {
             let (_, start) = open.outermost().filter(|&(span, start)| will_exit(span, start))?;
             Some(now.saturating_sub(start.max(control.cleared_at)))
@@ -113,30 +116,26 @@ impl Recorder {
         totals
     }
 
-    fn add_totals(&self, sums: &mut Sums, shard: &Shard) {
+    /// A snapshot that has only the call tree, and the host's figures for a few series.
+    #[cfg(feature = "timeline")]
+    pub(crate) fn excerpt(&self, series: impl Iterator<Item = SeriesId>) -> Snapshot {
+        let mut sums = Sums::default();
+        self.current_shards().for_each(|shard| sums.add_nodes_and_losses(shard));
+        let spans =
+            series.map(|series| self.totals_of(series).named(self.identity(series))).collect();
+        Snapshot {
+            processes: vec![self.process()],
+            spans,
+            tree: self.tree(sums.nodes),
+            ..Snapshot::empty()
+        }
+    }
+
+    fn add_series(&self, sums: &mut Sums, shard: &Shard) {
         for (id, cells) in shard.used_series() {
             if let Some(series) = self.read_series(cells) {
                 sums.series.entry(SeriesId(id)).or_default().add(&series);
             }
-        }
-        for (id, cells) in shard.nodes.iter() {
-            let (entries, host_self_ns) = (cells.entries.get(), cells.self_ns.get());
-            if entries > 0 || host_self_ns > 0 {
-                let host_ns = cells.host_ns.get();
-                let node = TreeNode { entries, host_ns, host_self_ns, ..TreeNode::default() };
-                sums.nodes.entry(id).or_default().add(&node);
-            }
-        }
-        for (id, cells) in shard.folded.iter() {
-            sums.health.add(Loss::TreeFolded, cells.entries.get());
-            let host_self_ns = cells.self_ns.get();
-            if host_self_ns > 0 {
-                let node = TreeNode { host_self_ns, ..TreeNode::default() };
-                sums.nodes.entry(id).or_default().add(&node);
-            }
-        }
-        for (loss, count) in Loss::ALL.into_iter().zip(&shard.losses) {
-            sums.health.add(loss, count.get());
         }
     }
 
@@ -231,6 +230,28 @@ impl Recorder {
 }
 
 impl Sums {
+    fn add_nodes_and_losses(&mut self, shard: &Shard) {
+        for (id, cells) in shard.nodes.iter() {
+            let (entries, host_self_ns) = (cells.entries.get(), cells.self_ns.get());
+            if entries > 0 || host_self_ns > 0 {
+                let host_ns = cells.host_ns.get();
+                let node = TreeNode { entries, host_ns, host_self_ns, ..TreeNode::default() };
+                self.nodes.entry(id).or_default().add(&node);
+            }
+        }
+        for (id, cells) in shard.folded.iter() {
+            self.health.add(Loss::TreeFolded, cells.entries.get());
+            let host_self_ns = cells.self_ns.get();
+            if host_self_ns > 0 {
+                let node = TreeNode { host_self_ns, ..TreeNode::default() };
+                self.nodes.entry(id).or_default().add(&node);
+            }
+        }
+        for (loss, count) in Loss::ALL.into_iter().zip(&shard.losses) {
+            self.health.add(loss, count.get());
+        }
+    }
+
     fn add_open_entries(
         &mut self,
         shard: &Shard,

@@ -5,8 +5,8 @@
 use foldhash::HashMap;
 
 use super::rule;
-use crate::record::Recorder;
 use crate::record::timeline::{Measure, Peers};
+use crate::record::{Recorder, SeriesId};
 use crate::snapshot::Distribution;
 
 /// A baseline has between one and two windows of calls. A young series has shorter windows, so
@@ -36,6 +36,8 @@ pub(super) struct Baseline {
     pub(super) limit_ns: Option<u64>,
     /// The summed length of all calls.
     pub(super) total_ns: u64,
+    /// How many spans of the series had closed.
+    closed: u64,
 }
 
 impl Baselines {
@@ -59,10 +61,19 @@ impl Baselines {
     /// A baseline that is good enough to judge a call by.
     pub(super) fn fresh(&mut self, recorder: &Recorder, peers: Peers) -> &Baseline {
         let baseline = self.counted(recorder, peers);
-        if baseline.new_calls() > baseline.recent_calls / 16 {
+        if baseline.new_calls() > baseline.recent_calls / 8 {
             baseline.read(recorder, peers);
         }
         baseline
+    }
+
+    /// Whether a series' calls come to an end, as those of `request` do and that of `main` does not.
+    pub(super) fn has_finished_calls(&mut self, recorder: &Recorder, series: SeriesId) -> bool {
+        [Measure::Lifetime, Measure::Entry].into_iter().any(|measure| {
+            let is_known =
+                self.all.get(&(series, measure)).is_some_and(|baseline| baseline.closed > 1);
+            is_known || self.fresh(recorder, (series, measure)).closed > 1
+        })
     }
 
     fn counted(&mut self, recorder: &Recorder, peers: Peers) -> &mut Baseline {
@@ -106,6 +117,7 @@ impl Baseline {
         let is_polled = measure == Measure::Entry && totals.closed_in_turn >= 10;
         let entries_a_call = if is_polled { totals.entries / totals.closed.max(1) } else { 1 };
         self.limit_ns = rule::limit_ns(&recent, ever, recent.count() / entries_a_call.max(1));
+        self.closed = totals.closed;
         self.usual_ns = recent.median_ns().unwrap_or(0);
         (self.calls_read, self.recent_calls, self.total_ns) =
             (self.calls, recent.count(), ever.sum_ns);

@@ -73,11 +73,10 @@ impl Delayed {
 /// Counts the calls that one stall delayed.
 pub(super) struct Count<'a> {
     recorder: &'a Recorder,
-    baselines: &'a Baselines,
+    baselines: &'a mut Baselines,
     stall: &'a LongCall,
     delayed: Delayed,
     counted: HashSet<SpanKey>,
-    has_finished_calls: HashMap<SeriesId, bool>,
     /// About how many records have been read.
     work: usize,
 }
@@ -85,12 +84,11 @@ pub(super) struct Count<'a> {
 impl<'a> Count<'a> {
     pub(super) fn new(
         recorder: &'a Recorder,
-        baselines: &'a Baselines,
+        baselines: &'a mut Baselines,
         stall: &'a LongCall,
     ) -> Self {
         let delayed = Delayed { until_ns: stall.entry.end_ns, ..Delayed::default() };
-        let (counted, has_finished_calls) = Default::default();
-        Self { recorder, baselines, stall, delayed, counted, has_finished_calls, work: 0 }
+        Self { recorder, baselines, stall, delayed, counted: HashSet::default(), work: 0 }
     }
 
     /// It reads about `max_records` of the stalled thread's, and also returns how many it has read.
@@ -260,9 +258,6 @@ impl<'a> Count<'a> {
     }
 
     fn has_finished_calls(&mut self, series: SeriesId) -> bool {
-        *self
-            .has_finished_calls
-            .entry(series)
-            .or_insert_with(|| self.recorder.totals_of(series).closed > 1)
+        self.baselines.has_finished_calls(self.recorder, series)
     }
 }

@@ -94,6 +94,24 @@ pub(super) fn list(
     heads.iter().filter_map(|story| describer.story(story)).chain(others).collect()
 }
 
+/// The series whose totals are needed to describe these stories.
+pub(super) fn series_in(stories: &[&Story], kept: &[Kept]) -> HashSet<SeriesId> {
+    let mut series = HashSet::default();
+    for one in stories.iter().flat_map(|story| &story.members).map(|&at| &kept[at]) {
+        series.insert(one.call.entry.series);
+        series.extend(
+            one.explanation
+                .iter()
+                .flat_map(|explanation| &explanation.parts)
+                .map(|part| part.series),
+        );
+        series.extend(
+            one.delayed.groups.iter().filter(|group| group.are_tasks).map(|group| group.series),
+        );
+    }
+    series
+}
+
 /// Numbers those of the calls at `positions` that have no number yet.
 pub(super) fn give_numbers(
     kept: &mut [Kept],

@@ -29,7 +29,7 @@ pub(super) enum Occasion {
     Finish,
 }
 
-/// Says when to do a job again, so that it takes at most a hundredth of the time if it can.
+/// Says when to do a job again, so that it takes a small share of the time if it can.
 struct Schedule {
     periods: [Duration; 2],
     period: Duration,
@@ -72,7 +72,7 @@ impl Schedule {
     }
 
     fn note_done(&mut self, began: Instant, now_ns: u64) {
-        self.period = (began.elapsed() * 100).clamp(self.periods[0], self.periods[1]);
+        self.period = (began.elapsed() * 400).clamp(self.periods[0], self.periods[1]);
         self.done_at = (Instant::now(), now_ns);
     }
 }
@@ -83,7 +83,7 @@ impl Reviewer {
             books: Books::default(),
             callback,
             reviews: Schedule::new(Duration::from_millis(100), Duration::from_millis(400)),
-            looks_for_stuck_calls: Schedule::new(Duration::from_secs(1), Duration::from_secs(20)),
+            looks_for_stuck_calls: Schedule::new(Duration::from_secs(1), Duration::from_secs(10)),
             laps: 0.0,
             gpu_position: GpuPosition::default(),
             for_stalls: Allowance::for_stalls(),
@@ -192,7 +192,7 @@ impl Reviewer {
         let links = one.explanation.as_ref().map_or(&[][..], |explanation| &explanation.links);
         let max_records = if self.for_stalls.is_left() { MAX_RECORDS } else { FEW_RECORDS };
         let (delayed, work) =
-            Count::new(recorder, &self.books.baselines, &one.call).run(links, max_records);
+            Count::new(recorder, &mut self.books.baselines, &one.call).run(links, max_records);
         self.for_stalls.spend(work);
         if delayed.calls() > one.delayed.calls() {
             one.changed_at = Instant::now();
@@ -252,7 +252,7 @@ impl Reviewer {
                 to_tell.iter().map(|story| story.head),
                 &mut self.last_number,
             );
-            let totals = tracker.recorder.snapshot(&|_, _| true);
+            let totals = tracker.recorder.excerpt(describe::series_in(&to_tell, kept).into_iter());
             let describer = Describer::new(
                 &tracker.recorder,
                 &totals,

@@ -192,7 +192,12 @@ impl Distribution {
         if count == 0 {
             return;
         }
-        match self.buckets.binary_search_by_key(&index, |&(index, _)| index) {
+        // Buckets mostly come in order.
+        let found = match self.buckets.last() {
+            Some(&(last, _)) if last < index => Err(self.buckets.len()),
+            _ => self.buckets.binary_search_by_key(&index, |&(index, _)| index),
+        };
+        match found {
             Ok(at) => self.buckets[at].1 = self.buckets[at].1.saturating_add(count),
             Err(at) => self.buckets.insert(at, (index, count)),
         }

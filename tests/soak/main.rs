@@ -148,8 +148,7 @@ fn assert_whole(last: &Snapshot) {
     assert!(timed > 0 && health.series_overflowed > 0 && health.export_failed > 0, "{health:?}");
     let mut others = health.clone();
     (others.gpu_dropped, others.series_overflowed) = (0, 0);
-    println!("{} slow calls kept, {} skipped", last.slow_calls().len(), health.slow_calls_skipped);
-    others.slow_calls_skipped = 0;
+    println!("{} slow calls kept", last.slow_calls().len());
     (others.export_failed, others.export_error) = (0, None);
     assert_eq!(others, Health::default());
 }

@@ -8,6 +8,8 @@ use std::{io, iter};
 use tokio::sync::{mpsc, oneshot};
 use tracing::{Id, Span, info_span, instrument};
 
+use crate::MODEL_TIME;
+
 const LONGEST_QUEUE: usize = 1024;
 const LARGEST_BATCH: usize = 16;
 /// How long the first request of a batch waits for others to join it.
@@ -32,7 +34,7 @@ pub fn start() -> io::Result<Queue> {
     thread::Builder::new().name("batcher".into()).spawn(move || {
         for batch_id in 0.. {
             let Some(first) = jobs.blocking_recv() else { return };
-            sleep(PATIENCE);
+            sleep(PATIENCE * MODEL_TIME);
             let others = iter::from_fn(|| jobs.try_recv().ok());
             // The client of a job may have hung up while that was in the queue.
             let wanted = iter::once(first).chain(others).filter(|job| !job.done.is_closed());
@@ -75,11 +77,11 @@ fn kv_alloc(batch_id: u64, deadlocks: bool) {
         let _again = CACHE.lock();
     }
     if (batch_id + 1).is_multiple_of(BATCHES_PER_STALL) {
-        sleep(Duration::from_millis(400));
+        sleep(Duration::from_millis(400) * MODEL_TIME);
     }
 }
 
 #[instrument]
 fn forward(tokens: u32) {
-    sleep(Duration::from_millis(3) + Duration::from_micros(2) * tokens);
+    sleep((Duration::from_millis(3) + Duration::from_micros(2) * tokens) * MODEL_TIME);
 }

@@ -30,7 +30,7 @@ pub struct Outcome {
     /// It is `None` if no answer began.
     status: Option<u16>,
     batch_id: Option<u64>,
-    tokens: usize,
+    pub tokens: usize,
     has_hung_up: bool,
 }
 

@@ -14,6 +14,7 @@ use tower_http::trace::TraceLayer;
 use tracing::field::Empty;
 use tracing::{Instrument, Span, info_span};
 
+use crate::MODEL_TIME;
 use crate::batcher::{Job, Queue};
 use crate::trouble::Trouble;
 
@@ -87,7 +88,7 @@ async fn prefill(queue: &Queue, prompt: &Prompt, request: Option<tracing::Id>) -
 async fn stream(tokens: u32, lines: mpsc::Sender<Result<String, Infallible>>) {
     for at in 0..tokens {
         if at > 0 {
-            tokio::time::sleep(TIME_PER_TOKEN)
+            tokio::time::sleep(TIME_PER_TOKEN * MODEL_TIME)
                 .instrument(info_span!("next_token", tokens = 1))
                 .await;
         }

@@ -10,18 +10,20 @@ mod batcher;
 mod client;
 mod handler;
 mod load;
+mod setup;
 mod trouble;
 
 use std::process::ExitCode;
 
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
-use tracing_gpu::{Builder, Unit};
-use tracing_subscriber::{EnvFilter, fmt, prelude::*};
 
 use crate::client::Client;
 
 type Fallible<T = ()> = Result<T, Box<dyn std::error::Error>>;
+
+/// The sleeps that stand for the model are multiplied by this. `make bench-server` has none.
+const MODEL_TIME: u32 = 1;
 
 #[tokio::main]
 async fn serve() -> Fallible {
@@ -31,17 +33,7 @@ async fn serve() -> Fallible {
         other => return Err(format!("the only argument is --stdin, not {other:?}").into()),
     };
 
-    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("info"));
-    let logs = fmt::layer().json().with_writer(std::io::stderr).with_filter(filter);
-    let profiler = Builder::from_env()?
-        .label("model")
-        .label("outcome")
-        .quantity("tokens", Unit::Count)
-        .quantity("requests", Unit::Count)
-        .detail("batch_id")
-        .detail("request_id")
-        .detail("trace_id")
-        .init_with(logs)?;
+    let profiler = setup::profiler()?.init_with(setup::logs())?;
     let page = profiler.listen_address().ok_or("set TRACING_GPU_LISTEN to a port, as in 9464")?;
 
     let (mut terminate, listener) =
