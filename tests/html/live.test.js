@@ -4,42 +4,14 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 
-import { withPage } from "./browser.js";
 import { awaited, hung, open, pass, repeat, span, startPuppet } from "./puppet.js";
 import {
-  PHONE, count, crumbs, eventually, facts, frame, overflows, press, spanButton, spanNames, spanRow, text, texts,
+  PHONE, count, crumbs, eventually, facts, frame, overflows, press, spanButton, spanNames, text, texts,
 } from "./reader.js";
+import { choose, entries, fiveSeconds, plot, second, withService, work } from "./service.js";
 
 /** Longer than the time between two refreshes. */
 const QUIET_MS = 3000;
-
-/** One second of a service's work. */
-const second = (ms = 20, ...more) => [repeat(10, span("batch", span("attn", pass(ms), ...more), pass(10))), pass(900 - 10 * ms)];
-
-/** Has the process take some steps again and again, and keep a checkpoint after each time. */
-async function work(puppet, times, steps) {
-  for (let done = 0; done < times; done++) {
-    await puppet.run(...steps);
-    assert((await fetch(`http://${puppet.address}/report.txt`)).ok);
-  }
-}
-
-/** Opens the page of a process that has run `prepare`, and fails if the page asks anyone else for anything. */
-async function withService(prepare, check, { path = "/", env = {}, ...options } = {}) {
-  const puppet = await startPuppet({ TRACING_GPU_LISTEN: 0, ...env });
-  try {
-    await prepare(puppet);
-    const requests = await withPage(`http://${puppet.address}${path}`, (page) => check(page, puppet), options);
-    assert.deepEqual(new Set(requests.map((url) => new URL(url).host)), new Set([puppet.address]));
-  } finally {
-    await puppet.kill();
-  }
-}
-
-const fiveSeconds = (puppet) => work(puppet, 5, second());
-const entries = async (page, name) => (await spanRow(page, name)).Entries;
-const choose = (page, window) => page.getByRole("radio", { name: window, exact: true }).check();
-const plot = (page, title) => page.locator("#plots figure", { has: page.getByRole("heading", { name: title }) });
 
 function countRequests(page) {
   const counts = { all: 0, open: 0, mostOpen: 0 };
@@ -76,7 +48,7 @@ const redTexts = (page) =>
 
 test("the first screen says whether the service is healthy, and is red only when it is not", async () => {
   const request = (phase, ms) => awaited({ name: "request", phase }, ms);
-  const healthy = [repeat(6, request("chat", 100)), repeat(2, request("code", 150)), repeat(10, span("batch", pass(10)))];
+  const healthy = [repeat(6, request("chat", 100)), repeat(2, request("code", 150)), repeat(20, span("batch", pass(5)))];
   const overview = async (page) => (await texts(page, "#outermost li:first-child :is(button, b, dd span)")).join("|");
   for (const options of [{}, PHONE]) {
     await withService(async (puppet) => {
@@ -90,7 +62,7 @@ test("the first screen says whether the service is healthy, and is red only when
       assert.equal(await overview(page), "request|6.40/s|32 calls|0.0%|0 calls|150 ms||0|");
       assert.equal(await text(page, "#trend-status"), "request phase=chat");
       assert(await page.locator("#slow").isVisible());
-      assert.deepEqual([await text(page, "#health"), await redTexts(page)], ["Nothing is stuck, and no call failed.", []]);
+      assert.deepEqual([await text(page, "#health"), await redTexts(page)], ["Nothing is stuck, and no outermost call failed.", []]);
       const { y, height } = await page.locator("#outermost li").first().boundingBox();
       assert(y + height < page.viewportSize().height && !(await overflows(page)));
 
@@ -104,6 +76,34 @@ test("the first screen says whether the service is healthy, and is red only when
       assert.match(await text(page, "#health"), /^Some calls are stuck\./);
       assert(!(await overflows(page)));
     }, { ...options, env: { OTEL_SERVICE_NAME: "inference", TRACING_GPU_DETAILS: "id" } });
+  }
+});
+
+test("the title is the service's name, from either variable of OpenTelemetry", async () => {
+  const OTEL_RESOURCE_ATTRIBUTES = "team=ml, service.name = c++%2C%20chat&co ,my.service.name=other";
+  for (const [env, title] of [
+    [{ OTEL_RESOURCE_ATTRIBUTES }, "c++, chat&co"],
+    [{ OTEL_RESOURCE_ATTRIBUTES, OTEL_SERVICE_NAME: "inference" }, "inference"],
+    [{ OTEL_RESOURCE_ATTRIBUTES: "service.name=,nonsense", OTEL_SERVICE_NAME: " " }, "tracing-gpu-puppet"],
+  ]) {
+    await withService(() => {}, async (page) => assert.equal(await text(page, "h1"), title), { env });
+  }
+});
+
+test("the verdict on health counts the failures of inner spans, and misses no outermost span", () => {
+  const jobs = ["a", "b", "c", "d"].map((name) => span(name, span("retry", "fail"), pass(200)));
+  return withService((puppet) => work(puppet, 1, [...jobs, span("login", pass(1)), span("ping", pass(1))]), async (page, puppet) => {
+    assert.equal(await text(page, "#health"), "Nothing is stuck, and no outermost call failed. 4 calls of inner spans failed.");
+    assert.deepEqual(await texts(page, "#outermost button"), ["a", "b", "c", "d"]);
+    await puppet.run(span("login", "fail", pass(1)));
+    await eventually(() => text(page, "#health"), "50.0% of the calls of login failed.");
+    assert.deepEqual(await texts(page, "#outermost button"), ["a", "b", "c", "d", "login"]);
+  });
+});
+
+test("parameters that another program adds to the address are ignored", async () => {
+  for (const [path, covered] of [["/?utm_source=x&span=%00", /^The last 60\.0 s/], ["/?", /^The last 60\.0 s/], ["/?fbclid&last=10s", /^The last 10\.0 s/]]) {
+    await withService((puppet) => work(puppet, 9, [repeat(10, ...second())]), async (page) => assert.match(await text(page, "#covered"), covered), { path });
   }
 });
 

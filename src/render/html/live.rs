@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::{Files, key, ns, overview};
+pub(crate) use super::overview::Overview;
+use super::{Files, key, ns};
 use crate::render::Report;
-use crate::snapshot::{Series, Snapshot};
+use crate::snapshot::Series;
 
 /// One series' totals, and what it recorded in each step of the window, with the step's length in
 /// nanoseconds. The oldest step comes first.
@@ -21,24 +22,20 @@ pub(crate) fn page(data: &Value) -> String {
     )
 }
 
-/// The series that the page plots until its reader chooses one: the busiest of the outermost span.
-pub(crate) fn first_series(totals: &Snapshot) -> Option<&Series> {
-    overview::outermost(totals).first().map(|series| series[0]).or(totals.spans.first())
-}
-
-/// `report` is of about the `last` part of the run, or with `None` of all of it. `totals` is always
-/// of all of it.
+/// `report` is of about the `last` part of the run, or with `None` of all of it.
 pub(crate) fn data(
     service: &str,
     report: &Report<'_>,
-    totals: &Snapshot,
+    overview: &Overview<'_>,
     last: Option<Duration>,
     trend: Option<Trend<'_>>,
 ) -> Value {
     let mut data = super::data(report, Files::FromTheListener);
     data["title"] = report.header().unwrap_or_else(|| report.names.text(service)).into();
+    let (outermost, failed_inside) = overview.figures(report);
     data["live"] = json!({
-        "outermost": overview::rows(report, totals),
+        "outermost": outermost,
+        "failed_inside": failed_inside,
         "last_ns": ns(last),
         "covered_ns": report.snapshot.elapsed_ns,
         "is_everything": !report.snapshot.is_interval,

@@ -10,6 +10,7 @@ use crate::render::Report;
 use crate::render::human::total;
 use crate::snapshot::{Figures, Identity, Series, Snapshot};
 
+/// This many spans always have a row. As many again have one while some of their calls fail.
 const MAX_ROWS: usize = 4;
 
 /// A span's target and name. Its series differ only in their labels.
@@ -19,12 +20,52 @@ fn span_name(id: &Identity) -> SpanName<'_> {
     (&id.target, &id.name)
 }
 
+/// The outermost spans of a process.
+pub(crate) struct Overview<'a> {
+    /// The series of each span, the busiest first.
+    spans: Vec<Vec<&'a Series>>,
+}
+
+impl<'a> Overview<'a> {
+    /// `totals` must be of the whole run, so that the rows stay the same when nothing ends any more.
+    pub(crate) fn of(totals: &'a Snapshot) -> Self {
+        Self { spans: outermost(totals) }
+    }
+
+    /// The page plots this series of the first span until its reader chooses another.
+    pub(crate) fn busiest_series(&self) -> Option<&'a Series> {
+        self.spans.first().map(|series| series[0])
+    }
+
+    /// The rows of the outermost spans, and how many calls of all other spans failed. Both are of
+    /// the report's window.
+    pub(super) fn figures(&self, report: &Report<'_>) -> (Value, u64) {
+        let names = self.spans.iter().map(|series| span_name(&series[0].id));
+        let mut sums: HashMap<_, _> = names.map(|name| (name, Series::default())).collect();
+        let mut failed_inside = 0_u64;
+        for series in &report.snapshot.spans {
+            match sums.get_mut(&span_name(&series.id)) {
+                Some(sum) => sum.add(series),
+                None => failed_inside = failed_inside.saturating_add(series.failed()),
+            }
+        }
+        let busiest = self.spans.iter().map(|series| &series[0].id);
+        let mut rows = busiest.map(|id| (id, &sums[&span_name(id)]));
+        let first = Vec::from_iter(rows.by_ref().take(MAX_ROWS));
+        let mut failing = Vec::from_iter(rows.filter(|(_, sum)| sum.failed() > 0));
+        let share = |sum: &Series| sum.failed() as f64 / sum.closed.max(1) as f64;
+        failing.sort_by(|(_, a), (_, b)| share(b).total_cmp(&share(a)));
+        failing.truncate(MAX_ROWS);
+        let shown = first.into_iter().chain(failing).map(|(id, sum)| row(report, id, sum));
+        (shown.collect(), failed_inside)
+    }
+}
+
 /// The series of each outermost span, the span whose calls have taken longest in all first.
 ///
 /// A span is outermost if its calls end, and it has run inside no other such span. So a `main` or a
-/// worker's loop around them is passed over. `totals` must be of the whole run, so that the rows
-/// stay the same when nothing ends any more.
-pub(super) fn outermost(totals: &Snapshot) -> Vec<Vec<&Series>> {
+/// worker's loop around them is passed over.
+fn outermost(totals: &Snapshot) -> Vec<Vec<&Series>> {
     let mut spans: HashMap<SpanName<'_>, Vec<&Series>> = HashMap::default();
     for series in &totals.spans {
         spans.entry(span_name(&series.id)).or_default().push(series);
@@ -52,29 +93,20 @@ pub(super) fn outermost(totals: &Snapshot) -> Vec<Vec<&Series>> {
     }
     let lifetime_ns = |rows: &[&Series]| total(rows.iter().filter_map(|row| row.lifetime_ns));
     chosen.sort_by_key(|rows| (Reverse(lifetime_ns(rows)), &rows[0].id));
-    chosen.truncate(MAX_ROWS);
     chosen
 }
 
-/// A row for each outermost span, with the figures of the report's window summed over its labels.
-pub(super) fn rows(report: &Report<'_>, totals: &Snapshot) -> Value {
-    let row = |series: Vec<&Series>| {
-        let (busiest, mut sum) = (&series[0].id, Series::default());
-        let recent = report.snapshot.spans.iter();
-        for row in recent.filter(|row| span_name(&row.id) == span_name(busiest)) {
-            sum.add(row);
-        }
-        let unlabeled = Identity { labels: Default::default(), ..busiest.clone() };
-        json!({
-            "span": key(busiest.key()),
-            "name": report.names.of(&unlabeled, None),
-            "calls": sum.closed,
-            "failed": sum.failed(),
-            "p99_ns": ns(sum.lifetime_distribution.quantile(0.99)),
-            "in_flight": sum.in_flight(),
-            "stuck": sum.stuck(),
-            "oldest_ns": sum.oldest_ns,
-        })
-    };
-    outermost(totals).into_iter().map(row).collect()
+/// `sum` has the figures of one span, summed over its labels. `busiest` names its busiest series.
+fn row(report: &Report<'_>, busiest: &Identity, sum: &Series) -> Value {
+    let unlabeled = Identity { labels: Default::default(), ..busiest.clone() };
+    json!({
+        "span": key(busiest.key()),
+        "name": report.names.of(&unlabeled, None),
+        "calls": sum.closed,
+        "failed": sum.failed(),
+        "p99_ns": ns(sum.lifetime_distribution.quantile(0.99)),
+        "in_flight": sum.in_flight(),
+        "stuck": sum.stuck(),
+        "oldest_ns": sum.oldest_ns,
+    })
 }

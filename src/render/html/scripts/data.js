@@ -112,6 +112,7 @@
 /**
  * @typedef {object} LiveData
  * @property {Outermost[]} outermost
+ * @property {number} failed_inside How many calls of the spans that are not outermost failed.
  * @property {?number} last_ns The time that was asked for, or null for everything.
  * @property {number} covered_ns
  * @property {boolean} is_everything

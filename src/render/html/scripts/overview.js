@@ -10,13 +10,14 @@ const isFailing = ({ calls, failed }) => failed > calls * FAILING_SHARE;
  * @param {Report} report
  * @returns {{tone: "bad" | "good" | "idle", text: string}}
  */
-function judgeHealth({ stuck, live: { outermost } }) {
+function judgeHealth({ stuck, live: { outermost, failed_inside } }) {
   const failing = outermost.filter(isFailing).map(({ name, calls, failed }) => `${formatShare(Math.min(failed, calls), calls)} of the calls of ${name} failed`);
   const troubles = [...(stuck.length > 0 ? ["Some calls are stuck"] : []), ...failing];
   if (troubles.length > 0) return { tone: "bad", text: `${troubles.join(". ")}.` };
-  if (outermost.every(({ calls }) => calls === 0)) return { tone: "idle", text: "No call has ended in this time." };
-  const failures = outermost.some(({ failed }) => failed > 0) ? "few calls" : "no call";
-  return { tone: "good", text: `Nothing is stuck, and ${failures} failed.` };
+  const inside = failed_inside > 0 ? ` ${formatCounted(failed_inside, "call")} of inner spans failed.` : "";
+  if (outermost.every(({ calls }) => calls === 0)) return { tone: "idle", text: `No call of these spans has ended in this time.${inside}` };
+  const failures = outermost.some(({ failed }) => failed > 0) ? "few outermost calls" : "no outermost call";
+  return { tone: "good", text: `Nothing is stuck, and ${failures} failed.${inside}` };
 }
 
 class Overview {

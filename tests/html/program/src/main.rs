@@ -32,6 +32,7 @@ enum Step {
     Attach,
     Detach,
     Disable,
+    Clear,
 }
 
 #[derive(Deserialize)]
@@ -99,6 +100,7 @@ impl Puppet {
                 Step::Attach => self.profiler.attach(&self.stream).unwrap(),
                 Step::Detach => self.profiler.detach(),
                 Step::Disable => self.profiler.disable(),
+                Step::Clear => self.profiler.clear(),
             }
         }
         spawned

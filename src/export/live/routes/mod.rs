@@ -1,22 +1,24 @@
 //! Answers one request.
 
+mod page;
+mod query;
+mod service;
+
 use std::io;
 use std::net::IpAddr;
 use std::sync::Mutex;
-use std::time::Duration;
 
 use hyper::header::{self, HeaderMap};
 use hyper::http::request::Parts;
 use hyper::{Method, StatusCode};
 
+use self::query::Query;
 use super::access::{Token, is_local};
 use super::answer::{self, Answer, PERFETTO, Refusal, TEXT, answer, bad_request};
 use super::history::History;
 use super::{Control, Switches};
 use crate::base::sync::lock_in_parent;
-use crate::base::text::positive_time;
 use crate::export::{Dumps, Snapshots};
-use crate::render::{Report, html};
 use crate::snapshot::{SlowCall, Snapshot};
 
 const JSON: &str = "application/json";
@@ -48,14 +50,6 @@ pub(super) struct Routes {
     history: Mutex<History>,
 }
 
-/// What follows the `?`.
-#[derive(Default)]
-struct Query {
-    last: Option<Duration>,
-    /// The key of the series that the page plots.
-    span: Option<u64>,
-}
-
 impl Routes {
     pub(super) fn new(
         snapshots: Snapshots,
@@ -64,7 +58,7 @@ impl Routes {
         control: Control,
     ) -> Self {
         Self {
-            service: service_name(),
+            service: service::name(),
             snapshots,
             dumps,
             token,
@@ -119,18 +113,18 @@ impl Routes {
         request: &Parts,
         body: &[u8],
     ) -> Result<Answer, Refusal> {
-        let query = || Query::parse(request.uri.query().unwrap_or_default());
+        let query = Query::of(request);
         Ok(match route {
             Route::Metrics if wants_protobuf(&request.headers) => {
                 answer(PROMETHEUS_PROTOBUF, self.snapshot()?.to_prometheus_protobuf())
             }
             Route::Metrics => answer(PROMETHEUS_TEXT, self.snapshot()?.to_prometheus()),
-            Route::Page => {
-                answer(HTML, html::live::page(&self.page_data(query()?.or_a_minute(request))?))
+            Route::Page => answer(HTML, self.page(&query)?),
+            Route::PageData => {
+                answer(JSON, self.page_data(query.last(None)?, query.span()?)?.to_string())
             }
-            Route::PageData => answer(JSON, self.page_data(query()?)?.to_string()),
-            Route::Snapshot => answer(JSON, self.recent(&query()?)?.to_json() + "\n"),
-            Route::Report => answer(TEXT, self.recent(&query()?)?.to_string()),
+            Route::Snapshot => answer(JSON, self.recent(query)?.to_json() + "\n"),
+            Route::Report => answer(TEXT, self.recent(query)?.to_string()),
             Route::Timeline => match request.uri.query().unwrap_or_default() {
                 "" => answer::timeline(&self.dumps)?,
                 query => answer(PERFETTO, self.one_call(query)?),
@@ -151,23 +145,10 @@ impl Routes {
         Ok(now)
     }
 
-    fn recent(&self, query: &Query) -> Result<Snapshot, Refusal> {
+    fn recent(&self, query: Query) -> Result<Snapshot, Refusal> {
+        let last = query.only("last")?.last(None)?;
         let now = self.tick()?;
-        Ok(lock_in_parent(&self.history).recent(now, query.last)?)
-    }
-
-    fn page_data(&self, query: Query) -> Result<serde_json::Value, Refusal> {
-        let now = self.tick()?;
-        let history = lock_in_parent(&self.history);
-        let recent = history.recent(now.clone(), query.last)?;
-        let report = Report::new(&recent, true);
-        let key =
-            query.span.or_else(|| html::live::first_series(&now).map(|series| series.id.key()));
-        let trend = match now.spans.iter().find(|series| Some(series.id.key()) == key) {
-            Some(series) => Some((series, history.steps(&now, series, query.last)?)),
-            None => None,
-        };
-        Ok(html::live::data(&self.service, &report, &now, query.last, trend))
+        Ok(lock_in_parent(&self.history).recent(now, last)?)
     }
 
     /// With `call=7`, the file of the slow call that has that number.
@@ -188,43 +169,6 @@ impl Routes {
         let now = (self.control)(wanted).map_err(bad_request)?;
         Ok(serde_json::to_string(&now).map_err(io::Error::from)? + "\n")
     }
-}
-
-impl Query {
-    fn parse(query: &str) -> Result<Self, Refusal> {
-        let mut parsed = Self::default();
-        for (name, value) in form_urlencoded::parse(query.as_bytes()) {
-            let refuse =
-                |expected: &str| bad_request(format!("{name}={value}: expected {expected}"));
-            match &*name {
-                "last" if value == "all" => parsed.last = None,
-                "last" => {
-                    let last = positive_time(&value);
-                    parsed.last =
-                        Some(last.ok_or_else(|| refuse("a time such as 60s or 15m, or `all`"))?);
-                }
-                "span" => {
-                    parsed.span =
-                        Some(u64::from_str_radix(&value, 16).map_err(|_| refuse("a key"))?)
-                }
-                _ => return Err(refuse("only `last`")),
-            }
-        }
-        Ok(parsed)
-    }
-
-    /// The page opens on the last minute, unless its address says otherwise.
-    fn or_a_minute(self, request: &Parts) -> Self {
-        let default = Self { last: Some(Duration::from_secs(60)), span: None };
-        if request.uri.query().is_some() { self } else { default }
-    }
-}
-
-/// The name that OpenTelemetry is told of, or else that of the program's file.
-fn service_name() -> String {
-    let given = std::env::var("OTEL_SERVICE_NAME").ok().filter(|name| !name.trim().is_empty());
-    let program = || Some(std::env::current_exe().ok()?.file_stem()?.display().to_string());
-    given.or_else(program).unwrap_or_else(|| "tracing-gpu".to_owned())
 }
 
 /// Whether a scraper ranks protobuf at least as high as any other format that it accepts.

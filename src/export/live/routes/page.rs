@@ -1,0 +1,43 @@
+//! Answers the requests of the live page.
+
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::Routes;
+use super::query::Query;
+use crate::base::sync::lock_in_parent;
+use crate::export::live::answer::Refusal;
+use crate::render::Report;
+use crate::render::html::live::{self, Overview};
+
+const FIRST_WINDOW: Duration = Duration::from_secs(60);
+
+impl Routes {
+    /// The page opens on the last minute, unless its address has `last`. Other parameters are
+    /// ignored, since chat and mail programs add their own to an address that is passed on.
+    pub(super) fn page(&self, query: &Query) -> Result<String, Refusal> {
+        Ok(live::page(&self.page_data(query.last(Some(FIRST_WINDOW))?, None)?))
+    }
+
+    /// The figures of about the `last` part of the run, with the plots of the series whose key is `span`.
+    pub(super) fn page_data(
+        &self,
+        last: Option<Duration>,
+        span: Option<u64>,
+    ) -> Result<Value, Refusal> {
+        let now = self.tick()?;
+        let history = lock_in_parent(&self.history);
+        let recent = history.recent(now.clone(), last)?;
+        let overview = Overview::of(&now);
+        let plotted = match span {
+            Some(key) => now.spans.iter().find(|series| series.id.key() == key),
+            None => overview.busiest_series().or(now.spans.first()),
+        };
+        let trend = match plotted {
+            Some(series) => Some((series, history.steps(&now, series, last)?)),
+            None => None,
+        };
+        Ok(live::data(&self.service, &Report::new(&recent, true), &overview, last, trend))
+    }
+}

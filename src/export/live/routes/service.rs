@@ -1,0 +1,22 @@
+//! Finds the name at the top of the live page.
+
+use std::env;
+
+/// The name that OpenTelemetry is told of, or else that of the program's file.
+pub(super) fn name() -> String {
+    let attribute = env::var("OTEL_RESOURCE_ATTRIBUTES").ok().and_then(|all| name_among(&all));
+    let program =
+        env::current_exe().ok().and_then(|path| Some(path.file_stem()?.display().to_string()));
+    let names = [env::var("OTEL_SERVICE_NAME").ok(), attribute, program];
+    let name = names.into_iter().flatten().find(|name| !name.trim().is_empty());
+    name.unwrap_or_else(|| "tracing-gpu".to_owned())
+}
+
+/// The value of `service.name` in a list such as `team=ml,service.name=chat%20api`.
+fn name_among(attributes: &str) -> Option<String> {
+    // The list is escaped as a query is, except that `+` and `&` stand for themselves.
+    let query = attributes.replace('+', "%2B").replace('&', "%26").replace(',', "&");
+    let names =
+        form_urlencoded::parse(query.as_bytes()).filter(|(key, _)| key.trim() == "service.name");
+    names.last().map(|(_, name)| name.trim().to_owned())
+}

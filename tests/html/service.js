@@ -1,0 +1,35 @@
+// Opens the live page of a real process on loopback.
+
+import assert from "node:assert/strict";
+
+import { withPage } from "./browser.js";
+import { pass, repeat, span, startPuppet } from "./puppet.js";
+import { spanRow } from "./reader.js";
+
+/** One second of a service's work. */
+export const second = (ms = 20, ...more) => [repeat(10, span("batch", span("attn", pass(ms), ...more), pass(10))), pass(900 - 10 * ms)];
+
+/** Has the process take some steps again and again, and keep a checkpoint after each time. */
+export async function work(puppet, times, steps) {
+  for (let done = 0; done < times; done++) {
+    await puppet.run(...steps);
+    assert((await fetch(`http://${puppet.address}/report.txt`)).ok);
+  }
+}
+
+/** Opens the page of a process that has run `prepare`, and fails if the page asks anyone else for anything. */
+export async function withService(prepare, check, { path = "/", env = {}, ...options } = {}) {
+  const puppet = await startPuppet({ TRACING_GPU_LISTEN: 0, ...env });
+  try {
+    await prepare(puppet);
+    const requests = await withPage(`http://${puppet.address}${path}`, (page) => check(page, puppet), options);
+    assert.deepEqual(new Set(requests.map((url) => new URL(url).host)), new Set([puppet.address]));
+  } finally {
+    await puppet.kill();
+  }
+}
+
+export const fiveSeconds = (puppet) => work(puppet, 5, second());
+export const entries = async (page, name) => (await spanRow(page, name)).Entries;
+export const choose = (page, window) => page.getByRole("radio", { name: window, exact: true }).check();
+export const plot = (page, title) => page.locator("#plots figure", { has: page.getByRole("heading", { name: title }) });
