@@ -4,11 +4,11 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 
-import { awaited, hung, open, pass, repeat, span, startPuppet } from "./puppet.js";
+import { awaited, hung, open, pass, repeat, span } from "./puppet.js";
 import {
   PHONE, count, crumbs, eventually, facts, frame, overflows, press, spanButton, spanNames, text, texts,
 } from "./reader.js";
-import { choose, entries, fiveSeconds, plot, second, withService, work } from "./service.js";
+import { WITH_OUTAGE, choose, entries, fiveSeconds, plot, second, withService, withSuccessor, work } from "./service.js";
 
 /** Longer than the time between two refreshes. */
 const QUIET_MS = 3000;
@@ -29,7 +29,7 @@ test("a page that opens before any span fills itself in", () =>
     await fiveSeconds(puppet);
     await eventually(() => entries(page, "batch"), "50");
     assert.deepEqual(await texts(page, "#contents a"), ["Health", "Flame graph", "Over time", "Spans"]);
-    assert.match(await text(page, "#covered"), /^All 5\.00 s so far, up to \d\d:\d\d:\d\d$/);
+    assert.match(await text(page, "#covered"), /^All 5\.00 s so far, up to \d\d:\d\d:\d\d UTC$/);
     assert(await page.locator("#empty").isHidden());
 
     await puppet.run("disable");
@@ -235,15 +235,76 @@ test("a paused or hidden page asks for nothing, and catches up afterwards", () =
     }
   }));
 
-test("a paused page says whose plots it shows, and fetches a window that is chosen", () =>
-  withService((puppet) => work(puppet, 12, second()), async (page) => {
+test("a paused page plots another span over the same time, and fetches a window that is chosen", () =>
+  withService((puppet) => work(puppet, 12, second()), async (page, puppet) => {
     await page.getByRole("button", { name: "Pause" }).click();
+    const axis = () => plot(page, "Entries").getByRole("group").getAttribute("aria-label");
+    const before = await axis();
+    await work(puppet, 2, second(20, "fail"));
     await spanButton(page, "attn").click();
-    assert.equal(await text(page, "#trend-status"), "batch is plotted until a refresh brings attn");
+    await eventually(() => text(page, "#trend-status"), "attn");
+    assert.deepEqual(await texts(page, "#plots figcaption > span"), ["120 in all, at 10/s", "p50p99max", "None"]);
+    assert.deepEqual([await axis(), await entries(page, "batch")], [before, "120"]);
+
     await choose(page, "10 s");
     await eventually(() => entries(page, "batch"), "100");
     assert.deepEqual([await text(page, "#trend-status"), await text(page, "#live-state")], ["attn", "Paused"]);
+
+    await work(puppet, 1, ["clear", ...second()]);
+    await spanButton(page, "batch").click();
+    await eventually(() => text(page, "#trouble"), /^The process has restarted or cleared its totals, and can no longer plot this time\./);
+    assert.equal(await text(page, "#trend-status"), "attn is plotted until the process sends batch");
   }));
+
+test("a window that cannot be fetched does not lend its name to the old figures", async () => {
+  for (const isPaused of [true, false]) {
+    await withService((puppet) => work(puppet, 12, second()), async (page, puppet) => {
+      if (isPaused) await page.getByRole("button", { name: "Pause" }).click();
+      await puppet.kill();
+      await page.getByRole("radio", { name: "10 s" }).click();
+      await eventually(() => text(page, "#trouble"), /^The process is not answering\..* The time that you chose could not be fetched\./);
+      assert(await page.getByRole("radio", { name: "1 min" }).isChecked());
+      assert.deepEqual([await entries(page, "batch"), new URL(page.url()).hash], ["120", ""]);
+
+      await withSuccessor(puppet, async (successor) => {
+        await work(successor, 20, second());
+        await choose(page, "10 s");
+        await eventually(async () => [await entries(page, "batch"), await text(page, "#trouble")], ["100", ""]);
+      });
+    }, WITH_OUTAGE);
+  }
+});
+
+test("every time of day is the process's, in UTC, wherever the reader is and whatever their clock says", () =>
+  withService(fiveSeconds, async (page) => {
+    await page.clock.setFixedTime(Date.now() + 5 * 3600e3);
+    await page.reload();
+    await plot(page, "Entries").locator(".column").last().hover();
+    const clocks = [...(await text(page, "body")).matchAll(/(\d\d):(\d\d):(\d\d)( UTC)?/g)];
+    assert.equal(clocks.length, 9);
+    for (const [clock, hours, minutes, seconds, zone] of clocks) {
+      const age = (Date.now() / 1000 - (hours * 3600 + minutes * 60 + Number(seconds))) % 86_400;
+      assert(zone && age < 600, clock);
+    }
+  }, { timezoneId: "Asia/Kathmandu" }));
+
+test("a line tells of a clear, and of a restart between two refreshes", () =>
+  withService(fiveSeconds, async (page, puppet) => {
+    await work(puppet, 1, second());
+    await eventually(() => entries(page, "batch"), "60");
+    assert.doesNotMatch(await text(page, "body"), /restarted|cleared/);
+    await puppet.run("clear");
+    await eventually(() => text(page, "body"), /The process cleared its totals between [\d:]+ UTC and [\d:]+ UTC\./);
+
+    await puppet.kill();
+    await withSuccessor(puppet, async (successor) => {
+      for (const total of ["10", "20"]) {
+        await work(successor, 1, second());
+        await eventually(() => entries(page, "batch"), total);
+        assert.match(await text(page, "#break"), /^The process restarted between [\d:]+ UTC and [\d:]+ UTC\./);
+      }
+    });
+  }, WITH_OUTAGE));
 
 test("a process that hangs is asked once at a time, and is reported until it answers", () =>
   withService(fiveSeconds, async (page, puppet) => {
@@ -266,15 +327,12 @@ test("a process that ends leaves its last figures, and the page takes up with it
     await eventually(() => text(page, "#trouble"), /^The process is not answering\..*keeps trying/);
     assert.deepEqual([await text(page, "#live-state"), await entries(page, "batch")], ["No answer", "50"]);
 
-    const successor = await startPuppet({ TRACING_GPU_LISTEN: puppet.address });
-    try {
+    await withSuccessor(puppet, async (successor) => {
       await work(successor, 2, second());
       await eventually(() => entries(page, "batch"), "20");
       assert.deepEqual([await text(page, "#trouble"), await text(page, "#trend-status")], ["", "attn"]);
-    } finally {
-      await successor.kill();
-    }
-  }, { excused: /^Failed to load resource/ }));
+    });
+  }, WITH_OUTAGE));
 
 test("an address with nonsense in it shows the default view, and may ask for a window of its own", () =>
   withService(fiveSeconds, async (page, puppet) => {

@@ -29,6 +29,19 @@ export async function withService(prepare, check, { path = "/", env = {}, ...opt
   }
 }
 
+/** Runs `check` with a new process at the address of one that has ended. */
+export async function withSuccessor({ address }, check, env = {}) {
+  const successor = await startPuppet({ TRACING_GPU_LISTEN: address, ...env });
+  try {
+    await check(successor);
+  } finally {
+    await successor.kill();
+  }
+}
+
+/** The options of a test in which the process is down for a while. */
+export const WITH_OUTAGE = { excused: /^Failed to load resource/ };
+
 export const fiveSeconds = (puppet) => work(puppet, 5, second());
 export const entries = async (page, name) => (await spanRow(page, name)).Entries;
 export const choose = (page, window) => page.getByRole("radio", { name: window, exact: true }).check();

@@ -4,6 +4,7 @@
 //! most, so that for any age there is one of about that age.
 
 use std::io;
+use std::ops::Range;
 use std::time::Duration;
 
 use super::checkpoint::Checkpoint;
@@ -52,56 +53,68 @@ impl History {
         gaps.min_by(|a, b| a.1.total_cmp(&b.1)).map_or(0, |(at, _)| at)
     }
 
-    /// The checkpoints of a window, the first of which is its start. With `None` for that, or with
-    /// no `last`, the window begins where the totals do.
-    fn window(&self, now_ns: u64, last: Option<Duration>) -> (Option<&Checkpoint>, &[Checkpoint]) {
-        let earlier =
-            &self.checkpoints[..self.checkpoints.partition_point(|c| c.elapsed_ns < now_ns)];
-        let Some(last) = last else { return (None, earlier) };
+    /// The checkpoints from before this moment.
+    fn before(&self, elapsed_ns: u64) -> &[Checkpoint] {
+        &self.checkpoints[..self.checkpoints.partition_point(|one| one.elapsed_ns < elapsed_ns)]
+    }
+
+    /// The checkpoint whose age is nearest to `last`, or `None` if the start of the totals is nearer.
+    fn start_of(&self, now_ns: u64, last: Duration) -> Option<&Checkpoint> {
         let error =
             |start_ns: u64| ((now_ns - start_ns) as f64 / last.as_nanos() as f64).ln().abs();
-        let errors = earlier.iter().map(|checkpoint| error(checkpoint.elapsed_ns)).enumerate();
-        match errors.min_by(|a, b| a.1.total_cmp(&b.1)) {
-            Some((at, least)) if least < error(0) => (Some(&earlier[at]), &earlier[at + 1..]),
-            _ => (None, earlier),
-        }
+        let errors = self.before(now_ns).iter().map(|one| (one, error(one.elapsed_ns)));
+        let (nearest, least) = errors.min_by(|a, b| a.1.total_cmp(&b.1))?;
+        (least < error(0)).then_some(nearest)
     }
 
     /// What was recorded in about the `last` part of `now`, which has been [added](Self::add).
     pub(super) fn recent(&self, now: Snapshot, last: Option<Duration>) -> io::Result<Snapshot> {
-        match self.window(now.elapsed_ns, last).0 {
+        match last.and_then(|last| self.start_of(now.elapsed_ns, last)) {
             Some(start) => now.since(&start.snapshot()?).map_err(io::Error::other),
             None => Ok(now),
         }
     }
 
-    /// What one series of `now` recorded in each step of that window, with the step's length in
-    /// nanoseconds. The oldest comes first.
+    /// What one series of `now` recorded in each step of a window, the oldest step first. The window
+    /// and the steps are in elapsed nanoseconds, and the window's ends move to the nearest totals
+    /// that are known.
     pub(super) fn steps(
         &self,
         now: &Snapshot,
         series: &Series,
-        last: Option<Duration>,
-    ) -> io::Result<Vec<(u64, Series)>> {
-        let read = |checkpoint: &Checkpoint| {
-            checkpoint.series(series.id.key()).map(|series| (checkpoint.elapsed_ns, series))
-        };
-        let (start, inside) = self.window(now.elapsed_ns, last);
-        let mut totals = vec![start.map_or(Ok((0, Series::default())), read)?];
+        window: Range<u64>,
+    ) -> io::Result<Vec<(Range<u64>, Series)>> {
+        let earlier = self.before(now.elapsed_ns);
+        let start = nearest(earlier, window.start, 0);
+        let start_ns = start.map_or(0, |start| start.elapsed_ns);
+        let later = &earlier[earlier.partition_point(|one| one.elapsed_ns <= start_ns)..];
+        let end = nearest(later, window.end, now.elapsed_ns);
+        let end_ns = end.map_or(now.elapsed_ns, |end| end.elapsed_ns);
+
+        let read = |checkpoint: &Checkpoint| checkpoint.series(series.id.key());
+        let mut totals = vec![(start_ns, start.map_or(Ok(Series::default()), read)?)];
         // A very short step would have too few calls to say anything.
-        let shortest_ns = ((now.elapsed_ns - totals[0].0) / MAX_STEPS).max(SHORTEST_STEP_NS);
-        for checkpoint in inside {
+        let shortest_ns = ((end_ns - start_ns) / MAX_STEPS).max(SHORTEST_STEP_NS);
+        for checkpoint in later.iter().take_while(|one| one.elapsed_ns < end_ns) {
             let (before_ns, at_ns) = (totals[totals.len() - 1].0, checkpoint.elapsed_ns);
-            if (at_ns - before_ns).min(now.elapsed_ns - at_ns) >= shortest_ns - shortest_ns / 10 {
-                totals.push(read(checkpoint)?);
+            if (at_ns - before_ns).min(end_ns - at_ns) >= shortest_ns - shortest_ns / 10 {
+                totals.push((at_ns, read(checkpoint)?));
             }
         }
-        totals.push((now.elapsed_ns, series.clone()));
+        totals.push((end_ns, end.map_or_else(|| Ok(series.clone()), read)?));
         let step = |pair: &[(u64, Series)]| {
             let mut step = pair[1].1.clone();
             step.subtract(&pair[0].1);
-            (pair[1].0 - pair[0].0, step)
+            (pair[0].0..pair[1].0, step)
         };
         Ok(totals.windows(2).map(step).collect())
     }
+}
+
+/// The checkpoint that is nearest to `wanted_ns`, or `None` if `known_ns` is as near. That is a
+/// moment whose totals need no checkpoint.
+fn nearest(checkpoints: &[Checkpoint], wanted_ns: u64, known_ns: u64) -> Option<&Checkpoint> {
+    let distance = |one: &&Checkpoint| one.elapsed_ns.abs_diff(wanted_ns);
+    let nearest = checkpoints.iter().min_by_key(distance);
+    nearest.filter(|one| distance(one) < known_ns.abs_diff(wanted_ns))
 }

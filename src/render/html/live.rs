@@ -1,17 +1,18 @@
 //! What the page gets when it is served by a running process.
 
-use std::time::Duration;
+use std::ops::Range;
+use std::time::{Duration, UNIX_EPOCH};
 
 use serde_json::{Value, json};
 
 pub(crate) use super::overview::Overview;
 use super::{Files, key, ns};
 use crate::render::Report;
-use crate::snapshot::Series;
+use crate::snapshot::{Series, Snapshot};
 
-/// One series' totals, and what it recorded in each step of the window, with the step's length in
-/// nanoseconds. The oldest step comes first.
-pub(crate) type Trend<'a> = (&'a Series, Vec<(u64, Series)>);
+/// One series' totals, and what it recorded in each step of the window, with the step's ends in
+/// elapsed nanoseconds. The oldest step comes first.
+pub(crate) type Trend<'a> = (&'a Series, Vec<(Range<u64>, Series)>);
 
 /// The page, which begins with `data` and may ask its own server for more.
 pub(crate) fn page(data: &Value) -> String {
@@ -22,12 +23,14 @@ pub(crate) fn page(data: &Value) -> String {
     )
 }
 
-/// `report` is of about the `last` part of the run, or with `None` of all of it.
+/// `report` is of about the `last` part of the run, or with `None` of all of it. `window` is what it
+/// really covers, in elapsed nanoseconds.
 pub(crate) fn data(
     service: &str,
     report: &Report<'_>,
     overview: &Overview<'_>,
     last: Option<Duration>,
+    window: Range<u64>,
     trend: Option<Trend<'_>>,
 ) -> Value {
     let mut data = super::data(report, Files::FromTheListener);
@@ -37,7 +40,11 @@ pub(crate) fn data(
         "outermost": outermost,
         "failed_inside": failed_inside,
         "last_ns": ns(last),
+        "origin": origin(report.snapshot),
+        "start_ns": window.start,
         "covered_ns": report.snapshot.elapsed_ns,
+        // The slow calls' times are by the process's clock, and the reader's may differ from that.
+        "end_unix_ms": UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64,
         "is_everything": !report.snapshot.is_interval,
         "is_enabled": report.snapshot.enabled,
         "trend": trend.map(|trend| self::trend(report, trend)),
@@ -45,13 +52,25 @@ pub(crate) fn data(
     data
 }
 
+/// What a paused page gets when its reader chooses another series.
+pub(crate) fn trend_alone(report: &Report<'_>, trend: Option<Trend<'_>>) -> Value {
+    json!({"origin": origin(report.snapshot), "trend": trend.map(|trend| self::trend(report, trend))})
+}
+
+/// The elapsed times of two answers can be compared only if their origins are the same.
+fn origin(snapshot: &Snapshot) -> Value {
+    let process = snapshot.processes.first().map(|process| &process.id);
+    json!({"process": process, "clears": snapshot.clears})
+}
+
 fn trend(report: &Report<'_>, (series, steps): Trend<'_>) -> Value {
     let has_latency = series.has_latency();
-    let steps = steps.iter().map(|(length_ns, step)| {
+    let steps = steps.iter().map(|(ends, step)| {
         // A step has too few entries to tell by itself whether the span is async.
         let times = if has_latency { &step.lifetime_distribution } else { &step.host_distribution };
         json!({
-            "length_ns": length_ns,
+            "start_ns": ends.start,
+            "length_ns": ends.end - ends.start,
             "calls": if has_latency { step.closed } else { step.entries },
             "errors": if has_latency { step.failed() } else { step.errors },
             "p50_ns": ns(times.quantile(0.5)),

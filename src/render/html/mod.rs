@@ -34,6 +34,7 @@ const SCRIPT: &str = concat!(
     include_str!("scripts/controls.js"),
     include_str!("scripts/chart.js"),
     include_str!("scripts/header.js"),
+    include_str!("scripts/requests.js"),
     include_str!("scripts/waterfall.js"),
     include_str!("scripts/slow.js"),
     include_str!("scripts/flame-layout.js"),

@@ -56,6 +56,7 @@ fn a_wrong_path_method_or_query_is_explained() {
         ("GET /snapshot.json?last=99999999999999999999y", 400, "expected a time"),
         ("GET /snapshot.json?lats=60s", 400, "lats=60s: expected only `last`"),
         ("GET /snapshot.json?last=18446744073709551615s1000ms", 400, "expected a time"),
+        ("GET /trend.json?from=-1", 400, "from=-1: expected a whole number"),
         ("GET /?last=%1b%3Cb%3E", 400, r"last=\u{1b}<b>: expected"),
     ] {
         let answer = Client::of(&profiler).ask(request, &[BEARER], "");

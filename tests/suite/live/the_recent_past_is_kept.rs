@@ -44,6 +44,26 @@ fn a_window_has_its_own_calls_and_says_what_it_covers() {
 }
 
 #[test]
+fn a_window_that_has_ended_can_still_be_plotted() {
+    isolated(|| {
+        let (_profiler, client) = serve(listening());
+        (1..=6).for_each(|call_ms| a_second(client, call_ms));
+        let json = |path: &str| serde_json::from_str::<Value>(&client.text(path)).unwrap();
+        let key = json("/page.json")["live"]["trend"]["key"].as_str().unwrap().to_owned();
+        let longest_ms = |from_ms: u64, to_ms: u64| {
+            let answer =
+                json(&format!("/trend.json?span={key}&from={from_ms}000000&to={to_ms}000000"));
+            let steps = answer["trend"]["steps"].as_array().unwrap();
+            Vec::from_iter(steps.iter().map(|step| step["max_ns"].as_u64().unwrap() / 1_000_000))
+        };
+        assert_eq!(longest_ms(0, 2000), [1, 2]);
+        assert_eq!(longest_ms(1900, 4200), [3, 4]);
+        assert_eq!(longest_ms(4000, 99_000), [5, 6]);
+        assert_eq!([longest_ms(3000, 1000), longest_ms(99_000, 99_000)], [[4], [6]]);
+    });
+}
+
+#[test]
 fn it_is_kept_though_no_one_asks() {
     isolated(|| {
         use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};

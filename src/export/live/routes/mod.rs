@@ -33,6 +33,8 @@ pub(super) enum Route {
     Page,
     /// What the page asks for, each time that it refreshes itself.
     PageData,
+    /// The plots of one series, which a paused page asks for.
+    Trend,
     Snapshot,
     Report,
     Timeline,
@@ -73,6 +75,7 @@ impl Routes {
             "/metrics" => Route::Metrics,
             "/" => Route::Page,
             "/page.json" => Route::PageData,
+            "/trend.json" => Route::Trend,
             "/snapshot.json" => Route::Snapshot,
             "/report.txt" => Route::Report,
             "/timeline.pftrace" => Route::Timeline,
@@ -123,6 +126,7 @@ impl Routes {
             Route::PageData => {
                 answer(JSON, self.page_data(query.last(None)?, query.span()?)?.to_string())
             }
+            Route::Trend => answer(JSON, self.trend(&query)?.to_string()),
             Route::Snapshot => answer(JSON, self.recent(query)?.to_json() + "\n"),
             Route::Report => answer(TEXT, self.recent(query)?.to_string()),
             Route::Timeline => match request.uri.query().unwrap_or_default() {

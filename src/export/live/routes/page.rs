@@ -34,10 +34,26 @@ impl Routes {
             Some(key) => now.spans.iter().find(|series| series.id.key() == key),
             None => overview.busiest_series().or(now.spans.first()),
         };
+        let window = now.elapsed_ns - recent.elapsed_ns..now.elapsed_ns;
         let trend = match plotted {
-            Some(series) => Some((series, history.steps(&now, series, last)?)),
+            Some(series) => Some((series, history.steps(&now, series, window.clone())?)),
             None => None,
         };
-        Ok(live::data(&self.service, &Report::new(&recent, true), &overview, last, trend))
+        Ok(live::data(&self.service, &Report::new(&recent, true), &overview, last, window, trend))
+    }
+
+    /// The plots of the series `span`, between the elapsed nanoseconds `from` and `to`. A paused page
+    /// needs those, since its window no longer ends now.
+    pub(super) fn trend(&self, query: &Query) -> Result<Value, Refusal> {
+        let window = query.number("from")?.unwrap_or(0)..query.number("to")?.unwrap_or(u64::MAX);
+        let key = query.span()?;
+        let now = self.tick()?;
+        let trend = match now.spans.iter().find(|series| Some(series.id.key()) == key) {
+            Some(series) => {
+                Some((series, lock_in_parent(&self.history).steps(&now, series, window)?))
+            }
+            None => None,
+        };
+        Ok(live::trend_alone(&Report::new(&now, true), trend))
     }
 }

@@ -44,6 +44,10 @@ impl Query {
         self.parse("span", "a key", |text| u64::from_str_radix(text, 16).ok())
     }
 
+    pub(super) fn number(&self, name: &str) -> Result<Option<u64>, Refusal> {
+        self.parse(name, "a whole number", |text| text.parse().ok())
+    }
+
     fn parse<T>(
         &self,
         name: &str,

@@ -114,7 +114,10 @@
  * @property {Outermost[]} outermost
  * @property {number} failed_inside How many calls of the spans that are not outermost failed.
  * @property {?number} last_ns The time that was asked for, or null for everything.
+ * @property {{process: string, clears: number}} origin Elapsed times count from the start of this process, or from this `clear`.
+ * @property {number} start_ns The elapsed time at which the window begins.
  * @property {number} covered_ns
+ * @property {number} end_unix_ms When the window ends, by the process's clock.
  * @property {boolean} is_everything
  * @property {boolean} is_enabled
  * @property {?{key: string, name: string, has_latency: boolean, steps: Step[]}} trend
@@ -135,6 +138,7 @@
 
 /**
  * @typedef {object} Step
+ * @property {number} start_ns An elapsed time.
  * @property {number} length_ns
  * @property {number} calls
  * @property {number} errors The calls that failed, or if the span has no latency, the entries.

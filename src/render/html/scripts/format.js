@@ -84,10 +84,10 @@ function formatRate(perSecond) {
 
 /**
  * @param {number} unixMs
- * @returns {string} The time of day where the reader is.
+ * @returns {string} The time of day in UTC, which the report's sentences use too.
  */
 function formatClock(unixMs) {
-  return new Date(unixMs).toTimeString().slice(0, 8);
+  return `${new Date(unixMs).toISOString().slice(11, 19)} UTC`;
 }
 
 /**

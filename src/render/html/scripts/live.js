@@ -3,7 +3,6 @@
 const REFRESH_MS = 2000;
 /** The wait before asking for a new choice. An arrow key that is held down makes many. */
 const SETTLE_MS = 100;
-const PATIENCE_MS = 10_000;
 
 /** Each `value` is what the listener takes for `last`. */
 const WINDOWS = [
@@ -16,20 +15,15 @@ const WINDOWS = [
 /** @typedef {{last: string, span: ?string}} Question */
 
 /**
- * @param {Question} question
- * @returns {Promise<Report>} An error's message says what the process did, for the reader.
+ * @param {LiveData} before
+ * @param {LiveData} after
+ * @returns {?string} What to tell the reader, if the totals began again between two refreshes.
  */
-async function fetchReport({ last, span }) {
-  const [query, signal] = [new URLSearchParams(span ? { last, span } : { last }), AbortSignal.timeout(PATIENCE_MS)];
-  const silence = () => {
-    throw new Error(signal.aborted ? `has not answered for ${PATIENCE_MS / 1000} s` : "is not answering");
-  };
-  const answer = await fetch(`page.json?${query}`, { signal }).catch(silence);
-  const text = await answer.text().catch(silence);
-  if (!answer.ok) throw new Error(`answers with error ${answer.status} (${text.trim().slice(0, 200)})`);
-  const report = await new Response(text).json().catch(() => null);
-  if (!report?.live) throw new Error("answers with something that is not a report");
-  return report;
+function describeBreak(before, after) {
+  const when = `between ${formatClock(before.end_unix_ms)} and ${formatClock(after.end_unix_ms)}`;
+  if (before.origin.process !== after.origin.process) return `The process restarted ${when}. These figures are of the new process.`;
+  if (before.origin.clears !== after.origin.clears) return `The process cleared its totals ${when}.`;
+  return null;
 }
 
 class Live {
@@ -41,10 +35,16 @@ class Live {
     this.firstWindow = WINDOWS.find(({ ns }) => ns === last_ns)?.value ?? `${last_ns}ns`;
     /** @type {Question} The latest that was sent. */
     this.asked = { last: this.firstWindow, span: trend?.key ?? null };
+    /** The window of the figures that are shown. */
+    this.shownWindow = this.firstWindow;
     this.isWaiting = false;
     this.isPaused = false;
     /** @type {?string} What went wrong with the latest request. */
     this.failure = null;
+    /** Whether the choice of a window was undone, because its figures did not come. */
+    this.hasUndoneChoice = false;
+    /** @type {?string} The sentence on the latest restart or `clear`. */
+    this.latestBreak = null;
 
     this.windows = new Switch(byId("window"), (last) => page.view.set({ last }));
     byId("pause").addEventListener("click", () => {
@@ -69,18 +69,59 @@ class Live {
     this.timer = setTimeout(() => this.ask(), ms);
   }
 
+  /** A paused page asks only for a window or a span that its reader has newly chosen. */
   async ask() {
-    const [question, earlier, wasPaused] = [this.question(), this.asked, this.isPaused];
-    // A paused page still fetches a window that its reader chooses.
-    if (this.isWaiting || document.hidden || (wasPaused && question.last === earlier.last)) return;
+    const question = this.question();
+    const needsFigures = !this.isPaused || question.last !== this.shownWindow;
+    if (this.isWaiting || document.hidden || (!needsFigures && question.span === this.asked.span)) return;
     [this.asked, this.isWaiting] = [question, true];
-    const outcome = await fetchReport(question).catch((error) => error);
+    await (needsFigures ? this.fetchFigures(question) : this.fetchPlots(question.span));
     this.isWaiting = false;
-    this.failure = outcome instanceof Error ? outcome.message : null;
     this.askIn(REFRESH_MS);
-    if (this.isPaused && !wasPaused) this.asked = earlier;
-    else if (!this.failure) this.page.take(outcome);
     this.page.draw();
+  }
+
+  /** @param {Question} question */
+  async fetchFigures({ last, span }) {
+    const { page, isPaused: wasPaused } = this;
+    const report = await askProcess("page.json", span ? { last, span } : { last }, "live");
+    this.failure = report instanceof Error ? report.message : null;
+    if (this.failure) return this.undoChoice(last);
+    if (this.isPaused && !wasPaused) {
+      this.asked = { last: this.shownWindow, span: page.report.live.trend?.key ?? null };
+      return;
+    }
+    this.latestBreak = describeBreak(page.report.live, report.live) ?? this.latestBreak;
+    [this.shownWindow, this.hasUndoneChoice] = [last, false];
+    page.take(report);
+  }
+
+  /**
+   * Puts the switch back, so that it does not give the old figures the name of another window.
+   * @param {string} last The window whose figures did not come.
+   */
+  undoChoice(last) {
+    if (last === this.shownWindow || last !== this.question().last) return;
+    this.hasUndoneChoice = true;
+    this.asked = { ...this.asked, last: this.shownWindow };
+    this.page.view.correct({ last: this.shownWindow === this.firstWindow ? null : this.shownWindow });
+  }
+
+  /**
+   * Gets another span's plots for the very time that the paused figures cover.
+   * @param {string} span
+   */
+  async fetchPlots(span) {
+    const { live } = this.page.report;
+    const answer = await askProcess("trend.json", { span, from: live.start_ns, to: live.start_ns + live.covered_ns }, "trend");
+    if (answer instanceof Error) {
+      this.failure = answer.message;
+    } else if (answer.origin.process !== live.origin.process || answer.origin.clears !== live.origin.clears) {
+      this.failure = "has restarted or cleared its totals, and can no longer plot this time";
+    } else {
+      [this.failure, this.hasUndoneChoice] = [null, false];
+      live.trend = answer.trend;
+    }
   }
 
   /** @param {Report} report */
@@ -93,14 +134,16 @@ class Live {
     byId("live").dataset.state = state;
     patch(byId("live-state"), [state]);
     patch(byId("pause"), [this.isPaused ? "Resume" : "Pause"]);
-    const [covered, time] = [formatTime(live.covered_ns), formatClock(this.page.takenAt)];
+    const [covered, time] = [formatTime(live.covered_ns), formatClock(live.end_unix_ms)];
     patch(byId("covered"), [`${live.is_everything ? `All ${covered} so far` : `The last ${covered}`}, up to ${time}`]);
 
+    const undone = this.hasUndoneChoice ? " The time that you chose could not be fetched." : "";
     const retry = this.isPaused ? "" : " The page keeps trying.";
     const trouble =
-      this.failure ? `The process ${this.failure}. These figures are from ${time}.${retry}`
+      this.failure ? `The process ${this.failure}. These figures are from ${time}.${undone}${retry}`
       : live.is_enabled ? ""
       : "The profiler is disabled, so it records nothing new.";
     patch(byId("trouble"), trouble ? [trouble] : []);
+    patch(byId("break"), this.latestBreak ? [this.latestBreak] : []);
   }
 }

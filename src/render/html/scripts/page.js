@@ -40,7 +40,6 @@ class Page {
   /** @param {Report} report It is shown from the next `draw` on. */
   take(report) {
     this.report = report;
-    this.takenAt = Date.now();
     /** @type {Map<string, Span>} */
     this.spans = new Map(report.spans.map((span) => [span.key, span]));
     /** It stands in for a choice, and stays when another span overtakes it. */

@@ -93,23 +93,23 @@ class Trend {
   }
 
   /** @param {Report} report */
-  draw({ live: { trend } }) {
-    const { chosen, spans, takenAt } = this.page;
+  draw({ live: { trend, start_ns, covered_ns, end_unix_ms } }) {
+    const { chosen, spans } = this.page;
     byId("trend").hidden = !trend;
     if (!trend) return;
     // The plots stay while those of a new choice are on their way, so that the page does not jump.
     const isStale = trend.key !== chosen;
     const wanted = spans.get(chosen)?.name ?? "the chosen span";
     byId("plots").classList.toggle("stale", isStale);
-    patch(byId("trend-status"), [isolated(trend.name), isStale ? ` is plotted until a refresh brings ${wanted}` : ""]);
+    patch(byId("trend-status"), [isolated(trend.name), isStale ? ` is plotted until the process sends ${wanted}` : ""]);
 
     const whole = sum(trend.steps.map((step) => step.length_ns)) || 1;
-    const clockAt = (ns) => formatClock(takenAt - (whole - ns) / 1e6);
+    const first = trend.steps[0].start_ns;
+    const clockAt = (ns) => formatClock(end_unix_ms + (first + ns - start_ns - covered_ns) / 1e6);
     const calls = trend.has_latency ? "Calls" : "Entries";
     const errors = trend.has_latency ? "Failed calls" : "Errors";
-    let start = 0;
     const steps = trend.steps.map((step) => {
-      const [from, to] = [start, (start += step.length_ns)];
+      const [from, to] = [step.start_ns - first, step.start_ns - first + step.length_ns];
       const facts = [
         [calls, formatCount(step.calls)],
         ["Rate", formatRate(perSecond(step.calls, step.length_ns))],

@@ -34,15 +34,24 @@ class View {
 
   /**
    * @param {Changes} changes
-   * @param {?string} [run] Changes that follow each other with the same name here are one step for
-   *   Back, as the keystrokes of a search are.
+   * @returns {URLSearchParams} The settings as they would be after these changes.
    */
-  set(changes, run = null) {
+  with(changes) {
     const settings = new URLSearchParams(this.settings);
     for (const [name, value] of Object.entries(changes)) {
       if (value === null || value === "") settings.delete(name);
       else settings.set(name, value);
     }
+    return settings;
+  }
+
+  /**
+   * @param {Changes} changes
+   * @param {?string} [run] Changes that follow each other with the same name here are one step for
+   *   Back, as the keystrokes of a search are.
+   */
+  set(changes, run = null) {
+    const settings = this.with(changes);
     if (String(settings) === String(this.settings)) return;
     const isNewStep = run === null || run !== this.run;
     if (isNewStep && this.rewrite) this.write("replaceState");
@@ -50,6 +59,15 @@ class View {
     if (isNewStep) this.write("pushState");
     else this.rewrite ??= setTimeout(() => this.write("replaceState"), REWRITE_PAUSE_MS);
     this.onChange();
+  }
+
+  /**
+   * Makes a change that the reader did not ask for. It is no step for Back, and draws nothing.
+   * @param {Changes} changes
+   */
+  correct(changes) {
+    this.settings = this.with(changes);
+    this.write("replaceState");
   }
 
   /** @param {"pushState" | "replaceState"} how */
