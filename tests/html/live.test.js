@@ -135,6 +135,23 @@ test("a refresh keeps the sort, the searches, the zoom, the choice, the focus, s
   }, { viewport: { width: 1360, height: 600 } });
 });
 
+test("the focus stays on its step of a plot, and in the plot when that step has left the window", () =>
+  withService(async (puppet) => {
+    for (let calls = 1; calls <= 12; calls++) await work(puppet, 1, [repeat(calls, span("batch", pass(10))), pass(1000 - 10 * calls)]);
+  }, async (page, puppet) => {
+    const focusedEntries = () => page.evaluate(() => document.activeElement.ariaLabel?.match(/Entries (\d+)/)[1]);
+    await plot(page, "Entries").locator(".column").first().focus();
+    await press(page, "End");
+    await work(puppet, 1, [repeat(20, span("batch", pass(50)))]);
+    await eventually(() => entries(page, "batch"), "92");
+    assert.equal(await focusedEntries(), "12");
+
+    await page.evaluate(() => scrollTo(0, 0));
+    await work(puppet, 1, [repeat(7, span("batch", pass(10))), pass(9930)]);
+    await eventually(() => entries(page, "batch"), "7");
+    assert.deepEqual([await focusedEntries(), await page.evaluate(() => scrollY)], ["7", 0]);
+  }, { path: "/?last=10s", viewport: { width: 1360, height: 400 } }));
+
 // A new outermost span or a stall would add to the page above the flame graph, and move it from under the pointer.
 test("typing and a tooltip go on through a refresh, and the first span stays chosen when it is overtaken", () =>
   withService((puppet) => work(puppet, 5, [...second(), span("other")]), async (page, puppet) => {

@@ -1,8 +1,10 @@
 // Reads and works the page as a person does.
 
 import assert from "node:assert/strict";
+import { readFileSync } from "node:fs";
 
 export const PHONE = { viewport: { width: 360, height: 740 } };
+export const TOUCH = { viewport: { width: 390, height: 780 }, hasTouch: true, isMobile: true };
 
 export const text = (page, selector) => page.locator(selector).innerText();
 export const texts = (page, selector) => page.locator(selector).allTextContents();
@@ -22,6 +24,12 @@ export async function press(page, ...keys) {
 export async function assertWidth(page, name, expected) {
   const share = (await frame(page, name).boundingBox()).width / (await page.locator("#frames").boundingBox()).width;
   assert(Math.abs(share - expected) < 0.005, `${name} takes ${share} of the width, not ${expected}`);
+}
+
+/** Clicks a link, and gives the file that it saves. */
+export async function download(page, name) {
+  const [file] = await Promise.all([page.waitForEvent("download"), page.getByRole("link", { name }).click()]);
+  return { name: file.suggestedFilename(), bytes: readFileSync(await file.path()) };
 }
 
 /** A definition list as an object. */

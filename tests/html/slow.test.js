@@ -1,12 +1,11 @@
 // Slow calls, on a static page and on the live one.
 
 import assert from "node:assert/strict";
-import { readFileSync } from "node:fs";
 import { test } from "node:test";
 
 import { recorded, withPage, withReport } from "./browser.js";
 import { awaited, pass, repeat, span, startPuppet } from "./puppet.js";
-import { PHONE, count, eventually, facts, labels, overflows, press, tabTo, text, texts } from "./reader.js";
+import { PHONE, count, download, eventually, facts, labels, overflows, press, tabTo, text, texts } from "./reader.js";
 import { MS, snapshot, training } from "./snapshots.js";
 
 const HOSTILE = `</script><img src=x onerror=alert(1)>"'&\u202e`;
@@ -37,11 +36,6 @@ const run = (...slow_calls) => [{ ...snapshot(training()), slow_calls }];
 const headlines = (page) => texts(page, "#calls > li > button");
 const openFirst = (page) => page.locator("#calls > li > button").first().click();
 const rows = (page) => page.locator("#calls tr").evaluateAll((all) => all.map((row) => [...row.cells].map((cell) => cell.textContent)));
-
-async function download(page, name) {
-  const [file] = await Promise.all([page.waitForEvent("download"), page.getByRole("link", { name }).click()]);
-  return { name: file.suggestedFilename(), bytes: readFileSync(await file.path()) };
-}
 
 test("a run with no stall has no such section", () =>
   withReport(run(stall({ usual_ns: 390 * MS })), async (page) => assert(await page.locator("#slow").isHidden())));
@@ -81,6 +75,18 @@ test("a stall has the text report's sentences, and opens as a waterfall with its
     assert.equal(await count(page, ".waterfall"), 1);
     await page.goBack();
     await eventually(() => count(page, ".waterfall"), 0);
+  }));
+
+test("the keyboard reaches each slice of a waterfall, on every track", () =>
+  withReport(run(stall()), async (page) => {
+    await openFirst(page);
+    await tabTo(page, ".slice");
+    const tip = async () => [await text(page, "#tooltip strong"), ...Object.values(await facts(page.locator("#tooltip")))];
+    assert.deepEqual(await tip(), ["step", "400 ms", "0 s", "main"]);
+    await press(page, "ArrowRight", "ArrowRight");
+    assert.deepEqual(await tip(), ["load", "50.0 ms", "0 s", "waits"]);
+    await press(page, "End", "ArrowRight");
+    assert.deepEqual(await tip(), ["load", "40.0 ms", "40.0 ms", "waits"]);
   }));
 
 test("details, names and threads stay text, and fit a phone", () => {

@@ -1,32 +1,42 @@
-// What the histograms and the plots over time share: columns that tell their figures in a tooltip,
-// to the pointer and to the keyboard.
+// What the histograms, the plots over time and the waterfalls share: marks that tell their figures in
+// a tooltip, to the pointer, to a tap and to the keyboard.
 
 /**
- * @param {{place: Attributes, tip: Tip}[]} columns A place has an `x`, a `y`, a `width` and a `height`.
- * @returns {SVGElement} They are one tab stop, and the arrow keys move among them.
+ * The marks inside an element with `data-marks` are one tab stop, and the arrow keys move among them.
+ * @param {Tip} tip
+ * @param {boolean} isFirst
+ * @returns {Attributes} Those that make an element a mark.
+ */
+function markAttributes(tip, isFirst) {
+  const facts = tip.facts.filter(([, value]) => value !== "").map((fact) => fact.join(" "));
+  return { "aria-label": `${tip.title}: ${facts.join(", ")}`, tabindex: isFirst ? 0 : -1, "data-tip": JSON.stringify(tip) };
+}
+
+/**
+ * @param {{place: Attributes, tip: Tip}[]} columns A place has an `x`, a `y`, a `width`, a `height` and a `data-key`.
+ * @returns {SVGElement}
  */
 function chartColumns(columns) {
-  const draw = ({ place, tip }, at) => {
-    const facts = tip.facts.filter(([, value]) => value !== "").map((fact) => fact.join(" "));
-    const label = `${tip.title}: ${facts.join(", ")}`;
-    const attributes = { class: "column", role: "img", "aria-label": label, tabindex: at === 0 ? 0 : -1 };
-    return svgElement("rect", { ...attributes, ...place, "data-tip": JSON.stringify(tip) });
-  };
-  return svgElement("g", { "data-key": "columns" }, ...columns.map(draw));
+  const draw = ({ place, tip }, at) => svgElement("rect", { class: "column", role: "img", ...place, ...markAttributes(tip, at === 0) });
+  return svgElement("g", { "data-key": "columns", "data-marks": true }, ...columns.map(draw));
 }
 
 /** @param {Element} area Where charts are drawn. */
 function listenToCharts(area) {
-  const tipOf = (target) => JSON.parse(target.dataset.tip ?? null);
+  const tipOf = (target) => JSON.parse(target.closest("[data-tip]")?.dataset.tip ?? null);
   tooltip.follow(area, tipOf);
+  // This must not scroll, since a refresh can give the focus back to a mark that is out of sight.
   area.addEventListener("focusin", ({ target }) => {
-    if (target.matches(".column:focus-visible")) tooltip.showAt(target, () => tipOf(target));
+    if (target.matches("[data-tip]:focus-visible")) tooltip.showBeside(target, () => tipOf(target));
   });
   area.addEventListener("keydown", (event) => {
-    const { previousSibling, nextSibling, parentNode: { firstChild, lastChild } } = event.target;
-    const to = { ArrowLeft: previousSibling, ArrowRight: nextSibling, Home: firstChild, End: lastChild }[event.key];
-    if (!event.target.matches(".column") || to === undefined || hasModifier(event)) return;
+    if (!event.target.matches("[data-tip]") || hasModifier(event)) return;
+    const marks = [...event.target.closest("[data-marks]").querySelectorAll("[data-tip]")];
+    const at = marks.indexOf(event.target);
+    const to = { ArrowLeft: at - 1, ArrowRight: at + 1, Home: 0, End: marks.length - 1 }[event.key];
+    if (to === undefined) return;
     event.preventDefault();
-    to?.focus();
+    marks[to]?.scrollIntoView({ block: "nearest" });
+    marks[to]?.focus();
   });
 }

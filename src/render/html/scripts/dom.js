@@ -102,7 +102,8 @@ function makeLike(node, model) {
 
 /**
  * Runs `change`, and puts back the focus and the selected text. A node loses both when it moves, as
- * a row does when another overtakes it.
+ * a row does when another overtakes it. If a chart's focused mark has gone, the mark that is now in its
+ * place gets the focus.
  * @param {() => void} change
  */
 function keepingPlace(change) {
@@ -110,8 +111,12 @@ function keepingPlace(change) {
   const endsNow = () => [[selection.anchorNode, selection.anchorOffset], [selection.focusNode, selection.focusOffset]];
   const ends = selection.isCollapsed ? [] : endsNow();
   const wasAtEnd = ends.map(([node, offset]) => offset === node.length);
+  const chart = focused?.closest("[data-marks]");
+  const marksNow = () => [...(chart?.querySelectorAll("[data-tip]") ?? [])];
+  const markIndex = marksNow().indexOf(focused);
   change();
-  if (focused?.isConnected && focused !== document.activeElement) focused.focus({ preventScroll: true });
+  const heir = focused?.isConnected ? focused : (marksNow()[markIndex] ?? marksNow().at(-1));
+  if (heir !== document.activeElement) heir?.focus({ preventScroll: true });
   if (ends.length === 0 || !ends.every(([node]) => node.isConnected)) return;
   const wanted = ends.flatMap(([node, offset], at) => {
     const length = node.length ?? node.childNodes.length;

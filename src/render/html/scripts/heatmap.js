@@ -55,7 +55,8 @@ class HeatMap {
     this.grid.addEventListener("click", ({ target }) => {
       if (!placeOf(target)) return;
       this.open(placeOf(target));
-      this.page.card.reveal();
+      // A tap shows the cell's figures, so the cell has to stay in sight.
+      if (!tooltip.isTouch) this.page.card.reveal();
     });
     tooltip.follow(this.grid, (target) => placeOf(target) && this.describe(placeOf(target)));
     this.grid.addEventListener("keydown", (event) => this.onKey(event));

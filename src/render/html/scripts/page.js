@@ -12,6 +12,9 @@ class Page {
   /** @param {Report} report */
   constructor(report) {
     this.view = new View(() => this.draw());
+    /** It matches where `page.css` lays the page out for a phone. */
+    this.phone = matchMedia("(max-width: 640px)");
+    this.phone.addEventListener("change", () => this.draw());
     this.take(report);
     this.tables = new Tables(this);
     this.card = new Card(this);

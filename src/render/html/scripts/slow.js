@@ -38,10 +38,7 @@ class SlowCalls {
       page.view.set({ call: key === this.open?.key ? null : key });
     });
     byId("slow-more").addEventListener("click", () => page.view.set({ calls: this.showsAll ? null : "all" }));
-    tooltip.follow(byId("calls"), (target) => {
-      const box = target.closest("[data-slice]");
-      return box && describeSlice(this.open, box.dataset);
-    });
+    listenToCharts(byId("calls"));
   }
 
   /** @param {Report} report */

@@ -32,6 +32,28 @@ function sortedRows(table, setting) {
   });
 }
 
+/** A phone has room for two or three figures beside a name. A table that has a p99 begins with these there. */
+const LEADING_ON_A_PHONE = ["Total", "p99", "Failed"];
+
+/**
+ * @param {Table} table
+ * @param {boolean} isPhone
+ * @returns {Table} The same table, with its columns in the order for this screen.
+ */
+function arranged(table, isPhone) {
+  const titles = table.columns.map(({ title }) => title);
+  if (!isPhone || !titles.includes("p99")) return table;
+  const leading = LEADING_ON_A_PHONE.map((title) => titles.indexOf(title)).filter((at) => at > 0);
+  const places = [...new Set([0, ...leading, ...titles.keys()])];
+  const reorder = (list) => places.map((at) => list[at]);
+  return {
+    ...table,
+    columns: reorder(table.columns),
+    order: table.order && { ...table.order, column: places.indexOf(table.order.column) },
+    rows: table.rows.map((row) => ({ ...row, cells: reorder(row.cells) })),
+  };
+}
+
 class TableSection {
   /**
    * @param {Page} page
@@ -42,6 +64,7 @@ class TableSection {
     Object.assign(this, { page, id, noun });
     /** @type {Row[]} Those that pass the filter, in order. */
     this.rows = [];
+    this.arranged = remembering(arranged);
     this.sorted = remembering(sortedRows);
     this.filtered = remembering((rows, query) => {
       const matches = matcher(query);
@@ -129,8 +152,9 @@ class TableSection {
     this.choose(clamp(to, 0, this.rows.length - 1), `${this.id}.keys`);
   }
 
-  /** @param {Table} table */
-  draw(table) {
+  /** @param {Table} given */
+  draw(given) {
+    const table = this.arranged(given, this.page.phone.matches);
     const [sort, query] = [this.page.view.get(`${this.id}.sort`), this.search.draw()];
     this.table = table;
     this.order = orderOf(table, sort) ?? table.order;

@@ -1,4 +1,4 @@
-// The one tooltip, which follows the pointer or the keyboard.
+// The one tooltip, which follows the pointer or the keyboard, or stays where a finger has tapped.
 
 /** @typedef {{title: string, facts: Fact[]}} Tip */
 /** @typedef {() => Tip | null | undefined} TipSource */
@@ -6,6 +6,8 @@
 const tooltip = {
   /** @type {?TipSource} It is asked again after a refresh, since its figures may have changed. */
   source: null,
+  /** Whether the latest press was a finger's. */
+  isTouch: false,
 
   /**
    * @param {TipSource} source
@@ -30,6 +32,14 @@ const tooltip = {
    */
   showAt(target, source) {
     target.scrollIntoView({ block: "nearest" });
+    this.showBeside(target, source);
+  },
+
+  /**
+   * @param {Element} target
+   * @param {TipSource} source
+   */
+  showBeside(target, source) {
     const { left, top, bottom } = target.getBoundingClientRect();
     this.show(source, left, top, bottom);
   },
@@ -50,15 +60,22 @@ const tooltip = {
    * @param {(target: Element) => ReturnType<TipSource>} tipOf
    */
   follow(area, tipOf) {
-    area.addEventListener("pointermove", ({ clientX, clientY }) => {
+    const showUnder = ({ clientX, clientY }) => {
       const source = () => {
         const target = document.elementFromPoint(clientX, clientY);
         return area.contains(target) ? tipOf(target) : null;
       };
       this.show(source, clientX + 12, clientY - 8, clientY + 12);
-    });
-    for (const type of ["pointerleave", "click", "focusout"]) area.addEventListener(type, () => this.hide());
+    };
+    area.addEventListener("pointermove", (event) => event.pointerType !== "touch" && showUnder(event));
+    // A finger cannot hover, so a tap shows the figures, and the next touch hides them.
+    area.addEventListener("click", (event) => (this.isTouch ? showUnder(event) : this.hide()));
+    for (const type of ["pointerleave", "focusout"]) area.addEventListener(type, () => this.hide());
   },
 };
 
+addEventListener("pointerdown", ({ pointerType }) => {
+  tooltip.isTouch = pointerType === "touch";
+  if (tooltip.isTouch) tooltip.hide();
+});
 addEventListener("keydown", ({ key }) => key === "Escape" && tooltip.hide());

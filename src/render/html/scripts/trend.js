@@ -140,8 +140,8 @@ class Trend {
       level(scale.yOf(value), "grid"),
       svgElement("text", { x: -6, y: scale.yOf(value) + 4, "text-anchor": "end" }, label),
     ];
-    const column = ({ left, width, tip }) =>
-      ({ place: { x: `${left}%`, width: `${width}%`, y: TREND_TOP, height: TREND_BOTTOM - TREND_TOP }, tip });
+    const column = ({ start_ns, left, width, tip }) =>
+      ({ place: { "data-key": start_ns, x: `${left}%`, width: `${width}%`, y: TREND_TOP, height: TREND_BOTTOM - TREND_TOP }, tip });
     const chart = svgElement(
       "svg",
       { role: "group", "aria-label": `${title}, from ${from} to ${to}`, height: TREND_BOTTOM + 20 },
