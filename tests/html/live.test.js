@@ -6,7 +6,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 
 import { awaited, hung, open, pass, repeat, span } from "./puppet.js";
 import {
-  PHONE, count, crumbs, eventually, facts, frame, overflows, press, spanButton, spanNames, text, texts,
+  PHONE, count, crumbs, eventually, facts, frame, overflows, press, redTexts, spanButton, spanNames, text, texts,
 } from "./reader.js";
 import { WITH_OUTAGE, choose, entries, fiveSeconds, plot, second, withService, withSuccessor, work } from "./service.js";
 
@@ -28,23 +28,13 @@ test("a page that opens before any span fills itself in", () =>
     assert(await page.locator("#empty").isVisible());
     await fiveSeconds(puppet);
     await eventually(() => entries(page, "batch"), "50");
-    assert.deepEqual(await texts(page, "#contents a"), ["Health", "Flame graph", "Over time", "Spans"]);
+    assert.deepEqual(await texts(page, "#contents a"), ["Health", "Flame graph", "Over time", "Spans", "Longest calls"]);
     assert.match(await text(page, "#covered"), /^All 5\.00 s so far, up to \d\d:\d\d:\d\d UTC$/);
     assert(await page.locator("#empty").isHidden());
 
     await puppet.run("disable");
     await eventually(() => text(page, "#trouble"), /profiler is disabled/);
   }));
-
-/** The texts on the page that are red. */
-const redTexts = (page) =>
-  page.evaluate(() => {
-    const probe = document.body.appendChild(Object.assign(document.createElement("i"), { style: "color: var(--red)" }));
-    const red = getComputedStyle(probe).color;
-    probe.remove();
-    const leaves = [...document.querySelectorAll("body *")].filter((one) => one.checkVisibility() && one.children.length === 0);
-    return leaves.filter((one) => one.textContent && getComputedStyle(one).color === red).map((one) => one.textContent);
-  });
 
 test("the first screen says whether the service is healthy, and is red only when it is not", async () => {
   const request = (phase, ms) => awaited({ name: "request", phase }, ms);

@@ -73,3 +73,13 @@ export async function eventually(read, expected) {
     }
   }
 }
+
+/** The texts on the page that are red. */
+export const redTexts = (page) =>
+  page.evaluate(() => {
+    const probe = document.body.appendChild(Object.assign(document.createElement("i"), { style: "color: var(--red)" }));
+    const red = getComputedStyle(probe).color;
+    probe.remove();
+    const leaves = [...document.querySelectorAll("body *")].filter((one) => one.checkVisibility() && one.children.length === 0);
+    return leaves.filter((one) => one.textContent && getComputedStyle(one).color === red).map((one) => one.textContent);
+  });

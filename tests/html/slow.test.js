@@ -1,11 +1,10 @@
-// Slow calls, on a static page and on the live one.
+// Slow calls on a static page.
 
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
-import { recorded, withPage, withReport } from "./browser.js";
-import { awaited, pass, repeat, span, startPuppet } from "./puppet.js";
-import { PHONE, count, download, eventually, facts, labels, overflows, press, tabTo, text, texts } from "./reader.js";
+import { withReport } from "./browser.js";
+import { PHONE, TOUCH, count, download, eventually, facts, labels, overflows, press, redTexts, tabTo, text, texts } from "./reader.js";
 import { MS, snapshot, training } from "./snapshots.js";
 
 const HOSTILE = `</script><img src=x onerror=alert(1)>"'&\u202e`;
@@ -24,6 +23,7 @@ const stall = (more = {}) => ({
   start_unix_ns: 1_700_000_001e9,
   duration_ns: 400 * MS,
   usual_ns: 80 * MS,
+  is_stall: true,
   parts: [part("attention", 300, 20), part("step", 100, 60), part("load", 90, 85, { entries: 2, elsewhere_ns: 90 * MS })],
   links: [{ name: "request", details: { id: "77" } }],
   links_left_out: 2,
@@ -32,13 +32,34 @@ const stall = (more = {}) => ({
   ...more,
 });
 
+/** An async request of 450 ms, which is no stall. Its two children's calls overlap without nesting. */
+const request = (number, more = {}) => ({
+  name: "request",
+  target: "model",
+  details: { id: `r${number}` },
+  process: "process-null",
+  number,
+  thread: "worker",
+  start_unix_ns: 1_700_000_001e9,
+  duration_ns: 450 * MS,
+  usual_ns: 100 * MS,
+  is_stall: false,
+  parts: [part("(between polls)", 449, 99, { entries: 0 }), part("queue", 0.5, 0.5, { calls_ns: 300 * MS }), part("stream", 0.0026, 0.002, { calls_ns: 200 * MS })],
+  tracks: ["calls"],
+  slices: [[1, 0, 0, 300 * MS], [2, 0, 250 * MS, 200 * MS]],
+  ...more,
+});
+
 const run = (...slow_calls) => [{ ...snapshot(training()), slow_calls }];
 const headlines = (page) => texts(page, "#calls > li > button");
+const openHeadlines = (page) => texts(page, '.calls [aria-expanded="true"]');
+const names = async (page, list) => (await texts(page, `${list} > li > button`)).map((line) => line.split(" took")[0]);
+const callButton = (page, name) => page.getByRole("button", { name: `${name} took` });
 const openFirst = (page) => page.locator("#calls > li > button").first().click();
-const rows = (page) => page.locator("#calls tr").evaluateAll((all) => all.map((row) => [...row.cells].map((cell) => cell.textContent)));
+const rows = (page) => page.locator(".calls tr").evaluateAll((all) => all.map((row) => [...row.cells].map((cell) => cell.textContent)));
 
 test("a run with no stall has no such section", () =>
-  withReport(run(stall({ usual_ns: 390 * MS })), async (page) => assert(await page.locator("#slow").isHidden())));
+  withReport(run(stall({ is_stall: false })), async (page) => assert(await page.locator("#slow").isHidden())));
 
 test("a stall has the text report's sentences, and opens as a waterfall with its parts and links", () =>
   withReport(run(stall()), async (page, report) => {
@@ -113,7 +134,7 @@ test("details, names and threads stay text, and fit a phone", () => {
 
 test("many stalls are capped, and one series does not crowd out another", () => {
   const steps = Array.from({ length: 40 }, (_, number) => stall({ number, duration_ns: (400 + number) * MS }));
-  const bare = { name: "load", target: "model", duration_ns: 50 * MS, usual_ns: 20 * MS };
+  const bare = { name: "load", target: "model", duration_ns: 50 * MS, usual_ns: 10 * MS };
   return withReport(run(...steps, bare), async (page) => {
     assert.equal(await text(page, "#slow-status"), "12 of 41 stalls");
     assert.equal((await headlines(page)).length, 3);
@@ -127,50 +148,89 @@ test("many stalls are capped, and one series does not crowd out another", () => 
   });
 });
 
-test("the stall that others waited for comes before them", async () => {
-  const steps = (batch, request) => [span("batch", pass(batch)), awaited("request", request)];
-  const taken = await recorded([repeat(20, ...steps(5, 50)), ...steps(400, 700)], { TRACING_GPU_TIMELINE: "on" });
-  await withReport([taken], async (page) => {
-    assert.deepEqual((await headlines(page)).map((line) => line.split(",")[0]), ["batch took 400 ms", "request took 700 ms"]);
+test("stalls are in the order of their extra time, whether or not they are async", () => {
+  const [taken] = run(stall(), request(2, { is_stall: true, duration_ns: 500 * MS }));
+  // Each call of this series was polled twice, for an instant, which makes the series async.
+  const [polls] = snapshot([{ name: "request", self: 100 }]).spans;
+  taken.spans.push({ ...polls, closed: 50, lifetime_ns: 5000 * MS });
+  return withReport([taken], async (page) => assert.deepEqual(await names(page, "#calls"), ["request id=r2", "step id=7"]));
+});
+
+test("an open stall lists the calls that waited for it, and each opens and leads back", async () => {
+  const otherProcess = request(4, { waited_for: 1, process: "another" });
+  const calls = [stall(), request(2, { waited_for: 1 }), request(3, { waited_for: 1, duration_ns: 460 * MS }), otherProcess];
+  for (const options of [{}, TOUCH]) {
+    await withReport(run(...calls), async (page) => {
+      assert.deepEqual([await text(page, "#slow-status"), await names(page, ".calls")], ["1 stall", ["step id=7"]]);
+      await openFirst(page);
+      assert.deepEqual(await names(page, ".waiters ul"), ["request id=r3", "request id=r2"]);
+
+      await callButton(page, "request id=r2").click();
+      await page.reload();
+      assert.deepEqual(await labels(page, ".lanes"), ["a usual call", "calls"]);
+      assert.equal((await download(page, "Download this call for Perfetto")).name, "slow-call-2.pftrace");
+      assert(!(await overflows(page)));
+
+      await page.getByRole("link", { name: "Open the stall that it waited for" }).click();
+      assert.deepEqual(await labels(page, ".lanes"), ["a usual call", "main", "waits"]);
+      assert.match(await text(page, ":focus"), /^step id=7 took/);
+      await page.goBack();
+      await eventually(async () => (await openHeadlines(page)).join(), /^request id=r2 took[^]*worker\)$/);
+      await callButton(page, "request id=r2").click();
+      assert.match((await openHeadlines(page)).join(), /^step id=7 took/);
+
+      await page.getByRole("button", { name: "Show", exact: true }).click();
+      assert.deepEqual(await names(page, "#longest-calls"), ["request id=r4"]);
+    }, options);
+  }
+});
+
+test("an async child has its whole length among the parts, and a lane of its own where it overlaps another", () =>
+  withReport(run(request(2, { is_stall: true })), async (page) => {
+    await openFirst(page);
+    assert.deepEqual(await rows(page), [
+      ["Part", "Whole calls", "Entries", "Self time", "Usually"],
+      ["(between polls)", "", "", "449 ms", "99.0 ms"],
+      ["queue", "300 ms", "1", "500 µs", "500 µs"],
+      ["stream", "200 ms", "1", "2.60 µs", "2.00 µs"],
+    ]);
+    const [queue, stream] = await Promise.all(["queue", "stream"].map((name) => page.locator(".slice", { hasText: name }).boundingBox()));
+    assert(stream.y >= queue.y + queue.height && stream.x < queue.x + queue.width);
+  }));
+
+test("the longest calls of a healthy run are folded, raise no alarm, and open like any other", () =>
+  withReport(run(request(2), request(3, { usual_ns: null, duration_ns: 470 * MS, waited_for: 99 })), async (page) => {
+    assert.deepEqual([await text(page, "#longest-status"), await count(page, ".calls li")], ["2 calls", 0]);
+    await page.getByRole("button", { name: "Show", exact: true }).click();
+    assert.deepEqual(await names(page, "#longest-calls"), ["request id=r3", "request id=r2"]);
+    assert.doesNotMatch(await text(page, "body"), /stall|slow/i);
+    assert.deepEqual(await redTexts(page), []);
+
+    // This call has no usual time, and the stall that it waited for is not in the snapshot.
+    await callButton(page, "request id=r3").click();
+    assert.deepEqual([await labels(page, ".lanes"), await texts(page, ".calls a")], [["calls"], ["Download this call for Perfetto"]]);
+    await page.getByRole("button", { name: "Hide" }).click();
+    const address = page.url();
+    await page.goto("about:blank");
+    await page.goto(address);
+    assert.deepEqual(await names(page, "#longest-calls"), ["request id=r3"]);
+    const { y, height } = await page.locator(".waterfall").boundingBox();
+    assert(y > 0 && y + height < page.viewportSize().height);
+  }));
+
+test("the lists of waiters and of the longest calls are capped, and say so", () => {
+  const many = (first, more) => Array.from({ length: 40 }, (_, at) => request(first + at, more));
+  return withReport(run(stall(), ...many(100, { waited_for: 1 }), ...many(200)), async (page) => {
+    await openFirst(page);
+    assert.deepEqual([await count(page, ".waiters li"), await text(page, ".waiters > .help")], [10, "30 more are not listed."]);
+    assert.equal(await text(page, "#longest-status"), "30 of 40 calls");
   });
 });
 
-test("each window of the live page has its own stalls, and the open one outlasts a refresh and its window", async () => {
-  const puppet = await startPuppet({ TRACING_GPU_LISTEN: 0, TRACING_GPU_DETAILS: "id" });
-  const fetched = async (path) => Buffer.from(await (await fetch(`http://${puppet.address}${path}`)).arrayBuffer());
-  const batch = (id, ms) => span({ name: "batch", id }, span("kv_alloc", pass(ms)), pass(4));
-  async function quiet(seconds) {
-    for (let done = 0; done < seconds; done++) {
-      await puppet.run(repeat(10, batch("usual", 1)), pass(950));
-      await fetched("/report.txt");
-    }
-  }
-  const ids = async (page) => (await headlines(page)).map((line) => line.match(/^batch id=(.*) took/)[1]);
-  try {
-    await quiet(2);
-    await puppet.run(batch("early", 900));
-    await quiet(20);
-    await puppet.run(batch(HOSTILE, 400));
-    await withPage(`http://${puppet.address}/`, async (page) => {
-      assert.deepEqual(await ids(page), ["early", SHOWN]);
-      await page.getByRole("radio", { name: "10 s" }).check();
-      await eventually(() => ids(page), [SHOWN]);
-      await openFirst(page);
-      assert.match(page.url(), /call=[0-9a-f]+/);
-
-      const { bytes } = await download(page, "Download this call for Perfetto");
-      assert(bytes.includes(HOSTILE) && !bytes.includes("early"));
-      const timeline = await download(page, "Download the timeline");
-      assert(timeline.name === "timeline.pftrace" && timeline.bytes.includes("early"));
-      assert(JSON.parse(await fetched("/page.json")).slow.calls.every(({ file }) => file === null));
-
-      await quiet(20);
-      await eventually(() => text(page, "#calls .help"), /no longer among the slow calls/);
-      assert.deepEqual((await rows(page))[1].slice(0, 3), ["kv_alloc", "1", "400 ms"]);
-      await openFirst(page);
-      assert(await page.locator("#slow").isHidden());
-    });
-  } finally {
-    await puppet.kill();
-  }
-});
+test("an address of a call that the report lacks says so", () =>
+  withReport(run(), async (page) => {
+    await page.evaluate(() => (location.hash = "call=abc"));
+    await eventually(() => text(page, "#slow"), /The address names a call that is not in this report\./);
+    await page.getByRole("button", { name: "Dismiss" }).click();
+    assert(await page.locator("#slow").isHidden());
+  }));

@@ -6,7 +6,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use serde_json::{Value, json};
 
 pub(crate) use super::overview::Overview;
-use super::{Files, key, ns};
+use super::{Calls, key, ns};
 use crate::render::Report;
 use crate::snapshot::{Series, Snapshot};
 
@@ -23,17 +23,17 @@ pub(crate) fn page(data: &Value) -> String {
     )
 }
 
-/// `report` is of about the `last` part of the run, or with `None` of all of it. `window` is what it
-/// really covers, in elapsed nanoseconds.
+/// `report` is of about the `last` part of the run, or with `None` of all of it. `totals` is always
+/// of all of it.
 pub(crate) fn data(
     service: &str,
     report: &Report<'_>,
+    totals: &Snapshot,
     overview: &Overview<'_>,
     last: Option<Duration>,
-    window: Range<u64>,
     trend: Option<Trend<'_>>,
 ) -> Value {
-    let mut data = super::data(report, Files::FromTheListener);
+    let mut data = super::data(report, &Calls::for_the_live_page(report, &totals.slow_calls));
     data["title"] = report.header().unwrap_or_else(|| report.names.text(service)).into();
     let (outermost, failed_inside) = overview.figures(report);
     data["live"] = json!({
@@ -41,7 +41,7 @@ pub(crate) fn data(
         "failed_inside": failed_inside,
         "last_ns": ns(last),
         "origin": origin(report.snapshot),
-        "start_ns": window.start,
+        "start_ns": totals.elapsed_ns - report.snapshot.elapsed_ns,
         "covered_ns": report.snapshot.elapsed_ns,
         // The slow calls' times are by the process's clock, and the reader's may differ from that.
         "end_unix_ms": UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64,
@@ -55,6 +55,11 @@ pub(crate) fn data(
 /// What a paused page gets when its reader chooses another series.
 pub(crate) fn trend_alone(report: &Report<'_>, trend: Option<Trend<'_>>) -> Value {
     json!({"origin": origin(report.snapshot), "trend": trend.map(|trend| self::trend(report, trend))})
+}
+
+/// What the page gets when its reader opens a call. `report` is of the whole run.
+pub(crate) fn call(report: &Report<'_>, key: &str) -> Value {
+    json!({"call": Calls::for_the_live_page(report, &report.snapshot.slow_calls).find(key)})
 }
 
 /// The elapsed times of two answers can be compared only if their origins are the same.

@@ -18,7 +18,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use serde_json::{Value, json};
 
-use self::slow::Files;
+use self::slow::Calls;
 use crate::render::{PARTLY_TIMED, Report};
 
 const PAGE: &str = include_str!("page.html");
@@ -36,6 +36,9 @@ const SCRIPT: &str = concat!(
     include_str!("scripts/header.js"),
     include_str!("scripts/requests.js"),
     include_str!("scripts/waterfall.js"),
+    include_str!("scripts/call.js"),
+    include_str!("scripts/call-list.js"),
+    include_str!("scripts/call-fetcher.js"),
     include_str!("scripts/slow.js"),
     include_str!("scripts/flame-layout.js"),
     include_str!("scripts/flame.js"),
@@ -53,7 +56,7 @@ const SCRIPT: &str = concat!(
 const DRAWN_OTHERWISE: [&str; 3] = ["Spans", "Spread over ranks", "Kernel time over ranks"];
 
 pub(crate) fn page(report: &Report<'_>) -> String {
-    page_of(&data(report, Files::InThePage))
+    page_of(&data(report, &Calls::for_a_file(report)))
 }
 
 fn page_of(data: &Value) -> String {
@@ -63,7 +66,7 @@ fn page_of(data: &Value) -> String {
     page.replacen("/*DATA*/", &data, 1)
 }
 
-fn data(report: &Report<'_>, files: Files) -> Value {
+fn data(report: &Report<'_>, calls: &Calls<'_>) -> Value {
     let mut tables = report.span_tables();
     tables.extend(report.other_tables());
     tables.retain(|(title, _)| !DRAWN_OTHERWISE.contains(title));
@@ -88,7 +91,7 @@ fn data(report: &Report<'_>, files: Files) -> Value {
     // `json!` would copy these, and they are large.
     data["spans"] = report.spans.iter().map(|series| spans::span(report, series)).collect();
     data["span_table"] = spans::table(report).into();
-    data["slow"] = slow::calls(report, files);
+    data["slow"] = calls.lists();
     (data["tree"], data["flame_notes"]) = flame::graph(report);
     data["heat"] = heat::map(report);
     data["tables"] = tables.collect();

@@ -21,6 +21,31 @@ fn whole_or_one_slow_call_and_only_to_this_machine() {
 }
 
 #[test]
+fn the_page_gets_a_call_by_its_key_and_only_on_this_machine() {
+    isolated(|| {
+        let (_profiler, client) = serve(listening().detail("batch_id"));
+        ordinary(0..100);
+        batch(100, 400);
+        let json =
+            |path: &str| serde_json::from_str::<serde_json::Value>(&client.text(path)).unwrap();
+        let listed = json("/page.json")["slow"]["stalls"]["calls"][0].take();
+        let path = format!("/call.json?key={}", listed["key"].as_str().unwrap());
+        let call = json(&path)["call"].take();
+        assert_eq!(call["clauses"], listed["clauses"]);
+
+        let hex = call["file"].as_str().unwrap();
+        let byte = |at: usize| u8::from_str_radix(&hex[at..at + 2], 16).unwrap();
+        let file = Vec::from_iter((0..hex.len()).step_by(2).map(byte));
+        assert_eq!(pftrace::read(&file).named("kv_alloc")[0].ns, Some(400_200_000));
+
+        assert_eq!(client.text("/call.json?key=1"), r#"{"call":null}"#);
+        for path in [&path, "/trend.json"] {
+            assert_eq!(client.ask(&format!("GET {path}"), &["Host: example.org"], "").status, 403);
+        }
+    });
+}
+
+#[test]
 fn unless_it_is_turned_off() {
     isolated(|| {
         let answer = serve(listening().timeline("off")).1.get("/timeline.pftrace");
@@ -32,7 +57,8 @@ fn unless_it_is_turned_off() {
 fn each_window_has_its_own_slow_calls() {
     isolated(|| {
         let (_profiler, client) = serve(listening());
-        ordinary(0..10);
+        // A stall has to be rare, and six follow.
+        ordinary(0..400);
         for (stall, then_seconds) in
             [(900, 1800), (800, 0), (700, 0), (300, 400), (100, 30), (20, 2)]
         {

@@ -35,6 +35,8 @@ pub(super) enum Route {
     PageData,
     /// The plots of one series, which a paused page asks for.
     Trend,
+    /// One slow call, which the page asks for when it is opened.
+    Call,
     Snapshot,
     Report,
     Timeline,
@@ -76,6 +78,7 @@ impl Routes {
             "/" => Route::Page,
             "/page.json" => Route::PageData,
             "/trend.json" => Route::Trend,
+            "/call.json" => Route::Call,
             "/snapshot.json" => Route::Snapshot,
             "/report.txt" => Route::Report,
             "/timeline.pftrace" => Route::Timeline,
@@ -127,6 +130,7 @@ impl Routes {
                 answer(JSON, self.page_data(query.last(None)?, query.span()?)?.to_string())
             }
             Route::Trend => answer(JSON, self.trend(&query)?.to_string()),
+            Route::Call => answer(JSON, self.call(&query)?.to_string()),
             Route::Snapshot => answer(JSON, self.recent(query)?.to_json() + "\n"),
             Route::Report => answer(TEXT, self.recent(query)?.to_string()),
             Route::Timeline => match request.uri.query().unwrap_or_default() {

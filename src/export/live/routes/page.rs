@@ -36,10 +36,16 @@ impl Routes {
         };
         let window = now.elapsed_ns - recent.elapsed_ns..now.elapsed_ns;
         let trend = match plotted {
-            Some(series) => Some((series, history.steps(&now, series, window.clone())?)),
+            Some(series) => Some((series, history.steps(&now, series, window)?)),
             None => None,
         };
-        Ok(live::data(&self.service, &Report::new(&recent, true), &overview, last, window, trend))
+        Ok(live::data(&self.service, &Report::new(&recent, true), &now, &overview, last, trend))
+    }
+
+    /// Everything of the slow call that has this `key`, or null if the process does not keep it.
+    pub(super) fn call(&self, query: &Query) -> Result<Value, Refusal> {
+        let key = query.text("key").unwrap_or_default();
+        Ok(live::call(&Report::new(&self.snapshot()?, true), key))
     }
 
     /// The plots of the series `span`, between the elapsed nanoseconds `from` and `to`. A paused page

@@ -12,7 +12,7 @@
  * @property {string[]} verdicts
  * @property {string[]} notes
  * @property {string[]} warnings
- * @property {{count: number, calls: SlowCall[]}} slow How many stalls there are, and the worst of them.
+ * @property {{stalls: Listing, longest: Listing}} slow `longest` has the kept calls that are neither stalls nor their waiters.
  * @property {Span[]} spans
  * @property {?Table} span_table
  * @property {TreeNode[]} tree Each node comes after its parent. Kernels are leaves, with a weight only by kernel time.
@@ -48,18 +48,30 @@
  * @property {[index: number, count: number][]} buckets
  */
 
+/** @typedef {{count: number, calls: SlowCall[]}} Listing How many calls there are, and the first of them. */
+
 /**
+ * The live page gets a stall without its file, and any other call with only its first clause. It
+ * asks for the rest when the call is opened.
  * @typedef {object} SlowCall
  * @property {string} key It names the call in the address, and from one refresh to the next.
- * @property {string} number That by which the listener knows it.
+ * @property {boolean} is_stall
  * @property {string[]} clauses Those of the text report. The first says which call it was.
+ * @property {Inside} [inside]
+ * @property {?string} [file] Its file for Perfetto, in hexadecimal.
+ * @property {Listing} [waiters] For a stall, the kept calls that waited for it.
+ * @property {SlowCall} [waited_for] The stall that held it up, if the page can show that stall.
+ */
+
+/**
+ * @typedef {object} Inside
+ * @property {string} number The call's number in the snapshot.
  * @property {number} duration_ns
- * @property {number} usual_ns
+ * @property {?number} usual_ns
  * @property {?Table} parts
  * @property {{name: string, slices: Slice[]}[]} tracks
  * @property {string[]} links
  * @property {number} links_left_out
- * @property {?string} file Its file for Perfetto, in hexadecimal. The live page asks the listener for that.
  */
 
 /** @typedef {[part: number, start: number, ns: number]} Slice Its start is after the call's. */

@@ -1,97 +1,130 @@
-// The calls that took much longer than usual. One of them can be open, and then shows its waterfall.
+// The two sections of kept calls: the stalls, and the other longest calls. One call of either can be
+// open, and the address names it.
 
-const UNFOLDED_CALLS = 3;
+const UNFOLDED_STALLS = 3;
 
 /**
- * @param {Table} parts
- * @returns {HTMLElement}
+ * @param {?Fetched} fetched
+ * @param {?SlowCall} call What the page has of the call that the address names.
+ * @returns {string} Why the page has no more of it, or a blank.
  */
-function drawParts({ columns, rows }) {
-  const heading = ({ title, meaning }) => element("th", { scope: "col", title: meaning }, title);
-  const row = ({ cells: [[name], ...others] }) =>
-    element("tr", {}, element("th", { scope: "row" }, isolated(name)), ...others.map(([text]) => element("td", {}, text)));
-  const head = element("thead", {}, element("tr", {}, ...columns.map(heading)));
-  const table = element("table", { class: "figures", "aria-label": "Parts" }, head, element("tbody", {}, ...rows.map(row)));
-  return element("div", { class: "scroller" }, table);
+function describeLack(fetched, call) {
+  if (!fetched) return call ? "" : "The address names a call that is not in this report.";
+  if (call?.file || fetched.state === "arrived") return "";
+  if (fetched.state === "waiting") return call?.inside ? "" : "Fetching the call…";
+  const lost = call?.inside ? "This call cannot be downloaded" : call ? "This call cannot be opened" : "The call in the address cannot be shown";
+  if (fetched.state === "failed") return `${lost}, since the process ${fetched.failure}.`;
+  return `${lost}, since it has gone. The process has dropped it, or has restarted.`;
 }
 
 /**
- * @param {SlowCall} call
- * @returns {HTMLElement}
+ * @param {Listing} listing
+ * @param {string} noun
+ * @returns {string}
  */
-function drawLinks({ links, links_left_out }) {
-  const items = links.map((link) => element("li", {}, isolated(link)));
-  if (links_left_out > 0) items.push(element("li", {}, `${formatCount(links_left_out)} more`));
-  return element("div", { class: "links" }, element("h3", {}, "It follows from"), element("ul", {}, ...items));
+function describeListing({ count, calls }, noun) {
+  return (calls.length < count ? `${calls.length} of ` : "") + formatCounted(count, noun);
 }
 
 class SlowCalls {
   /** @param {Page} page */
   constructor(page) {
+    const { view } = page;
     this.page = page;
-    /** @type {?SlowCall} It is kept, so that it does not vanish under its reader when it leaves the live page's window. */
-    this.open = null;
-    byId("calls").addEventListener("click", ({ target, detail: clicks }) => {
-      const button = target.closest("button");
-      if (!button || (clicks > 0 && !getSelection().isCollapsed && button.contains(getSelection().anchorNode))) return;
-      const { key } = button.parentNode.dataset;
-      page.view.set({ call: key === this.open?.key ? null : key });
-    });
-    byId("slow-more").addEventListener("click", () => page.view.set({ calls: this.showsAll ? null : "all" }));
-    listenToCharts(byId("calls"));
+    this.fetcher = new CallFetcher(page);
+    this.stalls = new CallList(byId("calls"));
+    this.longest = new CallList(byId("longest-calls"));
+    /** @type {?Opened} */
+    this.opened = null;
+    for (const list of [this.stalls, this.longest]) {
+      list.element.addEventListener("click", (event) => this.onClick(event, list));
+      listenToCharts(list.element);
+    }
+    for (const [id, setting] of [["slow-more", "calls"], ["longest-more", "longest"]]) {
+      byId(id).addEventListener("click", () => view.set({ [setting]: view.get(setting) === "all" ? null : "all" }));
+    }
+    byId("call-dismiss").addEventListener("click", () => view.set({ call: null }));
+  }
+
+  /**
+   * @param {MouseEvent} event
+   * @param {CallList} list
+   */
+  onClick(event, list) {
+    const control = event.target.closest("[data-opens]");
+    const isCopying = event.detail > 0 && !getSelection().isCollapsed && control?.contains(getSelection().anchorNode);
+    if (!control || isCopying || hasModifier(event)) return;
+    event.preventDefault();
+    const { opens } = control.dataset;
+    // The open call is held as it is while its text is selected, and that must end with this click.
+    getSelection().removeAllRanges();
+    if (opens === "") list.release(this.opened.call.key);
+    this.page.view.set({ call: opens });
+    if (control.matches("a")) this.openItem()?.firstChild.focus({ preventScroll: true });
+  }
+
+  /** @returns {HTMLElement | undefined} */
+  openItem() {
+    return document.querySelector('.calls [aria-expanded="true"]')?.parentNode;
+  }
+
+  /**
+   * A call of the report is preferred to the same call as it was last drawn, unless its text is selected.
+   * @param {Report} report
+   * @param {?string} key That of the open call.
+   * @param {?Fetched} fetched
+   * @returns {?SlowCall} The call, or the stall that lists it as a waiter.
+   */
+  findHolder({ slow: { stalls, longest } }, key, fetched) {
+    const selection = getSelection();
+    const isSelected = !selection.isCollapsed && this.openItem()?.contains(selection.anchorNode);
+    const inOrder = (listed, drawn) => (isSelected ? [...drawn, ...listed] : [...listed, ...drawn]);
+    const shown = [...inOrder(stalls.calls, this.stalls.drawn), ...inOrder(longest.calls, this.longest.drawn)];
+    return [...shown, this.opened?.call.waited_for, fetched?.call].find((call) => call && findWithin(call, key)) ?? null;
   }
 
   /** @param {Report} report */
-  draw({ slow: { count, calls } }) {
+  draw(report) {
     const { view, isPrinting } = this.page;
-    const wanted = view.get("call");
-    this.open = [...calls, this.open].find((call) => call?.key === wanted) ?? null;
-    this.showsAll = view.get("calls") === "all";
-    const shown = calls.filter((call, at) => at < UNFOLDED_CALLS || call === this.open || this.showsAll || isPrinting);
-    const hasLeft = this.open !== null && !calls.includes(this.open);
-    if (hasLeft) shown.unshift(this.open);
+    const { stalls, longest } = report.slow;
+    const key = view.get("call");
+    const fetched = this.fetcher.follow(key);
+    let holder = this.findHolder(report, key, fetched);
+    let call = holder && findWithin(holder, key);
+    // What a refresh has brought is newer than what was fetched, but has no file.
+    if (fetched?.call) call = call.inside ? { ...call, file: fetched.call.file } : fetched.call;
+    if (holder?.key === key) holder = call;
+    const lack = key === null ? "" : describeLack(fetched, call);
+    this.setOpened(call && { call, lack, addressOf: (other) => `#${view.with({ call: other })}` });
 
-    byId("slow").hidden = shown.length === 0;
-    const all = formatCounted(count, "stall");
-    patch(byId("slow-status"), [calls.length < count ? `${calls.length} of ${all}` : all]);
-    patch(byId("calls"), shown.map((call) => this.drawCall(call, hasLeft && call === this.open)));
-    byId("slow-more").hidden = calls.length <= UNFOLDED_CALLS;
-    patch(byId("slow-more"), [this.showsAll ? "Show fewer" : `Show all ${calls.length}`]);
+    const isAmongLongest = holder !== null && !holder.is_stall;
+    const [showsAllStalls, showsLongest] = [view.get("calls") === "all", view.get("longest") === "all"];
+    this.stalls.draw(stalls.calls, showsAllStalls || isPrinting ? Infinity : UNFOLDED_STALLS, isAmongLongest ? null : holder, this.opened);
+    this.longest.draw(longest.calls, showsLongest ? Infinity : 0, isAmongLongest ? holder : null, this.opened);
+
+    const notice = call ? "" : lack;
+    byId("call-notice").hidden = notice === "";
+    patch(byId("call-lack"), [notice]);
+    byId("slow").hidden = this.stalls.drawn.length === 0 && notice === "";
+    patch(byId("slow-status"), [describeListing(stalls, "stall")]);
+    byId("slow-more").hidden = stalls.calls.length <= UNFOLDED_STALLS;
+    patch(byId("slow-more"), [showsAllStalls ? "Show fewer" : `Show all ${stalls.calls.length}`]);
+
+    byId("longest").hidden = longest.count === 0 && this.longest.drawn.length === 0;
+    patch(byId("longest-status"), [describeListing(longest, "call")]);
+    byId("longest-more").hidden = longest.count === 0;
+    byId("longest-more").setAttribute("aria-expanded", showsLongest);
+    patch(byId("longest-more"), [showsLongest ? "Hide" : "Show"]);
   }
 
   /**
-   * @param {SlowCall} call
-   * @param {boolean} hasLeft
-   * @returns {HTMLElement}
+   * Scrolls to a call when its waterfall first shows, since an address or a link can open one anywhere.
+   * @param {?Opened} opened
    */
-  drawCall(call, hasLeft) {
-    const [headline, ...clauses] = call.clauses;
-    const isOpen = call === this.open;
-    const button = element("button", { type: "button", "aria-expanded": isOpen }, isolated(headline));
-    const reasons = element("ul", { class: "clauses" }, ...clauses.map((clause) => element("li", {}, isolated(clause))));
-    return element("li", { "data-key": call.key }, button, reasons, ...(isOpen ? [this.drawInside(call, hasLeft)] : []));
-  }
-
-  /**
-   * @param {SlowCall} call
-   * @param {boolean} hasLeft
-   * @returns {HTMLElement}
-   */
-  drawInside(call, hasLeft) {
-    const beside = [call.parts && drawParts(call.parts), call.links.length + call.links_left_out > 0 && drawLinks(call)];
-    const href = this.page.report.live
-      ? `timeline.pftrace?call=${call.number}`
-      : call.file && `data:application/octet-stream,${call.file.replace(/../g, "%$&")}`;
-    const help = [
-      href && element("a", { href, download: `slow-call-${call.number}.pftrace` }, "Download this call for Perfetto"),
-      hasLeft && " It is no longer among the slow calls of this time, and stays until you close it.",
-    ];
-    return element(
-      "div",
-      { class: "inside" },
-      drawWaterfall(call),
-      element("div", { class: "beside" }, ...beside.filter(Boolean)),
-      element("p", { class: "help" }, ...help.filter(Boolean)),
-    );
+  setOpened(opened) {
+    const isNew = opened?.call.key !== this.opened?.call.key || !this.opened?.call.inside;
+    // The other sections have yet to be drawn, and may move it.
+    if (opened?.call.inside && isNew) queueMicrotask(() => this.openItem()?.scrollIntoView({ block: "nearest" }));
+    this.opened = opened;
   }
 }

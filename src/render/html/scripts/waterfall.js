@@ -2,7 +2,8 @@
 
 /**
  * @param {Slice[]} slices By their starts, the outer ones first.
- * @returns {number[]} The lane of each: the first that is free. So a child is under its parent.
+ * @returns {number[]} The lane of each: the first that is free. So a child is under its parent, and
+ *   async calls that overlap without nesting are under each other.
  */
 function lanesOf(slices) {
   const ends = [];
@@ -15,7 +16,7 @@ function lanesOf(slices) {
 }
 
 /**
- * @param {SlowCall} call
+ * @param {Inside} inside
  * @returns {HTMLElement}
  */
 function drawWaterfall({ duration_ns, usual_ns, parts, tracks }) {
