@@ -4,42 +4,14 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 
-import { withPage } from "./browser.js";
-import { awaited, hung, open, pass, repeat, span, startPuppet } from "./puppet.js";
+import { awaited, hung, open, pass, repeat, span } from "./puppet.js";
 import {
-  PHONE, count, crumbs, eventually, facts, frame, overflows, press, spanButton, spanNames, spanRow, text, texts,
+  PHONE, count, crumbs, eventually, facts, frame, overflows, press, redTexts, spanButton, spanNames, text, texts,
 } from "./reader.js";
+import { WITH_OUTAGE, choose, entries, fiveSeconds, plot, second, withService, withSuccessor, work } from "./service.js";
 
 /** Longer than the time between two refreshes. */
 const QUIET_MS = 3000;
-
-/** One second of a service's work. */
-const second = (ms = 20, ...more) => [repeat(10, span("batch", span("attn", pass(ms), ...more), pass(10))), pass(900 - 10 * ms)];
-
-/** Has the process take some steps again and again, and keep a checkpoint after each time. */
-async function work(puppet, times, steps) {
-  for (let done = 0; done < times; done++) {
-    await puppet.run(...steps);
-    assert((await fetch(`http://${puppet.address}/report.txt`)).ok);
-  }
-}
-
-/** Opens the page of a process that has run `prepare`, and fails if the page asks anyone else for anything. */
-async function withService(prepare, check, { path = "/", env = {}, ...options } = {}) {
-  const puppet = await startPuppet({ TRACING_GPU_LISTEN: 0, ...env });
-  try {
-    await prepare(puppet);
-    const requests = await withPage(`http://${puppet.address}${path}`, (page) => check(page, puppet), options);
-    assert.deepEqual(new Set(requests.map((url) => new URL(url).host)), new Set([puppet.address]));
-  } finally {
-    await puppet.kill();
-  }
-}
-
-const fiveSeconds = (puppet) => work(puppet, 5, second());
-const entries = async (page, name) => (await spanRow(page, name)).Entries;
-const choose = (page, window) => page.getByRole("radio", { name: window, exact: true }).check();
-const plot = (page, title) => page.locator("#plots figure", { has: page.getByRole("heading", { name: title }) });
 
 function countRequests(page) {
   const counts = { all: 0, open: 0, mostOpen: 0 };
@@ -56,27 +28,17 @@ test("a page that opens before any span fills itself in", () =>
     assert(await page.locator("#empty").isVisible());
     await fiveSeconds(puppet);
     await eventually(() => entries(page, "batch"), "50");
-    assert.deepEqual(await texts(page, "#contents a"), ["Health", "Flame graph", "Over time", "Spans"]);
-    assert.match(await text(page, "#covered"), /^All 5\.00 s so far, up to \d\d:\d\d:\d\d$/);
+    assert.deepEqual(await texts(page, "#contents a"), ["Health", "Flame graph", "Over time", "Spans", "Longest calls"]);
+    assert.match(await text(page, "#covered"), /^All 5\.00 s so far, up to \d\d:\d\d:\d\d UTC$/);
     assert(await page.locator("#empty").isHidden());
 
     await puppet.run("disable");
     await eventually(() => text(page, "#trouble"), /profiler is disabled/);
   }));
 
-/** The texts on the page that are red. */
-const redTexts = (page) =>
-  page.evaluate(() => {
-    const probe = document.body.appendChild(Object.assign(document.createElement("i"), { style: "color: var(--red)" }));
-    const red = getComputedStyle(probe).color;
-    probe.remove();
-    const leaves = [...document.querySelectorAll("body *")].filter((one) => one.checkVisibility() && one.children.length === 0);
-    return leaves.filter((one) => one.textContent && getComputedStyle(one).color === red).map((one) => one.textContent);
-  });
-
 test("the first screen says whether the service is healthy, and is red only when it is not", async () => {
   const request = (phase, ms) => awaited({ name: "request", phase }, ms);
-  const healthy = [repeat(6, request("chat", 100)), repeat(2, request("code", 150)), repeat(10, span("batch", pass(10)))];
+  const healthy = [repeat(6, request("chat", 100)), repeat(2, request("code", 150)), repeat(20, span("batch", pass(5)))];
   const overview = async (page) => (await texts(page, "#outermost li:first-child :is(button, b, dd span)")).join("|");
   for (const options of [{}, PHONE]) {
     await withService(async (puppet) => {
@@ -90,7 +52,7 @@ test("the first screen says whether the service is healthy, and is red only when
       assert.equal(await overview(page), "request|6.40/s|32 calls|0.0%|0 calls|150 ms||0|");
       assert.equal(await text(page, "#trend-status"), "request phase=chat");
       assert(await page.locator("#slow").isVisible());
-      assert.deepEqual([await text(page, "#health"), await redTexts(page)], ["Nothing is stuck, and no call failed.", []]);
+      assert.deepEqual([await text(page, "#health"), await redTexts(page)], ["Nothing is stuck, and no outermost call failed.", []]);
       const { y, height } = await page.locator("#outermost li").first().boundingBox();
       assert(y + height < page.viewportSize().height && !(await overflows(page)));
 
@@ -104,6 +66,34 @@ test("the first screen says whether the service is healthy, and is red only when
       assert.match(await text(page, "#health"), /^Some calls are stuck\./);
       assert(!(await overflows(page)));
     }, { ...options, env: { OTEL_SERVICE_NAME: "inference", TRACING_GPU_DETAILS: "id" } });
+  }
+});
+
+test("the title is the service's name, from either variable of OpenTelemetry", async () => {
+  const OTEL_RESOURCE_ATTRIBUTES = "team=ml, service.name = c++%2C%20chat&co ,my.service.name=other";
+  for (const [env, title] of [
+    [{ OTEL_RESOURCE_ATTRIBUTES }, "c++, chat&co"],
+    [{ OTEL_RESOURCE_ATTRIBUTES, OTEL_SERVICE_NAME: "inference" }, "inference"],
+    [{ OTEL_RESOURCE_ATTRIBUTES: "service.name=,nonsense", OTEL_SERVICE_NAME: " " }, "tracing-gpu-puppet"],
+  ]) {
+    await withService(() => {}, async (page) => assert.equal(await text(page, "h1"), title), { env });
+  }
+});
+
+test("the verdict on health counts the failures of inner spans, and misses no outermost span", () => {
+  const jobs = ["a", "b", "c", "d"].map((name) => span(name, span("retry", "fail"), pass(200)));
+  return withService((puppet) => work(puppet, 1, [...jobs, span("login", pass(1)), span("ping", pass(1))]), async (page, puppet) => {
+    assert.equal(await text(page, "#health"), "Nothing is stuck, and no outermost call failed. 4 calls of inner spans failed.");
+    assert.deepEqual(await texts(page, "#outermost button"), ["a", "b", "c", "d"]);
+    await puppet.run(span("login", "fail", pass(1)));
+    await eventually(() => text(page, "#health"), "50.0% of the calls of login failed.");
+    assert.deepEqual(await texts(page, "#outermost button"), ["a", "b", "c", "d", "login"]);
+  });
+});
+
+test("parameters that another program adds to the address are ignored", async () => {
+  for (const [path, covered] of [["/?utm_source=x&span=%00", /^The last 60\.0 s/], ["/?", /^The last 60\.0 s/], ["/?fbclid&last=10s", /^The last 10\.0 s/]]) {
+    await withService((puppet) => work(puppet, 9, [repeat(10, ...second())]), async (page) => assert.match(await text(page, "#covered"), covered), { path });
   }
 });
 
@@ -134,6 +124,23 @@ test("a refresh keeps the sort, the searches, the zoom, the choice, the focus, s
     assert.equal(await top(), before);
   }, { viewport: { width: 1360, height: 600 } });
 });
+
+test("the focus stays on its step of a plot, and in the plot when that step has left the window", () =>
+  withService(async (puppet) => {
+    for (let calls = 1; calls <= 12; calls++) await work(puppet, 1, [repeat(calls, span("batch", pass(10))), pass(1000 - 10 * calls)]);
+  }, async (page, puppet) => {
+    const focusedEntries = () => page.evaluate(() => document.activeElement.ariaLabel?.match(/Entries (\d+)/)[1]);
+    await plot(page, "Entries").locator(".column").first().focus();
+    await press(page, "End");
+    await work(puppet, 1, [repeat(20, span("batch", pass(50)))]);
+    await eventually(() => entries(page, "batch"), "92");
+    assert.equal(await focusedEntries(), "12");
+
+    await page.evaluate(() => scrollTo(0, 0));
+    await work(puppet, 1, [repeat(7, span("batch", pass(10))), pass(9930)]);
+    await eventually(() => entries(page, "batch"), "7");
+    assert.deepEqual([await focusedEntries(), await page.evaluate(() => scrollY)], ["7", 0]);
+  }, { path: "/?last=10s", viewport: { width: 1360, height: 400 } }));
 
 // A new outermost span or a stall would add to the page above the flame graph, and move it from under the pointer.
 test("typing and a tooltip go on through a refresh, and the first span stays chosen when it is overtaken", () =>
@@ -235,15 +242,76 @@ test("a paused or hidden page asks for nothing, and catches up afterwards", () =
     }
   }));
 
-test("a paused page says whose plots it shows, and fetches a window that is chosen", () =>
-  withService((puppet) => work(puppet, 12, second()), async (page) => {
+test("a paused page plots another span over the same time, and fetches a window that is chosen", () =>
+  withService((puppet) => work(puppet, 12, second()), async (page, puppet) => {
     await page.getByRole("button", { name: "Pause" }).click();
+    const axis = () => plot(page, "Entries").getByRole("group").getAttribute("aria-label");
+    const before = await axis();
+    await work(puppet, 2, second(20, "fail"));
     await spanButton(page, "attn").click();
-    assert.equal(await text(page, "#trend-status"), "batch is plotted until a refresh brings attn");
+    await eventually(() => text(page, "#trend-status"), "attn");
+    assert.deepEqual(await texts(page, "#plots figcaption > span"), ["120 in all, at 10/s", "p50p99max", "None"]);
+    assert.deepEqual([await axis(), await entries(page, "batch")], [before, "120"]);
+
     await choose(page, "10 s");
     await eventually(() => entries(page, "batch"), "100");
     assert.deepEqual([await text(page, "#trend-status"), await text(page, "#live-state")], ["attn", "Paused"]);
+
+    await work(puppet, 1, ["clear", ...second()]);
+    await spanButton(page, "batch").click();
+    await eventually(() => text(page, "#trouble"), /^The process has restarted or cleared its totals, and can no longer plot this time\./);
+    assert.equal(await text(page, "#trend-status"), "attn is plotted until the process sends batch");
   }));
+
+test("a window that cannot be fetched does not lend its name to the old figures", async () => {
+  for (const isPaused of [true, false]) {
+    await withService((puppet) => work(puppet, 12, second()), async (page, puppet) => {
+      if (isPaused) await page.getByRole("button", { name: "Pause" }).click();
+      await puppet.kill();
+      await page.getByRole("radio", { name: "10 s" }).click();
+      await eventually(() => text(page, "#trouble"), /^The process is not answering\..* The time that you chose could not be fetched\./);
+      assert(await page.getByRole("radio", { name: "1 min" }).isChecked());
+      assert.deepEqual([await entries(page, "batch"), new URL(page.url()).hash], ["120", ""]);
+
+      await withSuccessor(puppet, async (successor) => {
+        await work(successor, 20, second());
+        await choose(page, "10 s");
+        await eventually(async () => [await entries(page, "batch"), await text(page, "#trouble")], ["100", ""]);
+      });
+    }, WITH_OUTAGE);
+  }
+});
+
+test("every time of day is the process's, in UTC, wherever the reader is and whatever their clock says", () =>
+  withService(fiveSeconds, async (page) => {
+    await page.clock.setFixedTime(Date.now() + 5 * 3600e3);
+    await page.reload();
+    await plot(page, "Entries").locator(".column").last().hover();
+    const clocks = [...(await text(page, "body")).matchAll(/(\d\d):(\d\d):(\d\d)( UTC)?/g)];
+    assert.equal(clocks.length, 9);
+    for (const [clock, hours, minutes, seconds, zone] of clocks) {
+      const age = (Date.now() / 1000 - (hours * 3600 + minutes * 60 + Number(seconds))) % 86_400;
+      assert(zone && age < 600, clock);
+    }
+  }, { timezoneId: "Asia/Kathmandu" }));
+
+test("a line tells of a clear, and of a restart between two refreshes", () =>
+  withService(fiveSeconds, async (page, puppet) => {
+    await work(puppet, 1, second());
+    await eventually(() => entries(page, "batch"), "60");
+    assert.doesNotMatch(await text(page, "body"), /restarted|cleared/);
+    await puppet.run("clear");
+    await eventually(() => text(page, "body"), /The process cleared its totals between [\d:]+ UTC and [\d:]+ UTC\./);
+
+    await puppet.kill();
+    await withSuccessor(puppet, async (successor) => {
+      for (const total of ["10", "20"]) {
+        await work(successor, 1, second());
+        await eventually(() => entries(page, "batch"), total);
+        assert.match(await text(page, "#break"), /^The process restarted between [\d:]+ UTC and [\d:]+ UTC\./);
+      }
+    });
+  }, WITH_OUTAGE));
 
 test("a process that hangs is asked once at a time, and is reported until it answers", () =>
   withService(fiveSeconds, async (page, puppet) => {
@@ -266,15 +334,12 @@ test("a process that ends leaves its last figures, and the page takes up with it
     await eventually(() => text(page, "#trouble"), /^The process is not answering\..*keeps trying/);
     assert.deepEqual([await text(page, "#live-state"), await entries(page, "batch")], ["No answer", "50"]);
 
-    const successor = await startPuppet({ TRACING_GPU_LISTEN: puppet.address });
-    try {
+    await withSuccessor(puppet, async (successor) => {
       await work(successor, 2, second());
       await eventually(() => entries(page, "batch"), "20");
       assert.deepEqual([await text(page, "#trouble"), await text(page, "#trend-status")], ["", "attn"]);
-    } finally {
-      await successor.kill();
-    }
-  }, { excused: /^Failed to load resource/ }));
+    });
+  }, WITH_OUTAGE));
 
 test("an address with nonsense in it shows the default view, and may ask for a window of its own", () =>
   withService(fiveSeconds, async (page, puppet) => {

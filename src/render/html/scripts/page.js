@@ -12,6 +12,9 @@ class Page {
   /** @param {Report} report */
   constructor(report) {
     this.view = new View(() => this.draw());
+    /** It matches where `page.css` lays the page out for a phone. */
+    this.phone = matchMedia("(max-width: 640px)");
+    this.phone.addEventListener("change", () => this.draw());
     this.take(report);
     this.tables = new Tables(this);
     this.card = new Card(this);
@@ -40,7 +43,6 @@ class Page {
   /** @param {Report} report It is shown from the next `draw` on. */
   take(report) {
     this.report = report;
-    this.takenAt = Date.now();
     /** @type {Map<string, Span>} */
     this.spans = new Map(report.spans.map((span) => [span.key, span]));
     /** It stands in for a choice, and stays when another span overtakes it. */
