@@ -29,9 +29,23 @@ pub(super) struct Sources {
 
 impl Sources {
     pub(super) fn snapshot(&self) -> Snapshot {
+        #[cfg(feature = "timeline")]
+        let mut snapshot = match &self.watcher {
+            Some(watcher) => watcher.snapshot(|| self.totals()),
+            None => self.totals(),
+        };
+        #[cfg(not(feature = "timeline"))]
+        let mut snapshot = self.totals();
+        snapshot.sort();
+        snapshot
+    }
+
+    /// All of a snapshot but its slow calls.
+    fn totals(&self) -> Snapshot {
         self.tracker.gpu.streams.snapshot(|| {
             let _still = self.recorder.hold_still();
-            let mut snapshot = self.totals_and_slow_calls();
+            let mut snapshot =
+                self.recorder.snapshot(&|span, start| self.tracker.will_exit(span, start));
             self.tracker.add_calls_in_flight(&mut snapshot);
             self.devices.add_to(&mut snapshot);
             self.export_failures.add_to(&mut snapshot.health);
@@ -39,18 +53,8 @@ impl Sources {
             self.kernels.add_to(&mut snapshot.health);
             snapshot.header.clone_from(&self.header);
             snapshot.exported.clone_from(&self.exported);
-            snapshot.sort();
             snapshot
         })
-    }
-
-    fn totals_and_slow_calls(&self) -> Snapshot {
-        let totals = || self.recorder.snapshot(&|span, start| self.tracker.will_exit(span, start));
-        #[cfg(feature = "timeline")]
-        if let Some(watcher) = &self.watcher {
-            return watcher.snapshot(totals);
-        }
-        totals()
     }
 
     /// A way for a sink to take snapshots, which does not keep the profiler alive.

@@ -94,7 +94,7 @@ impl Recorder {
         })
     }
 
-    /// The cells of one series in every shard. The caller must `hold_still`.
+    /// The cells of one series in every shard. If a `clear` comes meanwhile, some may be half emptied.
     #[cfg(feature = "timeline")]
     fn cells_of(&self, series: SeriesId) -> impl Iterator<Item = &SeriesCells> {
         self.current_shards().filter_map(move |shard| Some(&**shard.series.get(series.0)?.get()?))

@@ -247,7 +247,7 @@ impl Recorder {
         read(&self.reading)
     }
 
-    /// The shards that have caught up with the last clear. The caller must `hold_still`.
+    /// The shards that have caught up with the last clear. They stay so while the caller does `hold_still`.
     fn current_shards(&self) -> impl Iterator<Item = &Shard> {
         let clears = self.control().clears;
         let shards = self.shards.iter().map(|(_, shard)| &**shard);

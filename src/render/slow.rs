@@ -14,6 +14,7 @@ use crate::snapshot::{
 
 /// Outside the full report, only this many stalls are shown.
 const MAX_STALLS: usize = 5;
+const FEWEST_TOGETHER: usize = 3;
 const MAX_CAUSES: usize = 3;
 const MAX_LINKS: usize = 4;
 const MAX_MEANWHILE: usize = 2;
@@ -25,7 +26,30 @@ impl<'a> Report<'a> {
         let mut calls = Vec::from_iter(&self.snapshot.slow_calls);
         calls.retain(|call| call.is_stall() && is_shown(&call.id));
         calls.sort_by_key(|call| Reverse(call.stall_ns()));
+        let mut folded: HashSet<*const SlowCall> = HashSet::default();
+        calls.retain(|&call| {
+            let is_first = !folded.contains(&std::ptr::from_ref(call));
+            if is_first {
+                folded.extend(self.ended_with(call).into_iter().map(std::ptr::from_ref));
+            }
+            is_first
+        });
         calls
+    }
+
+    /// The other stalls of a span that ended together with this one, if there are several. One cause
+    /// is likely to have held them all, such as a lock or a pause of the whole process.
+    fn ended_with(&self, call: &SlowCall) -> Vec<&'a SlowCall> {
+        let end_ns = |call: &SlowCall| call.start_unix_ns.saturating_add(call.duration_ns);
+        let is_alike = |other: &&SlowCall| {
+            end_ns(other).abs_diff(end_ns(call)) <= other.duration_ns.min(call.duration_ns) / 20
+                && other.is_stall()
+                && other.delayed.is_empty()
+                && (other.name(), &other.process) == (call.name(), &call.process)
+                && !std::ptr::eq(*other, call)
+        };
+        let others = Vec::from_iter(self.snapshot.slow_calls.iter().filter(is_alike));
+        if others.len() >= FEWEST_TOGETHER { others } else { Vec::new() }
     }
 
     /// The stalls to show, the worst first. If there are too many, the worst of each series has a place.
@@ -43,9 +67,9 @@ impl<'a> Report<'a> {
     /// A few clauses on one call. The first says which call it was, and how long it took.
     pub(crate) fn explain(&self, call: &SlowCall) -> Vec<String> {
         let mut clauses = vec![self.headline(call)];
-        let mut causes = causes(call).into_iter().map(|part| self.cause(call, part));
+        let mut causes = call.causes().into_iter().take(MAX_CAUSES);
         clauses.extend(self.main_cause(call, causes.next()));
-        clauses.extend(causes);
+        clauses.extend(causes.map(|part| self.cause(call, part)));
         clauses.extend(self.waited_for(call));
         if !call.inside.is_empty() {
             clauses.push(format!("it is in {}", self.path(&call.inside)));
@@ -63,6 +87,14 @@ impl<'a> Report<'a> {
         );
         clauses.extend(self.kernels_of(call));
         clauses.extend(self.delayed(call).or_else(|| self.links(call)));
+        let others = if call.is_stall() { self.ended_with(call).len() as u64 } else { 0 };
+        if others > 0 {
+            clauses.push(format!(
+                "{} more stalls of {} ended at the same moment",
+                count(others),
+                self.names.text(call.name())
+            ));
+        }
         clauses
     }
 
@@ -103,9 +135,16 @@ impl<'a> Report<'a> {
     }
 
     /// Where most of the extra time went, with what its thread and the other threads did then.
-    fn main_cause(&self, call: &SlowCall, cause: Option<String>) -> Option<String> {
-        let first = match (cause, thread_state(call)) {
-            (Some(cause), Some(state)) => Some(format!("{cause}, where its thread {state}")),
+    fn main_cause(&self, call: &SlowCall, part: Option<&SlowPart>) -> Option<String> {
+        let watched_ns =
+            total([call.running_ns, call.runnable_ns, call.blocked_ns].into_iter().flatten());
+        let is_what_was_watched =
+            part.is_some_and(|part| part.self_ns >= watched_ns - watched_ns / 5);
+        let first = match (part.map(|part| self.cause(call, part)), thread_state(call)) {
+            (Some(cause), Some(state)) if is_what_was_watched => {
+                Some(format!("{cause}, where its thread {state}"))
+            }
+            (Some(cause), Some(state)) => Some(format!("{cause}; its thread {state}")),
             (None, Some(state)) => Some(format!("its thread {state}")),
             (cause, None) => cause,
         };
@@ -246,16 +285,4 @@ fn thread_state(call: &SlowCall) -> Option<String> {
 
 pub(super) fn usually(ns: Option<u64>) -> String {
     ns.map(|ns| format!(", usually {}", nanos(ns))).unwrap_or_default()
-}
-
-/// The parts that each account for at least a twentieth of the extra time, the largest first.
-fn causes(call: &SlowCall) -> Vec<&SlowPart> {
-    let extra_ns = |part: &SlowPart| part.self_ns.saturating_sub(part.usual_ns.unwrap_or(0));
-    let least_ns = (call.stall_ns().unwrap_or(call.duration_ns) / 20).max(1);
-    let mut causes = Vec::from_iter(call.parts.iter().filter(|part| extra_ns(part) >= least_ns));
-    // It would say nothing new that a call with no children took its own time.
-    causes.retain(|part| call.parts.len() > 1 || part.self_ns != call.duration_ns);
-    causes.sort_by_key(|part| Reverse(extra_ns(part)));
-    causes.truncate(MAX_CAUSES);
-    causes
 }

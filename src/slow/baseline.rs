@@ -12,7 +12,7 @@ use crate::snapshot::Distribution;
 /// A baseline has between one and two windows of calls. A young series has shorter windows, so
 /// that it soon forgets its warm-up.
 pub(super) const WINDOW: u64 = 2000;
-const SHORTEST_WINDOW: u64 = 100;
+const SHORTEST_WINDOW: u64 = 400;
 /// A limit from fewer calls is still falling fast, so the hooks are not given it.
 const FEWEST_FOR_THE_HOOKS: u64 = 200;
 
@@ -27,8 +27,8 @@ pub(super) struct Baseline {
     /// The totals as they were when the window before this one began, and when this one did.
     window_starts: [Distribution; 2],
     /// How many calls the series had when it was last counted, and when it was last read.
-    pub(super) calls: u64,
-    calls_read: u64,
+    calls: u64,
+    pub(super) calls_read: u64,
     counted_in_round: u64,
     pub(super) recent_calls: u64,
     /// The median of the recent calls.
@@ -67,6 +67,15 @@ impl Baselines {
         baseline
     }
 
+    /// A baseline that has every call so far.
+    pub(super) fn exact(&mut self, recorder: &Recorder, peers: Peers) -> &Baseline {
+        let baseline = self.counted(recorder, peers);
+        if baseline.new_calls() > 0 {
+            baseline.read(recorder, peers);
+        }
+        baseline
+    }
+
     /// Whether a series' calls come to an end, as those of `request` do and that of `main` does not.
     pub(super) fn has_finished_calls(&mut self, recorder: &Recorder, series: SeriesId) -> bool {
         [Measure::Lifetime, Measure::Entry].into_iter().any(|measure| {
@@ -84,9 +93,9 @@ impl Baselines {
         baseline
     }
 
-    /// How many calls a series had when it was last counted.
-    pub(super) fn calls(&self, peers: Peers) -> u64 {
-        self.all.get(&peers).map_or(0, |baseline| baseline.calls)
+    /// Whether an entry that has been open for `age_ns` is past its series' limit.
+    pub(super) fn is_overdue(&self, series: SeriesId, age_ns: u64) -> bool {
+        self.limit_ns((series, Measure::Entry)).is_some_and(|limit_ns| age_ns >= limit_ns)
     }
 
     /// A series' limit as of its last reading.
@@ -106,14 +115,14 @@ impl Baseline {
             Measure::Entry => &totals.host_distribution,
             Measure::Lifetime => &totals.lifetime_distribution,
         };
-        let window = (ever.count() / 3).clamp(SHORTEST_WINDOW, WINDOW);
+        let window = (ever.count() / 2).clamp(SHORTEST_WINDOW, WINDOW);
         if ever.count() >= self.window_starts[1].count() + window {
             self.window_starts.swap(0, 1);
             self.window_starts[1].clone_from(ever);
         }
         let recent = ever.since(&self.window_starts[0]);
-        // Take a request that works in one poll, and is woken for nothing in a hundred others. That
-        // poll is rare among the entries, but every call has one.
+        // Take a request that has one long poll and a hundred quick ones. The long poll is rare among
+        // the entries, but it is ordinary, since every call has one.
         let is_polled = measure == Measure::Entry && totals.closed_in_turn >= 10;
         let entries_a_call = if is_polled { totals.entries / totals.closed.max(1) } else { 1 };
         self.limit_ns = rule::limit_ns(&recent, ever, recent.count() / entries_a_call.max(1));

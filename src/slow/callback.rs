@@ -4,6 +4,7 @@ use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::ThreadId;
 use std::time::Duration;
 
 use crate::base::threads;
@@ -20,6 +21,7 @@ pub(super) struct Callback {
     calls: SyncSender<Box<SlowCall>>,
     /// It is disconnected once the thread has ended.
     is_running: Receiver<()>,
+    thread: ThreadId,
     recorder: Arc<Recorder>,
 }
 
@@ -28,7 +30,7 @@ impl Callback {
         let mut function = function.into_inner().unwrap_or_else(PoisonError::into_inner);
         let (calls, waiting) = mpsc::sync_channel::<Box<SlowCall>>(MAX_WAITING);
         let ((running, is_running), for_thread) = (mpsc::channel(), recorder.clone());
-        threads::spawn("tracing-gpu-tell", move || {
+        let thread = threads::spawn("tracing-gpu-tell", move || {
             threads::leave_unprofiled();
             for call in waiting {
                 if catch_unwind(AssertUnwindSafe(|| function(&call))).is_err() {
@@ -37,7 +39,7 @@ impl Callback {
             }
             drop(running);
         })?;
-        Ok(Self { calls, is_running, recorder })
+        Ok(Self { calls, is_running, thread: thread.thread().id(), recorder })
     }
 
     pub(super) fn send(&self, call: SlowCall) {
@@ -49,6 +51,9 @@ impl Callback {
     /// Waits for the calls that have been sent, for no longer than `patience`.
     pub(super) fn finish(self, patience: Duration) {
         drop(self.calls);
-        let _ = self.is_running.recv_timeout(patience);
+        // The callback itself may be what called `finish`.
+        if std::thread::current().id() != self.thread {
+            let _ = self.is_running.recv_timeout(patience);
+        }
     }
 }

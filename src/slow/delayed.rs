@@ -11,16 +11,17 @@ use foldhash::{HashMap, HashSet};
 
 use super::baseline::Baselines;
 use super::kept::AFTERMATH_NS;
+use super::tasks::Backlog;
 use crate::record::timeline::{
-    Ancestor, Direction, Entry, Kind, Lane, LongCall, MAX_ANCESTORS, Measure, SpanKey,
+    Ancestor, Direction, Entry, Kind, LongCall, MAX_ANCESTORS, Measure, SpanKey,
 };
 use crate::record::{Recorder, SeriesId};
 
 const MAX_EXAMPLES: usize = 3;
 /// The most spans that are remembered, to tell whether another slow call waited for this one.
 const MAX_SPANS: usize = 4096;
-/// An executor that polls nothing for this long, or for a twentieth of the stall, has caught up.
-const IDLE_NS: u64 = 1_000_000;
+/// A thread that is busy for four fifths of its time takes this many times a stall to clear its backlog.
+const BACKLOG_FACTOR: u64 = 4;
 
 /// A span that may have waited for a stall.
 pub(super) struct Waiter {
@@ -77,8 +78,6 @@ pub(super) struct Count<'a> {
     stall: &'a LongCall,
     delayed: Delayed,
     counted: HashSet<SpanKey>,
-    /// About how many records have been read.
-    work: usize,
 }
 
 impl<'a> Count<'a> {
@@ -88,148 +87,101 @@ impl<'a> Count<'a> {
         stall: &'a LongCall,
     ) -> Self {
         let delayed = Delayed { until_ns: stall.entry.end_ns, ..Delayed::default() };
-        Self { recorder, baselines, stall, delayed, counted: HashSet::default(), work: 0 }
+        Self { recorder, baselines, stall, delayed, counted: HashSet::default() }
     }
 
-    /// It reads about `max_records` of the stalled thread's, and also returns how many it has read.
+    /// It reads about `max_records`, and also returns how many it has read.
     pub(super) fn run(mut self, links: &[Waiter], max_records: usize) -> (Delayed, usize) {
         for link in links {
             self.add(link, false);
         }
-        if self.stall.entry.kind == Kind::Entry {
-            let later = self.add_waits(max_records);
-            for (entry, waiter) in self.tasks_among(later) {
-                self.delayed.until_ns = self.delayed.until_ns.max(entry.start_ns());
-                self.add(&waiter, true);
-            }
+        if self.stall.entry.kind != Kind::Entry {
+            return (self.delayed, 0);
         }
-        (self.delayed, self.work)
+        let (waits, for_waits) = self.read_waits(max_records);
+        self.add_waits(&waits);
+        let Self { recorder, stall, .. } = self;
+        let (tasks, for_tasks) =
+            Backlog { recorder, baselines: self.baselines, stall, records_left: max_records }
+                .find();
+        for (poll, details) in tasks {
+            self.delayed.until_ns = self.delayed.until_ns.max(poll.start_ns());
+            self.add(&Waiter::of(&poll, std::iter::empty(), &details), true);
+        }
+        (self.delayed, for_waits + for_tasks)
     }
 
-    /// Adds the waits that the stalled thread ended late. It returns that thread's entries that ended
-    /// soon after the stall, each with its details.
-    fn add_waits(&mut self, mut records_left: usize) -> Vec<(Entry, Box<[u64]>)> {
-        let (stall, mut later) = (self.stall.entry, Vec::new());
-        let Some(lane) = self.recorder.lane(self.stall.shard) else { return later };
-        self.work +=
+    /// The waits that the stalled thread ended from the stall's start until it had caught up.
+    fn read_waits(&self, mut records_left: usize) -> (Vec<(Entry, Waiter)>, usize) {
+        let (stall, mut waits) = (self.stall.entry, Vec::new());
+        let Some(lane) = self.recorder.lane(self.stall.shard) else { return (waits, 0) };
+        let (soon_ns, mut until_ns) =
+            (stall.end_ns.saturating_add(BACKLOG_FACTOR * stall.ns), stall.end_ns);
+        let work =
             lane.read(stall.start_ns()..=u64::MAX, Direction::Forwards, |thread, entry, tail| {
                 if thread != self.stall.thread || entry.end_ns < stall.start_ns() {
                     return ControlFlow::Continue(());
                 }
-                if records_left == 0
-                    || entry.end_ns > self.delayed.until_ns.saturating_add(AFTERMATH_NS)
-                {
+                if records_left == 0 || entry.end_ns > until_ns.saturating_add(AFTERMATH_NS) {
                     return ControlFlow::Break(());
                 }
                 records_left -= 1;
-                if entry.kind == Kind::Wait && self.is_held_up(&entry) {
-                    self.delayed.until_ns = self.delayed.until_ns.max(entry.end_ns);
-                    self.add(&Waiter::of(&entry, tail.each_ancestor(), tail.details), false);
-                } else if entry.kind.is_entry() && entry.end_ns >= stall.end_ns {
-                    later.push((entry, tail.details.into()));
+                let limit_ns = || self.baselines.limit_ns((entry.series, Measure::Lifetime));
+                // A wait that began after the stall counts too, if it took far too long behind the backlog.
+                let is_in_the_backlog = || {
+                    entry.start_ns() < until_ns
+                        && limit_ns().is_some_and(|limit_ns| entry.ns >= limit_ns)
+                };
+                let overlaps = entry.start_ns() < stall.end_ns && entry.end_ns <= soon_ns;
+                if entry.kind == Kind::Wait && (overlaps || is_in_the_backlog()) {
+                    until_ns = until_ns.max(entry.end_ns);
+                    waits.push((entry, Waiter::of(&entry, tail.each_ancestor(), tail.details)));
                 }
                 ControlFlow::Continue(())
             });
-        later
+        (waits, work)
     }
 
-    /// A wait that began after the stall was held up too, if it took far too long behind the backlog.
-    fn is_held_up(&self, wait: &Entry) -> bool {
-        let limit_ns = self.baselines.limit_ns((wait.series, Measure::Lifetime));
-        wait.start_ns() < self.stall.entry.end_ns
-            || wait.start_ns() < self.delayed.until_ns
-                && limit_ns.is_some_and(|limit_ns| wait.ns >= limit_ns)
-    }
-
-    /// The tasks that were in flight during the stall, and that its thread polled right after it.
-    fn tasks_among(&mut self, later: Vec<(Entry, Box<[u64]>)>) -> Vec<(Entry, Waiter)> {
-        let stall = self.stall.entry;
-        let (mut busy_until_ns, polls) = self.outermost(later);
-        let (mut tasks, mut seen, mut previous) = (Vec::new(), HashSet::default(), stall.span);
-        for (poll, details) in polls {
-            let is_task = seen.insert(poll.span)
-                && poll.kind == Kind::Again
-                && !self.is_the_stalls(poll.span);
-            // A future is entered once more as it is dropped, so one span may come twice in a row.
-            let has_moved_on =
-                !is_task && poll.span != previous && poll.start_ns() > stall.end_ns + stall.ns / 10;
-            if has_moved_on || poll.start_ns() > busy_until_ns + IDLE_NS.max(stall.ns / 20) {
-                break;
-            }
-            (busy_until_ns, previous) = (poll.end_ns, poll.span);
-            if is_task {
-                tasks.push((poll, Waiter::of(&poll, [].into_iter(), &details)));
+    /// Leaves out the waits that took no longer than usual, such as timers that ran out on time.
+    fn add_waits(&mut self, waits: &[(Entry, Waiter)]) {
+        let (stall, mut by_series) = (self.stall.entry, HashMap::<SeriesId, u64>::default());
+        waits.iter().for_each(|(wait, _)| *by_series.entry(wait.series).or_default() += 1);
+        for (wait, waiter) in waits {
+            let baseline = self.baselines.fresh(self.recorder, (wait.series, Measure::Lifetime));
+            // The median says nothing if these waits are most of those that it comes from.
+            let usual_ns = if baseline.recent_calls > 3 * by_series[&wait.series] {
+                baseline.usual_ns
+            } else {
+                0
+            };
+            // A batch takes its jobs from the queue as it begins, and those then wait for all of it.
+            let is_taken_on = wait.end_ns <= stall.start_ns() + stall.ns / 20;
+            if is_taken_on
+                || wait.end_ns >= stall.end_ns - stall.ns / 20
+                    && wait.ns > usual_ns + wait.overlap_ns(&stall) / 2
+            {
+                self.delayed.until_ns = self.delayed.until_ns.max(wait.end_ns);
+                self.add(waiter, false);
             }
         }
-        self.drop_those_that_ran_elsewhere(&mut tasks);
-        tasks
     }
 
-    /// The outermost entries that began after the stall, and when the thread was free to begin them.
-    /// Entries in the same poll or pass as the stall are left out, as a model's later layers are.
-    fn outermost(&self, later: Vec<(Entry, Box<[u64]>)>) -> (u64, Vec<(Entry, Box<[u64]>)>) {
-        let stall = self.stall.entry;
-        // An entry of a series that has no limit may be `main`, with the whole executor inside it.
-        let is_a_pass = |series| self.baselines.limit_ns((series, Measure::Entry)).is_some();
-        let (mut free_at_ns, mut outermost) = (stall.end_ns, Vec::<(Entry, _)>::new());
-        let open = self.recorder.lane(self.stall.shard).into_iter().flat_map(Lane::open_entries);
-        let mut passes =
-            open.filter(|entry| entry.start_ns >= stall.end_ns || is_a_pass(entry.series));
-        let open_since_ns = passes.next().map_or(u64::MAX, |entry| entry.start_ns);
-        for (entry, details) in
-            later.into_iter().filter(|(entry, _)| entry.start_ns() < open_since_ns)
-        {
-            if entry.start_ns() >= stall.end_ns {
-                while outermost
-                    .pop_if(|(inner, _)| inner.is_within(&entry) && inner.end_ns > entry.start_ns())
-                    .is_some()
-                {}
-                outermost.push((entry, details));
-            } else if is_a_pass(entry.series) {
-                outermost.clear();
-                free_at_ns = entry.end_ns;
-            }
-        }
-        (free_at_ns, outermost)
-    }
-
-    /// A task that another thread polled late in the stall, or since, did not have to wait for it.
-    fn drop_those_that_ran_elsewhere(&mut self, tasks: &mut Vec<(Entry, Waiter)>) {
-        let Some((last, _)) = tasks.last() else { return };
-        let stall = self.stall.entry;
-        let time = stall.end_ns - stall.ns / 2..=last.start_ns();
-        let mut polled_at: HashMap<SpanKey, u64> =
-            tasks.iter().map(|(poll, _)| (poll.span, poll.start_ns())).collect();
-        for lane in self.recorder.lanes().filter(|lane| lane.shard_number != self.stall.shard) {
-            self.work += lane.read(time.clone(), Direction::Forwards, |_, entry, _| {
-                let is_earlier = |&ns: &u64| (*time.start()..ns).contains(&entry.end_ns);
-                if entry.kind.is_entry() && polled_at.get(&entry.span).is_some_and(is_earlier) {
-                    polled_at.remove(&entry.span);
-                }
-                ControlFlow::Continue(())
-            });
-        }
-        tasks.retain(|(poll, _)| polled_at.contains_key(&poll.span));
-    }
-
-    /// Counts the call that a span waited for the sake of. Take `queue` in `handler` in `request` in
-    /// `main`. The call is `request`, which is the outermost of those whose calls come to an end.
+    /// Counts the call that a waiter belongs to. If a `queue` is in a `handler`, in a `request`, in
+    /// `main`, that call is the request.
     fn add(&mut self, waiter: &Waiter, is_task: bool) {
-        let shared = waiter.lineage.iter().position(|one| self.is_the_stalls(one.span));
+        let shared = waiter.lineage.iter().position(|one| self.stall.is_in(one.span));
         // A span in the same request as the stall is a part of that one's story.
         if shared.is_some_and(|at| at == 0 || self.has_finished_calls(waiter.lineage[at].series)) {
             return;
         }
         let lineage = &waiter.lineage[..shared.unwrap_or(waiter.lineage.len())];
-        let fitness = |&(at, one): &(usize, &Ancestor)| {
-            let is_finished = self.has_finished_calls(one.series);
-            (
-                is_finished,
-                one.has_details,
-                if is_finished || one.has_details { at as isize } else { -(at as isize) },
-            )
-        };
-        let Some((at, call)) = lineage.iter().enumerate().max_by_key(fitness) else { return };
+        // A request's series has finished calls, unlike `main`'s, and it is likely to have an id.
+        let likeness = Vec::from_iter(
+            lineage.iter().map(|one| (self.has_finished_calls(one.series), one.has_details)),
+        );
+        let best = likeness.iter().max().filter(|&&best| best != (false, false));
+        let at = likeness.iter().rposition(|likeness| Some(likeness) == best).unwrap_or(0);
+        let Some(call) = lineage.get(at) else { return };
         if self.delayed.spans.len() < MAX_SPANS {
             self.delayed.spans.extend(lineage[..=at].iter().map(|one| one.span));
         }
@@ -250,11 +202,6 @@ impl<'a> Count<'a> {
         if groups[at].examples.len() < MAX_EXAMPLES && !waiter.details.is_empty() {
             groups[at].examples.push(waiter.details.clone());
         }
-    }
-
-    /// Whether a span is the stalled one, or one around it.
-    fn is_the_stalls(&self, span: SpanKey) -> bool {
-        span == self.stall.entry.span || self.stall.around.contains(&span)
     }
 
     fn has_finished_calls(&mut self, series: SeriesId) -> bool {

@@ -8,7 +8,8 @@ use super::delayed::Group;
 use super::explain::Explanation;
 use super::gpu::GpuShare;
 use super::kept::Kept;
-use super::stories::{self, Story};
+use super::sampler::ThreadTimes;
+use super::stories::Story;
 use super::usual::Usual;
 use crate::record::timeline::{Kind, fill_details, named_details};
 use crate::record::{Recorder, SeriesId};
@@ -19,10 +20,9 @@ use crate::snapshot::{
     OTHER_SPANS, OpenCall, Series, SlowCall, SlowLink, SlowPart, SlowSlice, Snapshot,
 };
 
-/// How many of its kernels, its links and its series of delayed calls a call names.
+/// How many of its kernels and of its links a call names.
 const MAX_KERNELS: usize = 8;
 const MAX_LINKS: usize = 64;
-const MAX_DELAYED_SERIES: usize = 128;
 
 pub(super) struct Describer<'a> {
     recorder: &'a Recorder,
@@ -37,61 +37,6 @@ enum Track {
     Calls,
     Waits,
     Stream(u32),
-}
-
-/// The head of each story, and the longest calls of each series that no head stands for.
-pub(super) fn list(
-    recorder: &Recorder,
-    totals: &Snapshot,
-    kept: &mut [Kept],
-    last_number: &mut u64,
-) -> Vec<SlowCall> {
-    let stories = stories::find(kept);
-    let is_listed = |story: &&Story| story.waited_for.is_none() || kept[story.head].is_longest;
-    let heads = Vec::from_iter(stories.iter().filter(is_listed));
-    // Each of the other calls, with the head of the story that it waited for.
-    let mut others = Vec::new();
-    for story in &stories {
-        let head_ns = kept[story.head].call.entry.ns;
-        let is_longer =
-            |&&at: &&usize| kept[at].is_longest && kept[at].call.entry.ns > head_ns + head_ns / 8;
-        others.extend(
-            story
-                .members
-                .iter()
-                .filter(is_longer)
-                .map(|&at| (at, story.waited_for.or(Some(story.head)))),
-        );
-    }
-    let causes =
-        Vec::from_iter(heads.iter().filter(|story| kept[story.witness].delayed.calls() > 0));
-    let stalls: HashSet<_> = kept
-        .iter()
-        .filter(|one| one.is_stall)
-        .map(|one| (one.call.entry.span, one.call.entry.start_ns()))
-        .collect();
-    for (at, one) in kept.iter().enumerate().filter(|(_, one)| one.is_longest && !one.is_stall) {
-        // `main` is the only call of its series, and would only repeat the stalls inside it.
-        let mut slices = one.explanation.iter().flat_map(|explanation| &explanation.slices);
-        if slices.any(|slice| stalls.contains(&(slice.entry.span, slice.entry.start_ns())))
-            && recorder.count_of(one.call.peers()) == 1
-        {
-            continue;
-        }
-        let cause = causes.iter().filter(|story| story.held_up(kept, one, one.call.entry.ns / 4));
-        others.push((at, cause.map(|story| story.head).max_by_key(|&head| kept[head].excess_ns())));
-    }
-
-    let listed = || heads.iter().map(|story| story.head).chain(others.iter().map(|&(at, _)| at));
-    give_numbers(kept, listed(), last_number);
-    let describer = Describer::new(recorder, totals, kept, listed());
-    let others = others.iter().filter_map(|&(at, cause)| {
-        Some(SlowCall {
-            waited_for: cause.and_then(|head| kept[head].number),
-            ..describer.call(&kept[at], false)?
-        })
-    });
-    heads.iter().filter_map(|story| describer.story(story)).chain(others).collect()
 }
 
 /// The series whose totals are needed to describe these stories.
@@ -110,20 +55,6 @@ pub(super) fn series_in(stories: &[&Story], kept: &[Kept]) -> HashSet<SeriesId> 
         );
     }
     series
-}
-
-/// Numbers those of the calls at `positions` that have no number yet.
-pub(super) fn give_numbers(
-    kept: &mut [Kept],
-    positions: impl Iterator<Item = usize>,
-    last_number: &mut u64,
-) {
-    let mut new = Vec::from_iter(positions.filter(|&at| kept[at].number.is_none()));
-    new.sort_unstable();
-    for at in new {
-        *last_number += 1;
-        kept[at].number = Some(*last_number);
-    }
 }
 
 pub(super) fn stuck(
@@ -187,10 +118,14 @@ impl<'a> Describer<'a> {
             }
         }
         call.details = named_details(&details, fields);
-        if let Some(times) = members()
-            .filter_map(|member| member.thread_times)
-            .max_by_key(|times| times.watched_ns())
-        {
+        // The thread may have done other things in the rest of the head, so the main cause comes first.
+        let cause = call.causes().first().map(|part| part.id.clone());
+        let watched =
+            members().filter_map(|member| Some((member.call.entry.series, member.thread_times?)));
+        let fitness = |&(series, times): &(SeriesId, ThreadTimes)| {
+            (Some(self.recorder.identity(series)) == cause, times.watched_ns())
+        };
+        if let Some((_, times)) = watched.max_by_key(fitness) {
             call.running_ns = Some(times.running_ns);
             call.runnable_ns = Some(times.runnable_ns);
             call.blocked_ns = Some(times.blocked_ns);
@@ -202,10 +137,9 @@ impl<'a> Describer<'a> {
             duration_ns: one.entry.ns,
         }));
         let is_async = members().any(|member| self.is_async(member.call.entry.series));
-        let groups = self.kept[story.witness].delayed.groups.iter();
+        let groups = self.kept[story.with_most_delayed].delayed.groups.iter();
         call.delayed = groups.filter_map(|group| self.delayed(group, is_async)).collect();
         call.delayed.sort_by_key(|group| Reverse(group.calls));
-        call.delayed.truncate(MAX_DELAYED_SERIES);
         Some(call)
     }
 
@@ -233,7 +167,7 @@ impl<'a> Describer<'a> {
         self.series(series).is_some_and(Series::is_async)
     }
 
-    fn call(&self, one: &Kept, is_stall: bool) -> Option<SlowCall> {
+    pub(super) fn call(&self, one: &Kept, is_stall: bool) -> Option<SlowCall> {
         let (entry, explanation) = (&one.call.entry, one.explanation.as_deref()?);
         let (series, is_entry) = (self.series(entry.series)?, entry.kind == Kind::Entry);
         let times =
@@ -246,7 +180,7 @@ impl<'a> Describer<'a> {
             thread: one.call.thread.name(),
             start_unix_ns: one.end_unix_ns.saturating_sub(entry.ns),
             duration_ns: entry.ns,
-            usual_ns: if one.is_stall { Some(one.usual_ns) } else { median_ns },
+            usual_ns: one.usual_ns.filter(|_| one.is_stall).or(median_ns),
             is_stall: Some(is_stall),
             is_finished: true,
             is_entry,
@@ -289,11 +223,16 @@ impl<'a> Describer<'a> {
         explanation: &Explanation,
         (series, calls): (&Series, u64),
     ) {
+        // The entries that were not found would be taken for those of the other calls.
+        let is_explained = explanation.unexplained_ns <= call.duration_ns / 20;
         call.parts.extend(explanation.parts.iter().map(|part| {
             let (id, timed) =
                 (self.recorder.identity(part.series), explanation.gpu.parts.get(&part.series));
             SlowPart {
-                usual_ns: self.usual.self_ns((&series.id, calls), &id, part.finished),
+                usual_ns: self
+                    .usual
+                    .self_ns((&series.id, calls), &id, part.finished)
+                    .filter(|_| is_explained),
                 id,
                 entries: part.entries,
                 self_ns: part.self_ns,

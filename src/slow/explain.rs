@@ -19,7 +19,7 @@ use crate::record::timeline::{Direction, Entry, Kind, Lane, LongCall, SpanKey, T
 
 /// The most records that are read for one call, which is as many as a ring of the default size holds.
 pub(super) const MAX_RECORDS: usize = 1 << 19;
-/// The same if the allowance has run out.
+/// The most that are read for one call once the allowance has run out.
 pub(super) const FEW_RECORDS: usize = 1 << 12;
 /// The most kinds of descendant, and the most members, that are kept of one call.
 const MAX_PARTS: usize = 32;
@@ -135,6 +135,8 @@ pub(super) fn explain(
 
     let Search { members, threads, mut links, strangers, work, .. } = search;
     let explained_ns = members.iter().filter(|one| one.is_own).map(|one| one.entry.self_ns).sum();
+    // A member takes several times as long as a record that is only passed over.
+    let work = work + 4 * members.len();
     let (parts, other_ns) = parts(&members);
     links.sort_by_key(|(number, _)| *number);
     let explanation = Explanation {

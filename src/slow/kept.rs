@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::time::Instant;
 
-use super::baseline::{Baseline, WINDOW};
+use super::baseline::{Baselines, WINDOW};
 use super::delayed::Delayed;
 use super::explain::Explanation;
 use super::meanwhile::Neighbour;
@@ -27,14 +27,17 @@ pub(super) struct Kept {
     pub(super) call: LongCall,
     pub(super) details: Vec<u64>,
     pub(super) end_unix_ns: u64,
-    /// It is given when the call is first listed, so an interval has the calls that are new in it.
     pub(super) number: Option<u64>,
     pub(super) is_longest: bool,
     pub(super) is_stall: bool,
     /// The median of its series when it was last judged.
-    pub(super) usual_ns: u64,
-    /// While it is still being judged, the number of calls that its series had at its arrival.
-    on_trial: Option<u64>,
+    pub(super) usual_ns: Option<u64>,
+    /// Whether it is still being judged.
+    is_on_trial: bool,
+    /// How many calls its series had when it was first judged, and their summed length.
+    series_then: Option<(u64, u64)>,
+    /// Whether the calls since then have been about as slow, as they are after a change of load.
+    pub(super) is_followed_by_slow_calls: bool,
     pub(super) explanation: Option<Box<Explanation>>,
     pub(super) delayed: Delayed,
     pub(super) meanwhile: Vec<Neighbour>,
@@ -50,18 +53,19 @@ impl Kept {
         call: LongCall,
         details: Vec<u64>,
         end_unix_ns: u64,
-        series_calls: u64,
         thread_times: Option<ThreadTimes>,
     ) -> Self {
         Self {
-            on_trial: call.is_suspect.then_some(series_calls),
+            is_on_trial: call.is_suspect,
+            series_then: None,
+            is_followed_by_slow_calls: false,
             call,
             details,
             end_unix_ns,
             number: None,
             is_longest: false,
             is_stall: false,
-            usual_ns: 0,
+            usual_ns: None,
             explanation: None,
             delayed: Delayed::default(),
             meanwhile: Vec::new(),
@@ -71,42 +75,72 @@ impl Kept {
         }
     }
 
-    pub(super) fn is_on_trial(&self) -> bool {
-        self.on_trial.is_some()
-    }
-
     pub(super) fn is_wanted(&self) -> bool {
-        self.is_longest || self.is_stall || self.is_on_trial()
+        self.is_longest || self.is_stall || self.is_on_trial
     }
 
     /// Judges it again by its series' latest calls. The first call after a change of load looks like
     /// a stall, and so does the first miss of a cache, until more like them have come.
-    pub(super) fn judge(&mut self, baseline: &Baseline, now_ns: u64) {
-        let (entry, Some(calls_then)) = (self.call.entry, self.on_trial) else { return };
-        self.is_stall = baseline.is_exceeded(entry.ns, self.call.pace_ns);
-        self.usual_ns = baseline.usual_ns;
-        let age_ns = now_ns.saturating_sub(entry.end_ns);
-        let is_sure = if self.is_stall {
-            age_ns >= AFTERMATH_NS
-                && baseline.calls >= calls_then + CALLS_TO_BE_SURE
-                && baseline.recent_calls >= WINDOW
-        } else {
-            age_ns >= DOUBT_NS.saturating_add(entry.ns)
-        };
-        if is_sure {
-            self.on_trial = None;
+    pub(super) fn judge(&mut self, baselines: &mut Baselines, recorder: &Recorder, now_ns: u64) {
+        let (entry, peers) = (self.call.entry, self.call.peers());
+        if !self.is_on_trial {
+            return;
         }
+        let may_be_told = !self.is_told
+            && baselines.fresh(recorder, peers).is_exceeded(entry.ns, self.call.pace_ns);
+        let baseline = if may_be_told {
+            baselines.exact(recorder, peers)
+        } else {
+            baselines.fresh(recorder, peers)
+        };
+        self.is_stall = baseline.is_exceeded(entry.ns, self.call.pace_ns);
+        self.usual_ns = Some(baseline.usual_ns);
+
+        let (calls_then, total_then_ns) =
+            *self.series_then.get_or_insert((baseline.calls_read, baseline.total_ns));
+        let calls_since = baseline.calls_read.saturating_sub(calls_then);
+        let mean_since_ns =
+            baseline.total_ns.saturating_sub(total_then_ns).checked_div(calls_since);
+        self.is_followed_by_slow_calls = mean_since_ns.is_some_and(|ns| ns >= entry.ns / 2);
+        let age_ns = now_ns.saturating_sub(entry.end_ns);
+        self.is_on_trial = if self.is_stall {
+            age_ns < AFTERMATH_NS
+                || calls_since < CALLS_TO_BE_SURE
+                || baseline.recent_calls < WINDOW
+        } else {
+            age_ns < DOUBT_NS.saturating_add(entry.ns)
+        };
+    }
+
+    /// Makes it a stall because of the calls that it held up, though it has no usual time.
+    pub(super) fn blame(&mut self) {
+        (self.is_stall, self.is_on_trial, self.usual_ns) = (true, false, None);
     }
 
     /// From now on it is kept only if it is among the longest of its series.
     pub(super) fn dismiss(&mut self) {
-        (self.is_stall, self.on_trial) = (false, None);
+        (self.is_stall, self.is_on_trial) = (false, false);
         (self.delayed, self.meanwhile) = Default::default();
     }
 
     /// How much longer than usual it took.
     pub(super) fn excess_ns(&self) -> u64 {
-        self.call.entry.ns.saturating_sub(self.usual_ns)
+        self.call.entry.ns.saturating_sub(self.usual_ns.unwrap_or(0))
+    }
+
+    /// Whether it delayed another call, and is long enough to explain that one's `excess_ns`.
+    pub(super) fn held_up(&self, other: &Self, excess_ns: u64) -> bool {
+        let (stall, entry) = (&self.call.entry, &other.call.entry);
+        if entry.end_ns < stall.start_ns()
+            || entry.start_ns() > self.delayed.until_ns
+            || stall.ns < excess_ns / 3
+        {
+            return false;
+        }
+        let is_in_a_delayed_call =
+            || other.call.around.iter().any(|&span| self.delayed.includes(span));
+        self.delayed.includes(entry.span)
+            || entry.overlap_ns(stall) >= excess_ns / 2 && is_in_a_delayed_call()
     }
 
     /// Whether the profiler's clock is past the time in which it may have delayed more calls.
@@ -114,36 +148,51 @@ impl Kept {
         now_ns >= self.call.entry.end_ns.max(self.delayed.until_ns).saturating_add(AFTERMATH_NS)
     }
 
-    /// Whether nothing more is to be expected of it. A test's clock may stand still, so real time counts too.
+    /// Whether it has ended, and has delayed no more calls, for `ns`. A test's clock may stand
+    /// still, so real time counts too.
+    pub(super) fn has_waited(&self, ns: u64, now_ns: u64) -> bool {
+        now_ns.saturating_sub(self.call.entry.end_ns.max(self.delayed.until_ns)) >= ns
+            || self.changed_at.elapsed().as_nanos() >= ns.into()
+    }
+
+    /// Whether nothing more is to be expected of it.
     pub(super) fn is_ripe(&self, now_ns: u64) -> bool {
-        self.is_over(now_ns) || self.changed_at.elapsed().as_nanos() >= AFTERMATH_NS.into()
+        self.has_waited(AFTERMATH_NS, now_ns)
     }
 }
 
 /// Drops the calls that are not stalls, on trial, or among the longest of their series.
 pub(super) fn tidy(kept: &mut Vec<Kept>, recorder: &Recorder) {
-    let mut order = Vec::from_iter(kept.iter().enumerate().map(|(at, one)| {
-        let (series, measure) = one.call.peers();
-        ((series.0, measure as u8), Reverse(one.call.entry.ns), at)
-    }));
-    order.sort_unstable();
+    let mut by_length = Vec::from_iter(0..kept.len());
+    by_length.sort_by_cached_key(|&at| {
+        let entry = &kept[at].call.entry;
+        (entry.series.0, entry.measure() as u8, Reverse(entry.ns), entry.end_ns)
+    });
     // Each call besides the longest, with its rank in its series.
-    let mut others = Vec::new();
-    for peers in order.chunk_by(|a, b| a.0 == b.0) {
-        for (rank, &(.., at)) in peers.iter().enumerate() {
-            let one = &mut kept[at];
-            one.is_longest = rank < LONGEST;
-            if !one.is_longest && one.is_wanted() {
-                others.push((!one.is_stall, !one.is_told, rank, at));
+    let (mut others, mut rank) = (Vec::new(), 0);
+    for (nth, &at) in by_length.iter().enumerate() {
+        let follows_a_peer =
+            nth > 0 && kept[by_length[nth - 1]].call.peers() == kept[at].call.peers();
+        rank = if follows_a_peer { rank + 1 } else { 0 };
+        kept[at].is_longest = rank < LONGEST;
+        if !kept[at].is_longest && kept[at].is_wanted() {
+            others.push((at, rank));
+        }
+    }
+    if others.len() > MAX_OTHERS {
+        // Stalls stay before calls on trial, and the series that have the most make way first.
+        others.sort_by_key(|&(at, rank)| (!kept[at].is_stall, !kept[at].is_told, rank));
+        for &(at, _) in &others[MAX_OTHERS..] {
+            if kept[at].is_stall && !kept[at].is_told {
+                recorder.count(Loss::SlowCallsSkipped);
             }
+            kept[at].dismiss();
         }
     }
-    others.sort_unstable();
-    for &(.., at) in others.iter().skip(MAX_OTHERS) {
-        if kept[at].is_stall && !kept[at].is_told {
-            recorder.count(Loss::SlowCallsSkipped);
+    // The calls are in no order, which spares moving them all.
+    for at in (0..kept.len()).rev() {
+        if !kept[at].is_wanted() {
+            kept.swap_remove(at);
         }
-        kept[at].dismiss();
     }
-    kept.retain(Kept::is_wanted);
 }

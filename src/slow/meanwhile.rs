@@ -37,9 +37,10 @@ pub(super) fn unusual(
             && passed_over.insert(*thread)
     });
     // Others of the stall's own series are likely to have waited for the same thing.
-    all.sort_by_key(|one| {
-        (one.entry.series == call.series, one.entry.start_ns().abs_diff(call.start_ns()))
-    });
+    if all.iter().any(|one| one.entry.series != call.series) {
+        all.retain(|one| one.entry.series != call.series);
+    }
+    all.sort_by_key(|one| one.entry.start_ns().abs_diff(call.start_ns()));
     all.truncate(MAX_NEIGHBOURS);
     all.shrink_to_fit();
     all

@@ -5,10 +5,10 @@
 //!
 //! 1. `baseline` follows each series' recent calls, and `rule` says from those what a stall is.
 //! 2. `kept` holds the stalls, and the longest calls of each series.
-//! 3. `explain` reads from the ring where a call's time went. For a stall, `delayed` finds the calls
-//!    that it held up, `meanwhile` what other threads did, and `sampler` whether its thread ran.
-//! 4. `stories` groups the calls that one stall made slow, and `describe` gives them names.
-//! 5. `callback` hands each story to the application.
+//! 3. `explain` reads from the ring where a call's time went. For a stall, `delayed` and `tasks` find
+//!    the calls that it held up, `meanwhile` what other threads did, and `sampler` whether its thread ran.
+//! 4. `stories` groups the calls that one stall made slow.
+//! 5. `tell` gives each story to the application, and `listing` to a snapshot. `describe` gives them names.
 
 mod allowance;
 mod baseline;
@@ -18,29 +18,32 @@ mod describe;
 mod explain;
 mod gpu;
 mod kept;
+mod listing;
 mod meanwhile;
 mod review;
 mod rule;
 mod sampler;
+mod schedule;
 mod stories;
+mod tasks;
+mod tell;
 mod usual;
 
 use std::io;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use self::callback::Callback;
 pub(crate) use self::callback::OnSlowCall;
-use self::review::{Occasion, Reviewer};
-use crate::base::sync::{lock, lock_in_parent};
+use self::review::Reviewer;
+use self::schedule::Schedule;
+use self::tell::Teller;
+use crate::base::sync::lock_in_parent;
 use crate::base::threads;
 use crate::layer::Tracker;
 use crate::snapshot::Snapshot;
-
-/// How often the thread wakes. It wakes less often if there are very many threads to look at.
-const TICK: Duration = Duration::from_millis(10);
 
 /// The handle of the thread. Dropping it ends the thread.
 pub(crate) struct Watcher {
@@ -51,8 +54,9 @@ pub(crate) struct Watcher {
 
 struct Shared {
     tracker: Arc<Tracker>,
-    /// Whoever takes this lock must `hold_still` first.
-    reviewer: Mutex<Reviewer>,
+    /// A review can take a tenth of a second, so neither `fork` nor `clear` waits for this lock.
+    /// Take it before any other of ours.
+    state: Mutex<(Reviewer, Teller)>,
     is_stopped: AtomicBool,
 }
 
@@ -63,29 +67,44 @@ impl Watcher {
         on_slow_call: Option<OnSlowCall>,
     ) -> io::Result<Self> {
         let start_callback = |function| Callback::start(function, tracker.recorder.clone());
-        let reviewer = Reviewer::new(on_slow_call.map(start_callback).transpose()?).into();
-        let shared = Arc::new(Shared { tracker, reviewer, is_stopped: false.into() });
+        let state = (Reviewer::new(0), Teller::new(on_slow_call.map(start_callback).transpose()?));
+        let shared = Arc::new(Shared { tracker, state: state.into(), is_stopped: false.into() });
         let for_thread = shared.clone();
         let thread = threads::spawn("tracing-gpu-slow", move || for_thread.run())?;
         Ok(Self { shared, thread: Mutex::new(Some(thread)), pid: std::process::id() })
     }
 
-    /// Takes in the calls that are waiting, and adds those that are kept to the snapshot that
-    /// `totals` makes. The caller must `hold_still`.
+    /// Takes in the calls that are waiting, and adds those that are kept to the snapshot that `totals` makes.
     pub(crate) fn snapshot(&self, totals: impl FnOnce() -> Snapshot) -> Snapshot {
-        let (tracker, mut reviewer) = (&self.shared.tracker, lock(&self.shared.reviewer));
-        reviewer.review(tracker, Occasion::Snapshot);
+        let Shared { tracker, state, .. } = &*self.shared;
+        // If the process forked during a review, the lock stays held in the child.
+        let state =
+            if self.is_forked() { state.try_lock().ok() } else { Some(lock_in_parent(state)) };
+        let Some(mut state) = state else { return totals() };
+        let (reviewer, teller) = &mut *state;
+        reviewer.review(tracker, true);
         let mut snapshot = totals();
-        snapshot.slow_calls = reviewer.slow_calls(tracker, &snapshot);
+        if snapshot.clears == reviewer.clears {
+            snapshot.slow_calls = listing::list(
+                &tracker.recorder,
+                &snapshot,
+                &mut reviewer.kept,
+                &mut teller.numbers,
+            );
+        }
         snapshot
     }
 
     /// Ends the thread, and gives the application `patience` to hear of the last stalls.
     pub(crate) fn finish(&self, patience: Duration) {
         self.stop();
+        let Shared { tracker, state, .. } = &*self.shared;
         let callback = {
-            let _still = self.shared.tracker.recorder.hold_still();
-            lock(&self.shared.reviewer).finish(&self.shared.tracker)
+            let (reviewer, teller) = &mut *lock_in_parent(state);
+            reviewer.review(tracker, true);
+            teller.settle(reviewer, &tracker.recorder, true);
+            teller.tell_of_stuck_calls(tracker);
+            teller.callback.take()
         };
         if let Some(callback) = callback {
             callback.finish(patience);
@@ -99,15 +118,19 @@ impl Watcher {
             let _ = thread.join();
         }
     }
+
+    fn is_forked(&self) -> bool {
+        self.pid != std::process::id()
+    }
 }
 
 impl Drop for Watcher {
     fn drop(&mut self) {
-        if self.pid == std::process::id() {
-            self.stop();
-        } else {
-            // A forked child has no such thread.
+        if self.is_forked() {
+            // A child has no such thread.
             std::mem::forget(std::mem::take(&mut self.thread));
+        } else {
+            self.stop();
         }
     }
 }
@@ -115,17 +138,27 @@ impl Drop for Watcher {
 impl Shared {
     fn run(&self) {
         threads::leave_unprofiled();
-        let mut pause = TICK;
+        let (tracker, recorder) = (&*self.tracker, &*self.tracker.recorder);
+        let mut ticks = Schedule::new(10, 50);
+        let mut reviews = Schedule::new(100, 400);
+        let mut looks_for_stuck_calls = Schedule::new(1000, 10_000);
         loop {
-            std::thread::park_timeout(pause);
+            std::thread::park_timeout(ticks.pause);
             if self.is_stopped.load(Relaxed) {
                 return;
             }
-            let _still = self.tracker.recorder.hold_still();
-            let (mut reviewer, began) = (lock(&self.reviewer), Instant::now());
-            reviewer.watch(&self.tracker);
-            pause = (began.elapsed() * 200).clamp(TICK, TICK * 10);
-            reviewer.review_if_due(&self.tracker);
+            let now_ns = recorder.clock.now();
+            let (reviewer, teller) = &mut *lock_in_parent(&self.state);
+            ticks.run(now_ns, || reviewer.watch(recorder));
+            if reviews.is_due(now_ns) || reviewer.is_urgent(recorder) {
+                reviews.run(now_ns, || {
+                    reviewer.review(tracker, false);
+                    teller.settle(reviewer, recorder, false);
+                });
+            }
+            if looks_for_stuck_calls.is_due(now_ns) {
+                looks_for_stuck_calls.run(now_ns, || teller.tell_of_stuck_calls(tracker));
+            }
         }
     }
 }

@@ -1,15 +1,11 @@
-//! The round of work that takes in the hooks' calls, judges and explains them, and tells of the stalls.
+//! The round of work that takes in the hooks' calls, judges them and explains them.
 
 use std::cmp::Reverse;
-use std::time::{Duration, Instant};
-
-use foldhash::HashSet;
+use std::time::Instant;
 
 use super::allowance::Allowance;
 use super::baseline::Baselines;
-use super::callback::Callback;
 use super::delayed::Count;
-use super::describe::{self, Describer};
 use super::explain::{FEW_RECORDS, MAX_RECORDS, Reach, explain};
 use super::kept::{self, Kept};
 use super::sampler::Sampler;
@@ -17,150 +13,128 @@ use super::{meanwhile, stories};
 use crate::layer::Tracker;
 use crate::record::Recorder;
 use crate::record::timeline::{GpuPosition, Kind, Timeline};
-use crate::snapshot::{SlowCall, Snapshot};
 
 /// How many pieces of the GPU's work are given out at a time.
 const GPU_BATCH: usize = 4096;
 
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Occasion {
-    Routine,
-    Snapshot,
-    Finish,
-}
-
-/// Says when to do a job again, so that it takes a small share of the time if it can.
-struct Schedule {
-    periods: [Duration; 2],
-    period: Duration,
-    done_at: (Instant, u64),
-}
-
 pub(super) struct Reviewer {
-    books: Books,
-    callback: Option<Callback>,
-    reviews: Schedule,
-    looks_for_stuck_calls: Schedule,
+    /// The number of clears before all that it holds.
+    pub(super) clears: u64,
+    pub(super) kept: Vec<Kept>,
+    /// The start of the oldest entry that was open past its limit at the last review.
+    pub(super) overdue_since_ns: Option<u64>,
+    baselines: Baselines,
+    sampler: Sampler,
     /// How far the ring had gone at the last review.
     laps: f64,
     gpu_position: GpuPosition,
     for_stalls: Allowance,
     for_the_longest: Allowance,
-    last_number: u64,
-    /// The span and the start of each stuck call that the application has heard of.
-    stuck: HashSet<(u64, u64)>,
-}
-
-/// All that a `clear` empties.
-#[derive(Default)]
-struct Books {
-    clears: u64,
-    kept: Vec<Kept>,
-    baselines: Baselines,
-    sampler: Sampler,
-}
-
-impl Schedule {
-    fn new(shortest: Duration, longest: Duration) -> Self {
-        Self { periods: [shortest, longest], period: shortest, done_at: (Instant::now(), 0) }
-    }
-
-    /// A test's clock may run far ahead of real time, or stand still, so both count.
-    fn is_due(&self, now_ns: u64) -> bool {
-        let (then, then_ns) = self.done_at;
-        then.elapsed().max(Duration::from_nanos(now_ns.saturating_sub(then_ns))) >= self.period
-    }
-
-    fn note_done(&mut self, began: Instant, now_ns: u64) {
-        self.period = (began.elapsed() * 400).clamp(self.periods[0], self.periods[1]);
-        self.done_at = (Instant::now(), now_ns);
-    }
 }
 
 impl Reviewer {
-    pub(super) fn new(callback: Option<Callback>) -> Self {
+    pub(super) fn new(clears: u64) -> Self {
         Self {
-            books: Books::default(),
-            callback,
-            reviews: Schedule::new(Duration::from_millis(100), Duration::from_millis(400)),
-            looks_for_stuck_calls: Schedule::new(Duration::from_secs(1), Duration::from_secs(10)),
+            clears,
+            kept: Vec::new(),
+            overdue_since_ns: None,
+            baselines: Baselines::default(),
+            sampler: Sampler::default(),
             laps: 0.0,
             gpu_position: GpuPosition::default(),
             for_stalls: Allowance::for_stalls(),
             for_the_longest: Allowance::for_the_longest(),
-            last_number: 0,
-            stuck: HashSet::default(),
         }
     }
 
     /// Does what cannot wait for a review.
-    pub(super) fn watch(&mut self, tracker: &Tracker) {
-        self.books.sampler.sample(&tracker.recorder, &self.books.baselines);
-        self.follow_the_gpu(&tracker.recorder);
+    pub(super) fn watch(&mut self, recorder: &Recorder) {
+        self.sampler.sample(recorder, &self.baselines);
+        self.follow_the_gpu(recorder);
     }
 
-    pub(super) fn review_if_due(&mut self, tracker: &Tracker) {
-        let Some(timeline) = tracker.recorder.timeline() else { return };
-        let (began, now_ns) = (Instant::now(), tracker.recorder.clock.now());
-        // A call must be explained before its entries leave the ring.
-        let is_urgent = timeline.inbox.is_filling()
-            || timeline.inbox.has_any() && timeline.laps() > self.laps + 0.25;
-        if is_urgent || self.reviews.is_due(now_ns) {
-            self.review(tracker, Occasion::Routine);
-            self.settle(tracker, Occasion::Routine);
-            self.reviews.note_done(began, now_ns);
-        }
-        if self.looks_for_stuck_calls.is_due(now_ns) {
-            let began = Instant::now();
-            self.tell_of_stuck_calls(tracker);
-            self.looks_for_stuck_calls.note_done(began, now_ns);
-        }
+    /// Whether the queue is filling, or a call's entries may soon leave the ring.
+    pub(super) fn is_urgent(&self, recorder: &Recorder) -> bool {
+        recorder.timeline().is_some_and(|timeline| {
+            timeline.inbox.is_filling()
+                || timeline.inbox.has_any() && timeline.laps() > self.laps + 0.25
+        })
     }
 
-    /// Tells of every stall that is left, and gives up the callback.
-    pub(super) fn finish(&mut self, tracker: &Tracker) -> Option<Callback> {
-        self.review(tracker, Occasion::Finish);
-        self.settle(tracker, Occasion::Finish);
-        self.tell_of_stuck_calls(tracker);
-        self.callback.take()
-    }
-
-    pub(super) fn review(&mut self, tracker: &Tracker, occasion: Occasion) {
+    /// With `is_for_a_reader`, it also counts again the delayed calls of stalls that are not over.
+    pub(super) fn review(&mut self, tracker: &Tracker, is_for_a_reader: bool) {
         let recorder = &*tracker.recorder;
         let Some(timeline) = recorder.timeline() else { return };
-        self.laps = timeline.laps();
-        self.books.judge(recorder, timeline);
+        self.judge(recorder, timeline);
         self.follow_the_gpu(recorder);
         let now_ns = recorder.clock.now();
         self.for_stalls.earn(now_ns);
         self.for_the_longest.earn(now_ns);
 
+        let needs_explaining =
+            |one: &Kept| one.explanation.is_none() && (one.is_stall || one.is_longest);
+        let mut new =
+            Vec::from_iter((0..self.kept.len()).filter(|&at| needs_explaining(&self.kept[at])));
         // A stalled entry comes first, since the waits and the async calls are likely to be its victims.
-        let kept = &self.books.kept;
-        let mut new = Vec::from_iter((0..kept.len()).filter(|&at| {
-            kept[at].explanation.is_none() && (kept[at].is_stall || kept[at].is_longest)
-        }));
         new.sort_by_key(|&at| {
-            (kept[at].call.entry.kind != Kind::Entry, Reverse(kept[at].call.entry.ns))
+            (self.kept[at].call.entry.kind != Kind::Entry, Reverse(self.kept[at].call.entry.ns))
         });
-        for &at in &new {
+        for at in new {
             self.explain(tracker, timeline, at);
         }
-        for at in 0..self.books.kept.len() {
-            let one = &self.books.kept[at];
-            let is_wanted = occasion != Occasion::Routine
-                || !one.is_told && one.is_ripe(now_ns)
-                || one.is_over(now_ns);
-            if one.is_stall && !one.delayed.is_final && is_wanted {
+        for at in 0..self.kept.len() {
+            let one = &self.kept[at];
+            let is_due =
+                || is_for_a_reader || one.is_over(now_ns) || !one.is_told && one.is_ripe(now_ns);
+            if one.is_stall && !one.delayed.is_final && is_due() {
                 self.count_delayed(recorder, at);
             }
         }
+        self.find_new_culprits(recorder);
+    }
+
+    /// Takes the calls from the inbox, and decides which of all the calls are stalls and which stay.
+    fn judge(&mut self, recorder: &Recorder, timeline: &Timeline) {
+        let clears = recorder.control().clears;
+        if self.clears != clears {
+            *self = Self::new(clears);
+            // The last review may have set one after the clear, from the totals before it.
+            timeline.inbox.gates().for_each(|(_, gate)| gate.set_threshold(0));
+        }
+        (self.laps, self.overdue_since_ns) = (timeline.laps(), self.oldest_overdue_start(recorder));
+        // A call is in its histogram before it is in the inbox, so the baselines have all of these.
+        let arrivals = timeline.inbox.take();
+        let mut has_changed = !arrivals.is_empty();
+        self.baselines.begin_round();
+        self.baselines.sweep(recorder);
+        for (call, details) in arrivals.into_iter().filter(|(call, _)| call.clears == clears) {
+            let (thread_times, end_unix_ns) =
+                (self.sampler.take(&call), recorder.unix_ns(call.entry.end_ns));
+            self.kept.push(Kept::new(call, details, end_unix_ns, thread_times));
+        }
+        let now_ns = recorder.clock.now();
+        for one in &mut self.kept {
+            one.judge(&mut self.baselines, recorder, now_ns);
+            has_changed |= !one.is_wanted();
+        }
+        if has_changed {
+            kept::tidy(&mut self.kept, recorder);
+        }
+    }
+
+    fn oldest_overdue_start(&self, recorder: &Recorder) -> Option<u64> {
+        let now_ns = recorder.clock.now();
+        let open = recorder.lanes().flat_map(|lane| lane.open_entries());
+        let overdue = open.filter(|open| {
+            self.baselines.is_overdue(open.series, now_ns.saturating_sub(open.start_ns))
+        });
+        overdue.map(|open| open.start_ns).min()
     }
 
     fn explain(&mut self, tracker: &Tracker, timeline: &Timeline, at: usize) {
-        let one = &mut self.books.kept[at];
-        let entry = one.call.entry;
-        let allowance = if one.is_stall { &mut self.for_stalls } else { &mut self.for_the_longest };
+        let one = &mut self.kept[at];
+        let (entry, is_stall) = (one.call.entry, one.is_stall);
+        let allowance = if is_stall { &mut self.for_stalls } else { &mut self.for_the_longest };
         let reach = match entry.kind {
             _ if allowance.is_left() => Reach::AllThreads,
             Kind::Entry => Reach::ItsOwnThread,
@@ -177,22 +151,25 @@ impl Reviewer {
         }
         allowance.spend(work);
         one.explanation = Some(Box::new(explanation));
-        if one.is_stall {
+        if is_stall {
             self.count_delayed(&tracker.recorder, at);
         }
-        let Books { kept, baselines, .. } = &mut self.books;
-        if kept[at].is_stall && entry.kind == Kind::Entry {
-            kept[at].meanwhile =
-                meanwhile::unusual(strangers, &kept[at], baselines, &tracker.recorder);
+        if is_stall && entry.kind == Kind::Entry {
+            self.kept[at].meanwhile = meanwhile::unusual(
+                strangers,
+                &self.kept[at],
+                &mut self.baselines,
+                &tracker.recorder,
+            );
         }
     }
 
     fn count_delayed(&mut self, recorder: &Recorder, at: usize) {
-        let (one, now_ns) = (&mut self.books.kept[at], recorder.clock.now());
+        let (one, now_ns) = (&mut self.kept[at], recorder.clock.now());
         let links = one.explanation.as_ref().map_or(&[][..], |explanation| &explanation.links);
         let max_records = if self.for_stalls.is_left() { MAX_RECORDS } else { FEW_RECORDS };
         let (delayed, work) =
-            Count::new(recorder, &mut self.books.baselines, &one.call).run(links, max_records);
+            Count::new(recorder, &mut self.baselines, &one.call).run(links, max_records);
         self.for_stalls.spend(work);
         if delayed.calls() > one.delayed.calls() {
             one.changed_at = Instant::now();
@@ -202,6 +179,43 @@ impl Reviewer {
             one.delayed = delayed;
         }
         one.delayed.is_final = one.is_over(now_ns);
+    }
+
+    /// Take the first `reload` of a process, which blocks its executor. It has no usual time, and so
+    /// is no stall by the rule. But it becomes one if it held up calls that are stalls.
+    fn find_new_culprits(&mut self, recorder: &Recorder) {
+        let is_waiting =
+            |one: &Kept| one.is_stall && !one.is_told && one.call.entry.kind != Kind::Entry;
+        if !self.kept.iter().any(is_waiting) {
+            return;
+        }
+        let unblamed =
+            stories::find(&self.kept).into_iter().filter(|story| story.waited_for.is_none());
+        let victims = Vec::from_iter(
+            unblamed.map(|story| story.head).filter(|&at| is_waiting(&self.kept[at])),
+        );
+        for at in 0..self.kept.len() {
+            let (one, entry) = (&self.kept[at], self.kept[at].call.entry);
+            let overlaps = |&victim: &usize| {
+                self.kept[victim].call.entry.overlap_ns(&entry) >= self.kept[victim].excess_ns() / 2
+            };
+            let has_no_limit = || self.baselines.limit_ns(one.call.peers()).is_none();
+            if !one.is_stall
+                && one.is_longest
+                && entry.kind == Kind::Entry
+                && has_no_limit()
+                && victims.iter().any(overlaps)
+            {
+                if !one.delayed.is_final {
+                    self.count_delayed(recorder, at);
+                }
+                if victims.iter().any(|&victim| {
+                    self.kept[at].held_up(&self.kept[victim], self.kept[victim].excess_ns())
+                }) {
+                    self.kept[at].blame();
+                }
+            }
+        }
     }
 
     /// Gives the GPU's new work to the calls that launched it.
@@ -215,102 +229,12 @@ impl Reviewer {
             let times = batch.iter().map(|(_, work)| work.host_ns);
             let (first_ns, last_ns) =
                 times.fold((u64::MAX, 0), |(first, last), ns| (first.min(ns), last.max(ns)));
-            for Kept { call, explanation, .. } in &mut self.books.kept {
+            for Kept { call, explanation, .. } in &mut self.kept {
                 let overlaps = call.entry.start_ns() <= last_ns && first_ns <= call.entry.end_ns;
                 if let Some(explanation) = explanation.as_mut().filter(|_| overlaps) {
                     batch.iter().for_each(|(_, work)| explanation.gpu.take(work));
                 }
             }
-        }
-    }
-
-    /// Tells the application of the stories that are complete, and lets the least of the old ones go.
-    fn settle(&mut self, tracker: &Tracker, occasion: Occasion) {
-        let (kept, now_ns) = (&mut self.books.kept, tracker.recorder.clock.now());
-        let is_ready =
-            |one: &Kept| one.is_told || occasion == Occasion::Finish || one.is_ripe(now_ns);
-        if !kept.iter().any(|one| one.is_stall && !one.is_told && is_ready(one)) {
-            return;
-        }
-        let stories = stories::find(kept);
-        let (mut to_tell, mut victims) = (Vec::new(), Vec::new());
-        for story in &stories {
-            if !story.members.iter().all(|&at| is_ready(&kept[at])) {
-                continue;
-            }
-            if story.waited_for.is_some() {
-                victims.push(story);
-            } else if !story.members.iter().any(|&at| kept[at].is_told) {
-                to_tell.push(story);
-            }
-            story.members.iter().for_each(|&at| kept[at].is_told = true);
-        }
-        if let Some(callback) = self.callback.as_ref().filter(|_| !to_tell.is_empty()) {
-            to_tell.sort_by_key(|story| kept[story.head].call.entry.end_ns);
-            describe::give_numbers(
-                kept,
-                to_tell.iter().map(|story| story.head),
-                &mut self.last_number,
-            );
-            let totals = tracker.recorder.excerpt(describe::series_in(&to_tell, kept).into_iter());
-            let describer = Describer::new(
-                &tracker.recorder,
-                &totals,
-                kept,
-                to_tell.iter().map(|story| story.head),
-            );
-            to_tell
-                .iter()
-                .filter_map(|story| describer.story(story))
-                .for_each(|call| callback.send(call));
-        }
-        for story in stories::surplus(&stories, kept, now_ns).into_iter().chain(victims) {
-            story.members.iter().for_each(|&at| kept[at].dismiss());
-        }
-    }
-
-    fn tell_of_stuck_calls(&mut self, tracker: &Tracker) {
-        let Some(callback) = &self.callback else { return };
-        let totals = tracker.recorder.snapshot(&|_, _| true);
-        for call in tracker.newly_stuck(&totals.spans, &mut self.stuck) {
-            self.last_number += 1;
-            callback.send(describe::stuck(call, self.last_number, &tracker.recorder, &totals));
-        }
-    }
-
-    /// The kept calls, for a snapshot that has the totals.
-    pub(super) fn slow_calls(&mut self, tracker: &Tracker, totals: &Snapshot) -> Vec<SlowCall> {
-        describe::list(&tracker.recorder, totals, &mut self.books.kept, &mut self.last_number)
-    }
-}
-
-impl Books {
-    /// Takes the calls from the inbox, and decides which of all the calls are stalls and which stay.
-    fn judge(&mut self, recorder: &Recorder, timeline: &Timeline) {
-        let clears = recorder.control().clears;
-        if self.clears != clears {
-            *self = Self { clears, ..Self::default() };
-        }
-        // A call is in its histogram before it is in the inbox, so the baselines have all of these.
-        let arrivals = timeline.inbox.take();
-        let mut has_changed = !arrivals.is_empty();
-        self.baselines.begin_round();
-        self.baselines.sweep(recorder);
-        for (call, details) in arrivals.into_iter().filter(|(call, _)| call.clears == clears) {
-            let (series_calls, thread_times) =
-                (self.baselines.calls(call.peers()), self.sampler.take(&call));
-            let end_unix_ns = recorder.unix_ns(call.entry.end_ns);
-            self.kept.push(Kept::new(call, details, end_unix_ns, series_calls, thread_times));
-        }
-        let now_ns = recorder.clock.now();
-        for one in &mut self.kept {
-            if one.is_on_trial() {
-                one.judge(self.baselines.fresh(recorder, one.call.peers()), now_ns);
-            }
-            has_changed |= !one.is_wanted();
-        }
-        if has_changed {
-            kept::tidy(&mut self.kept, recorder);
         }
     }
 }

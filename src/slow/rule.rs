@@ -14,32 +14,44 @@ const RARE_SHARE: f64 = 0.02;
 /// How many times the spread of the ordinary calls is carried on past the longest of them. For
 /// log-normal lengths that leads to about six standard deviations.
 const SPREADS: i32 = 5;
-/// A call is a stall in any case if no rare call comes within this factor of it from below.
+/// A call is a stall whatever the spread if it is this many times as long as the next shorter one.
 const GAP: f64 = 8.0;
+/// A few calls say little about how long the next may be. This, divided by their number, is added to
+/// the factor that a stall needs, and ten times as much to the gap.
+const CAUTION: f64 = 60.0;
 
 /// `recent` has the latest lengths of a series and `ever` all of them. `calls` is how many calls
 /// the recent ones come from. It is less than their count if a call has many entries.
 pub(super) fn limit_ns(recent: &Distribution, ever: &Distribution, calls: u64) -> Option<u64> {
     let count = Some(recent.count()).filter(|&count| count >= FEWEST_CALLS)?;
-    // So many may be stalls, which allows three standard deviations for chance.
-    let expected = RARE_SHARE * calls as f64;
-    let rare = ((expected + 3.0 * expected.sqrt()) as u64 + 2).min(count / 4);
-    let with_longer = |longer: u64| Some(recent.nth_ns(count - longer)?.max(1) as f64);
-    let ordinary_ns = with_longer(rare)?;
+    let length_below = |longer_calls: u64| Some(recent.nth_ns(count - longer_calls)?.max(1) as f64);
+    let (rare, caution) = (rare_calls(calls).min(count / 4), CAUTION / count as f64);
+    let longest_ordinary_ns = length_below(rare)?;
 
-    let spread =
-        with_longer((2 * rare).min(count / 4))? / with_longer((8 * rare).min(count * 3 / 4))?;
-    let by_spread_ns = ordinary_ns * spread.powi(SPREADS);
-    // A few calls say little about how long the next may be.
-    let caution = 60.0 / count as f64;
-    let gap = GAP + 10.0 * caution;
-    let mut reached_ns = ordinary_ns;
-    for ns in ever.middles_ns().filter(|&ns| ns > ordinary_ns) {
-        if ns < reached_ns * gap {
-            reached_ns = ns;
-        }
-    }
-    let least_ns = ordinary_ns * (LEAST_STALL_FACTOR as f64 + caution);
-    let limit_ns = by_spread_ns.min(reached_ns * gap).max(least_ns) as u64;
+    // In a long series these two are about the p94 and the p76. Stalls hardly move either.
+    let (high_ns, low_ns) =
+        (length_below((2 * rare).min(count / 4))?, length_below((8 * rare).min(count * 3 / 4))?);
+    let by_spread_ns = longest_ordinary_ns * (high_ns / low_ns).powi(SPREADS);
+    // If the two lie on different humps, the spread is huge, and only a gap can tell.
+    let by_gap_ns = end_of_first_gap_ns(ever, longest_ordinary_ns, GAP + 10.0 * caution);
+    let least_ns = longest_ordinary_ns * (LEAST_STALL_FACTOR as f64 + caution);
+
+    let limit_ns = by_spread_ns.min(by_gap_ns).max(least_ns) as u64;
     Some(limit_ns.max(recent.median_ns()?.saturating_add(LEAST_STALL_NS)))
+}
+
+/// How many of the longest of these calls are set aside, since they may be stalls. It allows for the
+/// chance that the calls hold more than their share.
+fn rare_calls(calls: u64) -> u64 {
+    let expected = RARE_SHARE * calls as f64;
+    ((expected + 2.5 * expected.sqrt()) as u64 + 1).max(3)
+}
+
+/// Goes up from `from_ns` to the first length that has no other within `factor` times above it, and
+/// returns that many times it.
+fn end_of_first_gap_ns(lengths: &Distribution, from_ns: f64, factor: f64) -> f64 {
+    let step = |reached_ns: f64, ns: f64| {
+        if ns < reached_ns * factor { reached_ns.max(ns) } else { reached_ns }
+    };
+    lengths.middles_ns().fold(from_ns, step) * factor
 }

@@ -4,16 +4,16 @@
 //! whose *head* is `batch`. The requests that waited for the batch may be stalls of their own series.
 //! Their stories have `waited_for`, and are not told.
 
-use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::explain::Member;
 use super::kept::Kept;
 use crate::record::SeriesId;
 use crate::record::timeline::{Entry, Kind, LongCall, SpanKey};
 
-/// A stall explains another call if it is at least one part in this many of that call's extra time.
+/// Stalls explain the call around them if they are at least one part in this many of that call's extra time.
 const LEAST_SHARE: u64 = 8;
 /// The most stories that stay once they have been told.
 const MAX_STORIES: usize = 256;
@@ -24,32 +24,32 @@ pub(super) struct Story {
     /// All of its stalls, the shortest first.
     pub(super) members: Vec<usize>,
     /// The member that knows of the most delayed calls.
-    pub(super) witness: usize,
+    pub(super) with_most_delayed: usize,
     /// The head of the story that held this one up.
     pub(super) waited_for: Option<usize>,
 }
 
 pub(super) fn find(kept: &[Kept]) -> Vec<Story> {
     let mut stories = nest(kept);
-    let witnesses = Vec::from_iter(
-        (0..stories.len()).filter(|&at| kept[stories[at].witness].delayed.calls() > 0),
+    let culprits = Vec::from_iter(
+        (0..stories.len()).filter(|&at| kept[stories[at].with_most_delayed].delayed.calls() > 0),
     );
     let mut causes: Vec<Option<usize>> = vec![None; stories.len()];
     for (at, story) in stories.iter().enumerate() {
-        let is_cause = |&&other: &&usize| {
+        let is_cause = |&other: &usize| {
+            let (culprit, excess_ns) =
+                (&kept[stories[other].with_most_delayed], kept[story.head].excess_ns());
             // Two stalls may each have held up the other, and one of them must still be told.
             let makes_a_loop = || {
                 std::iter::successors(Some(other), |&story| causes[story]).any(|story| story == at)
             };
-            let mut members = story.members.iter();
-            members.any(|&member| {
-                stories[other].held_up(kept, &kept[member], kept[story.head].excess_ns())
-            }) && !makes_a_loop()
+            story.members.iter().any(|&member| culprit.held_up(&kept[member], excess_ns))
+                && !makes_a_loop()
         };
-        causes[at] = witnesses
+        causes[at] = culprits
             .iter()
-            .filter(is_cause)
             .copied()
+            .filter(is_cause)
             .max_by_key(|&other| kept[stories[other].head].excess_ns());
     }
     for (at, cause) in causes.into_iter().enumerate() {
@@ -58,76 +58,75 @@ pub(super) fn find(kept: &[Kept]) -> Vec<Story> {
     stories
 }
 
-impl Story {
-    /// Whether it held up a call, and by enough to explain its `excess_ns`.
-    pub(super) fn held_up(&self, kept: &[Kept], other: &Kept, excess_ns: u64) -> bool {
-        let (witness, entry) = (&kept[self.witness], &other.call.entry);
-        let (stall, delayed) = (&witness.call.entry, &witness.delayed);
-        if entry.end_ns < stall.start_ns()
-            || entry.start_ns() > delayed.until_ns
-            || stall.ns < excess_ns / LEAST_SHARE
-        {
-            return false;
-        }
-        let is_under_one = || other.call.around.iter().any(|&span| delayed.includes(span));
-        delayed.includes(entry.span) || entry.overlap_ns(stall) >= excess_ns / 2 && is_under_one()
-    }
-}
-
 /// Joins each stall with the stalls inside it that explain it.
 fn nest(kept: &[Kept]) -> Vec<Story> {
     let stalls = Vec::from_iter((0..kept.len()).filter(|&at| kept[at].is_stall));
-    let mut leaders = Vec::from_iter(0..kept.len());
-    let (mut is_inner, mut is_blind) = (vec![false; kept.len()], vec![false; kept.len()]);
+    let mut groups = UnionFind(Vec::from_iter(0..kept.len()));
+    // A head must show the stalls inside it, which may have left the ring before it ended.
+    let (mut lacks_its_cause, mut is_inner) = (HashSet::default(), HashSet::default());
     for (outer, inner) in inner_stalls(kept, &stalls) {
-        if inner.iter().map(|&(at, _)| kept[at].excess_ns()).sum::<u64>()
+        if inner.keys().map(|&at| kept[at].excess_ns()).sum::<u64>()
             < kept[outer].excess_ns() / LEAST_SHARE
         {
             continue;
         }
-        // The inner stalls may have left the ring before the outer one ended. They then tell more.
-        is_blind[outer] = !inner.iter().any(|&(_, is_shown)| is_shown);
-        for (at, _) in inner {
-            is_inner[at] |= !is_blind[outer];
-            let (theirs, ours) = (leader(&mut leaders, at), leader(&mut leaders, outer));
-            leaders[theirs] = ours;
+        if inner.values().any(|&is_shown| is_shown) {
+            is_inner.extend(inner.keys().copied());
+        } else {
+            lacks_its_cause.insert(outer);
         }
+        inner.keys().for_each(|&at| groups.join(at, outer));
     }
-    let mut grouped = Vec::from_iter(
-        stalls
-            .iter()
-            .map(|&at| (leader(&mut leaders, at), kept[at].call.entry.ns, !is_inner[at], at)),
-    );
-    grouped.sort_unstable();
-    let story = |group: &[(usize, u64, bool, usize)]| {
-        let members = Vec::from_iter(group.iter().map(|&(.., at)| at));
+    let mut by_group: BTreeMap<usize, Vec<usize>> = BTreeMap::new();
+    for at in stalls {
+        by_group.entry(groups.root(at)).or_default().push(at);
+    }
+    let story = |mut members: Vec<usize>| {
+        members.sort_by_key(|at| (kept[*at].call.entry.ns, !is_inner.contains(at)));
         // A request is a better head than the poll of a task that happened to be running it.
-        let rank =
-            |&at: &usize| (!is_blind[at], !is_inner[at], kept[at].call.entry.kind != Kind::Entry);
-        let head = members.iter().copied().max_by_key(rank)?;
-        let witness = members.iter().copied().max_by_key(|&at| kept[at].delayed.calls())?;
-        Some(Story { head, members, witness, waited_for: None })
+        let is_whole_call = |at: usize| kept[at].call.entry.kind != Kind::Entry;
+        let fitness = |at: &usize| {
+            (!lacks_its_cause.contains(at), !is_inner.contains(at), is_whole_call(*at))
+        };
+        let head = members.iter().copied().max_by_key(fitness)?;
+        let with_most_delayed =
+            members.iter().copied().max_by_key(|&at| kept[at].delayed.calls())?;
+        Some(Story { head, members, with_most_delayed, waited_for: None })
     };
-    grouped.chunk_by(|a, b| a.0 == b.0).filter_map(story).collect()
+    by_group.into_values().filter_map(story).collect()
 }
 
-/// The call that stands for a group. Each call names another of its group, or itself if it is that one.
-fn leader(leaders: &mut [usize], mut at: usize) -> usize {
-    while leaders[at] != at {
-        leaders[at] = leaders[leaders[at]];
-        at = leaders[at];
+/// For each item, its parent in the tree of its group. A root is its own parent.
+struct UnionFind(Vec<usize>);
+
+impl UnionFind {
+    fn root(&mut self, mut at: usize) -> usize {
+        while self.0[at] != at {
+            self.0[at] = self.0[self.0[at]];
+            at = self.0[at];
+        }
+        at
     }
-    at
+
+    fn join(&mut self, one: usize, other: usize) {
+        let (one, other) = (self.root(one), self.root(other));
+        self.0[one.max(other)] = one.min(other);
+    }
 }
 
 /// For each stall, the stalls inside it, each with whether its waterfall shows that one.
-fn inner_stalls(kept: &[Kept], stalls: &[usize]) -> HashMap<usize, Vec<(usize, bool)>> {
+fn inner_stalls(kept: &[Kept], stalls: &[usize]) -> HashMap<usize, HashMap<usize, bool>> {
     let mut by_span: HashMap<SpanKey, Vec<usize>> = HashMap::default();
     for &at in stalls {
         by_span.entry(kept[at].call.entry.span).or_default().push(at);
     }
     let of_span = |span: SpanKey| by_span.get(&span).into_iter().flatten().copied();
-    let mut pairs = Vec::new();
+    let mut inside: HashMap<usize, HashMap<usize, bool>> = HashMap::default();
+    let mut add = |outer: usize, inner: usize, is_shown: bool| {
+        if outer != inner && is_mostly_within(&kept[inner].call.entry, &kept[outer].call.entry) {
+            *inside.entry(outer).or_default().entry(inner).or_default() |= is_shown;
+        }
+    };
     for &at in stalls {
         let (call, Some(explanation)) = (&kept[at].call, &kept[at].explanation) else { continue };
         for Member { entry, thread, .. } in &explanation.slices {
@@ -138,7 +137,7 @@ fn inner_stalls(kept: &[Kept], stalls: &[usize]) -> HashMap<usize, Vec<(usize, b
                         || other.thread == explanation.threads[*thread as usize])
             };
             let shown = of_span(entry.span).filter(|&inner| is_it(&kept[inner].call));
-            pairs.extend(shown.map(|inner| (at, inner, Reverse(true))));
+            shown.for_each(|inner| add(at, inner, true));
         }
         for outer in call.around.iter().copied().chain([call.entry.span]).flat_map(of_span) {
             // Other threads may be in a stored span too, each on a call of its own.
@@ -146,18 +145,9 @@ fn inner_stalls(kept: &[Kept], stalls: &[usize]) -> HashMap<usize, Vec<(usize, b
             let is_other_entry =
                 other.entry.kind == Kind::Entry && other.entry.span == call.entry.span;
             if !is_other_entry && (other.owns_its_span || other.thread == call.thread) {
-                pairs.push((outer, at, Reverse(false)));
+                add(outer, at, false);
             }
         }
-    }
-    pairs.retain(|&(outer, inner, _)| {
-        outer != inner && is_mostly_within(&kept[inner].call.entry, &kept[outer].call.entry)
-    });
-    pairs.sort_unstable();
-    pairs.dedup_by_key(|&mut (outer, inner, _)| (outer, inner));
-    let mut inside: HashMap<usize, Vec<(usize, bool)>> = HashMap::default();
-    for (outer, inner, Reverse(is_shown)) in pairs {
-        inside.entry(outer).or_default().push((inner, is_shown));
     }
     inside
 }

@@ -257,11 +257,23 @@ impl SlowCall {
 
     /// How much longer than usual it took, if it is a stall.
     pub(crate) fn stall_ns(&self) -> Option<u64> {
-        let usual_ns = self.usual_ns?;
         // The release that wrote no `is_stall` showed a call that took half as long again as usual.
-        let by_its_length = || self.duration_ns >= usual_ns.saturating_add(usual_ns / 2);
+        let by_its_length =
+            || self.usual_ns.is_some_and(|ns| self.duration_ns >= ns.saturating_add(ns / 2));
         let is_stall = self.is_stall.unwrap_or_else(by_its_length);
-        is_stall.then(|| self.duration_ns.saturating_sub(usual_ns))
+        is_stall.then(|| self.duration_ns.saturating_sub(self.usual_ns.unwrap_or(0)))
+    }
+
+    /// The parts that each account for at least a twentieth of its extra time, the largest first.
+    pub(crate) fn causes(&self) -> Vec<&SlowPart> {
+        let extra_ns = |part: &SlowPart| part.self_ns.saturating_sub(part.usual_ns.unwrap_or(0));
+        let least_ns = (self.stall_ns().unwrap_or(self.duration_ns) / 20).max(1);
+        let mut causes =
+            Vec::from_iter(self.parts.iter().filter(|part| extra_ns(part) >= least_ns));
+        // It would say nothing new that a call with no children took its own time.
+        causes.retain(|part| self.parts.len() > 1 || part.self_ns != self.duration_ns);
+        causes.sort_by_key(|part| Reverse(extra_ns(part)));
+        causes
     }
 
     /// All that `since` needs of one process's earlier calls: an empty one with their latest number.

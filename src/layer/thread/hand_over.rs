@@ -71,7 +71,7 @@ impl Thread<'_> {
         };
         let gate = timeline.inbox.gate((entry.series, entry.measure()));
         let (is_first, pace_ns) = (pace_ns.is_none(), pace_ns.unwrap_or(0.0) as u64);
-        let is_suspect = gate.suspects(entry.start_ns(), entry.ns, pace_ns);
+        let is_suspect = timeline.inbox.suspects(gate, entry.start_ns(), entry.ns, pace_ns);
         if is_first {
             gate.note_first_end(entry.end_ns);
         }

@@ -57,13 +57,6 @@ impl Gate {
         self.first_end_ns.fetch_min(end_ns, Relaxed);
     }
 
-    /// Whether a call may be a stall. One that began before any had ended is a part of the warm-up.
-    pub(crate) fn suspects(&self, start_ns: u64, ns: u64, pace_ns: u64) -> bool {
-        ns >= self.threshold_ns.load(Relaxed).max(LEAST_STALL_NS)
-            && ns / LEAST_STALL_FACTOR >= pace_ns
-            && start_ns >= self.first_end_ns.load(Relaxed)
-    }
-
     /// The position of the longest call whose place a call of this length would take.
     pub(crate) fn beaten_by(&self, ns: u64) -> Option<usize> {
         let lengths = self.longest_ns.iter().map(|length| length.load(Relaxed));
@@ -115,6 +108,19 @@ impl Inbox {
         })
     }
 
+    /// Whether a call may be a stall. One that began before any had ended is a part of the warm-up.
+    pub(crate) fn suspects(&self, gate: &Gate, start_ns: u64, ns: u64, pace_ns: u64) -> bool {
+        let threshold_ns = gate.threshold_ns.load(Relaxed);
+        if ns < threshold_ns.max(LEAST_STALL_NS) || start_ns < gate.first_end_ns.load(Relaxed) {
+            return false;
+        }
+        // Until a series has its threshold, many of its ordinary calls are suspects. So once half of
+        // its room is taken, a call must stand out more and more, which leaves room for real stalls.
+        let taken = gate.queued.load(Relaxed) + self.queued.load(Relaxed);
+        let crowding = if threshold_ns == 0 { taken.saturating_sub(QUEUE_LEN / 2) / 32 } else { 0 };
+        ns / (LEAST_STALL_FACTOR + crowding as u64) >= pace_ns
+    }
+
     /// Leaves a call for our thread. It returns false if a slow call may be lost for lack of room.
     pub(crate) fn put(&self, gate: &Gate, call: &LongCall, details: &[u64]) -> bool {
         let (ns, beaten) = (call.entry.ns, gate.beaten_by(call.entry.ns));
@@ -130,14 +136,14 @@ impl Inbox {
             self.has_longest.store(true, Release);
         }
         if call.is_suspect {
-            // Until a series has its threshold, many of its ordinary calls are suspects.
-            return gate.threshold_ns.load(Relaxed) == 0;
+            return false;
         }
         // Another thread may have had the box at that moment.
         is_boxed || gate.beaten_by(ns).is_none() || self.enqueue(gate, call, details)
     }
 
     /// A series may hold no more boxes than are left for the others, so none can crowd them out.
+    /// That is why its own calls count twice here.
     fn enqueue(&self, gate: &Gate, call: &LongCall, details: &[u64]) -> bool {
         let held = gate.queued.fetch_add(1, Relaxed) + self.queued.fetch_add(1, Relaxed);
         let next_box = || &self.queue[self.next.fetch_add(1, Relaxed) % QUEUE_LEN];

@@ -72,7 +72,8 @@ impl<'a> Lane<'a> {
             if !ring.copy(serial, 0, &mut block) {
                 continue;
             }
-            let mut all = Vec::from_iter(records(&block.words));
+            let mut all = Vec::with_capacity(block.words.len() / 4);
+            all.extend(records(&block.words));
             work += all.len();
             if direction == Direction::Backwards {
                 all.reverse();

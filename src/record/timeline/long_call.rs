@@ -61,6 +61,11 @@ impl LongCall {
         (self.entry.series, self.entry.measure())
     }
 
+    /// Whether a span is its own, or one around it.
+    pub(crate) fn is_in(&self, span: SpanKey) -> bool {
+        span == self.entry.span || self.around.contains(&span)
+    }
+
     fn words(&self, details: &[u64]) -> Words {
         let LinkRange { span, since_ns, first, count } = self.links;
         let mut words = Words::from_iter(self.entry.head());

@@ -57,11 +57,10 @@ fn unless_it_is_turned_off() {
 fn each_window_has_its_own_slow_calls() {
     isolated(|| {
         let (_profiler, client) = serve(listening());
-        // A stall has to be rare, and six follow.
-        ordinary(0..400);
         for (stall, then_seconds) in
             [(900, 1800), (800, 0), (700, 0), (300, 400), (100, 30), (20, 2)]
         {
+            ordinary(0..100);
             batch(0, stall);
             for _ in 0..then_seconds.min(20) {
                 advance(then_seconds * 1000 / then_seconds.min(20));

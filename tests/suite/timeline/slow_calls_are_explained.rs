@@ -309,6 +309,7 @@ fn what_has_left_the_recorder_is_said_to_be_unexplained() {
         };
         for count in [20, 20, 20, 20, 20, 20, 10_000] {
             info_span!("sync").in_scope(|| steps(count));
+            profiler.snapshot();
             drive(polls(move |_| steps(count)).instrument(info_span!("async")), count / 20);
         }
         let snapshot = profiler.snapshot();
@@ -319,6 +320,9 @@ fn what_has_left_the_recorder_is_said_to_be_unexplained() {
             };
             assert!(call.unexplained() > ms(70) && part("step").unwrap() > ms(10), "{call:?}");
             assert_eq!(call.unexplained() + part("step").unwrap(), ms(steps_ms));
+            assert!(
+                call.parts().iter().all(|part| part.name() != "step" || part.usual().is_none())
+            );
             assert_eq!(part("(between polls)").unwrap_or_default(), ms(between_ms));
         }
         assert!(snapshot.to_string().contains("cannot be explained"));

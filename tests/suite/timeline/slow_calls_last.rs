@@ -1,3 +1,5 @@
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
 use super::*;
 
 #[test]
@@ -134,16 +136,65 @@ fn with_no_time_to_explain_them_the_longest_are_kept_all_the_same() {
     });
 }
 
+static IS_HELD: AtomicBool = AtomicBool::new(false);
+
+/// The mock clock, which our thread cannot get past while `IS_HELD` is set.
+fn clock() -> u64 {
+    while IS_HELD.load(SeqCst) && std::thread::current().name() == Some("tracing-gpu-slow") {
+        std::thread::sleep(ms(1));
+    }
+    now()
+}
+
+#[test]
+fn before_our_thread_has_set_a_threshold_ordinary_calls_leave_room_for_stalls() {
+    isolated(|| {
+        IS_HELD.store(true, SeqCst);
+        let (profiler, mut rng) = (install(recording().clock(clock)), fastrand::Rng::with_seed(1));
+        for call in 1..=20_000 {
+            let ms = if call % 1000 == 0 { 9000.0 } else { -20.0 * (1.0 - rng.f64()).ln() };
+            info_span!("request").in_scope(|| advance_ns((ms * 1e6) as i64));
+        }
+        IS_HELD.store(false, SeqCst);
+        let snapshot = profiler.snapshot();
+        assert_eq!(stalls(&snapshot), ["request 9000"; 20]);
+        assert!(snapshot.health().is_clean());
+    });
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_review_holds_up_neither_a_fork_nor_a_clear() {
+    use crate::support::allocator::at_each_allocation;
+    static IS_REVIEWING: AtomicBool = AtomicBool::new(false);
+    fn hold_the_review() {
+        IS_REVIEWING.store(true, SeqCst);
+        eventually(|| !IS_HELD.load(SeqCst));
+    }
+    isolated(|| {
+        watchdog();
+        let profiler = install(recording());
+        IS_HELD.store(true, SeqCst);
+        batch(0, 0);
+        std::thread::scope(|scope| {
+            // A snapshot begins with a review, which allocates.
+            scope.spawn(|| {
+                (
+                    at_each_allocation(Some(hold_the_review)),
+                    profiler.snapshot(),
+                    at_each_allocation(None),
+                )
+            });
+            eventually(|| IS_REVIEWING.load(SeqCst));
+            assert!(in_forked_child(|| profiler.snapshot().spans().len() == 3));
+            profiler.clear();
+            IS_HELD.store(false, SeqCst);
+        });
+    });
+}
+
 #[test]
 fn while_our_thread_is_held_up_a_flood_of_stalls_is_counted_and_crowds_out_no_other_series() {
-    use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-    static IS_HELD: AtomicBool = AtomicBool::new(false);
-    fn clock() -> u64 {
-        while IS_HELD.load(SeqCst) && std::thread::current().name() == Some("tracing-gpu-slow") {
-            std::thread::sleep(ms(1));
-        }
-        now()
-    }
     isolated(|| {
         let profiler = install(recording().clock(clock));
         let flood = |stall: u64| {

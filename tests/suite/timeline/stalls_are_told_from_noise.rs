@@ -143,6 +143,26 @@ fn nor_have_many_series_with_few_calls_each() {
     });
 }
 
+#[test]
+fn nor_has_a_young_series_whose_cache_misses_one_time_in_20() {
+    isolated(|| {
+        let (profiler, mut rng) = (install(recording().label("series")), Rng::with_seed(1));
+        for series in 0..40 {
+            for call in 0..1000 {
+                info_span!("request", series)
+                    .in_scope(|| advance_ns(two_humps(&mut rng, 0.05, 30.0) as i64));
+                if call % 250 == 0 {
+                    profiler.snapshot();
+                }
+            }
+        }
+        let snapshot = profiler.snapshot();
+        let alarms =
+            snapshot.slow_calls().iter().filter(|call| call.is_stall()).map(SlowCall::labels);
+        assert!(BTreeSet::from_iter(alarms).len() <= 2, "{snapshot}");
+    });
+}
+
 fn finds_99_in_100(lengths: Lengths, stall_ns: f64, shares: &[f64]) {
     isolated(|| {
         for &share in shares {

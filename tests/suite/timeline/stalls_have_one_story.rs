@@ -321,3 +321,126 @@ fn the_later_layers_of_a_model_are_no_tasks() {
         assert_eq!(story(&snapshot).len(), 1, "{snapshot}");
     });
 }
+
+#[test]
+fn timers_that_run_out_on_time_were_not_delayed() {
+    isolated(|| {
+        let profiler = recording().init().unwrap();
+        let mut timers = std::collections::VecDeque::new();
+        for tick in 0..3000 {
+            timers.push_back(info_span!("timer", gpu.wait = true));
+            advance(1);
+            let step = if tick == 2000 { 8 } else { 1 };
+            info_span!("step").in_scope(|| advance(step));
+            advance(9 - step);
+            timers.drain(..timers.len().saturating_sub(200)).for_each(drop);
+        }
+        let snapshot = profiler.snapshot();
+        assert_eq!(
+            (stalls(&snapshot), story(&snapshot).len()),
+            (vec!["step 8".to_owned()], 1),
+            "{snapshot}"
+        );
+    });
+}
+
+#[test]
+fn a_short_stall_does_not_explain_a_far_longer_wait() {
+    isolated(|| {
+        let profiler = recording().init().unwrap();
+        for (before, step) in [(19, 1); 100].into_iter().chain([(340, 60)]) {
+            let _db = info_span!("db", gpu.wait = true);
+            advance(before);
+            info_span!("step").in_scope(|| advance(step));
+        }
+        assert_eq!(stalls(&profiler.snapshot()), ["db 400", "step 60"]);
+    });
+}
+
+/// Rounds of eight requests of three polls. In the last round, `hold_up` gets them after their first polls.
+fn requests_that_are_held_up(hold_up: impl FnOnce(&mut Vec<Task>)) -> Snapshot {
+    let profiler = recording().init().unwrap();
+    let mut hold_up = Some(hold_up);
+    for round in 0..200 {
+        let request =
+            |_| -> Task { Box::pin(polls(|_| advance_ns(1000)).instrument(info_span!("request"))) };
+        let mut tasks = Vec::from_iter((0..8).map(request));
+        turn(&mut tasks);
+        hold_up.take_if(|_| round == 199).into_iter().for_each(|hold_up| hold_up(&mut tasks));
+        while !tasks.is_empty() {
+            advance(1);
+            turn(&mut tasks);
+        }
+    }
+    profiler.snapshot()
+}
+
+#[test]
+fn a_first_call_that_blocks_an_executor_is_a_stall_though_it_has_no_usual_time() {
+    isolated(|| {
+        let snapshot =
+            requests_that_are_held_up(|_| info_span!("reload").in_scope(|| advance(300)));
+        let expected = [
+            "slow call: reload took 300 ms",
+            "it blocked its executor's thread, and delayed 8 tasks of request",
+        ];
+        assert_eq!(
+            (story(&snapshot), stalls(&snapshot).len()),
+            (expected.map(String::from).to_vec(), 1)
+        );
+    });
+}
+
+#[test]
+fn tasks_that_a_sleeping_worker_takes_over_afterwards_were_delayed_too() {
+    isolated(|| {
+        let snapshot = requests_that_are_held_up(|tasks| {
+            info_span!("reload").in_scope(|| advance(300));
+            let mut stolen = tasks.split_off(3);
+            turn(tasks);
+            elsewhere(|| (turn(&mut stolen), turn(&mut stolen)));
+        });
+        assert!(story(&snapshot)[1].ends_with("delayed 8 tasks of request"), "{snapshot}");
+    });
+}
+
+#[test]
+fn a_task_that_another_worker_polled_meanwhile_was_not() {
+    isolated(|| {
+        let snapshot = requests_that_are_held_up(|tasks| {
+            info_span!("reload").in_scope(|| {
+                advance(290);
+                let mut stolen = tasks.split_off(5);
+                elsewhere(|| turn(&mut stolen));
+                tasks.extend(stolen);
+                advance(10);
+            })
+        });
+        assert!(snapshot.to_string().contains("delayed 5 tasks of request"), "{snapshot}");
+    });
+}
+
+#[test]
+fn stalls_that_end_together_for_no_known_reason_are_reported_together() {
+    isolated(|| {
+        let snapshot = requests_that_are_held_up(|_| advance(300));
+        let lines = story(&snapshot);
+        assert_eq!(stalls(&snapshot).len(), 8);
+        assert_eq!(
+            lines[1..],
+            ["302 ms of it between polls", "7 more stalls of request ended at the same moment"]
+        );
+    });
+}
+
+#[test]
+fn the_delayed_calls_of_very_many_series_are_all_counted() {
+    isolated(|| {
+        let profiler = install(recording().label("route"));
+        ordinary(0..20);
+        let batch = info_span!(target: "suite::timeline", "batch");
+        (0..500).for_each(|route| _ = batch.follows_from(&info_span!("request", route)));
+        batch.in_scope(|| advance(90));
+        assert_eq!(story(&profiler.snapshot()).last().unwrap(), "it delayed 500 calls of request");
+    });
+}

@@ -125,3 +125,49 @@ fn a_callback_needs_the_timeline() {
     let error = mocked().on_slow_call(|_| {}).timeline("off").build().unwrap_err();
     assert_eq!(error.to_string(), "timeline: it is off, but `on_slow_call` needs it");
 }
+
+/// A stall of another series, whose story shows that our thread has looked at all before it.
+fn stall_of_a_probe(calls: &Receiver<SlowCall>) {
+    for ms in [0; 20].into_iter().chain([200]) {
+        elsewhere(|| info_span!(parent: None, "probe").in_scope(|| advance(ms)));
+    }
+    advance(600);
+    assert_eq!(calls.recv_timeout(PATIENCE).unwrap().name(), "probe");
+}
+
+#[test]
+fn not_of_a_request_that_timed_out_while_its_batch_was_still_stalled() {
+    isolated(|| {
+        let (profiler, calls) = listening();
+        let request = || info_span!(parent: None, "request", gpu.wait = true);
+        (0..100).for_each(|_| drop((request(), batch(0, 0))));
+        profiler.snapshot();
+        let (waiting, batch) = (request(), info_span!(target: "suite::timeline", "batch"));
+        batch.follows_from(&waiting);
+        batch.in_scope(|| {
+            advance(500);
+            elsewhere(|| drop(waiting));
+            stall_of_a_probe(&calls);
+        });
+        profiler.finish().unwrap();
+        let told = calls.iter().map(|call| (call.name().to_owned(), call.delayed().len()));
+        assert_eq!(Vec::from_iter(told), [("batch".to_owned(), 1)]);
+    });
+}
+
+#[test]
+fn not_of_the_first_calls_after_a_change_of_load_though_they_come_slowly() {
+    isolated(|| {
+        let (profiler, calls) = listening();
+        ordinary(0..1000);
+        for at in 0..100 {
+            batch(at, 30);
+            profiler.snapshot();
+            if at == 3 {
+                stall_of_a_probe(&calls);
+            }
+        }
+        assert_eq!(stalls(&profiler.finish().unwrap()), ["probe 200"]);
+        assert_eq!(calls.iter().count(), 0);
+    });
+}
