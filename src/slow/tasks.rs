@@ -32,14 +32,23 @@ impl Backlog<'_> {
         let (recorder, mut work) = (self.recorder, 0);
         let Some(own) = recorder.lane(self.stall.shard) else { return (Vec::new(), 0) };
         let later = self.read(own, &mut work).1;
+        // A task did not have to wait if it began after the stall, or another thread polled it late in that.
+        let first_polls = |later: &[Poll]| {
+            Vec::from_iter(
+                later
+                    .iter()
+                    .filter(|(poll, _)| poll.kind != Kind::Again)
+                    .map(|(poll, _)| poll.span),
+            )
+        };
+        let mut not_held_up = HashSet::from_iter(first_polls(&later));
         let mut tasks = self.tasks_among(own, later);
         if tasks.is_empty() {
             return (tasks, work);
         }
-        // A task that another thread polled late in the stall did not have to wait.
-        let mut not_held_up = HashSet::default();
         for lane in recorder.lanes().filter(|lane| lane.shard_number != own.shard_number) {
             let (polled, later) = self.read(lane, &mut work);
+            not_held_up.extend(first_polls(&later));
             // The stalled thread may have been the one to watch the timers and the sockets. The other
             // workers then slept through the stall, and take their share of the backlog.
             if polled.is_empty() {

@@ -398,6 +398,11 @@ fn tasks_that_a_sleeping_worker_takes_over_afterwards_were_delayed_too() {
             info_span!("reload").in_scope(|| advance(300));
             let mut stolen = tasks.split_off(3);
             turn(tasks);
+            // This one begins after the stall, and then moves too.
+            let mut new: Vec<Task> =
+                vec![Box::pin(polls(|_| advance_ns(1000)).instrument(info_span!("request")))];
+            turn(&mut new);
+            stolen.extend(new);
             elsewhere(|| (turn(&mut stolen), turn(&mut stolen)));
         });
         assert!(story(&snapshot)[1].ends_with("delayed 8 tasks of request"), "{snapshot}");
