@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use crate::devices::Sampler;
-use crate::export::{Dumps, ExportFailures, Snapshots};
+use crate::export::{Dump, Dumps, ExportFailures, Snapshots};
 use crate::layer::{Thread, Tracker, parse_targets};
 use crate::record::Recorder;
 use crate::snapshot::{Error, Exported, Loss, Snapshot};
@@ -49,10 +49,13 @@ impl Sources {
     }
 
     /// The flight recorder's contents as a file for Perfetto, if it is on.
-    pub(super) fn dump(&self) -> Option<Vec<u8>> {
+    pub(super) fn dump(&self) -> Option<Dump> {
         #[cfg(feature = "timeline")]
-        return self.tracker.trace().as_ref().map(crate::render::perfetto::timeline);
-        #[cfg(not(feature = "timeline"))]
+        if self.recorder.timeline().is_some() {
+            let tracker = self.tracker.clone();
+            let parts = std::iter::once_with(move || tracker.trace()).flatten().flatten();
+            return Some(Box::new(crate::render::perfetto::timeline(parts)));
+        }
         None
     }
 

@@ -113,7 +113,10 @@ impl Profiler {
     /// ```
     pub fn to_pftrace(&self) -> Result<Vec<u8>, Error> {
         let Some(sources) = self.sources() else { return Ok(Vec::new()) };
-        sources.dump().ok_or_else(|| Error::config("to_pftrace", TIMELINE_IS_OFF))
+        let pieces = sources.dump().ok_or_else(|| Error::config("to_pftrace", TIMELINE_IS_OFF))?;
+        let mut file = Vec::new();
+        pieces.for_each(|piece| file.extend(piece));
+        Ok(file)
     }
 }
 

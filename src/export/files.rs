@@ -94,19 +94,23 @@ pub(crate) struct ReportFile {
     render: Render,
 }
 
-/// Makes the contents of one kind of file.
-type Render = fn(&Snapshot, &Dumps) -> Vec<u8>;
+/// Writes the contents of one kind of file.
+type Render = fn(&mut dyn Write, &Snapshot, &Dumps) -> io::Result<()>;
 
 /// The kind of file that a path's ending asks for, or what is wrong with the path.
 fn render_for(ending: &str) -> Result<Render, &'static str> {
     match ending.to_ascii_lowercase().as_str() {
-        "txt" => Ok(|snapshot, _| snapshot.to_string().into()),
-        "json" => Ok(|snapshot, _| (snapshot.to_json() + "\n").into()),
+        "txt" => Ok(|file, snapshot, _| file.write_all(snapshot.to_string().as_bytes())),
+        "json" => Ok(|file, snapshot, _| file.write_all((snapshot.to_json() + "\n").as_bytes())),
         #[cfg(feature = "html")]
-        "html" => Ok(|snapshot, _| html::page(&Report::new(snapshot, true)).into()),
+        "html" => Ok(|file, snapshot, _| {
+            file.write_all(html::page(&Report::new(snapshot, true)).as_bytes())
+        }),
         #[cfg(not(feature = "html"))]
         "html" => Err("needs the `html` feature, which this build lacks"),
-        "pftrace" if cfg!(feature = "timeline") => Ok(|_, dumps| dumps().unwrap_or_default()),
+        "pftrace" if cfg!(feature = "timeline") => Ok(|file, _, dumps| {
+            dumps().into_iter().flatten().try_for_each(|piece| file.write_all(&piece))
+        }),
         "pftrace" => Err("needs the `timeline` feature, which this build lacks"),
         _ => Err(
             "must end in .txt for the report or .json for the snapshot, or in .html for the page \
@@ -147,10 +151,10 @@ impl ReportFile {
     }
 
     fn write(&self, snapshot: &Snapshot, dumps: &Dumps) -> Result<(), String> {
-        let (contents, path) = ((self.render)(snapshot, dumps), self.path());
+        let path = self.path();
         let replace = || {
             let mut staged = stage(&path)?;
-            staged.write_all(&contents)?;
+            (self.render)(&mut staged, snapshot, dumps)?;
             staged.persist(&path)?;
             Ok(())
         };

@@ -25,8 +25,11 @@ use crate::snapshot::{Error, ErrorKind, Health, Snapshot};
 /// Takes a snapshot at any time, on any thread. It gives `None` once the profiler is gone.
 pub(crate) type Snapshots = Arc<dyn Fn() -> Option<Snapshot> + Send + Sync>;
 
-/// The same for the flight recorder's contents, as a file for Perfetto. It gives `None` if that is off, too.
-pub(crate) type Dumps = Arc<dyn Fn() -> Option<Vec<u8>> + Send + Sync>;
+/// The same for the flight recorder's contents. It gives `None` if that is off, too.
+pub(crate) type Dumps = Arc<dyn Fn() -> Option<Dump> + Send + Sync>;
+
+/// The pieces of a file for Perfetto. The flight recorder is not read until the first is asked for.
+pub(crate) type Dump = Box<dyn Iterator<Item = Vec<u8>> + Send>;
 
 /// One output.
 pub(crate) trait Sink: Send + Sync {

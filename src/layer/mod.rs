@@ -107,8 +107,8 @@ impl Tracker {
 
     /// The flight recorder's contents, with the open entries and the calls in flight, if it is on.
     #[cfg(feature = "timeline")]
-    pub(crate) fn trace(&self) -> Option<crate::snapshot::Trace> {
-        self.recorder.trace(|| self.calls_for_timeline(), &|span, start| {
+    pub(crate) fn trace(&self) -> Option<impl Iterator<Item = crate::snapshot::Trace> + use<>> {
+        self.recorder.dump(|| self.calls_for_timeline(), &|span, start| {
             let mut details = Default::default();
             self.slots
                 .get(span)

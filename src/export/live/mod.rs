@@ -6,6 +6,7 @@
 mod access;
 mod address;
 mod answer;
+mod body;
 mod checkpoint;
 mod history;
 mod routes;

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::{Body, Bytes, Incoming};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
@@ -18,7 +18,7 @@ use hyper::{Request, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::TcpStream;
 use tokio::runtime::Runtime;
-use tokio::sync::oneshot;
+use tokio::sync::{Semaphore, oneshot};
 use tokio::task::AbortHandle;
 use tokio::time::{sleep, timeout};
 
@@ -32,6 +32,8 @@ const MAX_HEAD_BYTES: usize = 16 << 10;
 const MAX_BODY_BYTES: usize = 16 << 10;
 /// The most that answers may hold while they wait for their clients. The latest may be any size.
 const MAX_WAITING_BYTES: usize = 64 << 20;
+/// The most dumps of the timeline that are under way at once. Any others wait for their turn.
+const MAX_DUMPS: usize = 4;
 /// How long a client has for the head of its request, and then again for the body.
 const TIME_TO_ASK: Duration = Duration::from_secs(3);
 const TIME_IN_ALL: Duration = Duration::from_secs(30);
@@ -91,6 +93,7 @@ async fn keep_history(routes: Arc<Routes>) {
 
 async fn accept(socket: tokio::net::TcpListener, routes: Arc<Routes>) {
     let open = Arc::new(std::sync::Mutex::new(Vec::new()));
+    let turns = Arc::new(Semaphore::new(MAX_DUMPS));
     loop {
         let Ok((stream, peer)) = socket.accept().await else {
             // The process may be out of file descriptors, and then trying at once would spin.
@@ -105,7 +108,8 @@ async fn accept(socket: tokio::net::TcpListener, routes: Arc<Routes>) {
                 answer_bytes.store(bytes.max(1), Relaxed);
             }
         };
-        let task = tokio::spawn(serve(stream, peer.ip(), routes.clone(), on_answer)).abort_handle();
+        let serving = serve(stream, peer.ip(), routes.clone(), turns.clone(), on_answer);
+        let task = tokio::spawn(serving).abort_handle();
         {
             let mut open = lock_in_parent(&open);
             make_room(&mut open, 1, 0);
@@ -136,13 +140,14 @@ async fn serve(
     stream: TcpStream,
     peer: IpAddr,
     routes: Arc<Routes>,
+    turns: Arc<Semaphore>,
     on_answer: impl Fn(usize) + Sync,
 ) {
     let service = service_fn(|request| async {
-        let answer = answer(&routes, peer, request).await.unwrap_or_else(Answer::from);
-        on_answer(answer.body().len());
-        // A box has no spare room, so it holds no more than was counted.
-        Ok::<_, Infallible>(answer.map(|body| Full::new(Bytes::from(body.into_boxed_slice()))))
+        let mut answer = answer(&routes, peer, request).await.unwrap_or_else(Answer::from);
+        on_answer(answer.body().held_bytes());
+        answer.body_mut().wait_for_turn(&turns).await;
+        Ok::<_, Infallible>(answer)
     });
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())

@@ -13,7 +13,7 @@ pub(super) struct File {
 pub(super) struct Packet {
     #[prost(uint64, optional, tag = "8")]
     pub(super) timestamp: Option<u64>,
-    /// The packets of one sequence share their interned names.
+    /// The packets of one sequence share their interned texts.
     #[prost(uint32, required, tag = "10")]
     pub(super) sequence: u32,
     #[prost(oneof = "Content", tags = "11, 12, 60")]
@@ -22,15 +22,15 @@ pub(super) struct Packet {
     pub(super) sequence_flags: u32,
 }
 
-pub(super) const FORGETS_EARLIER_NAMES: u32 = 1;
-pub(super) const USES_NAMES: u32 = 2;
+pub(super) const FORGETS_INTERNED: u32 = 1;
+pub(super) const USES_INTERNED: u32 = 2;
 
 #[derive(Oneof)]
 pub(super) enum Content {
     #[prost(message, tag = "11")]
     Event(Event),
     #[prost(message, tag = "12")]
-    Names(Names),
+    Interned(Interned),
     #[prost(message, tag = "60")]
     Track(Track),
 }
@@ -59,24 +59,37 @@ pub(super) const INSTANT: i32 = 3;
 
 #[derive(Message)]
 pub(super) struct Annotation {
-    #[prost(string, required, tag = "6")]
-    pub(super) value: String,
-    #[prost(string, required, tag = "10")]
-    pub(super) name: String,
+    #[prost(uint64, tag = "1")]
+    pub(super) name_id: u64,
+    #[prost(oneof = "Value", tags = "6, 17")]
+    pub(super) value: Option<Value>,
 }
 
+#[derive(Oneof)]
+pub(super) enum Value {
+    #[prost(string, tag = "6")]
+    Text(String),
+    #[prost(uint64, tag = "17")]
+    Id(u64),
+}
+
+/// Texts that later packets refer to by their ids.
 #[derive(Message)]
-pub(super) struct Names {
+pub(super) struct Interned {
     #[prost(message, repeated, tag = "2")]
-    pub(super) of_events: Vec<Name>,
+    pub(super) event_names: Vec<Text>,
+    #[prost(message, repeated, tag = "3")]
+    pub(super) field_names: Vec<Text>,
+    #[prost(message, repeated, tag = "29")]
+    pub(super) field_values: Vec<Text>,
 }
 
 #[derive(Message)]
-pub(super) struct Name {
+pub(super) struct Text {
     #[prost(uint64, tag = "1")]
     pub(super) id: u64,
     #[prost(string, required, tag = "2")]
-    pub(super) name: String,
+    pub(super) text: String,
 }
 
 #[derive(Message)]
@@ -97,8 +110,10 @@ pub(super) struct Track {
 pub(super) struct Process {
     #[prost(int32, required, tag = "1")]
     pub(super) pid: i32,
-    #[prost(string, tag = "6")]
-    pub(super) name: String,
+    #[prost(string, optional, tag = "6")]
+    pub(super) name: Option<String>,
+    #[prost(string, optional, tag = "8")]
+    pub(super) label: Option<String>,
 }
 
 #[derive(Message)]

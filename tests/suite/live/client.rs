@@ -20,6 +20,8 @@ pub struct Answer {
     pub status: u16,
     pub headers: BTreeMap<String, String>,
     pub body: Vec<u8>,
+    /// Whether the body came in chunks, and the last of them came too.
+    has_last_chunk: bool,
 }
 
 impl Client {
@@ -82,10 +84,13 @@ impl Answer {
         let body = bytes.split_off(end);
         let head = String::from_utf8(bytes).unwrap();
         let headers = head.lines().filter_map(|line| line.split_once(": "));
+        let is_chunked = head.to_lowercase().contains("transfer-encoding: chunked");
+        let (body, has_last_chunk) = if is_chunked { join_chunks(&body) } else { (body, false) };
         Self {
             status: head.split(' ').nth(1).map_or(0, |status| status.parse().unwrap()),
             headers: headers.map(|(name, value)| (name.to_lowercase(), value.into())).collect(),
             body,
+            has_last_chunk,
         }
     }
 
@@ -94,6 +99,21 @@ impl Answer {
     }
 
     pub fn is_whole(&self) -> bool {
-        self.headers.get("content-length") == Some(&self.body.len().to_string())
+        self.has_last_chunk
+            || self.headers.get("content-length") == Some(&self.body.len().to_string())
     }
+}
+
+/// The contents of the whole chunks, and whether the empty one that ends a body is among them.
+fn join_chunks(mut chunks: &[u8]) -> (Vec<u8>, bool) {
+    let mut body = Vec::new();
+    while let Some(end) = chunks.windows(2).position(|two| two == b"\r\n") {
+        let len = usize::from_str_radix(str::from_utf8(&chunks[..end]).unwrap(), 16).unwrap();
+        let Some(chunk) = chunks.split_off(..end + len + 4) else { break };
+        if len == 0 {
+            return (body, true);
+        }
+        body.extend(&chunk[end + 2..][..len]);
+    }
+    (body, false)
 }

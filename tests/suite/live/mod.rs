@@ -5,6 +5,9 @@ mod addresses_are_read;
 mod bad_clients_hold_up_nothing;
 pub mod client;
 mod control_changes_the_process;
+mod dumps_are_streamed;
+#[cfg(all(feature = "kernels", feature = "cuda"))]
+mod dumps_place_the_kernels;
 mod kernels_are_exported;
 mod metrics_are_exact;
 mod program_is_undisturbed;

@@ -1,10 +1,11 @@
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use tracing::Instrument;
 use tracing_subscriber::prelude::*;
 
 use super::*;
+use crate::support::allocator::{at_each_allocation, bytes_held};
 
 fn dump(profiler: &Profiler) -> pftrace::Trace {
     pftrace::read(&profiler.to_pftrace().unwrap())
@@ -48,6 +49,52 @@ fn in_counts_and_durations_even_if_spans_exit_out_of_order() {
             "{:?}",
             trace.processes
         );
+    });
+}
+
+#[test]
+fn in_nesting_even_if_entries_share_their_starts_and_ends_across_blocks() {
+    /// Notes the depth, start and length of each entry, in the order of the enters.
+    fn call(depth: usize, random: &mut fastrand::Rng, made: &mut Vec<(usize, u64, u64)>) {
+        let (_entered, at, start) = (info_span!("call").entered(), made.len(), now());
+        made.push((depth, start, 0));
+        for _ in 0..random.usize(..6 - depth) {
+            advance_ns(random.i64(0..2));
+            call(depth + 1, random, made);
+        }
+        advance_ns(random.i64(0..2).max((now() == start).into()));
+        made[at].2 = now() - start;
+    }
+    isolated(|| {
+        let profiler = install(recording());
+        let (mut random, mut made, origin) = (fastrand::Rng::with_seed(3), Vec::new(), now());
+        (0..200).for_each(|_| call(0, &mut random, &mut made));
+        let slices = dump(&profiler).slices;
+        let drawn = slices
+            .iter()
+            .map(|slice| (slice.depth, slice.start - slices[0].start + origin, slice.ns.unwrap()));
+        assert!(made.len() > 2000 && drawn.eq(made));
+    });
+}
+
+#[test]
+fn in_the_lengths_of_waits_that_overlap_touch_and_end_on_several_threads() {
+    isolated(|| {
+        let profiler = install(recording());
+        let (mut random, mut waiting) = (fastrand::Rng::with_seed(5), Vec::new());
+        let mut lengths = BTreeMap::new();
+        for request_id in 0..4000 {
+            waiting.push((request_id, now(), info_span!("queue", gpu.wait = true, request_id)));
+            advance_ns(random.i64(0..2));
+            while waiting.len() > random.usize(300..600) * usize::from(request_id < 3999) {
+                let (request_id, start, wait) = waiting.swap_remove(random.usize(..waiting.len()));
+                lengths.insert(request_id.to_string(), Some(now() - start));
+                if request_id % 50 == 0 { elsewhere(|| drop(wait)) } else { drop(wait) }
+            }
+        }
+        let slices = dump(&profiler).slices;
+        let drawn = slices.iter().map(|slice| (slice.fields["request_id"].clone(), slice.ns));
+        assert!(slices.len() == 4000 && BTreeMap::from_iter(drawn) == lengths);
     });
 }
 
@@ -113,7 +160,7 @@ fn a_clear_empties_it_and_nothing_is_written_while_disabled() {
 }
 
 #[test]
-fn those_of_two_ranks_join_end_to_end() {
+fn those_of_two_ranks_join_end_to_end_though_their_pids_and_tids_are_the_same() {
     isolated(|| {
         let run = |rank: u32| {
             let (layer, profiler) = recording().rank(rank).build().unwrap();
@@ -124,7 +171,10 @@ fn those_of_two_ranks_join_end_to_end() {
         };
         let trace = pftrace::read(&[0, 1].map(run).concat());
         assert_eq!(trace.processes, ["rank 0: all 1.00 ms", "rank 1: all 1.00 ms"]);
-        assert_eq!((trace.named("of 0").len(), trace.named("of 1").len()), (1, 1));
+        let ([first], [second]) = (&trace.named("of 0")[..], &trace.named("of 1")[..]) else {
+            panic!("{trace:?}")
+        };
+        assert_ne!(first.thread.unwrap(), second.thread.unwrap());
     });
 }
 
@@ -175,4 +225,62 @@ fn a_report_file_turns_the_recorder_on_and_cannot_go_with_off() {
         profiler.finish().unwrap();
         assert_eq!(pftrace::read(&std::fs::read(path).unwrap()).slices.len(), 9);
     });
+}
+
+#[test]
+fn a_report_file_is_written_in_little_memory_and_has_each_label_once() {
+    static PEAK: AtomicUsize = AtomicUsize::new(0);
+    isolated(|| {
+        let folder = tempfile::tempdir().unwrap();
+        let (path, model) = (folder.path().join("run.pftrace"), "m".repeat(256));
+        let profiler = install(mocked().timeline("1MiB").label("model").report_file(&path));
+        (0..40_000).for_each(|_| info_span!("step", model).in_scope(|| advance_ns(1)));
+        let before = bytes_held();
+        at_each_allocation(Some(|| _ = PEAK.fetch_max(bytes_held(), Relaxed)));
+        profiler.finish().unwrap();
+        at_each_allocation(None);
+        assert!(PEAK.load(Relaxed) < before + (1 << 18), "{}", PEAK.load(Relaxed) - before);
+
+        let file = std::fs::read(path).unwrap();
+        assert_eq!(file.windows(256).filter(|text| *text == model.as_bytes()).count(), 1);
+        let slices = pftrace::read(&file).slices;
+        assert!(slices.len() > 30_000 && slices.iter().all(|slice| slice.fields["model"] == model));
+    });
+}
+
+#[test]
+fn calls_in_flight_whose_details_take_too_much_memory_are_counted() {
+    isolated(|| {
+        let profiler = install(recording());
+        let long = "x".repeat(128);
+        let wait = |_| info_span!("queue", gpu.wait = true, batch_id = long, request_id = long);
+        let _waits = Vec::from_iter((0..8000).map(wait));
+        let trace = dump(&profiler);
+        let note = format!(", without {} of the calls in flight", 8000 - trace.slices.len());
+        assert!(trace.processes[0].ends_with(&note), "{:?}", trace.processes);
+    });
+}
+
+#[cfg(all(feature = "cuda", target_os = "linux"))]
+#[test]
+fn each_of_many_gpu_times_has_an_arrow_from_its_own_entry() {
+    use crate::cuda::{launch, pass, settle, strictly};
+    strictly(
+        |builder| builder.timeline("on").label("n"),
+        |rig| {
+            for n in 0..600 {
+                let _outer = info_span!("outer", n).entered();
+                pass(1);
+                info_span!("inner").in_scope(|| (launch(&rig.stream, 1), pass(2)));
+            }
+            settle(&rig.profiler);
+            let slices = dump(&rig.profiler).slices;
+            let on_gpu = Vec::from_iter(slices.iter().filter(|slice| slice.thread.is_none()));
+            assert_eq!(on_gpu.len(), 1200);
+            for slice in on_gpu {
+                let entry = &slices[slice.launcher.unwrap()];
+                assert_eq!((&slice.name, &slice.fields), (&entry.name, &entry.fields));
+            }
+        },
+    );
 }

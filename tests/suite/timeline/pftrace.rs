@@ -6,19 +6,26 @@ use std::collections::{BTreeMap, HashMap};
 pub struct Slice {
     pub name: String,
     pub track: String,
+    /// The pid and the tid that Perfetto knows its thread by, if it is on one.
+    pub thread: Option<(u64, u64)>,
     pub lane: u64,
     pub depth: usize,
     pub start: u64,
     /// It is `None` if the slice never ends.
     pub ns: Option<u64>,
     pub fields: BTreeMap<String, String>,
+    /// The first of the flows that begin at it.
     pub flow_out: Option<u64>,
     pub flow_in: Option<u64>,
+    /// The position of the slice at which `flow_in` begins.
+    pub launcher: Option<usize>,
 }
 
 #[derive(Debug, Default)]
 pub struct Trace {
     pub processes: Vec<String>,
+    /// They come lane by lane, each in the order of its starts. The lanes of threads are first, and
+    /// then an earlier lane is before a later one.
     pub slices: Vec<Slice>,
     pub instants: Vec<(String, u64)>,
 }
@@ -57,11 +64,15 @@ impl<'a> Message<'a> {
         Self(fields)
     }
 
-    fn number(&self, tag: u64) -> Option<u64> {
-        self.0.iter().find_map(|&(at, field)| match field {
+    fn numbers(&self, tag: u64) -> impl Iterator<Item = u64> {
+        self.0.iter().filter_map(move |&(at, field)| match field {
             Field::Number(number) if at == tag => Some(number),
             _ => None,
         })
+    }
+
+    fn number(&self, tag: u64) -> Option<u64> {
+        self.numbers(tag).next()
     }
 
     fn all(&self, tag: u64) -> impl Iterator<Item = &'a [u8]> {
@@ -82,71 +93,126 @@ impl<'a> Message<'a> {
 
 struct Lane {
     name: String,
-    latest: u64,
-    open: Vec<usize>,
+    thread: Option<(u64, u64)>,
 }
 
+enum Event {
+    /// A slice, and the flows that begin at it.
+    Begin(Box<Slice>, Vec<u64>),
+    End {
+        lane: u64,
+    },
+}
+
+/// The tags of the tables of interned text.
+const EVENT_NAMES: u64 = 2;
+const FIELD_NAMES: u64 = 3;
+const FIELD_VALUES: u64 = 29;
+
 pub fn read(file: &[u8]) -> Trace {
-    let mut trace = Trace::default();
+    let (mut trace, mut events) = (Trace::default(), Vec::new());
     let mut lanes: HashMap<u64, Lane> = HashMap::new();
-    let mut names: HashMap<u64, HashMap<u64, String>> = HashMap::new();
+    let mut processes: HashMap<u64, u64> = HashMap::new();
+    let mut interned: HashMap<u64, HashMap<(u64, u64), String>> = HashMap::new();
     for packet in Message::read(file).all(1).map(Message::read) {
         let (sequence, flags) = (packet.number(10).unwrap(), packet.number(13).unwrap_or(0));
         if flags & 1 != 0 {
-            names.insert(sequence, HashMap::new());
+            interned.insert(sequence, HashMap::new());
         }
-        for name in packet.message(12).iter().flat_map(|all| all.all(2)).map(Message::read) {
-            names
-                .get_mut(&sequence)
-                .unwrap()
-                .insert(name.number(1).unwrap(), name.text(2).unwrap());
+        let texts = interned.get_mut(&sequence).unwrap();
+        for table in [EVENT_NAMES, FIELD_NAMES, FIELD_VALUES] {
+            for text in packet.message(12).iter().flat_map(|all| all.all(table)) {
+                let text = Message::read(text);
+                let earlier = texts.insert((table, text.number(1).unwrap()), text.text(2).unwrap());
+                assert_eq!(earlier, None, "an id is interned twice");
+            }
         }
         if let Some(track) = packet.message(60) {
-            let process = track.message(3).and_then(|process| process.text(6));
-            trace.processes.extend(process.clone());
-            assert!(track.number(5).is_none_or(|parent| lanes.contains_key(&parent)));
-            let name =
-                process.or(track.message(4).and_then(|thread| thread.text(5))).or(track.text(2));
-            let lane = Lane { name: name.unwrap(), latest: 0, open: Vec::new() };
-            assert!(lanes.insert(track.number(1).unwrap(), lane).is_none(), "a track comes twice");
+            let id = track.number(1).unwrap();
+            if let Some(process) = track.message(3) {
+                let known = *processes.entry(process.number(1).unwrap()).or_insert(id);
+                assert_eq!(known, id, "two processes have one pid, and Perfetto would merge them");
+                trace.processes.extend(process.text(6));
+                continue;
+            }
+            let is_known = |id| lanes.contains_key(&id) || processes.values().any(|&own| own == id);
+            assert!(track.number(5).is_none_or(is_known));
+            let thread = track.message(4);
+            let name = thread.as_ref().and_then(|thread| thread.text(5)).or(track.text(2)).unwrap();
+            let thread = thread.map(|ids| (ids.number(1).unwrap(), ids.number(2).unwrap()));
+            assert!(thread.is_none_or(|(pid, _)| processes.contains_key(&pid)));
+            assert!(lanes.insert(id, Lane { name, thread }).is_none(), "a track comes twice");
         }
         let Some(event) = packet.message(11) else { continue };
-        let (time, id) = (packet.number(8).unwrap(), event.number(11).unwrap());
-        let lane = lanes.get_mut(&id).unwrap();
-        // Perfetto sorts by time, so slices that overlap would swap their ends.
-        assert!(std::mem::replace(&mut lane.latest, time) <= time, "slices overlap");
+        let (time, lane) = (packet.number(8).unwrap(), event.number(11).unwrap());
         match event.number(9).unwrap() {
             1 => {
                 assert_eq!(flags & 2, 2);
-                let field = |field: Message<'_>| (field.text(10).unwrap(), field.text(6).unwrap());
-                trace.slices.push(Slice {
-                    name: names[&sequence][&event.number(10).unwrap()].clone(),
-                    track: lane.name.clone(),
-                    lane: id,
-                    depth: lane.open.len(),
+                let text = |table, id: Option<u64>| texts[&(table, id.unwrap())].clone();
+                let field = |field: Message<'_>| {
+                    let name = field.text(10).unwrap_or_else(|| text(FIELD_NAMES, field.number(1)));
+                    (name, field.text(6).unwrap_or_else(|| text(FIELD_VALUES, field.number(17))))
+                };
+                let slice = Slice {
+                    name: text(EVENT_NAMES, event.number(10)),
+                    track: lanes[&lane].name.clone(),
+                    thread: lanes[&lane].thread,
+                    lane,
                     start: time,
-                    ns: None,
                     fields: event.all(4).map(Message::read).map(field).collect(),
                     flow_out: event.number(47),
                     flow_in: event.number(48),
-                });
-                lane.open.push(trace.slices.len() - 1);
+                    ..Slice::default()
+                };
+                events.push((time, Event::Begin(slice.into(), event.numbers(47).collect())));
             }
-            2 => {
-                let slice = &mut trace.slices[lane.open.pop().unwrap()];
-                slice.ns = Some(time - slice.start);
-            }
+            2 => events.push((time, Event::End { lane })),
             3 => trace.instants.push((event.text(23).unwrap(), time)),
             other => panic!("event type {other}"),
         }
     }
-    let start_of = |slice: &Slice| Some((slice.flow_out?, slice.start));
-    let flows: HashMap<u64, u64> = trace.slices.iter().filter_map(start_of).collect();
-    for slice in &trace.slices {
-        let from = slice.flow_in.and_then(|flow| flows.get(&flow));
-        assert!(from.is_none_or(|&from| from <= slice.start), "a flow leads back in time");
-    }
+    trace.slices = pair_up(events);
     trace
+}
+
+/// Perfetto sorts events by time, and keeps the file's order among those of one time. An end then
+/// goes to the innermost slice of its lane, so slices that overlap there would get wrong lengths.
+fn pair_up(mut events: Vec<(u64, Event)>) -> Vec<Slice> {
+    events.sort_by_key(|&(time, _)| time);
+    let mut lane_order: HashMap<u64, (bool, u64, u64)> = HashMap::new();
+    for (time, event) in &events {
+        if let Event::Begin(slice, _) = event {
+            lane_order.entry(slice.lane).or_insert((slice.thread.is_none(), *time, slice.lane));
+        }
+    }
+    events.sort_by_key(|(_, event)| match event {
+        Event::Begin(slice, _) => lane_order[&slice.lane],
+        Event::End { lane } => lane_order[lane],
+    });
+    let mut slices: Vec<Slice> = Vec::new();
+    let mut open: HashMap<u64, Vec<usize>> = HashMap::new();
+    let mut flows: HashMap<u64, usize> = HashMap::new();
+    for (time, event) in events {
+        match event {
+            Event::Begin(slice, flows_out) => {
+                let around = open.entry(slice.lane).or_default();
+                flows.extend(flows_out.into_iter().map(|flow| (flow, slices.len())));
+                slices.push(Slice { depth: around.len(), ..*slice });
+                around.push(slices.len() - 1);
+            }
+            Event::End { lane } => {
+                let at = open.get_mut(&lane).and_then(Vec::pop).expect("an end has no slice");
+                slices[at].ns = Some(time - slices[at].start);
+            }
+        }
+    }
+    for at in 0..slices.len() {
+        let launcher = slices[at].flow_in.and_then(|flow| flows.remove(&flow));
+        let is_forward = launcher.is_none_or(|from| slices[from].start <= slices[at].start);
+        assert!(is_forward, "a flow leads back in time");
+        slices[at].launcher = launcher;
+    }
+    slices
 }
 
 impl Trace {

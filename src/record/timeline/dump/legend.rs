@@ -1,0 +1,85 @@
+//! Numbers the tracks and the series of a dump, and describes each of them once.
+
+use std::hash::Hash;
+
+use foldhash::HashMap;
+
+use super::gpu::GpuPlaces;
+use crate::record::kernels::NameId;
+use crate::record::timeline::Timeline;
+use crate::record::timeline::entry::ThreadName;
+use crate::record::{Recorder, SeriesId};
+use crate::snapshot::{Identity, Track, TrackKind};
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum TrackKey {
+    Thread(ThreadName),
+    Waits,
+    Calls,
+    Stream(u32),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum NameKey {
+    Series(SeriesId),
+    Kernel(NameId),
+}
+
+#[derive(Default)]
+pub(super) struct Legend {
+    pub(super) tracks: Numbers<TrackKey>,
+    pub(super) series: Numbers<NameKey>,
+}
+
+/// Gives keys the numbers from zero up.
+pub(super) struct Numbers<K> {
+    all: HashMap<K, u32>,
+    /// The keys that have not been described yet, in the order of their numbers.
+    new: Vec<K>,
+}
+
+impl<K> Default for Numbers<K> {
+    fn default() -> Self {
+        Self { all: HashMap::default(), new: Vec::new() }
+    }
+}
+
+impl<K: Copy + Eq + Hash> Numbers<K> {
+    pub(super) fn number(&mut self, key: K) -> u32 {
+        let next = self.all.len() as u32;
+        *self.all.entry(key).or_insert_with(|| {
+            self.new.push(key);
+            next
+        })
+    }
+}
+
+impl Legend {
+    pub(super) fn take_new_tracks(&mut self, timeline: &Timeline, gpu: &GpuPlaces) -> Vec<Track> {
+        let describe = |key| {
+            let (name, kind, moved_ns) = match key {
+                TrackKey::Thread(thread) => (thread.name(), TrackKind::Thread(thread.id()), 0),
+                TrackKey::Waits => ("waits".to_owned(), TrackKind::Calls, 0),
+                TrackKey::Calls => ("calls".to_owned(), TrackKind::Calls, 0),
+                TrackKey::Stream(number) => (
+                    timeline.stream_name(number).to_owned(),
+                    TrackKind::Other,
+                    gpu.moved_ns(number),
+                ),
+            };
+            Track { name, kind, moved_ns }
+        };
+        self.tracks.new.drain(..).map(describe).collect()
+    }
+
+    pub(super) fn take_new_series(&mut self, recorder: &Recorder) -> Vec<Identity> {
+        let describe = |key| match key {
+            NameKey::Series(series) => recorder.identity(series),
+            NameKey::Kernel(name) => Identity {
+                name: recorder.kernels.names.get(name).0.to_owned(),
+                ..Identity::default()
+            },
+        };
+        self.series.new.drain(..).map(describe).collect()
+    }
+}
