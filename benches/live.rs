@@ -1,5 +1,9 @@
-//! What the listener costs: a span while it is watched, and a scrape as the series grow. It prints
-//! a Markdown table, and fails if a limit is missed.
+//! What the listener costs: a span while it is watched, a scrape as the series grow, and the memory
+//! of a dump. It prints a Markdown table, and fails if a limit is missed. With `--dumps`, it measures
+//! only that memory.
+
+#[path = "live/dumps.rs"]
+mod dumps;
 
 use std::error::Error;
 use std::io::{BufRead, BufReader, Read, Write};
@@ -141,14 +145,23 @@ fn compare_scrapes(profilers: &[Profiler; 2], format: &str, accept: &str) -> Fal
     })
 }
 
-fn main() -> Fallible<()> {
-    if let Some(mode @ ("--listen" | "--alone")) = std::env::args().nth(1).as_deref() {
-        return make_spans(mode == "--listen");
-    }
+fn compare_times() -> Fallible<Vec<Row>> {
     let mut rows = Vec::from(compare_spans()?);
     let profilers = [filled(10 * SERIES)?, filled(SERIES)?];
     rows.push(compare_scrapes(&profilers, "text", TEXT)?);
     rows.push(compare_scrapes(&profilers, "protobuf", PROTOBUF)?);
+    Ok(rows)
+}
+
+fn main() -> Fallible<()> {
+    let arguments = Vec::from_iter(std::env::args().skip(1));
+    let mut rows = match Vec::from_iter(arguments.iter().map(String::as_str))[..] {
+        [mode @ ("--listen" | "--alone")] => return make_spans(mode == "--listen"),
+        ["--dump", title] => return dumps::run_case(title),
+        ["--dumps", ..] => Vec::new(),
+        _ => compare_times()?,
+    };
+    rows.extend(dumps::rows()?);
 
     println!("| Benchmark | Times | Ratio | Must | Aim |\n|---|---|---|---|---|");
     for Row { title, times, ratio, limits } in &rows {
