@@ -24,6 +24,8 @@ from processes import ROOT, Json, Prometheus, Server, Stored, expect, get
 
 MANUAL = (ROOT / "docs/prometheus.md").read_text()
 DASHBOARD = json.loads((ROOT / "monitoring/dashboard.json").read_text())
+# The label that each variable of the dashboard selects by.
+VARIABLES = {"$job": "job", "$instance": "instance", "$span": "span_name"}
 
 REQUESTS = 2500
 # With this many scrapes of each target, `rate` is right to 2%.
@@ -63,6 +65,13 @@ def scrape_job(job: str, addresses: list[str], prefix: str = "") -> Json:
     """A prefix on the metrics' names keeps a job out of the manual's queries."""
     rename = {"source_labels": ["__name__"], "target_label": "__name__", "replacement": prefix + "$1"}
     return {"job_name": job, "static_configs": [{"targets": addresses}], "metric_relabel_configs": [rename]}
+
+
+def fill(query: str, chosen: dict[str, str]) -> str:
+    """Gives values to the variables in a query of the dashboard. One whose label is not in `chosen` is at "All"."""
+    for variable, label in VARIABLES.items():
+        query = query.replace(variable, chosen.get(label, ".*"))
+    return query.replace("$__rate_interval", "5m")
 
 
 def check_files(promtool: str, folder: Path) -> None:
@@ -117,6 +126,26 @@ def check_logs(server: Server) -> None:
     expect(logged, {outcome["request_id"] for outcome in server.outcomes if outcome["batch_id"] is None})
 
 
+def check_exemplars(prometheus: Prometheus, server: Server) -> None:
+    """Asks as Grafana does, with the query of the panel that shows exemplars."""
+    (query,) = [target["expr"] for panel in DASHBOARD["panels"] for target in panel["targets"] if target.get("exemplar")]
+    query = fill(query, {"instance": server.address, "span_name": "request"})
+    stored = {
+        (series["seriesLabels"]["model"], *exemplar["labels"].items()): (float(exemplar["value"]), exemplar["timestamp"])
+        for series in prometheus.ask("query_exemplars", {"query": query})
+        for exemplar in series["exemplars"]
+    }
+    # Prometheus 2.42 takes only the latest exemplar of a series in a scrape, so it may lack the others.
+    calls = [call for call in server.snapshot()["slow_calls"] if call["name"] == "request" and not call["is_poll"]]
+    for model in ("chat", "code"):
+        ends = {call["start_unix_ns"] + call["duration_ns"]: call for call in calls if call["labels"]["model"] == model}
+        end_ns, call = max(ends.items())
+        key = (model, ("trace_id", call["details"]["trace_id"]))
+        expect(stored.get(key), (call["duration_ns"] / 1e9, end_ns // 10**6 / 1000))
+    assert all(len(key) == 2 and re.fullmatch("[0-9a-f]{32}", key[1][1]) for key in stored), stored
+    print(f"{prometheus.name}: {len(stored)} slow requests of one server are exemplars")
+
+
 def check_p99(prometheus: Prometheus, latencies: list[float]) -> None:
     true = sorted(latencies)[math.ceil(0.99 * len(latencies)) - 1]
     (found,) = prometheus.values(QUERIES["The p99 latency of a request, over the whole fleet"]).values()
@@ -135,22 +164,15 @@ def check_queries(prometheus: Prometheus, queries: dict[str, str], answers: dict
 
 def check_dashboard(prometheus: Prometheus, fleet: Fleet, snapshots: list[Json], **chosen: str) -> None:
     """`chosen` has the labels that the dashboard's variables select. The others are at "All"."""
-    variables = {"$job": "job", "$instance": "instance", "$span": "span_name"}
-
-    def fill(query: str) -> str:
-        for variable, label in variables.items():
-            query = query.replace(variable, chosen.get(label, ".*"))
-        return query.replace("$__rate_interval", "5m")
-
-    panels = {panel["title"]: fill(target["expr"]) for panel in DASHBOARD["panels"] for target in panel["targets"]}
+    panels = {panel["title"]: fill(target["expr"], chosen) for panel in DASHBOARD["panels"] for target in panel["targets"]}
     assert len(panels) == sum(len(panel["targets"]) for panel in DASHBOARD["panels"])
     answers = expected.of_dashboard(fleet.where(**chosen), snapshots)
     check_queries(prometheus, panels, answers)
     if not chosen:
         assert all(answers.values()), "a panel was checked with no data"
         menus = {f"${menu['name']}": menu["query"] for menu in DASHBOARD["templating"]["list"] if menu["type"] == "query"}
-        for variable, label in variables.items():
-            series = fill(menus[variable]).removeprefix("label_values(").removesuffix(f", {label})")
+        for variable, label in VARIABLES.items():
+            series = fill(menus[variable], chosen).removeprefix("label_values(").removesuffix(f", {label})")
             offered = prometheus.ask(f"label/{label}/values", {"match[]": series})
             assert set(offered) == {row.labels[label] for row in fleet.rows}, (variable, offered)
 
@@ -227,6 +249,8 @@ def check(stack: ExitStack, tools: Path, program: str, expose: str) -> None:
         fleet = Fleet(rows, prometheus.is_native, STRETCH)
         for server in servers:
             check_counts(prometheus, server)
+            if prometheus.is_native:
+                check_exemplars(prometheus, server)
         check_p99(prometheus, latencies)
         assert len(QUERIES) == len(blocks("promql")) and all(expected.of_manual(fleet).values())
         check_queries(prometheus, QUERIES, expected.of_manual(fleet))

@@ -159,7 +159,7 @@ class Prometheus:
         self.time: float | None = None
         program, config, self.log = str(tools / "prometheus"), folder / f"{self.name}.yml", folder / f"{self.name}.log"
         flags = ["--web.listen-address=127.0.0.1:0", f"--storage.tsdb.path={folder / self.name}"]
-        flags += ["--enable-feature=native-histograms"] if is_native else []
+        flags += ["--enable-feature=native-histograms,exemplar-storage"] if is_native else []
         # JSON is YAML too.
         intervals = {"scrape_interval": "200ms", "evaluation_interval": "1s"}
         config.write_text(json.dumps({"global": intervals, "rule_files": [str(rules)], "scrape_configs": jobs}))

@@ -87,6 +87,7 @@ fn counter<R: 'static>(
         _ => Point::Count(amount),
     };
     Instrument {
+        slow_calls: None,
         name: format!("tracing_gpu.{name}"),
         kind,
         unit,

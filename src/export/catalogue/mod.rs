@@ -1,6 +1,9 @@
 //! Turns a snapshot into named points, whichever exporter carries them.
 
 mod clashes;
+// The bridge has no histograms, and so no exemplars.
+#[cfg_attr(not(any(feature = "otlp", feature = "live")), allow(unused))]
+pub(crate) mod exemplars;
 mod kernels;
 pub(crate) mod prometheus;
 
@@ -8,11 +11,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use self::clashes::Renamed;
+use self::exemplars::{Belongs, Candidates};
 use crate::snapshot::figures::{Shown, Value};
 use crate::snapshot::{
-    DeviceTotals, Distribution, Exported, Loss, MemoryKind, MemoryPool, MemoryTotals, MemoryUse,
-    MetricTotals, OVERFLOW_LABEL, OVERFLOW_NAME, ResourceTotals, Series, Snapshot, StatTotals,
-    TimerTotals, Unit,
+    DeviceTotals, Distribution, Exported, Identity, Loss, MemoryKind, MemoryPool, MemoryTotals,
+    MemoryUse, MetricTotals, OVERFLOW_LABEL, OVERFLOW_NAME, ResourceTotals, Series, Snapshot,
+    StatTotals, TimerTotals, Unit,
 };
 
 const SPAN_NAME: &str = "span.name";
@@ -53,6 +57,18 @@ pub(crate) struct Instrument {
     pub(crate) description: String,
     /// What was not measured has no point.
     pub(crate) points: Box<dyn Fn(&Snapshot) -> Points<'_> + Send + Sync>,
+    /// For a histogram that can have exemplars: the names of the labels, and which calls are its own.
+    slow_calls: Option<(Arc<Renamed>, Belongs)>,
+}
+
+impl Instrument {
+    #[cfg_attr(not(any(feature = "otlp", feature = "live")), allow(dead_code))]
+    pub(crate) fn exemplars(&self, snapshot: &Snapshot) -> Candidates {
+        match &self.slow_calls {
+            Some((keys, belongs)) => Candidates::new(snapshot, keys, *belongs),
+            None => Candidates::default(),
+        }
+    }
 }
 
 /// Adds the instruments that have a point for each of one kind of row.
@@ -82,6 +98,7 @@ impl<R: 'static> Family<'_, R> {
                     .filter_map(|(attributes, row)| Some((attributes, read(row)?)))
                     .collect()
             }),
+            slow_calls: None,
         });
         self
     }
@@ -127,9 +144,9 @@ fn rows<R>(rows: &[R], attributes: impl Fn(&R) -> Attributes) -> Vec<(Attributes
     rows.iter().map(|row| (attributes(row), row)).collect()
 }
 
-fn span_attributes(series: &Series, keys: &Renamed) -> Attributes {
-    let labels = series.labels().iter().map(|(field, value)| (keys.get(field), value.as_str()));
-    owned([(SPAN_NAME, series.name()), (SPAN_TARGET, series.target())].into_iter().chain(labels))
+fn span_attributes(id: &Identity, keys: &Renamed) -> Attributes {
+    let labels = id.labels.iter().map(|(field, value)| (keys.get(field), value.as_str()));
+    owned([(SPAN_NAME, &*id.name), (SPAN_TARGET, &*id.target)].into_iter().chain(labels))
 }
 
 fn unit_code(unit: Unit) -> &'static str {
@@ -148,6 +165,7 @@ fn quantity_name(field: &str) -> String {
 fn add_figure<'a>(
     family: Family<'a, Series>,
     (shown, example): (Shown, Value<'_>),
+    keys: &Arc<Renamed>,
 ) -> Family<'a, Series> {
     let Some((name, unit, about)) = shown.metric else { return family };
     let kind = match example {
@@ -158,32 +176,41 @@ fn add_figure<'a>(
         _ => Kind::Count,
     };
     let seconds = |ns: u64| Point::Sum(ns as f64 / 1e9);
-    family.add(name, (kind, unit), about, move |series| match series.figure(shown.key)? {
-        // A store keeps a pushed gauge's last value for minutes, so a level must fall to zero.
-        Value::Measured(level) if shown.is_level => {
-            let level = level.or(series.in_flight.map(|_| 0))? as f64;
-            Some(Point::Level(if shown.is_time() { level / 1e9 } else { level }))
-        }
-        Value::Total(ns) if shown.is_time() => (series.entries > 0).then(|| seconds(ns)),
-        Value::Measured(ns) if shown.is_time() => ns.map(seconds),
-        // A counter that first appeared at 1 would hide its first rise from `rate`.
-        Value::Total(0) if shown.key == "errors" => (series.entries > 0).then_some(Point::Count(0)),
-        Value::Total(count) => (count > 0).then_some(Point::Count(count)),
-        Value::Measured(count) => count.map(Point::Count),
-        Value::Distribution(times) => (!times.is_empty()).then_some(Point::Histogram(times)),
-    })
+    let family =
+        family.add(name, (kind, unit), about, move |series| match series.figure(shown.key)? {
+            // A store keeps a pushed gauge's last value for minutes, so a level must fall to zero.
+            Value::Measured(level) if shown.is_level => {
+                let level = level.or(series.in_flight.map(|_| 0))? as f64;
+                Some(Point::Level(if shown.is_time() { level / 1e9 } else { level }))
+            }
+            Value::Total(ns) if shown.is_time() => (series.entries > 0).then(|| seconds(ns)),
+            Value::Measured(ns) if shown.is_time() => ns.map(seconds),
+            // A counter that first appeared at 1 would hide its first rise from `rate`.
+            Value::Total(0) if shown.key == "errors" => {
+                (series.entries > 0).then_some(Point::Count(0))
+            }
+            Value::Total(count) => (count > 0).then_some(Point::Count(count)),
+            Value::Measured(count) => count.map(Point::Count),
+            Value::Distribution(times) => (!times.is_empty()).then_some(Point::Histogram(times)),
+        });
+    if let Some(added) = family.all.last_mut() {
+        added.slow_calls = exemplars::belongs_to(shown.key).map(|belongs| (keys.clone(), belongs));
+    }
+    family
 }
 
 fn spans(all: &mut Vec<Instrument>, keys: Arc<Renamed>, quantities: &[(String, Unit)]) {
+    let own_keys = keys.clone();
     let family = Family::<Series> {
         all,
         prefix: "tracing_gpu.span",
-        rows: Arc::new(move |s| rows(s.spans(), |series| span_attributes(series, &keys))),
+        rows: Arc::new(move |s| rows(s.spans(), |series| span_attributes(&series.id, &own_keys))),
     };
     let mut figures = Vec::new();
     let example = Series::default();
     example.visit(&mut |shown, value| figures.push((shown, value)));
-    let family = figures.into_iter().fold(family, add_figure);
+    let family =
+        figures.into_iter().fold(family, |family, figure| add_figure(family, figure, &keys));
     let names = Renamed::quantities(quantities);
     quantities.iter().cloned().fold(family, |family, (field, unit)| {
         let name = quantity_name(names.get(&field));
@@ -206,7 +233,7 @@ fn memory(all: &mut Vec<Instrument>, keys: Arc<Renamed>) {
             .flat_map(|series| series.memory.iter().map(move |used| (series, used)));
         pairs
             .map(|(series, (&kind, used))| {
-                ([span_attributes(series, &keys), memory_attributes(kind)].concat(), used)
+                ([span_attributes(&series.id, &keys), memory_attributes(kind)].concat(), used)
             })
             .collect()
     });

@@ -14,7 +14,7 @@ use opentelemetry_proto::tonic::metrics::v1::*;
 use opentelemetry_proto::tonic::resource::v1::Resource;
 
 use super::history::{Change, Reading, Value};
-use crate::export::catalogue::{Attributes, Instrument};
+use crate::export::catalogue::{Attributes, Instrument, exemplars};
 use crate::snapshot::{BUCKETS_PER_OCTAVE, Distribution, OVERFLOW_LABEL};
 
 /// Collectors take 4 MiB by default. The rest is room for the resource and the envelope.
@@ -90,6 +90,15 @@ fn explicit_counts(distribution: &Distribution) -> Vec<u64> {
     counts
 }
 
+fn to_exemplar(call: &exemplars::Exemplar) -> Exemplar {
+    Exemplar {
+        time_unix_nano: call.end_unix_ns,
+        trace_id: call.trace_id.to_be_bytes().into(),
+        value: Some(exemplar::Value::AsDouble(call.seconds())),
+        ..Exemplar::default()
+    }
+}
+
 pub(super) struct Encoder {
     pub(super) resource: Resource,
     pub(super) delta: bool,
@@ -125,7 +134,7 @@ impl Encoder {
         let counter = |data_points| {
             Data::Sum(Sum { data_points, aggregation_temporality, is_monotonic: true })
         };
-        let values = match &change.value {
+        let (values, calls) = match &change.value {
             Value::Count(count) => {
                 return counter(number(
                     attributes,
@@ -146,10 +155,11 @@ impl Encoder {
                     is_monotonic: false,
                 });
             }
-            Value::Histogram(values) => values,
+            Value::Histogram(values, calls) => (values, calls),
         };
         let (count, sum) = (values.count(), Some(seconds(values.sum())));
         let (min, max) = (values.min().map(seconds), values.max().map(seconds));
+        let exemplars = calls.iter().map(to_exemplar).collect();
         if self.explicit_buckets {
             let point = HistogramDataPoint {
                 attributes,
@@ -159,6 +169,7 @@ impl Encoder {
                 sum,
                 min,
                 max,
+                exemplars,
                 bucket_counts: explicit_counts(values),
                 explicit_bounds: EXPLICIT_POWERS.map(|power| 2f64.powi(power)).collect(),
                 ..Default::default()
@@ -179,6 +190,7 @@ impl Encoder {
             scale: BUCKETS_PER_OCTAVE.ilog2() as i32,
             zero_count: values.zero_count(),
             positive: dense(values),
+            exemplars,
             ..Default::default()
         };
         Data::ExponentialHistogram(ExponentialHistogram {

@@ -5,6 +5,7 @@
 
 use foldhash::HashMap;
 
+use crate::export::catalogue::exemplars::Exemplar;
 use crate::export::catalogue::{Attributes, Instrument, Kind, Point};
 use crate::snapshot::{Distribution, Snapshot};
 
@@ -14,7 +15,7 @@ pub(super) enum Value {
     Sum(f64),
     Level(f64),
     Holding(f64),
-    Histogram(Distribution),
+    Histogram(Distribution, Vec<Exemplar>),
 }
 
 /// One point's total.
@@ -54,13 +55,16 @@ impl History {
         self.accepted.resize_with(instruments.len(), HashMap::default);
         let mut changes = Vec::new();
         for (instrument, known) in instruments.iter().enumerate() {
+            let mut candidates = known.exemplars(snapshot);
             for (attributes, point) in (known.points)(snapshot) {
                 let total = match point {
                     Point::Count(count) => Value::Count(count),
                     Point::Sum(sum) => Value::Sum(sum),
                     Point::Level(level) if known.kind == Kind::Holding => Value::Holding(level),
                     Point::Level(level) => Value::Level(level),
-                    Point::Histogram(values) => Value::Histogram(values.clone()),
+                    Point::Histogram(values) => {
+                        Value::Histogram(values.clone(), candidates.take(&attributes, values))
+                    }
                 };
                 let earlier = self.accepted[instrument].get(&attributes);
                 let since = if matches!(known.kind, Kind::Level | Kind::Holding) {
@@ -98,8 +102,13 @@ fn change(reading: Reading, earlier: Option<&Value>, start_unix_ns: u64) -> Opti
         (Value::Sum(now), Some(Value::Sum(then))) => {
             (now > then).then(|| Value::Sum(now - then))?
         }
-        (Value::Histogram(now), Some(Value::Histogram(then))) => {
-            (now.count() > then.count()).then(|| Value::Histogram(now.since(then)))?
+        (Value::Histogram(now, exemplars), Some(Value::Histogram(then, accepted))) => {
+            let times = (now.count() > then.count()).then(|| now.since(then))?;
+            let latest = accepted.iter().map(|exemplar| exemplar.number).max();
+            let is_new =
+                |exemplar: &Exemplar| Some(exemplar.number) > latest && exemplar.is_in(&times);
+            let exemplars = exemplars.iter().copied().filter(is_new).collect();
+            Value::Histogram(times, exemplars)
         }
         _ => reading.total.clone(),
     };

@@ -8,6 +8,7 @@ mod text;
 
 use foldhash::HashMap;
 
+use super::catalogue::exemplars::Exemplar;
 use super::catalogue::prometheus::{label_name, metric_name};
 use super::catalogue::{self, Attributes, Kind, Point};
 use crate::snapshot::Snapshot;
@@ -17,7 +18,7 @@ struct Family<'a> {
     name: String,
     help: String,
     kind: Kind,
-    series: Vec<(Attributes, Point<'a>)>,
+    series: Vec<(Attributes, Point<'a>, Vec<Exemplar>)>,
 }
 
 impl Snapshot {
@@ -39,6 +40,7 @@ impl Snapshot {
     }
 
     /// The same in Prometheus's protobuf format, where each histogram is one exact, native series.
+    /// Slow calls that have a `trace_id` are its exemplars.
     /// Serve it to a scraper whose `Accept` header asks for it, as
     /// `application/vnd.google.protobuf; proto=io.prometheus.client.MetricFamily; encoding=delimited`.
     pub fn to_prometheus_protobuf(&self) -> Vec<u8> {
@@ -52,8 +54,15 @@ impl Snapshot {
 fn for_each_family<'a>(snapshot: &'a Snapshot, mut write: impl FnMut(Family<'a>)) {
     let mut label_names: HashMap<String, String> = HashMap::default();
     for instrument in catalogue::instruments_of(snapshot) {
-        let mut series = (instrument.points)(snapshot);
-        for (key, value) in series.iter_mut().flat_map(|(attributes, _)| attributes) {
+        let (mut series, mut candidates) = (Vec::new(), instrument.exemplars(snapshot));
+        for (attributes, point) in (instrument.points)(snapshot) {
+            let exemplars = match point {
+                Point::Histogram(times) => candidates.take(&attributes, times),
+                _ => Vec::new(),
+            };
+            series.push((attributes, point, exemplars));
+        }
+        for (key, value) in series.iter_mut().flat_map(|(attributes, ..)| attributes) {
             match label_names.get(key) {
                 Some(name) => key.clone_from(name),
                 None => *key = label_names.entry(key.clone()).or_insert(label_name(key)).clone(),
@@ -70,11 +79,12 @@ fn for_each_family<'a>(snapshot: &'a Snapshot, mut write: impl FnMut(Family<'a>)
     }
     // This is where Prometheus puts the attributes of an OTLP resource.
     if let Some(rank) = snapshot.rank() {
+        let attributes = vec![("process_rank".to_owned(), rank.to_string())];
         write(Family {
             name: "target_info".to_owned(),
             help: "The rank of the process".to_owned(),
             kind: Kind::Level,
-            series: vec![(vec![("process_rank".to_owned(), rank.to_string())], Point::Level(1.0))],
+            series: vec![(attributes, Point::Level(1.0), Vec::new())],
         });
     }
 }

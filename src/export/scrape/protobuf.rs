@@ -1,8 +1,11 @@
 //! Prometheus's protobuf format. The messages are the parts of its `metrics.proto` that we use.
 
+use std::time::Duration;
+
 use prost::Message;
 
 use super::Family;
+use crate::export::catalogue::exemplars::{self, TRACE_ID};
 use crate::export::catalogue::{Attributes, Kind, Point};
 use crate::snapshot::{BUCKETS_PER_OCTAVE, Distribution};
 
@@ -51,6 +54,8 @@ struct Histogram {
     count: u64,
     #[prost(double, required, tag = "2")]
     sum: f64,
+    #[prost(message, optional, tag = "3")]
+    classic_bucket: Option<Bucket>,
     #[prost(sint32, required, tag = "5")]
     schema: i32,
     #[prost(double, required, tag = "6")]
@@ -62,6 +67,36 @@ struct Histogram {
     /// Each bucket's count, less that of the bucket before it.
     #[prost(sint64, repeated, packed = "false", tag = "13")]
     deltas: Vec<i64>,
+    #[prost(message, repeated, tag = "16")]
+    exemplars: Vec<Exemplar>,
+}
+
+#[derive(Message)]
+struct Bucket {
+    #[prost(uint64, required, tag = "1")]
+    count: u64,
+    #[prost(double, required, tag = "2")]
+    upper_edge: f64,
+    #[prost(message, required, tag = "3")]
+    exemplar: Exemplar,
+}
+
+#[derive(Message)]
+struct Exemplar {
+    #[prost(message, required, tag = "1")]
+    label: Label,
+    #[prost(double, required, tag = "2")]
+    value: f64,
+    #[prost(message, required, tag = "3")]
+    time: Timestamp,
+}
+
+#[derive(Message)]
+struct Timestamp {
+    #[prost(int64, required, tag = "1")]
+    seconds: i64,
+    #[prost(int32, required, tag = "2")]
+    nanos: i32,
 }
 
 /// Buckets in a row. Prometheus calls this a span.
@@ -85,19 +120,28 @@ pub(super) fn write(out: &mut Vec<u8>, Family { name, help, kind, series }: Fami
     let _ = MetricFamily { name, help, kind, metrics }.encode_length_delimited(out);
 }
 
-fn metric((attributes, point): (Attributes, Point<'_>)) -> Metric {
+fn metric((attributes, point, calls): (Attributes, Point<'_>, Vec<exemplars::Exemplar>)) -> Metric {
     let labels = attributes.into_iter().map(|(name, value)| Label { name, value }).collect();
     let mut metric = Metric { labels, ..Metric::default() };
     match point {
         Point::Count(count) => metric.counter = Some(Number { value: count as f64 }),
         Point::Sum(value) => metric.counter = Some(Number { value }),
         Point::Level(value) => metric.gauge = Some(Number { value }),
-        Point::Histogram(times) => metric.histogram = Some(histogram(times)),
+        Point::Histogram(times) => metric.histogram = Some(histogram(times, &calls)),
     }
     metric
 }
 
-fn histogram(times: &Distribution) -> Histogram {
+fn exemplar(call: &exemplars::Exemplar) -> Exemplar {
+    let end = Duration::from_nanos(call.end_unix_ns);
+    Exemplar {
+        label: Label { name: TRACE_ID.to_owned(), value: format!("{:032x}", call.trace_id) },
+        value: call.seconds(),
+        time: Timestamp { seconds: end.as_secs() as i64, nanos: end.subsec_nanos() as i32 },
+    }
+}
+
+fn histogram(times: &Distribution, calls: &[exemplars::Exemplar]) -> Histogram {
     let (mut runs, mut deltas): (Vec<Run>, Vec<i64>) = Default::default();
     let (mut end, mut before) = (0, 0);
     for &(index, count) in times.buckets() {
@@ -110,7 +154,16 @@ fn histogram(times: &Distribution) -> Histogram {
         deltas.push(count.wrapping_sub(before) as i64);
         (end, before) = (index + 1, count);
     }
+    // Older releases of Prometheus look for a native histogram's exemplar only in its classic buckets,
+    // and take one in a scrape. So the latest goes there too, in a bucket that holds everything.
+    let classic_bucket = calls.last().map(|latest| Bucket {
+        count: times.count(),
+        upper_edge: f64::INFINITY,
+        exemplar: exemplar(latest),
+    });
     Histogram {
+        classic_bucket,
+        exemplars: calls.iter().map(exemplar).collect(),
         count: times.count(),
         sum: times.sum_ns as f64 / 1e9,
         schema: BUCKETS_PER_OCTAVE.ilog2() as i32,

@@ -23,7 +23,7 @@ pub(super) fn write(out: &mut String, family: &Family<'_>) -> fmt::Result {
     let help = help.replace('\\', r"\\").replace('\n', r"\n");
     writeln!(out, "# HELP {name} {help}\n# TYPE {name} {kind}")?;
     let mut labels = String::new();
-    for (attributes, point) in series {
+    for (attributes, point, _) in series {
         labels.clear();
         write_labels(&mut labels, attributes);
         match point {

@@ -13,6 +13,7 @@ mod metrics_are_exact;
 mod program_is_undisturbed;
 mod protobuf;
 mod routes_answer;
+mod slow_calls_are_exemplars;
 mod the_recent_past_is_kept;
 mod the_timeline_is_served;
 

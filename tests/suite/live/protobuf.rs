@@ -2,6 +2,7 @@
 //! no message type with the code that it checks.
 
 use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime};
 
 pub const COUNTER: u64 = 0;
 pub const GAUGE: u64 = 1;
@@ -16,6 +17,16 @@ pub struct Sample {
     /// That of a counter or a gauge.
     pub value: Option<f64>,
     pub histogram: Option<Native>,
+    pub exemplars: Vec<Exemplar>,
+    /// The one that older releases of Prometheus read.
+    pub exemplar_of_bucket: Option<Exemplar>,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Exemplar {
+    pub labels: BTreeMap<String, String>,
+    pub value: f64,
+    pub time: SystemTime,
 }
 
 #[derive(Debug, PartialEq)]
@@ -92,13 +103,32 @@ fn native(histogram: Message<'_>) -> Native {
             index += 1;
         }
     }
-    assert_eq!((deltas.count(), histogram.all(3).count()), (0, 0), "deltas or classic buckets");
+    assert_eq!(deltas.count(), 0);
+    // A classic bucket is there only to carry an exemplar, and so holds everything.
+    assert_eq!(histogram.all(3).count(), histogram.all(16).count().min(1));
+    for bucket in histogram.messages(3) {
+        let edge = f64::from_bits(bucket.number(2));
+        assert_eq!((bucket.number(1), edge), (histogram.number(1), f64::INFINITY));
+    }
     Native {
         count: histogram.number(1),
         sum: f64::from_bits(histogram.number(2)),
         schema: signed(histogram.number(5)),
         zero_count: histogram.number(7),
         buckets,
+    }
+}
+
+fn labels(message: &Message<'_>) -> BTreeMap<String, String> {
+    message.messages(1).map(|label| (label.text(1), label.text(2))).collect()
+}
+
+fn exemplar(exemplar: Message<'_>) -> Exemplar {
+    let time = exemplar.messages(3).next().unwrap();
+    Exemplar {
+        labels: labels(&exemplar),
+        value: f64::from_bits(exemplar.number(2)),
+        time: SystemTime::UNIX_EPOCH + Duration::new(time.number(1), time.number(2) as u32),
     }
 }
 
@@ -109,12 +139,16 @@ pub fn decode(mut bytes: &[u8]) -> Vec<Sample> {
         let kind = family.number(3);
         samples.extend(family.messages(4).map(|metric| {
             let number = metric.messages(if kind == GAUGE { 2 } else { 3 }).next();
+            let histogram = metric.messages(7).next().unwrap_or(Message(Vec::new()));
+            let bucket = histogram.messages(3).next();
             Sample {
                 name: family.text(1),
                 kind,
-                labels: metric.messages(1).map(|label| (label.text(1), label.text(2))).collect(),
+                labels: labels(&metric),
                 value: number.map(|number| f64::from_bits(number.number(1))),
                 histogram: metric.messages(7).next().map(native),
+                exemplars: histogram.messages(16).map(exemplar).collect(),
+                exemplar_of_bucket: bucket.and_then(|all| all.messages(3).next()).map(exemplar),
             }
         }));
     }

@@ -10,6 +10,8 @@ mod outages_are_told;
 mod passwords_are_decoded;
 mod points_are_right;
 mod program_is_undisturbed;
+#[cfg(feature = "timeline")]
+mod slow_calls_are_exemplars;
 mod tls_leaves_the_program_alone;
 
 use std::collections::BTreeMap;
