@@ -5,11 +5,15 @@ mod addresses_are_read;
 mod bad_clients_hold_up_nothing;
 pub mod client;
 mod control_changes_the_process;
+mod dumps_are_streamed;
+#[cfg(all(feature = "kernels", feature = "cuda"))]
+mod dumps_place_the_kernels;
 mod kernels_are_exported;
 mod metrics_are_exact;
 mod program_is_undisturbed;
 mod protobuf;
 mod routes_answer;
+mod slow_calls_are_exemplars;
 mod the_recent_past_is_kept;
 mod the_timeline_is_served;
 
