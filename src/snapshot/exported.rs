@@ -23,17 +23,25 @@ pub(crate) struct Exported {
     /// The kernels that have series of their own, each with its exported name. All the snapshots and
     /// exporters of a profiler share it, and it only grows. Only [`Exported::NOTHING`] has none.
     pub(crate) kernels: Option<Arc<Mutex<BTreeMap<String, String>>>>,
+    /// When the latest exemplar that a scrape has had of each histogram ended, by a hash of its name
+    /// and labels. It is shared in the same way, and has at most two entries for each series.
+    #[cfg_attr(not(feature = "live"), allow(dead_code))]
+    pub(crate) latest_exemplars: Option<Arc<Mutex<BTreeMap<u64, u64>>>>,
 }
 
 impl Exported {
     /// That of an empty snapshot, which a disabled profiler must give without allocating.
     pub(super) const NOTHING: Self =
-        Self { labels: Vec::new(), left_out: Vec::new(), kernels: None };
+        Self { labels: Vec::new(), left_out: Vec::new(), kernels: None, latest_exemplars: None };
 }
 
 impl Default for Exported {
     fn default() -> Self {
-        Self { kernels: Some(Arc::default()), ..Self::NOTHING }
+        Self {
+            kernels: Some(Arc::default()),
+            latest_exemplars: Some(Arc::default()),
+            ..Self::NOTHING
+        }
     }
 }
 

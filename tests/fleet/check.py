@@ -143,6 +143,7 @@ def check_exemplars(prometheus: Prometheus, server: Server) -> None:
         key = (model, ("trace_id", call["details"]["trace_id"]))
         expect(stored.get(key), (call["duration_ns"] / 1e9, end_ns // 10**6 / 1000))
     assert all(len(key) == 2 and re.fullmatch("[0-9a-f]{32}", key[1][1]) for key in stored), stored
+    assert "exemplars" not in prometheus.log.read_text(), prometheus.log.read_text()
     print(f"{prometheus.name}: {len(stored)} slow requests of one server are exemplars")
 
 

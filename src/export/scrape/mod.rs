@@ -6,11 +6,14 @@
 mod protobuf;
 mod text;
 
+use std::hash::{BuildHasher, Hash};
+
 use foldhash::HashMap;
 
 use super::catalogue::exemplars::Exemplar;
 use super::catalogue::prometheus::{label_name, metric_name};
 use super::catalogue::{self, Attributes, Kind, Point};
+use crate::base::sync::lock;
 use crate::snapshot::Snapshot;
 
 /// The series that share a metric's name.
@@ -50,16 +53,33 @@ impl Snapshot {
     }
 }
 
+/// Whether an earlier scrape had a later exemplar of this series, whose call has since made way.
+/// Prometheus has all the older ones by then, and would log a warning about them at each scrape.
+fn has_gone_back(snapshot: &Snapshot, series: impl Hash, exemplars: &[Exemplar]) -> bool {
+    let Some((latest, sent)) = exemplars.last().zip(snapshot.exported.latest_exemplars.as_ref())
+    else {
+        return false;
+    };
+    let mut sent = lock(sent);
+    let sent_ns =
+        sent.entry(foldhash::quality::FixedState::default().hash_one(series)).or_default();
+    *sent_ns = latest.end_unix_ns.max(*sent_ns);
+    latest.end_unix_ns < *sent_ns
+}
+
 /// Makes one family at a time, so that a large scrape holds little but its output.
 fn for_each_family<'a>(snapshot: &'a Snapshot, mut write: impl FnMut(Family<'a>)) {
     let mut label_names: HashMap<String, String> = HashMap::default();
     for instrument in catalogue::instruments_of(snapshot) {
         let (mut series, mut candidates) = (Vec::new(), instrument.exemplars(snapshot));
         for (attributes, point) in (instrument.points)(snapshot) {
-            let exemplars = match point {
+            let mut exemplars = match point {
                 Point::Histogram(times) => candidates.take(&attributes, times),
                 _ => Vec::new(),
             };
+            if has_gone_back(snapshot, (&instrument.name, &attributes), &exemplars) {
+                exemplars.clear();
+            }
             series.push((attributes, point, exemplars));
         }
         for (key, value) in series.iter_mut().flat_map(|(attributes, ..)| attributes) {

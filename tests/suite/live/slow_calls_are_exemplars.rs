@@ -129,3 +129,24 @@ fn a_merged_snapshot_has_the_ten_longest_of_all_ranks_in_the_order_of_time() {
         assert_eq!(exemplars(&samples, LIFETIME), expected);
     });
 }
+
+#[test]
+fn a_series_whose_latest_has_made_way_sends_none_until_it_has_a_newer_one() {
+    isolated(|| {
+        let profiler = install(traced());
+        let of_requests = || {
+            let mut samples = scrape(&profiler.snapshot());
+            samples.retain(|sample| sample.labels.values().any(|name| name == "request"));
+            Vec::from_iter(exemplars(&samples, HOST).into_iter().map(|(id, _)| id))
+        };
+        (0..10).for_each(|_| info_span!("session").in_scope(|| request("", 1)));
+        request(&id(1), 400);
+        info_span!("session").in_scope(|| {
+            request(&id(2), 500);
+            assert_eq!(of_requests(), [id(1), id(2)]);
+        });
+        assert_eq!(of_requests(), [""; 0]);
+        request(&id(3), 600);
+        assert_eq!(of_requests(), [id(1), id(3)]);
+    });
+}
