@@ -144,7 +144,7 @@ bench-export: setup
 	cargo bench --locked --all-features --bench export
 
 bench-live: setup
-	cargo bench --locked --features live --bench live
+	cargo bench --locked --features live,kernels --bench live
 
 bench-merge: setup
 	cargo bench --locked --features cli --bench merge
