@@ -143,6 +143,6 @@ mod manual {
     #[doc = include_str!("../docs/live.md")]
     struct Live;
     #[cfg(feature = "timeline")]
-    #[doc = include_str!("../docs/timeline.md")]
-    struct Timeline;
+    #[doc = include_str!("../docs/slow-calls.md")]
+    struct SlowCalls;
 }

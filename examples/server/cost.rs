@@ -29,9 +29,9 @@ type Fallible<T = ()> = Result<T, Box<dyn std::error::Error>>;
 const MODEL_TIME: u32 = 0;
 
 const SETS: usize = 5;
-const ROUNDS: usize = 15;
+const ROUNDS: usize = 4;
 const CLIENTS: u64 = 64;
-const REQUESTS_A_CLIENT: u64 = 50;
+const REQUESTS_A_CLIENT: u64 = 160;
 const LIMIT: f64 = 1.1;
 const AIM: f64 = 1.02;
 
@@ -110,21 +110,18 @@ impl Drop for Server {
 /// The microseconds of a request on a new pair of servers, which take turns.
 async fn compare() -> Fallible<[f64; 2]> {
     let servers = [Server::start("--profiled")?, Server::start("--logged")?];
-    let mut before = [0.0; 2];
+    let mut spent_ns = [0.0; 2];
     for round in 0..=ROUNDS {
-        // The first round is a warm-up.
-        if round == 1 {
-            before = [servers[0].cpu_ns()?, servers[1].cpu_ns()?];
-        }
-        for server in &servers {
+        for (server, spent_ns) in servers.iter().zip(&mut spent_ns) {
+            let before_ns = server.cpu_ns()?;
             server.send_requests().await?;
+            // The first round is a warm-up.
+            if round > 0 {
+                *spent_ns += server.cpu_ns()? - before_ns;
+            }
         }
     }
-    let requests = (ROUNDS as u64 * CLIENTS * REQUESTS_A_CLIENT) as f64;
-    Ok([
-        (servers[0].cpu_ns()? - before[0]) / requests / 1e3,
-        (servers[1].cpu_ns()? - before[1]) / requests / 1e3,
-    ])
+    Ok(spent_ns.map(|ns| ns / 1e3 / (ROUNDS as u64 * CLIENTS * REQUESTS_A_CLIENT) as f64))
 }
 
 #[tokio::main]

@@ -86,7 +86,7 @@ impl Builder {
     /// so that you can log it before the process dies. It is also called once for a call that becomes
     /// [stuck](crate::OpenCall::is_stuck), with [`is_finished`](SlowCall::is_finished) false.
     ///
-    /// It runs on a thread of the profiler's, whose spans are not counted. If it is slow or panics,
+    /// It runs on a thread of its own, and may log through `tracing`. If it is slow or panics,
     /// nothing else is harmed. `finish` gives it a quarter of its timeout for the last stalls.
     ///
     /// # Example: log each stall

@@ -11,14 +11,14 @@ pub(super) struct Allowance {
 }
 
 impl Allowance {
-    /// A million records take about a hundredth of a second to read.
+    /// It is about a hundredth of a core.
     pub(super) fn for_stalls() -> Self {
-        Self::new(1e6, 4e6)
+        Self::new(4e5, 4e6)
     }
 
     /// The longest calls have an allowance of their own, so they never use up that of the stalls.
     pub(super) fn for_the_longest() -> Self {
-        Self::new(1e5, 2e6)
+        Self::new(5e4, 1e6)
     }
 
     fn new(records_a_second: f64, most: f64) -> Self {

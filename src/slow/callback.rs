@@ -31,7 +31,6 @@ impl Callback {
         let (calls, waiting) = mpsc::sync_channel::<Box<SlowCall>>(MAX_WAITING);
         let ((running, is_running), for_thread) = (mpsc::channel(), recorder.clone());
         let thread = threads::spawn("tracing-gpu-tell", move || {
-            threads::leave_unprofiled();
             for call in waiting {
                 if catch_unwind(AssertUnwindSafe(|| function(&call))).is_err() {
                     for_thread.count(Loss::SlowCallsUntold);

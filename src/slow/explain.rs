@@ -25,8 +25,8 @@ pub(super) const FEW_RECORDS: usize = 1 << 12;
 const MAX_PARTS: usize = 32;
 pub(super) const MAX_SLICES: usize = 100;
 const MAX_LINKS: usize = 1024;
-/// How long after a call's end a child that has outlasted it is still looked for.
-const LATE_NS: u64 = 1_000_000_000;
+/// A child that has outlasted a call is looked for until this many times the call's length after it.
+const LATE_FACTOR: u64 = 10;
 
 /// How much of the ring there is time to read.
 #[derive(Clone, Copy, PartialEq)]
@@ -189,7 +189,7 @@ impl<'a> Search<'a> {
         }
         let since_ns =
             if links.count > 0 { links.since_ns.min(call.start_ns()) } else { call.start_ns() };
-        let time = since_ns..=call.end_ns.saturating_add(LATE_NS);
+        let time = since_ns..=call.end_ns.saturating_add(call.ns.saturating_mul(LATE_FACTOR));
         self.work += lane.read(time, Direction::Backwards, |thread, entry, tail| {
             if entry.end_ns <= call.end_ns {
                 self.records_left = self.records_left.saturating_sub(1);

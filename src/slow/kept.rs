@@ -9,7 +9,7 @@ use super::explain::Explanation;
 use super::meanwhile::Neighbour;
 use super::sampler::ThreadTimes;
 use crate::record::Recorder;
-use crate::record::timeline::{LONGEST, LongCall};
+use crate::record::timeline::{Kind, LONGEST, LongCall};
 use crate::snapshot::Loss;
 
 /// How long after a stall the calls that it made slow are expected to end.
@@ -131,6 +131,9 @@ impl Kept {
     /// Whether it delayed another call, and is long enough to explain that one's `excess_ns`.
     pub(super) fn held_up(&self, other: &Self, excess_ns: u64) -> bool {
         let (stall, entry) = (&self.call.entry, &other.call.entry);
+        if self.has_in_its_backlog(other, excess_ns) {
+            return true;
+        }
         if entry.end_ns < stall.start_ns()
             || entry.start_ns() > self.delayed.until_ns
             || stall.ns < excess_ns / 3
@@ -141,6 +144,17 @@ impl Kept {
             || other.call.around.iter().any(|&span| self.delayed.includes(span));
         self.delayed.includes(entry.span)
             || entry.overlap_ns(stall) >= excess_ns / 2 && is_in_a_delayed_call()
+    }
+
+    /// The batches that clear a stall's backlog are full, and so take longer than usual themselves.
+    fn has_in_its_backlog(&self, other: &Self, excess_ns: u64) -> bool {
+        let (stall, entry) = (&self.call.entry, &other.call.entry);
+        let backlog = stall.end_ns..=self.delayed.until_ns + stall.ns / 100;
+        entry.kind == Kind::Entry
+            && other.call.thread == self.call.thread
+            && self.delayed.until_ns > stall.end_ns
+            && backlog.contains(&entry.start_ns())
+            && excess_ns <= stall.ns / 4
     }
 
     /// Whether the profiler's clock is past the time in which it may have delayed more calls.

@@ -3,9 +3,7 @@
 //! A plain entry takes four words. One that has details, or whose parent is not the entry around
 //! it, has a *tail* of more.
 
-use arrayvec::ArrayVec;
-
-use super::details::{self, MAX_DETAILS};
+use super::details;
 use super::ring::Owner;
 use crate::base::text::cut;
 use crate::record::SeriesId;
@@ -16,9 +14,6 @@ pub(crate) const MAX_ANCESTORS: usize = 8;
 const HEAD: usize = 4;
 const SERIES_BITS: u32 = 28;
 const HAS_TAIL: u64 = 1 << 31;
-
-/// A whole record, with its tail.
-pub(super) type Words = ArrayVec<u64, { HEAD + 1 + MAX_ANCESTORS + MAX_DETAILS * details::WORDS }>;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Kind {
@@ -118,14 +113,17 @@ impl Entry {
         [span | kind | u64::from(self.series.0), self.end_ns, self.ns, self.self_ns]
     }
 
+    /// The words that come before its tail.
     #[inline(always)]
-    pub(super) fn with_tail(&self, tail: Tail<'_>) -> Words {
-        let mut words = Words::from_iter(self.head());
-        words[0] |= HAS_TAIL;
-        words.push((tail.ancestors.len() as u64) << 32 | tail.details.len() as u64);
-        words.extend(tail.ancestors.iter().copied());
-        words.extend(tail.details.iter().copied());
-        words
+    pub(super) fn head_for(&self, tail: Tail<'_>) -> [u64; HEAD + 1] {
+        let [first, end_ns, ns, self_ns] = self.head();
+        [
+            first | HAS_TAIL,
+            end_ns,
+            ns,
+            self_ns,
+            (tail.ancestors.len() as u64) << 32 | tail.details.len() as u64,
+        ]
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::sync::Mutex;
 
+use arrayvec::ArrayVec;
 use foldhash::HashMap;
 
 use super::entry::{Entry, Kind, SpanKey, Tail, ThreadName, records};
@@ -61,9 +62,10 @@ pub(crate) enum What {
 }
 
 impl GpuWork {
-    fn words(&self) -> super::entry::Words {
+    /// The head and the tail of its record.
+    fn words(&self) -> ([u64; 5], ArrayVec<u64, 5>) {
         let Self { series, stream, began_ns, ns, host_ns, what } = *self;
-        let mut more = arrayvec::ArrayVec::<u64, 5>::from_iter([began_ns.unwrap_or(0)]);
+        let mut more = ArrayVec::from_iter([began_ns.unwrap_or(0)]);
         let self_ns = match what {
             What::Entry { self_ns } => self_ns,
             What::Kernel { name, origin } => {
@@ -79,7 +81,7 @@ impl GpuWork {
         };
         let entry =
             Entry { kind: Kind::Gpu, series, span: SpanKey(stream), end_ns: host_ns, ns, self_ns };
-        entry.with_tail(Tail { ancestors: &more, details: &[] })
+        (entry.head_for(Tail { ancestors: &more, details: &[] }), more)
     }
 
     /// Undoes `words`, for a record of the kind `Gpu`.
@@ -135,9 +137,10 @@ impl Timeline {
         let GpuWriter { cursor, latest_ns } = &mut *lock(writer);
         for work in all {
             *latest_ns = work.host_ns.max(*latest_ns);
-            let (record, owner) = (work.words(), ThreadName::default());
-            if !ring.append(cursor, *latest_ns, &record)
-                && !start_block(ring, cursor, (chain, &owner), *latest_ns, &record)
+            let ((head, tail), owner) = (work.words(), ThreadName::default());
+            let record = [&head[..], &tail];
+            if !ring.append(cursor, *latest_ns, record)
+                && !start_block(ring, cursor, (chain, &owner), *latest_ns, record)
             {
                 recorder.count(Loss::TimelineDropped);
             }

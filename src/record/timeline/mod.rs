@@ -72,12 +72,12 @@ impl Timeline {
 
 /// Writes a record to a new block, and adds that to a chain. It returns false if there is none to be had.
 #[cold]
-fn start_block(
+fn start_block<const PIECES: usize>(
     ring: &Ring,
     cursor: &mut Cursor,
     (chain, owner): (&Cell, &ThreadName),
     ns: u64,
-    record: &[u64],
+    record: [&[u64]; PIECES],
 ) -> bool {
     ring.advance(cursor, chain, &owner.0);
     let is_written = ring.append(cursor, ns, record);
@@ -94,17 +94,17 @@ impl Writer<'_> {
 
     #[inline(always)]
     pub(crate) fn write(&mut self, entry: &Entry) {
-        self.put(entry.end_ns, &entry.head());
+        self.put(entry.end_ns, [&entry.head()]);
     }
 
     /// Writes a record that has a tail. A whole call may have ended long before `now_ns`, if a child
     /// kept its span open. A block is dated by its last record, and a reader relies on that order.
     pub(crate) fn write_with(&mut self, entry: &Entry, tail: Tail<'_>, now_ns: u64) {
-        self.put(now_ns, &entry.with_tail(tail));
+        self.put(now_ns, [&entry.head_for(tail), tail.ancestors, tail.details]);
     }
 
     #[inline(always)]
-    fn put(&mut self, ns: u64, record: &[u64]) {
+    fn put<const PIECES: usize>(&mut self, ns: u64, record: [&[u64]; PIECES]) {
         let Self { ring, cursor, shard, thread } = self;
         if !ring.append(cursor, ns, record)
             && !start_block(ring, cursor, (&shard.lane.chain, thread), ns, record)

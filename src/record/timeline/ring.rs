@@ -92,17 +92,26 @@ impl<const WORDS: usize> Ring<WORDS> {
         self.lost_until_ns.load(Acquire)
     }
 
-    /// Adds a record that dates from `ns`. It returns false if the cursor's block has no room.
+    /// Adds a record that dates from `ns`, and is given in pieces. It returns false if the cursor's
+    /// block has no room.
     #[inline(always)]
-    pub(super) fn append(&self, cursor: &mut Cursor, ns: u64, record: &[u64]) -> bool {
-        let (block, len) = (&self.blocks[cursor.index], (cursor.state & LEN) as usize);
-        let Some(room) = block.words.get(len..len + record.len()).filter(|_| cursor.state != 0)
-        else {
+    pub(super) fn append<const PIECES: usize>(
+        &self,
+        cursor: &mut Cursor,
+        ns: u64,
+        record: [&[u64]; PIECES],
+    ) -> bool {
+        let (block, used) = (&self.blocks[cursor.index], (cursor.state & LEN) as usize);
+        let len: usize = record.iter().map(|piece| piece.len()).sum();
+        let Some(mut room) = block.words.get(used..used + len).filter(|_| cursor.state != 0) else {
             return false;
         };
-        room.iter().zip(record).for_each(|(cell, &word)| cell.set(word));
+        for piece in record {
+            room.iter().zip(piece).for_each(|(cell, &word)| cell.set(word));
+            room = &room[piece.len()..];
+        }
         block.latest_ns.set(ns);
-        cursor.state += record.len() as u64;
+        cursor.state += len as u64;
         block.state.store(cursor.state, Release);
         true
     }

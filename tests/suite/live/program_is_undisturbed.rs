@@ -23,14 +23,14 @@ fn it_works_inside_the_programs_runtime_even_while_that_is_blocked() {
 }
 
 #[test]
-fn it_takes_one_thread_and_gives_it_back() {
+fn it_and_its_flight_recorder_take_a_thread_each_and_give_them_back() {
     isolated(|| {
         let threads = || std::fs::read_dir("/proc/self/task").unwrap().count();
         let before = threads();
         let (profiler, client) = serve(listening());
         let _waiting = [(); 10].map(|()| client.send(""));
         client.text("/");
-        assert_eq!(threads(), before + 1);
+        assert_eq!(threads(), before + 2);
         profiler.finish().unwrap();
         soon(|| threads() == before);
     });

@@ -69,7 +69,8 @@ fn it_is_kept_though_no_one_asks() {
         use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
         static READINGS: AtomicUsize = AtomicUsize::new(0);
         let clock = || (crate::support::now(), READINGS.fetch_add(1, SeqCst)).0;
-        let (_profiler, client) = serve(listening().clock(clock));
+        // The flight recorder's thread would read the clock too.
+        let (_profiler, client) = serve(listening().timeline("off").clock(clock));
         work(1);
         advance(99_999);
         // Only the listener's ticks read the clock now. The second one to do so began after this line.

@@ -132,7 +132,7 @@ fn with_no_time_to_explain_them_the_longest_are_kept_all_the_same() {
                 && calls.iter().all(|call| call.details()["request_id"] == call.labels()["key"])
         );
         let unexplained = calls.iter().filter(|call| !call.unexplained().is_zero()).count();
-        assert!((400..490).contains(&unexplained), "{unexplained}");
+        assert!((400..495).contains(&unexplained), "{unexplained}");
     });
 }
 

@@ -110,6 +110,20 @@ fn the_requests_in_a_batch_and_behind_it_are_counted_under_it_and_lead_to_it() {
 }
 
 #[test]
+fn the_full_batch_that_clears_the_backlog_is_no_second_stall_but_a_later_one_is() {
+    isolated(|| {
+        let profiler = recording().init().unwrap();
+        serve_ordinary(0..400);
+        let mut backlog = Vec::new();
+        serve(400, Vec::new(), || (backlog.push(elsewhere(|| arrive(1))), advance(400)).0);
+        serve(401, backlog, || advance(40));
+        serve_ordinary(402..450);
+        serve(450, Vec::new(), || advance(50));
+        assert_eq!(stalls(&profiler.snapshot()), ["batch 408", "batch 58"]);
+    });
+}
+
+#[test]
 fn four_stalls_are_four_stories() {
     isolated(|| {
         let profiler = recording().init().unwrap();

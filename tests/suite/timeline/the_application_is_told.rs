@@ -103,7 +103,7 @@ fn a_callback_that_never_returns_holds_up_neither_later_stalls_nor_finish() {
     isolated(|| {
         let (sender, calls) = mpsc::channel();
         let callback = move |_: &SlowCall| {
-            info_span!("in_the_callback").in_scope(|| sender.send(()).unwrap());
+            sender.send(()).unwrap();
             loop {
                 std::thread::park();
             }
@@ -116,8 +116,20 @@ fn a_callback_that_never_returns_holds_up_neither_later_stalls_nor_finish() {
         batch(100, 300);
         let snapshot = profiler.finish().unwrap();
         assert_eq!(stalls(&snapshot), ["batch 402", "batch 302"]);
-        assert!(snapshot.find("in_the_callback", &[]).is_none());
     });
+}
+
+#[test]
+fn what_the_callback_logs_reaches_the_programs_logger() {
+    let log = isolated(|| {
+        let builder = mocked().on_slow_call(|call| tracing::warn!("slow call: {call}"));
+        let _profiler = builder
+            .init_with(tracing_subscriber::fmt::layer().with_writer(std::io::stderr))
+            .unwrap();
+        ordinary(0..100);
+        batch(100, 400);
+    });
+    assert_eq!(log.matches("slow call: batch took 402 ms").count(), 1, "{log}");
 }
 
 #[test]

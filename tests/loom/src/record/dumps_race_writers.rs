@@ -23,7 +23,7 @@ fn recorder() -> Recorder {
 fn start_block(Recorder { ring, chain, cursor }: &Recorder, mark: u64) {
     let cursor = &mut *cursor.try_lock().unwrap();
     ring.advance(cursor, chain, &[mark, 0, 0, 0, 0]);
-    assert!(ring.append(cursor, mark, &[mark; 2]));
+    assert!(ring.append(cursor, mark, [&[mark; 2]]));
 }
 
 /// The block's owner and its words, unless the reader has to give it up.
@@ -36,7 +36,7 @@ fn read(recorder: &Recorder) -> Option<(u64, Vec<u64>)> {
 #[test]
 fn a_record_is_seen_whole_or_not_at_all() {
     let append = |recorder: &Recorder| {
-        assert!(recorder.ring.append(&mut recorder.cursor.try_lock().unwrap(), 2, &[2; 2]));
+        assert!(recorder.ring.append(&mut recorder.cursor.try_lock().unwrap(), 2, [&[2; 2]]));
     };
     assert_eq!(
         outcomes(recorder, append, read),
