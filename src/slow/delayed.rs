@@ -49,6 +49,8 @@ pub(super) struct Delayed {
     spans: HashSet<SpanKey>,
     /// When the stalled thread got round to the last of them.
     pub(super) until_ns: u64,
+    /// Whether waits piled up that the thread ended only after the stall.
+    pub(super) left_a_backlog: bool,
     /// Whether the aftermath was over when they were counted.
     pub(super) is_final: bool,
 }
@@ -161,6 +163,7 @@ impl<'a> Count<'a> {
                     && wait.ns > usual_ns + wait.overlap_ns(&stall) / 2
             {
                 self.delayed.until_ns = self.delayed.until_ns.max(wait.end_ns);
+                self.delayed.left_a_backlog |= !is_taken_on;
                 self.add(waiter, false);
             }
         }

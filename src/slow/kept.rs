@@ -152,7 +152,7 @@ impl Kept {
         let backlog = stall.end_ns..=self.delayed.until_ns + stall.ns / 100;
         entry.kind == Kind::Entry
             && other.call.thread == self.call.thread
-            && self.delayed.until_ns > stall.end_ns
+            && self.delayed.left_a_backlog
             && backlog.contains(&entry.start_ns())
             && excess_ns <= stall.ns / 4
     }
