@@ -14,6 +14,8 @@ use crate::snapshot::{
 
 /// Outside the full report, only this many stalls are shown.
 const MAX_STALLS: usize = 5;
+const SHORTEST_BLOCKING_NS: u64 = 20_000_000;
+/// With fewer others than this, stalls that end together may do so by chance.
 const FEWEST_TOGETHER: usize = 3;
 const MAX_CAUSES: usize = 3;
 const MAX_LINKS: usize = 4;
@@ -222,7 +224,11 @@ impl<'a> Report<'a> {
         if others > 0 {
             phrases.push(format!("{} more", count(others)));
         }
-        let has_blocked = call.is_poll || call.delayed.iter().any(|group| group.are_tasks);
+        // A short poll, or one that waited for a core, may only have been preempted.
+        let was_preempted = call.duration_ns < SHORTEST_BLOCKING_NS
+            || call.runnable_ns > call.running_ns.max(call.blocked_ns);
+        let has_blocked =
+            call.is_poll && !was_preempted || call.delayed.iter().any(|group| group.are_tasks);
         match (has_blocked && call.is_stall(), phrases.join(", and ")) {
             (true, all) if all.is_empty() => Some("it blocked its executor's thread".to_owned()),
             (true, all) => Some(format!("it blocked its executor's thread, and delayed {all}")),

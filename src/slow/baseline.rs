@@ -14,7 +14,7 @@ use crate::snapshot::Distribution;
 pub(super) const WINDOW: u64 = 2000;
 const SHORTEST_WINDOW: u64 = 400;
 /// A limit from fewer calls is still falling fast, so the hooks are not given it.
-const FEWEST_FOR_THE_HOOKS: u64 = 200;
+const FEWEST_TO_SETTLE: u64 = 200;
 
 #[derive(Default)]
 pub(super) struct Baselines {
@@ -34,8 +34,8 @@ pub(super) struct Baseline {
     /// The median of the recent calls.
     pub(super) usual_ns: u64,
     pub(super) limit_ns: Option<u64>,
-    /// The summed length of all calls.
-    pub(super) total_ns: u64,
+    /// All calls so far.
+    pub(super) ever: Distribution,
     /// How many spans of the series had closed.
     closed: u64,
 }
@@ -98,6 +98,11 @@ impl Baselines {
         self.limit_ns((series, Measure::Entry)).is_some_and(|limit_ns| age_ns >= limit_ns)
     }
 
+    /// A series' limit as of its last reading, if that came from enough calls to rely on.
+    pub(super) fn settled_limit_ns(&self, peers: Peers) -> Option<u64> {
+        self.all.get(&peers).filter(|baseline| baseline.calls_read >= FEWEST_TO_SETTLE)?.limit_ns
+    }
+
     /// A series' limit as of its last reading.
     pub(super) fn limit_ns(&self, peers: Peers) -> Option<u64> {
         self.all.get(&peers)?.limit_ns
@@ -128,11 +133,11 @@ impl Baseline {
         self.limit_ns = rule::limit_ns(&recent, ever, recent.count() / entries_a_call.max(1));
         self.closed = totals.closed;
         self.usual_ns = recent.median_ns().unwrap_or(0);
-        (self.calls_read, self.recent_calls, self.total_ns) =
-            (self.calls, recent.count(), ever.sum_ns);
+        (self.calls_read, self.recent_calls) = (self.calls, recent.count());
+        self.ever.clone_from(ever);
 
         if let Some((timeline, limit_ns)) = recorder.timeline().zip(self.limit_ns)
-            && ever.count() >= FEWEST_FOR_THE_HOOKS
+            && ever.count() >= FEWEST_TO_SETTLE
         {
             // The limit may fall before the series is read again.
             timeline.inbox.gate(peers).set_threshold(limit_ns / 2);

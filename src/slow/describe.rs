@@ -11,7 +11,7 @@ use super::kept::Kept;
 use super::sampler::ThreadTimes;
 use super::stories::Story;
 use super::usual::Usual;
-use crate::record::timeline::{Kind, fill_details, named_details};
+use crate::record::timeline::{Entry, Kind, fill_details, named_details};
 use crate::record::{Recorder, SeriesId};
 use crate::snapshot::{
     BETWEEN_POLLS, ConcurrentEntry, DelayedCalls, Identity, KernelKind, KernelTotals,
@@ -131,7 +131,13 @@ impl<'a> Describer<'a> {
             call.blocked_ns = Some(times.blocked_ns);
         }
         let neighbours = members().map(|member| &member.meanwhile).rfind(|all| !all.is_empty());
-        call.meanwhile.extend(neighbours.into_iter().flatten().map(|one| ConcurrentEntry {
+        let is_a_member = |other: &Entry| {
+            members().any(|one| {
+                (one.call.entry.span, one.call.entry.start_ns()) == (other.span, other.start_ns())
+            })
+        };
+        let neighbours = neighbours.into_iter().flatten().filter(|one| !is_a_member(&one.entry));
+        call.meanwhile.extend(neighbours.map(|one| ConcurrentEntry {
             id: self.recorder.identity(one.entry.series),
             thread: one.thread.name(),
             duration_ns: one.entry.ns,

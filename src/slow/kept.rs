@@ -7,6 +7,7 @@ use super::baseline::{Baselines, WINDOW};
 use super::delayed::Delayed;
 use super::explain::Explanation;
 use super::meanwhile::Neighbour;
+use super::pile_up::PileUp;
 use super::sampler::ThreadTimes;
 use crate::record::Recorder;
 use crate::record::timeline::{Kind, LONGEST, LongCall};
@@ -38,6 +39,8 @@ pub(super) struct Kept {
     series_then: Option<(u64, u64)>,
     /// Whether the calls since then have been about as slow, as they are after a change of load.
     pub(super) is_followed_by_slow_calls: bool,
+    /// It is there if the call leads a pile-up.
+    pub(super) pile_up: Option<PileUp>,
     pub(super) explanation: Option<Box<Explanation>>,
     pub(super) delayed: Delayed,
     pub(super) meanwhile: Vec<Neighbour>,
@@ -66,6 +69,7 @@ impl Kept {
             is_longest: false,
             is_stall: false,
             usual_ns: None,
+            pile_up: None,
             explanation: None,
             delayed: Delayed::default(),
             meanwhile: Vec::new(),
@@ -88,7 +92,7 @@ impl Kept {
         }
         let may_be_told = !self.is_told
             && baselines.fresh(recorder, peers).is_exceeded(entry.ns, self.call.pace_ns);
-        let baseline = if may_be_told {
+        let baseline = if may_be_told || self.pile_up.is_some() {
             baselines.exact(recorder, peers)
         } else {
             baselines.fresh(recorder, peers)
@@ -97,12 +101,22 @@ impl Kept {
         self.usual_ns = Some(baseline.usual_ns);
 
         let (calls_then, total_then_ns) =
-            *self.series_then.get_or_insert((baseline.calls_read, baseline.total_ns));
+            *self.series_then.get_or_insert((baseline.calls_read, baseline.ever.sum_ns));
         let calls_since = baseline.calls_read.saturating_sub(calls_then);
         let mean_since_ns =
-            baseline.total_ns.saturating_sub(total_then_ns).checked_div(calls_since);
+            baseline.ever.sum_ns.saturating_sub(total_then_ns).checked_div(calls_since);
         self.is_followed_by_slow_calls = mean_since_ns.is_some_and(|ns| ns >= entry.ns / 2);
         let age_ns = now_ns.saturating_sub(entry.end_ns);
+        if let Some(pile_up) = &mut self.pile_up {
+            if pile_up.is_over(&entry, baseline, now_ns) {
+                (self.is_stall, self.is_on_trial, self.is_followed_by_slow_calls) =
+                    (true, false, false);
+            } else if age_ns < DOUBT_NS.saturating_add(2 * entry.ns) {
+                return;
+            }
+            self.pile_up = None;
+            return;
+        }
         self.is_on_trial = if self.is_stall {
             age_ns < AFTERMATH_NS
                 || calls_since < CALLS_TO_BE_SURE

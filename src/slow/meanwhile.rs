@@ -29,7 +29,7 @@ pub(super) fn unusual(
     all.retain(|Neighbour { entry, thread }| {
         let baseline = baselines.fresh(recorder, (entry.series, Measure::Entry));
         // A compaction may always take this long. It is unusual that one is running at all.
-        let seldom_runs = baseline.limit_ns.is_none() || baseline.total_ns < elapsed_ns / 4;
+        let seldom_runs = baseline.limit_ns.is_none() || baseline.ever.sum_ns < elapsed_ns / 2;
         let is_unusual =
             baseline.is_exceeded(entry.ns, 0) || seldom_runs && entry.ns / 4 <= call.ns;
         is_unusual

@@ -4,6 +4,7 @@
 //! each snapshot, a `review` takes them from there:
 //!
 //! 1. `baseline` follows each series' recent calls, and `rule` says from those what a stall is.
+//!    `pile_up` adds the case in which one event makes many calls slow at once.
 //! 2. `kept` holds the stalls, and the longest calls of each series.
 //! 3. `explain` reads from the ring where a call's time went. For a stall, `delayed` and `tasks` find
 //!    the calls that it held up, `meanwhile` what other threads did, and `sampler` whether its thread ran.
@@ -20,6 +21,7 @@ mod gpu;
 mod kept;
 mod listing;
 mod meanwhile;
+mod pile_up;
 mod review;
 mod rule;
 mod sampler;

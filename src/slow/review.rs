@@ -8,6 +8,7 @@ use super::baseline::Baselines;
 use super::delayed::Count;
 use super::explain::{FEW_RECORDS, MAX_RECORDS, Reach, explain};
 use super::kept::{self, Kept};
+use super::pile_up::{self, PileUp};
 use super::sampler::Sampler;
 use super::{meanwhile, stories};
 use crate::layer::Tracker;
@@ -71,8 +72,9 @@ impl Reviewer {
         self.for_stalls.earn(now_ns);
         self.for_the_longest.earn(now_ns);
 
-        let needs_explaining =
-            |one: &Kept| one.explanation.is_none() && (one.is_stall || one.is_longest);
+        let needs_explaining = |one: &Kept| {
+            one.explanation.is_none() && (one.is_stall || one.is_longest || one.pile_up.is_some())
+        };
         let mut new =
             Vec::from_iter((0..self.kept.len()).filter(|&at| needs_explaining(&self.kept[at])));
         // A stalled entry comes first, since the waits and the async calls are likely to be its victims.
@@ -103,15 +105,20 @@ impl Reviewer {
         }
         (self.laps, self.overdue_since_ns) = (timeline.laps(), self.oldest_overdue_start(recorder));
         // A call is in its histogram before it is in the inbox, so the baselines have all of these.
-        let arrivals = timeline.inbox.take();
-        let mut has_changed = !arrivals.is_empty();
-        self.baselines.begin_round();
-        self.baselines.sweep(recorder);
-        for (call, details) in arrivals.into_iter().filter(|(call, _)| call.clears == clears) {
+        let mut arrivals = timeline.inbox.take();
+        arrivals.retain(|(call, _)| call.clears == clears);
+        let (first_new, mut has_changed) = (self.kept.len(), !arrivals.is_empty());
+        let leaders = pile_up::leaders(&arrivals, &self.baselines);
+        for (call, details) in arrivals {
             let (thread_times, end_unix_ns) =
                 (self.sampler.take(&call), recorder.unix_ns(call.entry.end_ns));
             self.kept.push(Kept::new(call, details, end_unix_ns, thread_times));
         }
+        for at in leaders {
+            self.kept[first_new + at].pile_up = Some(PileUp::default());
+        }
+        self.baselines.begin_round();
+        self.baselines.sweep(recorder);
         let now_ns = recorder.clock.now();
         for one in &mut self.kept {
             one.judge(&mut self.baselines, recorder, now_ns);

@@ -138,7 +138,7 @@ test("a waiter leads to its stall outside the window, and is then open in one pl
       await route.fulfill({ json: { call: { ...call, ...link } } });
     });
 
-    await callButton(page, "waiter").click();
+    await callButton(page, "waiter").first().click();
     await page.getByRole("link", { name: "Open the stall that it waited for" }).click();
     await eventually(() => text(page, ":focus"), /^batch id=cause took/);
     await page.locator(".waiters button").click();
@@ -156,7 +156,7 @@ test("a refresh brings no files, and only the headline of a long call until that
     assert.deepEqual(new Set(longest.calls.map((one) => Object.keys(one).sort().join())), new Set(["clauses,is_stall,key"]));
 
     await page.getByRole("button", { name: "Show", exact: true }).click();
-    await callButton(page, "longest").click();
+    await callButton(page, "longest").first().click();
     assert((await download(page, DOWNLOAD)).bytes.includes("longest"));
     await work(puppet, 1, [call("save", "usual", 20)]);
     await eventually(() => entries(page, "save_alloc"), "22");

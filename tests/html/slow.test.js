@@ -133,7 +133,7 @@ test("details, names and threads stay text, and fit a phone", () => {
 });
 
 test("many stalls are capped, and one series does not crowd out another", () => {
-  const steps = Array.from({ length: 40 }, (_, number) => stall({ number, duration_ns: (400 + number) * MS }));
+  const steps = Array.from({ length: 40 }, (_, number) => stall({ number, start_unix_ns: number * 1000 * MS, duration_ns: (400 + number) * MS }));
   const bare = { name: "load", target: "model", duration_ns: 50 * MS, usual_ns: 10 * MS };
   return withReport(run(...steps, bare), async (page) => {
     assert.equal(await text(page, "#slow-status"), "12 of 41 stalls");

@@ -79,6 +79,8 @@ impl Tracker {
                 new.push(Listed { call, is_stuck: true });
             }
         }
+        // A call that holds a thread comes first, since the others are likely to be waiting for it.
+        new.sort_by_key(|Listed { call, .. }| (!stacks.is_entered(call.id), call.start));
         self.describe(&new, &stacks, &mut judge)
     }
 }

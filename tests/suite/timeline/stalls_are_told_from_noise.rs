@@ -234,6 +234,23 @@ fn a_thousand_ordinary_requests_a_second_crowd_out_no_stall_of_a_batch() {
 }
 
 #[test]
+fn a_pile_up_that_makes_many_calls_slow_at_once_is_one_stall() {
+    isolated(|| {
+        let (profiler, mut traffic) = (install(recording()), Traffic::default());
+        for call in 0..900 {
+            // A lock is held for 300 ms from the 500th request on.
+            let wait_ms = if (500..560).contains(&call) { 5 * (560 - call) } else { 0 };
+            traffic.begin(0, call, (5 + wait_ms) as f64 * MS);
+            traffic.pass(5_000_000);
+            if call % 50 == 0 {
+                profiler.snapshot();
+            }
+        }
+        assert_eq!(stalls(&profiler.snapshot()), ["request 305"]);
+    });
+}
+
+#[test]
 fn a_call_that_is_rare_and_far_out_but_costs_little_is_no_stall() {
     isolated(|| {
         let profiler = install(recording());

@@ -228,7 +228,7 @@ fn alloc_during_a_compaction(before: u64) -> Snapshot {
     }
     // This thread is nearly always in an entry of that length, so one more says nothing.
     let render = Worker::new(&info_span!("render"));
-    (0..200).for_each(|_| render.run(|span| span.in_scope(|| advance(400))));
+    (0..600).for_each(|_| render.run(|span| span.in_scope(|| advance(400))));
     (0..20).for_each(|_| info_span!("alloc").in_scope(|| advance_ns(2000)));
     render.run(enter);
     info_span!("alloc").in_scope(|| janitor(compact));
