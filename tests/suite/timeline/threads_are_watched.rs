@@ -70,7 +70,11 @@ fn a_busy_loop_on_a_contended_core_is_runnable() {
             stay_on_this_core();
             std::thread::scope(|scope| {
                 for _ in 0..9 {
-                    scope.spawn(|| while !is_over.load(Relaxed) {});
+                    scope.spawn(|| {
+                        while !is_over.load(Relaxed) {
+                            std::hint::spin_loop()
+                        }
+                    });
                 }
                 spin(STALL);
                 is_over.store(true, Relaxed);
