@@ -52,7 +52,7 @@ impl Baselines {
             recorder.timeline().into_iter().flat_map(|timeline| timeline.inbox.gates())
         {
             let baseline = self.counted(recorder, peers);
-            if baseline.new_calls() > (baseline.calls_read / 2).min(WINDOW) {
+            if baseline.new_calls() > baseline.calls_read.min(WINDOW) {
                 baseline.read(recorder, peers);
             }
         }
@@ -61,7 +61,7 @@ impl Baselines {
     /// A baseline that is good enough to judge a call by.
     pub(super) fn fresh(&mut self, recorder: &Recorder, peers: Peers) -> &Baseline {
         let baseline = self.counted(recorder, peers);
-        if baseline.new_calls() > baseline.recent_calls / 8 {
+        if baseline.new_calls() > baseline.recent_calls / 4 {
             baseline.read(recorder, peers);
         }
         baseline

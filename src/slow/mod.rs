@@ -141,7 +141,7 @@ impl Shared {
     fn run(&self) {
         threads::leave_unprofiled();
         let (tracker, recorder) = (&*self.tracker, &*self.tracker.recorder);
-        let mut ticks = Schedule::new(10, 50);
+        let mut ticks = Schedule::new(15, 50);
         let mut reviews = Schedule::new(100, 400);
         let mut looks_for_stuck_calls = Schedule::new(1000, 10_000);
         loop {
