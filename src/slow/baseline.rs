@@ -139,8 +139,9 @@ impl Baseline {
         if let Some((timeline, limit_ns)) = recorder.timeline().zip(self.limit_ns)
             && ever.count() >= FEWEST_TO_SETTLE
         {
-            // The limit may fall before the series is read again.
-            timeline.inbox.gate(peers).set_threshold(limit_ns / 2);
+            // The limit may fall a little before the series is read again. With more slack than this,
+            // the last long call before a fall in load would be judged by the quick calls after it.
+            timeline.inbox.gate(peers).set_threshold(limit_ns - limit_ns / 4);
         }
     }
 
