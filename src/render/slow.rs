@@ -14,6 +14,8 @@ use crate::snapshot::{
 
 /// Outside the full report, only this many stalls are shown.
 const MAX_STALLS: usize = 5;
+/// A file may have any number of calls, and comparing each with each would then take too long.
+const MAX_COMPARED: usize = 8192;
 const SHORTEST_BLOCKING_NS: u64 = 20_000_000;
 /// With fewer others than this, stalls that end together may do so by chance.
 const FEWEST_TOGETHER: usize = 3;
@@ -42,6 +44,9 @@ impl<'a> Report<'a> {
     /// The other stalls of a span that ended together with this one, if there are several. One cause
     /// is likely to have held them all, such as a lock or a pause of the whole process.
     fn ended_with(&self, call: &SlowCall) -> Vec<&'a SlowCall> {
+        if self.snapshot.slow_calls.len() > MAX_COMPARED {
+            return Vec::new();
+        }
         let end_ns = |call: &SlowCall| call.start_unix_ns.saturating_add(call.duration_ns);
         let is_alike = |other: &&SlowCall| {
             end_ns(other).abs_diff(end_ns(call)) <= other.duration_ns.min(call.duration_ns) / 20
@@ -184,7 +189,7 @@ impl<'a> Report<'a> {
 
     fn waited_for(&self, call: &SlowCall) -> Option<String> {
         let number = call.waited_for?;
-        let mut all = self.snapshot.slow_calls.iter();
+        let mut all = self.snapshot.slow_calls.iter().take(MAX_COMPARED);
         Some(match all.find(|stall| stall.number == number && stall.process == call.process) {
             Some(stall) => format!(
                 "it waited for {}, which took {}",
