@@ -57,7 +57,11 @@ pub(crate) use process::KernelShare;
 pub use process::{Process, ProcessShare};
 pub use series::Series;
 pub(crate) use series::{Identity, OVERFLOW_LABEL, per_second};
-pub(crate) use slow::{BETWEEN_POLLS, OTHER_SPANS, SlowSlice};
+pub(crate) use slow::BETWEEN_POLLS;
+#[cfg(feature = "timeline")]
+pub(crate) use slow::OTHER_SPANS;
+#[cfg(any(feature = "timeline", feature = "html"))]
+pub(crate) use slow::SlowSlice;
 pub use slow::{SlowCall, SlowLink, SlowPart};
 pub use story::{ConcurrentEntry, DelayedCalls};
 #[cfg(feature = "timeline")]

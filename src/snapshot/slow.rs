@@ -11,6 +11,7 @@ use super::{ConcurrentEntry, DelayedCalls, Identity, KernelTotals};
 
 /// The names of the two parts that are no span.
 pub(crate) const BETWEEN_POLLS: &str = "(between polls)";
+#[cfg(feature = "timeline")]
 pub(crate) const OTHER_SPANS: &str = "(other spans)";
 
 /// The most calls that a merged snapshot keeps.
@@ -295,6 +296,7 @@ impl SlowCall {
 
 impl SlowPart {
     /// A part that is no span, unless it has no time.
+    #[cfg(feature = "timeline")]
     pub(crate) fn named(name: &str, self_ns: u64, usual_ns: Option<u64>) -> Option<Self> {
         let id = Identity { name: name.to_owned(), ..Identity::default() };
         (self_ns > 0).then(|| Self { id, self_ns, usual_ns, ..Self::default() })

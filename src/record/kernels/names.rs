@@ -15,6 +15,7 @@ pub(crate) struct NameId(pub(crate) u32);
 
 impl NameId {
     /// What stands for the names of kernels that are past a limit.
+    #[cfg(feature = "timeline")]
     pub(crate) const OTHERS: Self = Self(KernelKind::Kernel as u32);
 
     /// What stands for the names of one kind that are past a limit.

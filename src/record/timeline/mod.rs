@@ -33,7 +33,9 @@ pub(crate) use self::inbox::{LEAST_STALL_FACTOR, LEAST_STALL_NS, LONGEST};
 #[cfg(feature = "timeline")]
 pub(crate) use self::lanes::{Direction, Lane};
 pub(crate) use self::links::{LinkRange, SpanLinks};
-pub(crate) use self::long_call::{Around, LongCall, Measure, Peers};
+#[cfg(feature = "timeline")]
+pub(crate) use self::long_call::Peers;
+pub(crate) use self::long_call::{Around, LongCall, Measure};
 use self::ring::{Cursor, Ring};
 use super::Shard;
 use super::cell::Cell;

@@ -15,6 +15,7 @@ pub struct Slice {
     pub ns: Option<u64>,
     pub fields: BTreeMap<String, String>,
     /// The first of the flows that begin at it.
+    #[cfg_attr(not(any(feature = "cuda", feature = "kernels")), allow(dead_code))]
     pub flow_out: Option<u64>,
     pub flow_in: Option<u64>,
     /// The position of the slice at which `flow_in` begins.
