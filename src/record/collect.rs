@@ -17,7 +17,6 @@ use crate::snapshot::{
 pub(crate) struct OpenEntry {
     pub(crate) series: SeriesId,
     pub(crate) span: u64,
-    #[cfg_attr(not(feature = "timeline"), allow(dead_code))]
     pub(crate) start_ns: u64,
 }
 

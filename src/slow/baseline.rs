@@ -51,29 +51,18 @@ impl Baselines {
         for (peers, _) in
             recorder.timeline().into_iter().flat_map(|timeline| timeline.inbox.gates())
         {
-            let baseline = self.counted(recorder, peers);
-            if baseline.new_calls() > baseline.calls_read.min(WINDOW) {
-                baseline.read(recorder, peers);
-            }
+            self.update(recorder, peers, |baseline| baseline.calls_read.min(WINDOW));
         }
     }
 
     /// A baseline that is good enough to judge a call by.
     pub(super) fn fresh(&mut self, recorder: &Recorder, peers: Peers) -> &Baseline {
-        let baseline = self.counted(recorder, peers);
-        if baseline.new_calls() > baseline.recent_calls / 4 {
-            baseline.read(recorder, peers);
-        }
-        baseline
+        self.update(recorder, peers, |baseline| baseline.recent_calls / 4)
     }
 
     /// A baseline that has every call so far.
     pub(super) fn exact(&mut self, recorder: &Recorder, peers: Peers) -> &Baseline {
-        let baseline = self.counted(recorder, peers);
-        if baseline.new_calls() > 0 {
-            baseline.read(recorder, peers);
-        }
-        baseline
+        self.update(recorder, peers, |_| 0)
     }
 
     /// Whether a series' calls come to an end, as those of `request` do and that of `main` does not.
@@ -85,10 +74,19 @@ impl Baselines {
         })
     }
 
-    fn counted(&mut self, recorder: &Recorder, peers: Peers) -> &mut Baseline {
+    /// Reads a series again if its baseline lacks more calls than `may_lack` allows.
+    fn update(
+        &mut self,
+        recorder: &Recorder,
+        peers: Peers,
+        may_lack: fn(&Baseline) -> u64,
+    ) -> &Baseline {
         let baseline = self.all.entry(peers).or_default();
         if std::mem::replace(&mut baseline.counted_in_round, self.round) != self.round {
             baseline.calls = recorder.count_of(peers);
+        }
+        if baseline.calls.saturating_sub(baseline.calls_read) > may_lack(baseline) {
+            baseline.read(recorder, peers);
         }
         baseline
     }
@@ -110,10 +108,6 @@ impl Baselines {
 }
 
 impl Baseline {
-    fn new_calls(&self) -> u64 {
-        self.calls.saturating_sub(self.calls_read)
-    }
-
     fn read(&mut self, recorder: &Recorder, peers @ (series, measure): Peers) {
         let totals = recorder.totals_of(series);
         let ever = match measure {

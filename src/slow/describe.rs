@@ -14,7 +14,7 @@ use super::usual::Usual;
 use crate::record::timeline::{Entry, Kind, fill_details, named_details};
 use crate::record::{Recorder, SeriesId};
 use crate::snapshot::{
-    BETWEEN_POLLS, ConcurrentEntry, DelayedCalls, Identity, KernelKind, KernelTotals,
+    BETWEEN_POLLS, ConcurrentEntry, DelayedCalls, Distribution, Identity, KernelKind, KernelTotals,
 };
 use crate::snapshot::{
     OTHER_SPANS, OpenCall, Series, SlowCall, SlowLink, SlowPart, SlowSlice, Snapshot,
@@ -77,6 +77,11 @@ pub(super) fn stuck(
         inside,
         ..of_process(totals)
     }
+}
+
+/// The median, unless there has been only one call.
+fn usual_ns(times: &Distribution) -> Option<u64> {
+    times.median_ns().filter(|_| times.count() > 1)
 }
 
 fn of_process(totals: &Snapshot) -> SlowCall {
@@ -178,7 +183,6 @@ impl<'a> Describer<'a> {
         let (series, is_entry) = (self.series(entry.series)?, entry.kind == Kind::Entry);
         let times =
             if is_entry { &series.host_distribution } else { &series.lifetime_distribution };
-        let median_ns = times.median_ns().filter(|_| times.count() > 1);
         let mut call = SlowCall {
             id: series.id.clone(),
             details: named_details(&one.details, &self.recorder.schema.details),
@@ -186,7 +190,7 @@ impl<'a> Describer<'a> {
             thread: one.call.thread.name(),
             start_unix_ns: one.end_unix_ns.saturating_sub(entry.ns),
             duration_ns: entry.ns,
-            usual_ns: one.usual_ns.filter(|_| one.is_stall).or(median_ns),
+            usual_ns: one.usual_ns.filter(|_| one.is_stall).or_else(|| usual_ns(times)),
             is_stall: Some(is_stall),
             is_finished: true,
             is_entry,
@@ -208,14 +212,9 @@ impl<'a> Describer<'a> {
         let excess_ns = call.duration_ns.saturating_sub(call.usual_ns.unwrap_or(0));
         let children =
             explanation.slices.iter().filter(|slice| !slice.entry.kind.is_entry() && !slice.is_own);
-        let long = children
-            .map(|slice| slice.entry)
-            .filter(|child| !call.is_entry && child.ns > excess_ns / 2);
-        let slow = long.filter(|child| {
-            let times = self.series(child.series).map(|series| &series.lifetime_distribution);
-            let usual_ns =
-                times.filter(|times| times.count() > 1).and_then(|times| times.median_ns());
-            child.ns.saturating_sub(usual_ns.unwrap_or(0)) > excess_ns / 2
+        let slow = children.map(|slice| slice.entry).filter(|child| {
+            let usual_ns = || usual_ns(&self.series(child.series)?.lifetime_distribution);
+            !call.is_entry && child.ns.saturating_sub(usual_ns().unwrap_or(0)) > excess_ns / 2
         });
         // Of two that are as long, the inner one ended first, and so comes later.
         Some(self.recorder.identity(slow.max_by_key(|child| Reverse(child.ns))?.series))

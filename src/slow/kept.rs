@@ -173,14 +173,18 @@ impl Kept {
 
     /// Whether the profiler's clock is past the time in which it may have delayed more calls.
     pub(super) fn is_over(&self, now_ns: u64) -> bool {
-        now_ns >= self.call.entry.end_ns.max(self.delayed.until_ns).saturating_add(AFTERMATH_NS)
+        self.quiet_ns(now_ns) >= AFTERMATH_NS
+    }
+
+    /// The time since it ended, or since its thread got round to the last call that it delayed.
+    fn quiet_ns(&self, now_ns: u64) -> u64 {
+        now_ns.saturating_sub(self.call.entry.end_ns.max(self.delayed.until_ns))
     }
 
     /// Whether it has ended, and has delayed no more calls, for `ns`. A test's clock may stand
     /// still, so real time counts too.
     pub(super) fn has_waited(&self, ns: u64, now_ns: u64) -> bool {
-        now_ns.saturating_sub(self.call.entry.end_ns.max(self.delayed.until_ns)) >= ns
-            || self.changed_at.elapsed().as_nanos() >= ns.into()
+        self.quiet_ns(now_ns) >= ns || self.changed_at.elapsed().as_nanos() >= ns.into()
     }
 
     /// Whether nothing more is to be expected of it.

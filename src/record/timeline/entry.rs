@@ -6,7 +6,8 @@
 use super::details;
 use super::ring::Owner;
 use crate::base::text::cut;
-use crate::record::SeriesId;
+use crate::record::cell::Cell;
+use crate::record::{SeriesId, Shard};
 
 /// How far up its chain of parents an entry can be traced to a call on another thread.
 pub(crate) const MAX_ANCESTORS: usize = 8;
@@ -41,7 +42,7 @@ impl Kind {
 }
 
 /// A span's id in 32 bits. Like the id, it tells apart only spans that are alive together.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub(crate) struct SpanKey(pub(crate) u32);
 
 impl SpanKey {
@@ -160,6 +161,11 @@ impl ThreadName {
         let name = cut(thread.name().unwrap_or_default(), size_of_val(&words[1..]));
         words[1..].iter_mut().zip(details::pack(name)).for_each(|(word, text)| *word = text);
         Self(words)
+    }
+
+    /// The thread that has a shard now.
+    pub(super) fn of(shard: &Shard) -> Self {
+        Self(shard.lane.thread.each_ref().map(Cell::get))
     }
 
     pub(crate) fn id(&self) -> u64 {

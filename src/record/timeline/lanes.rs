@@ -5,7 +5,6 @@ use std::ops::{ControlFlow, RangeInclusive};
 use super::Timeline;
 use super::entry::{Entry, Tail, ThreadName, records};
 use super::ring::Copied;
-use crate::record::cell::Cell;
 use crate::record::collect::OpenEntry;
 use crate::record::{Recorder, Shard};
 
@@ -40,7 +39,7 @@ impl Recorder {
 impl<'a> Lane<'a> {
     /// The thread that has the lane now.
     pub(crate) fn thread(&self) -> ThreadName {
-        ThreadName(self.shard.lane.thread.each_ref().map(Cell::get))
+        ThreadName::of(self.shard)
     }
 
     /// The entries that its thread is in, the outermost first.

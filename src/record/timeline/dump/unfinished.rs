@@ -6,7 +6,6 @@ use foldhash::{HashMap, HashSet};
 
 use super::key_of;
 use super::legend::TrackKey;
-use crate::record::cell::Cell;
 use crate::record::timeline::entry::ThreadName;
 use crate::record::timeline::{Details, Entry, SpanKey};
 use crate::record::{Recorder, SeriesId};
@@ -113,14 +112,18 @@ impl Unfinished {
 fn open_entries(recorder: &Recorder) -> HashMap<(ThreadName, SeriesId, u64), u64> {
     let mut open = HashMap::default();
     for (_, shard) in recorder.shards.iter() {
-        let thread = ThreadName(shard.lane.thread.each_ref().map(Cell::get));
-        let of_node =
-            |(node, cells): (u32, _)| Some((recorder.places.nodes.values.get(node)?.series, cells));
-        let nodes = shard.nodes.iter().map(|(node, cells)| (node, &cells.open)).filter_map(of_node);
+        let thread = ThreadName::of(shard);
+        for entry in recorder.open_entries_of(shard) {
+            open.insert((thread, entry.series, entry.start_ns), entry.span);
+        }
         // An entry that the tree has no room for shows only in its series.
-        let series = shard.used_series().map(|(series, cells)| (SeriesId(series), &cells.open));
-        for (series, entries) in nodes.chain(series) {
-            open.extend(entries.outermost().map(|(span, start)| ((thread, series, start), span)));
+        for (series, cells) in shard.used_series() {
+            open.extend(
+                cells
+                    .open
+                    .outermost()
+                    .map(|(span, start)| ((thread, SeriesId(series), start), span)),
+            );
         }
     }
     open
