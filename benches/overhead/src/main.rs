@@ -200,7 +200,7 @@ fn check_limits(
     // Each row is a title, the measure, its limit if it has one, and its aim.
     let rows = [
         ("beside logs, `init_with`", init_with, Some(1.5), 1.2),
-        ("beside logs, `init_with`, to a bare Registry", init_with_to_bare, None, 1.5),
+        ("beside logs, `init_with`, to a bare Registry", init_with_to_bare, None, 1.1),
         ("beside logs, as a filtered layer", filtered, Some(1.5), 1.2),
         ("plain call, by `init()`", ratio("plain alone")[0], Some(0.9), 0.6),
         ("plain call, as a layer", ratio("plain alone")[1], Some(1.6), 1.35),

@@ -10,11 +10,12 @@
 use std::cell::RefCell;
 use std::num::NonZeroU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
 use std::sync::{Arc, LazyLock};
 
 use arrayvec::ArrayVec;
 use tracing_core::Metadata;
+use tracing_core::span::Id;
 
 use super::entered;
 use crate::base::paged::{CHUNK, Chunked};
@@ -47,8 +48,9 @@ struct Entry {
     /// How many ancestors the span has had.
     depth: AtomicU32,
     metadata: AtomicPtr<Metadata<'static>>,
-    /// The id by which the program knows the span, if that is another than ours, or else zero.
-    public_id: AtomicU64,
+    /// The seat of its latest hidden span, or zero. `beside/seats.rs` explains those.
+    seat: AtomicU64,
+    is_hidden: AtomicBool,
     /// In the pool: the batch's next index, or zero.
     next: AtomicU32,
     /// In the pool, for a batch's first: the first index of the next batch, or zero.
@@ -94,6 +96,11 @@ impl Entry {
         self.id.load(Relaxed) as u32
     }
 
+    #[inline(always)]
+    fn seat(&self) -> Option<Id> {
+        NonZeroU64::new(self.seat.load(Relaxed)).map(Id::from_non_zero_u64)
+    }
+
     /// The count in a value of `handles` or `keepers`, if that is this span's and is not zero.
     #[inline(always)]
     fn count(&self, value: u64, id: u64) -> Option<u64> {
@@ -121,7 +128,6 @@ impl Ids {
         &'static self,
         metadata: &'static Metadata<'static>,
         parent: u64,
-        public_id: u64,
     ) -> NonZeroU64 {
         let entry = with_spare(|spare| spare.0.pop()).unwrap_or_else(|| self.refill());
         let id = OURS | entry.id.load(Relaxed).wrapping_add(GENERATION);
@@ -131,7 +137,7 @@ impl Ids {
         entry
             .depth
             .store(above.map_or(0, |above| above.depth.load(Relaxed).wrapping_add(1)), Relaxed);
-        entry.public_id.store(public_id, Relaxed);
+        entry.is_hidden.store(false, Relaxed);
         entry.metadata.store(std::ptr::from_ref(metadata).cast_mut(), Release);
         let one = (id.get() & GENERATION_MASK) + 1;
         entry.handles.store(one, Release);
@@ -226,10 +232,22 @@ impl Ids {
         id & OURS.get() != 0
     }
 
-    /// The id by which the program knows a span.
-    pub(super) fn public_id(&self, id: u64) -> u64 {
-        let other = self.get(id).map(|entry| entry.public_id.load(Relaxed));
-        other.filter(|&other| other != 0).unwrap_or(id)
+    /// Marks a new span as hidden, and keeps the seat that `choose` gives for the entry's last one.
+    #[inline(always)]
+    pub(super) fn hide(
+        &self,
+        id: u64,
+        choose: impl FnOnce(Option<Id>) -> Option<Id>,
+    ) -> Option<Id> {
+        let entry = self.entries.get(id as u32)?;
+        entry.is_hidden.store(true, Relaxed);
+        choose(entry.seat()).inspect(|seat| entry.seat.store(seat.into_u64(), Relaxed))
+    }
+
+    /// The id by which the program knows a span, if that span is hidden.
+    pub(super) fn hidden_as(&self, id: u64) -> Option<Id> {
+        let entry = self.get(id).filter(|entry| entry.is_hidden.load(Relaxed))?;
+        Some(entry.seat().unwrap_or(Id::from_u64(id)))
     }
 
     /// The calling thread's innermost span.

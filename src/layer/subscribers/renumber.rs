@@ -31,7 +31,7 @@ impl Renumbered {
             let parent = theirs.parent().and_then(|parent| known(&parent.id()));
             let parent = parent.filter(|&parent| ids.add_child(parent)).unwrap_or(0);
             let metadata = theirs.metadata();
-            let open = || ids.open(metadata, parent, 0).get();
+            let open = || ids.open(metadata, parent).get();
             Some(*lock(&self.0).entry(span.into_u64()).or_insert_with(open))
         };
         known(span).or_else(new).unwrap_or(0)

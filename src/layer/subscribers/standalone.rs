@@ -21,6 +21,13 @@ pub(crate) struct Standalone {
     ids: &'static Ids,
 }
 
+pub(super) struct Entered {
+    pub(super) id: Id,
+    /// If it is a hidden span, the id by which the program knows it.
+    pub(super) hidden_as: Option<Id>,
+    pub(super) metadata: &'static Metadata<'static>,
+}
+
 impl Standalone {
     pub(crate) fn new(layer: GpuLayer) -> Self {
         layer.tracker.is_unfiltered.store(true, Relaxed);
@@ -33,18 +40,15 @@ impl Standalone {
         &self.layer.tracker
     }
 
-    /// Makes a span, which the program may know by another subscriber's id.
+    /// Marks a new span as hidden, and returns its seat. `choose` is given the seat of the last
+    /// hidden span that had the same index.
     #[inline(always)]
-    pub(super) fn new_span_known_as(&self, attrs: &Attributes<'_>, public_id: Option<&Id>) -> Id {
-        let parent = if attrs.is_contextual() {
-            entered::innermost(|span| self.ids.add_child(span))
-        } else {
-            attrs.parent().map(Id::into_u64).filter(|&span| self.ids.add_child(span))
-        };
-        let public_id = public_id.map_or(0, Id::into_u64);
-        let span = self.ids.open(attrs.metadata(), parent.unwrap_or(0), public_id);
-        self.tracker().open(attrs, span.get(), self.ids);
-        Id::from_non_zero_u64(span)
+    pub(super) fn hide(
+        &self,
+        span: &Id,
+        choose: impl FnOnce(Option<Id>) -> Option<Id>,
+    ) -> Option<Id> {
+        self.ids.hide(span.into_u64(), choose)
     }
 
     /// Ends a span's call, however many handles we have counted.
@@ -56,11 +60,12 @@ impl Standalone {
         self.ids.metadata(span.into_u64())
     }
 
-    /// The spans that the thread is in, innermost first, by the ids that the program knows.
-    pub(super) fn entered(&self) -> impl Iterator<Item = (Id, &'static Metadata<'static>)> {
-        let describe =
-            |span: u64| Some((Id::from_u64(self.ids.public_id(span)), self.ids.metadata(span)?));
-        (0..).map_while(entered::at_depth).filter_map(describe)
+    /// The spans that the thread is in, innermost first.
+    pub(super) fn entered(&self) -> impl Iterator<Item = Entered> {
+        (0..).map_while(entered::at_depth).filter_map(|span| {
+            let (id, hidden_as) = (Id::from_u64(span), self.ids.hidden_as(span));
+            Some(Entered { id, hidden_as, metadata: self.ids.metadata(span)? })
+        })
     }
 }
 
@@ -75,9 +80,16 @@ impl Subscriber for Standalone {
         Some(self.tracker().filter.max_level())
     }
 
-    #[inline]
+    #[inline(always)]
     fn new_span(&self, attrs: &Attributes<'_>) -> Id {
-        self.new_span_known_as(attrs, None)
+        let parent = if attrs.is_contextual() {
+            entered::innermost(|span| self.ids.add_child(span))
+        } else {
+            attrs.parent().map(Id::into_u64).filter(|&span| self.ids.add_child(span))
+        };
+        let span = self.ids.open(attrs.metadata(), parent.unwrap_or(0));
+        self.tracker().open(attrs, span.get(), self.ids);
+        Id::from_non_zero_u64(span)
     }
 
     fn record(&self, span: &Id, values: &Record<'_>) {

@@ -1,10 +1,12 @@
 //! The profiler beside loggers: it loses no span, and they write what they would without it.
 
+mod hidden_spans_can_be_looked_up;
 mod other_layers_work_as_alone;
 mod random_programs_log_the_same;
 mod spans_in_arguments_count;
 
 use tracing_gpu::{Builder, Profiler};
+use tracing_subscriber::filter::LevelFilter;
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::{Layer, Registry, fmt, registry};
 
@@ -15,6 +17,10 @@ pub type Layers = Box<dyn Layer<Registry> + Send + Sync>;
 /// A logger whose lines are the same in every run.
 pub fn logger() -> impl Layer<Registry> {
     fmt::layer().without_time().with_ansi(false).with_writer(std::io::stderr)
+}
+
+pub fn at_info() -> impl Layer<Registry> {
+    logger().with_filter(LevelFilter::INFO)
 }
 
 /// Installs `layers` in the way that the variable SETUP names. There is no profiler in `without`.

@@ -13,13 +13,9 @@ use tracing_subscriber::filter::LevelFilter;
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::{fmt, reload};
 
-use super::{logger, same_log, set_up};
+use super::{at_info, logger, same_log, set_up};
 use crate::support::allocator::{allocations_in, growth_in};
 use crate::support::*;
-
-fn at_info() -> impl tracing_subscriber::Layer<tracing_subscriber::Registry> {
-    logger().with_filter(LevelFilter::INFO)
-}
 
 #[test]
 fn a_span_trace_is_the_same_inside_a_hidden_span() {
@@ -174,25 +170,6 @@ fn a_hidden_span_in_a_thread_locals_destructor_is_survived() {
 }
 
 #[test]
-fn more_threads_than_a_registry_takes_can_have_hidden_spans() {
-    isolated(|| {
-        const THREADS: usize = 4200;
-        let profiler = mocked().init_with(at_info()).unwrap();
-        let all_alive = std::sync::Barrier::new(THREADS);
-        std::thread::scope(|scope| {
-            for _ in 0..THREADS {
-                let work = || (trace_span!("work").in_scope(|| {}), all_alive.wait());
-                std::thread::Builder::new()
-                    .stack_size(512 << 10)
-                    .spawn_scoped(scope, work)
-                    .unwrap();
-            }
-        });
-        assert_eq!(row(&profiler, "work", &[]).entries(), THREADS as u64);
-    });
-}
-
-#[test]
 fn a_hidden_span_inside_a_layer_that_is_closing_a_span_is_freed() {
     isolated(|| {
         let writer = || trace_span!("write").in_scope(std::io::sink);
@@ -276,20 +253,5 @@ fn a_new_filter_of_ours_leaves_the_level_that_the_program_gave_to_log() {
         log::set_max_level(log::LevelFilter::Warn);
         profiler.set_filter("debug").unwrap();
         assert_eq!(log::max_level(), log::LevelFilter::Warn);
-    });
-}
-
-#[test]
-fn hidden_spans_are_in_the_registry_again_after_a_layer_has_panicked_in_a_close() {
-    isolated(|| {
-        let writer = || -> std::io::Sink { panic!("the log is closed") };
-        let logger = fmt::layer().with_span_events(fmt::format::FmtSpan::CLOSE).with_writer(writer);
-        let _profiler = mocked().init_with(logger.with_filter(LevelFilter::INFO)).unwrap();
-        assert!(std::panic::catch_unwind(|| drop(info_span!("request"))).is_err());
-        let is_there = trace_span!("hidden").with_subscriber(|(id, subscriber)| {
-            use tracing_subscriber::registry::{LookupSpan, Registry};
-            subscriber.downcast_ref::<Registry>().unwrap().span(id).is_some()
-        });
-        assert_eq!(is_there, Some(true));
     });
 }

@@ -14,6 +14,7 @@ use super::Beside;
 use super::each_value::EachValue;
 use crate::base::once_map::OnceMap;
 use crate::layer::callsite::address;
+use crate::layer::subscribers::standalone::Entered;
 use crate::snapshot::Loss;
 
 type Static = &'static Metadata<'static>;
@@ -53,9 +54,9 @@ impl<L: Layer<Registry>> Beside<L> {
     pub(super) fn current(&self) -> Current {
         let theirs = self.app.layers().current_span();
         let reads_fields = |metadata| self.ours.tracker().reads_fields_of(metadata);
-        let matters = |(id, metadata): &(Id, Static)| !self.is_hidden(id) || reads_fields(metadata);
-        let Some((id, hidden)) =
-            self.ours.entered().find(matters).filter(|(id, _)| self.is_hidden(id))
+        let matters = |span: &Entered| span.hidden_as.is_none() || reads_fields(span.metadata);
+        let Some(Entered { hidden_as: Some(id), metadata: hidden, .. }) =
+            self.ours.entered().find(matters)
         else {
             return theirs;
         };
@@ -77,12 +78,11 @@ impl<L: Layer<Registry>> Beside<L> {
             };
             give(own, &|values| self.app.layers().record(visible, values));
             let hidden =
-                self.ours.entered().find(|(_, other)| other.callsite() == field.callsite());
-            let mut spans = hidden.into_iter().chain([(visible.clone(), own)]);
+                self.ours.entered().find(|span| span.metadata.callsite() == field.callsite());
+            let hidden = hidden.map(|span| (span.id, span.metadata));
+            let mut spans = hidden.into_iter().chain([(self.find(visible).ours, own)]);
             match spans.find(|&(_, metadata)| declares(metadata)) {
-                Some((span, metadata)) => {
-                    give(metadata, &|values| self.ours.record(&self.find(&span).0, values))
-                }
+                Some((span, metadata)) => give(metadata, &|values| self.ours.record(&span, values)),
                 None => self.ours.tracker().recorder.count(Loss::ValuesRefused),
             }
         }));

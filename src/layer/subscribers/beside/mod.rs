@@ -14,6 +14,7 @@ mod interest;
 mod log_bridge;
 mod registry;
 mod root_event;
+mod seats;
 
 use std::any::TypeId;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -25,6 +26,7 @@ use tracing_subscriber::{Layer, Registry};
 
 use self::interest::Interests;
 use self::registry::{App, as_the_registry, is_the_registry_calling};
+use self::seats::Seats;
 use super::ids::Ids;
 use super::{GpuLayer, Standalone};
 use crate::base::threads::is_unprofiled;
@@ -35,6 +37,7 @@ pub(crate) struct Beside<L> {
     ours: Standalone,
     interests: Interests,
     links: SpanTable<Link>,
+    seats: Seats,
     joined: current::Joined,
 }
 
@@ -46,15 +49,10 @@ struct Link {
     is_hidden: AtomicBool,
 }
 
-/// Who keeps a span.
-#[derive(Clone, Copy, PartialEq)]
-enum Keeper {
-    /// The `Registry` has it, and the application's layers see it.
-    App,
-    /// The `Registry` has it, and it is hidden.
-    Registry,
-    /// Only we have it, and it is hidden.
-    Us,
+/// Our id for a span, and whether the span is hidden.
+struct Found {
+    ours: Id,
+    is_hidden: bool,
 }
 
 impl<L: Layer<Registry>> Beside<L> {
@@ -65,6 +63,7 @@ impl<L: Layer<Registry>> Beside<L> {
             ours: Standalone::new(ours),
             interests,
             links: SpanTable::default(),
+            seats: Seats::default(),
             joined: current::Joined::default(),
         }
     }
@@ -74,24 +73,37 @@ impl<L: Layer<Registry>> Beside<L> {
         self.interests.bridge_log();
     }
 
-    /// Our id for a span, and who keeps it. A span that the application's layers are still being
-    /// told of has no id of ours yet, and gets one that finds nothing.
+    /// A span that the application's layers are still being told of has no id of ours yet, and gets
+    /// one that finds nothing. A hidden span for which there was no seat is known by our own id.
     #[inline]
-    fn find(&self, span: &Id) -> (Id, Keeper) {
+    fn find(&self, span: &Id) -> Found {
         let id = span.into_u64();
         match self.links.get(id).filter(|link| link.id.load(Acquire) == id) {
-            Some(link) => {
-                let keeper =
-                    if link.is_hidden.load(Relaxed) { Keeper::Registry } else { Keeper::App };
-                (Id::from_u64(link.ours.load(Relaxed)), keeper)
-            }
-            None if Ids::is_ours(id) => (span.clone(), Keeper::Us),
-            None => (span.clone(), Keeper::App),
+            Some(link) => Found {
+                ours: Id::from_u64(link.ours.load(Relaxed)),
+                is_hidden: link.is_hidden.load(Relaxed),
+            },
+            None => Found { ours: span.clone(), is_hidden: Ids::is_ours(id) },
         }
     }
 
-    fn is_hidden(&self, span: &Id) -> bool {
-        self.find(span).1 != Keeper::App
+    #[inline]
+    fn link(&self, span: &Id, Found { ours, is_hidden }: Found) {
+        let link = self.links.at(span.into_u64());
+        link.ours.store(ours.into_u64(), Relaxed);
+        link.is_hidden.store(is_hidden, Relaxed);
+        link.id.store(span.into_u64(), Release);
+    }
+
+    fn new_visible_span(&self, attrs: &Attributes<'_>, parent: Option<&Found>) -> Id {
+        // Without us a hidden parent would be off, and a span with such a parent is a root. One that
+        // has closed can no longer be told from the application's, and would make the `Registry` panic.
+        let is_off = |(id, found): (&Id, &Found)| found.is_hidden || !self.app.has(id);
+        if attrs.parent().zip(parent).is_some_and(is_off) {
+            self.app.new_span(&Attributes::new_root(attrs.metadata(), attrs.values()))
+        } else {
+            self.app.new_span(attrs)
+        }
     }
 
     /// The `Registry` counts a span's children among its handles, and a child must not lengthen
@@ -132,30 +144,19 @@ impl<L: Layer<Registry>> Subscriber for Beside<L> {
         let (metadata, values) = (attrs.metadata(), attrs.values());
         let is_hidden = !self.interests.app_takes(metadata) || is_unprofiled();
         let parent = attrs.parent().map(|parent| self.find(parent));
-        // Without us a hidden parent would be off, and a span with such a parent is a root. One that
-        // has closed can no longer be told from the application's, and would make the `Registry` panic.
-        let is_off = |parent: &Id| self.is_hidden(parent) || !self.app.has(parent);
-        let id = if is_hidden {
-            self.app.new_hidden_span(metadata, values)
-        } else if attrs.parent().is_some_and(is_off) {
-            Some(self.app.new_span(&Attributes::new_root(metadata, values)))
-        } else {
-            Some(self.app.new_span(attrs))
-        };
-        let with_our_parent = parent.map(|(ours, _)| Attributes::child_of(ours, metadata, values));
-        let ours =
-            self.ours.new_span_known_as(with_our_parent.as_ref().unwrap_or(attrs), id.as_ref());
-        let Some(id) = id else { return ours };
-        let link = self.links.at(id.into_u64());
-        link.ours.store(ours.into_u64(), Relaxed);
-        link.is_hidden.store(is_hidden, Relaxed);
-        link.id.store(id.into_u64(), Release);
+        let visible = (!is_hidden).then(|| self.new_visible_span(attrs, parent.as_ref()));
+        let with_our_parent =
+            parent.map(|found| Attributes::child_of(found.ours, metadata, values));
+        let ours = self.ours.new_span(with_our_parent.as_ref().unwrap_or(attrs));
+        let seat = || self.ours.hide(&ours, |used| self.seats.next(&self.app, used));
+        let Some(id) = visible.or_else(seat) else { return ours };
+        self.link(&id, Found { ours, is_hidden });
         id
     }
 
     fn record(&self, span: &Id, values: &Record<'_>) {
-        let (ours, keeper) = self.find(span);
-        if keeper == Keeper::App {
+        let Found { ours, is_hidden } = self.find(span);
+        if !is_hidden {
             let is_of_another = |own: &&Metadata<'_>| {
                 !values.is_empty() && !own.fields().iter().any(|field| values.contains(&field))
             };
@@ -168,12 +169,16 @@ impl<L: Layer<Registry>> Subscriber for Beside<L> {
     }
 
     fn record_follows_from(&self, span: &Id, follows: &Id) {
-        if !self.is_hidden(span) && !self.is_hidden(follows) {
+        let [found, followed] = [span, follows].map(|span| self.find(span));
+        if !found.is_hidden && !followed.is_hidden {
             as_the_registry(|| self.app.layers().record_follows_from(span, follows));
         }
-        self.ours
-            .tracker()
-            .follows_from(|| [span, follows].map(|span| self.find(span).0.into_u64()));
+        self.ours.tracker().follows_from(|| {
+            if followed.is_hidden {
+                self.seats.start_renewing();
+            }
+            [found.ours.into_u64(), followed.ours.into_u64()]
+        });
     }
 
     fn event(&self, event: &Event<'_>) {
@@ -188,56 +193,40 @@ impl<L: Layer<Registry>> Subscriber for Beside<L> {
         };
         if self.interests.app_takes(event.metadata()) {
             match event.parent() {
-                Some(parent) if self.is_hidden(parent) => root_event::with_copy(event, &log),
+                Some(parent) if self.find(parent).is_hidden => root_event::with_copy(event, &log),
                 _ => log(event),
             }
         }
-        self.ours.tracker().event(event, |parent| self.find(parent).0.into_u64());
+        self.ours.tracker().event(event, |parent| self.find(parent).ours.into_u64());
     }
 
     // Ours is entered last and exited first, so that the other layers' work is not in its time.
     fn enter(&self, span: &Id) {
-        let (ours, keeper) = self.find(span);
-        if keeper == Keeper::App {
+        let Found { ours, is_hidden } = self.find(span);
+        if !is_hidden {
             self.app.layers().enter(span);
         }
         self.ours.enter(&ours);
     }
 
     fn exit(&self, span: &Id) {
-        let (ours, keeper) = self.find(span);
+        let Found { ours, is_hidden } = self.find(span);
         self.ours.exit(&ours);
-        if keeper == Keeper::App {
+        if !is_hidden {
             as_the_registry(|| self.app.layers().exit(span));
         }
     }
 
     fn clone_span(&self, span: &Id) -> Id {
-        match self.find(span) {
-            (_, Keeper::Us) => self.ours.clone_span(span),
-            (_, Keeper::Registry) => self.app.layers().clone_span(span),
-            (ours, Keeper::App) => {
-                self.ours.clone_span(&ours);
-                self.app.layers().clone_span(span)
-            }
-        }
+        let Found { ours, is_hidden } = self.find(span);
+        self.ours.clone_span(&ours);
+        if is_hidden { span.clone() } else { self.app.layers().clone_span(span) }
     }
 
     fn try_close(&self, span: Id) -> bool {
         // It is found first, since a closed span's id can go to another thread's span at once.
-        match self.find(&span) {
-            (ours, Keeper::Us) => self.ours.try_close(ours),
-            (ours, Keeper::App) => self.try_close_visible(span, ours),
-            // It has no children in the `Registry`, so that counts just the program's handles.
-            // Together they are one handle of ours.
-            (ours, Keeper::Registry) => {
-                let is_closed = self.app.try_close_hidden(span);
-                if is_closed {
-                    self.ours.try_close(ours);
-                }
-                is_closed
-            }
-        }
+        let Found { ours, is_hidden } = self.find(&span);
+        if is_hidden { self.ours.try_close(ours) } else { self.try_close_visible(span, ours) }
     }
 
     fn current_span(&self) -> Current {
@@ -248,6 +237,9 @@ impl<L: Layer<Registry>> Subscriber for Beside<L> {
     unsafe fn downcast_raw(&self, id: TypeId) -> Option<*const ()> {
         if id == TypeId::of::<Self>() {
             return Some(std::ptr::from_ref(self).cast());
+        }
+        if App::<L>::has_spans_as(id) {
+            self.seats.start_renewing();
         }
         // SAFETY: the pointer is into the application's subscriber, which lives as long as we do.
         unsafe { self.app.layers().downcast_raw(id) }

@@ -1,15 +1,10 @@
-//! The application's layers on their `Registry`, and the hidden spans that it keeps without them.
-//!
-//! A hidden span needs a place in the `Registry` though no layer sees it. A call such as
-//! OpenTelemetry's `span.set_parent(…)` looks its span up there, and panics if it is missing. The
-//! span is a root and is never entered there, so it changes nothing for the other spans.
+//! The application's layers on their `Registry`, and the way past those layers.
 
 use std::any::TypeId;
 use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use tracing_core::field::ValueSet;
 use tracing_core::span::{Attributes, Id, Record};
 use tracing_core::{Event, Metadata, Subscriber};
 use tracing_subscriber::layer::{Identity, Layered, SubscriberExt};
@@ -23,21 +18,18 @@ pub(super) struct App<L> {
     closer: Layered<Identity, WithoutLayers<L>>,
 }
 
-/// A `Registry` panics once 4,096 live threads have used it. Hidden spans leave it half of those.
-const MAX_THREADS: usize = 2048;
-static THREADS: AtomicUsize = AtomicUsize::new(0);
-
-/// Where a thread stands with the `Registry`, which keeps storage of its own for each.
+/// Where a thread stands with the `Registry`, which keeps storage for each thread that makes or
+/// closes a span there, and panics once 4,096 live threads have some.
 #[derive(Clone, Copy, PartialEq)]
-enum Standing {
-    /// The thread has not made or closed a span there.
+pub(super) enum Standing {
+    /// The thread has no such storage.
     New,
     Known,
-    /// The layers are closing a span. The `Registry` never frees another that closes meanwhile.
-    Closing,
     /// Its storage may be destroyed, and then a new span would panic.
     Ending,
 }
+
+static KNOWN_THREADS: AtomicUsize = AtomicUsize::new(0);
 
 /// Notes that its thread is ending.
 struct ThreadEnd;
@@ -45,19 +37,7 @@ struct ThreadEnd;
 impl Drop for ThreadEnd {
     fn drop(&mut self) {
         STANDING.set(Standing::Ending);
-        THREADS.fetch_sub(1, Relaxed);
-    }
-}
-
-/// Puts the thread's standing back, even if a layer panics.
-struct Closing {
-    before: Standing,
-}
-
-impl Drop for Closing {
-    #[inline]
-    fn drop(&mut self) {
-        STANDING.set(self.before);
+        KNOWN_THREADS.fetch_sub(1, Relaxed);
     }
 }
 
@@ -66,6 +46,15 @@ thread_local! {
     /// It is first used just after the `Registry`'s storage is, and so is destroyed just before it.
     static THREAD_END: ThreadEnd = const { ThreadEnd };
     static IS_THE_REGISTRY_CALLING: Cell<bool> = const { Cell::new(false) };
+}
+
+#[inline]
+pub(super) fn standing() -> Standing {
+    STANDING.get()
+}
+
+pub(super) fn known_threads() -> usize {
+    KNOWN_THREADS.load(Relaxed)
 }
 
 /// Runs a call in which the `Registry` may give up a reference of its own, as it does with the
@@ -96,7 +85,7 @@ pub(super) fn is_the_registry_calling() -> bool {
 fn note_use() {
     if STANDING.get() == Standing::New {
         STANDING.set(Standing::Known);
-        THREADS.fetch_add(1, Relaxed);
+        KNOWN_THREADS.fetch_add(1, Relaxed);
         THREAD_END.with(|_| ());
     }
 }
@@ -112,6 +101,11 @@ impl<L: Layer<Registry>> App<L> {
         &self.layers
     }
 
+    /// Whether a caller who asks for this type can look spans up with it.
+    pub(super) fn has_spans_as(id: TypeId) -> bool {
+        id == TypeId::of::<Registry>() || id == TypeId::of::<Layered<L, Registry>>()
+    }
+
     pub(super) fn has(&self, span: &Id) -> bool {
         as_the_registry(|| self.layers.span_data(span).is_some())
     }
@@ -123,32 +117,22 @@ impl<L: Layer<Registry>> App<L> {
     }
 
     pub(super) fn try_close(&self, span: Id) -> bool {
-        let closing = Closing { before: STANDING.replace(Standing::Closing) };
-        let is_closed = as_the_registry(|| self.layers.try_close(span));
-        drop(closing);
-        is_closed.then(note_use).is_some()
+        as_the_registry(|| self.layers.try_close(span)).then(note_use).is_some()
     }
 
-    /// Makes a span that no layer hears of. It gives `None` where the `Registry` cannot safely have it.
-    #[inline]
-    pub(super) fn new_hidden_span(
-        &self,
-        metadata: &'static Metadata<'static>,
-        values: &ValueSet<'_>,
-    ) -> Option<Id> {
-        let is_safe = match STANDING.get() {
-            Standing::New => THREADS.load(Relaxed) < MAX_THREADS,
-            standing => standing == Standing::Known,
-        };
-        let registry = self.layers.downcast_ref::<Registry>().filter(|_| is_safe)?;
-        let id = registry.new_span(&Attributes::new_root(metadata, values));
+    /// Makes a root span that no layer hears of.
+    pub(super) fn new_unseen(&self, metadata: &'static Metadata<'static>) -> Option<Id> {
+        let values = metadata.fields().value_set(&[]);
+        let id = self
+            .layers
+            .downcast_ref::<Registry>()?
+            .new_span(&Attributes::new_root(metadata, &values));
         note_use();
         Some(id)
     }
 
-    #[inline]
-    pub(super) fn try_close_hidden(&self, span: Id) -> bool {
-        self.closer.try_close(span).then(note_use).is_some()
+    pub(super) fn close_unseen(&self, span: Id) {
+        as_the_registry(|| self.closer.try_close(span));
     }
 }
 

@@ -1,0 +1,105 @@
+//! Gives each hidden span a *seat*: a span of the `Registry` whose id the program knows it by.
+//!
+//! OpenTelemetry's `span.set_parent(…)` looks its span up in the `Registry`, and panics if it is
+//! missing. So a hidden span needs an id that is found there, though no layer hears of it.
+//!
+//! To make and close a span there costs more than all our hooks do, and takes up one of the
+//! `Registry`'s 4,096 threads. So seats are made in batches, and one serves span after span.
+
+use std::cell::Cell;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use tracing_core::span::Id;
+use tracing_core::{Callsite, Interest, Kind, Level, Metadata, metadata};
+use tracing_subscriber::{Layer, Registry};
+
+use super::registry::{App, Standing, is_the_registry_calling, known_threads, standing};
+use crate::base::sync::lock;
+
+const BATCH: usize = 512;
+/// A batch is made while this many are left, which serve the threads that can no longer make any.
+const RESERVE: usize = 64;
+/// Renewing seats adds a thread to the `Registry` only while that has fewer than this.
+const MAX_THREADS: usize = 1024;
+
+/// The callsite of every seat. It is never registered.
+struct Seat;
+
+static SEAT: Metadata<'static> = metadata! {
+    name: "(a span that is off)",
+    target: "tracing_gpu",
+    level: Level::TRACE,
+    fields: &[],
+    callsite: &Seat,
+    kind: Kind::SPAN,
+};
+
+impl Callsite for Seat {
+    fn set_interest(&self, _: Interest) {}
+
+    fn metadata(&self) -> &Metadata<'_> {
+        &SEAT
+    }
+}
+
+thread_local! {
+    /// Whether the thread has the lock of the unused seats. An allocator may open spans meanwhile.
+    static IS_TAKING: Cell<bool> = const { Cell::new(false) };
+}
+
+#[derive(Default)]
+pub(super) struct Seats {
+    unused: Mutex<Vec<Id>>,
+    are_renewed: AtomicBool,
+}
+
+impl Seats {
+    /// From now on, a seat serves only one span. Call it when the program shows that it could tell
+    /// the difference: it may leave data in a span's extensions, or keep an id after its span has closed.
+    pub(super) fn start_renewing(&self) {
+        if !self.are_renewed.load(Relaxed) {
+            self.are_renewed.store(true, Relaxed);
+        }
+    }
+
+    /// The seat for a new span, given one whose last span has closed.
+    #[inline]
+    pub(super) fn next<L: Layer<Registry>>(&self, app: &App<L>, used: Option<Id>) -> Option<Id> {
+        match used {
+            Some(used) if self.are_renewed.load(Relaxed) => Some(renew(app, used)),
+            Some(used) => Some(used),
+            None => self.take_unused(app),
+        }
+    }
+
+    #[cold]
+    fn take_unused<L: Layer<Registry>>(&self, app: &App<L>) -> Option<Id> {
+        if IS_TAKING.replace(true) {
+            return None;
+        }
+        let mut unused = lock(&self.unused);
+        if unused.len() <= RESERVE && standing() != Standing::Ending {
+            unused.extend((0..BATCH).map_while(|_| app.new_unseen(&SEAT)));
+        }
+        IS_TAKING.set(false);
+        unused.pop()
+    }
+}
+
+/// Swaps a used seat for a new one, if the thread can do that at no risk to the program.
+#[inline(never)]
+fn renew<L: Layer<Registry>>(app: &App<L>, used: Id) -> Id {
+    let has_room = match standing() {
+        Standing::Known => true,
+        Standing::New => known_threads() < MAX_THREADS,
+        Standing::Ending => false,
+    };
+    // The `Registry` never frees a span that closes while the layers are closing another.
+    if !has_room || is_the_registry_calling() || IS_TAKING.get() {
+        return used;
+    }
+    let Some(new) = app.new_unseen(&SEAT) else { return used };
+    app.close_unseen(used);
+    new
+}
