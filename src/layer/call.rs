@@ -4,21 +4,30 @@
 //! part of a slot that times it. `thread/calls.rs` counts the call when it ends, and `in_flight/`
 //! reads the calls that have not ended.
 
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+
+use crate::record::Control;
 
 /// The value of a time that has not come yet.
 const NOT_YET: u64 = u64::MAX;
 /// The start of a call that is not to be counted, or that has been counted already.
 const NO_CALL: u64 = NOT_YET - 1;
 
+// The parts of `marks`, from the lowest bits up.
+/// The number of clears before the last exit, as far as it fits.
+const CLEARS: u64 = (1 << 14) - 1;
+const IS_ENTERED_AGAIN: u64 = 1 << 14;
+/// The time of the entries that have exited, which is kept only by the flight recorder, and only
+/// from the second entry on. It has room for six days.
+const BUSY_SHIFT: u32 = 15;
+
 #[derive(Default)]
 pub(super) struct CallTimes {
     first_enter: AtomicU64,
     last_exit: AtomicU64,
-    /// The number of clears before the last exit.
-    clears: AtomicU32,
-    is_entered_again: AtomicBool,
+    /// Three things share this word, so that a poll needs only the first cache line of its slot.
+    marks: AtomicU64,
 }
 
 impl CallTimes {
@@ -26,7 +35,7 @@ impl CallTimes {
     pub(super) fn reset(&self) {
         self.first_enter.store(NOT_YET, Relaxed);
         self.last_exit.store(NOT_YET, Relaxed);
-        self.is_entered_again.store(false, Relaxed);
+        self.marks.store(0, Relaxed);
     }
 
     /// Notes an enter. If another thread calls `stop_counting` at that moment, this may undo it.
@@ -35,14 +44,35 @@ impl CallTimes {
         if self.is_never_entered() {
             self.first_enter.store(now, Release);
         } else {
-            self.is_entered_again.store(true, Relaxed);
+            self.marks.store(self.marks.load(Relaxed) | IS_ENTERED_AGAIN, Relaxed);
         }
     }
 
     #[inline]
     pub(super) fn exited(&self, now: u64, clears: u64) {
-        self.clears.store(clears as u32, Relaxed);
+        // An exit on another thread may have written over the mark of this entry's enter.
+        let again = if self.has_exited() { IS_ENTERED_AGAIN } else { 0 };
+        self.marks.store(self.marks.load(Relaxed) & !CLEARS | again | clears & CLEARS, Relaxed);
         self.last_exit.store(now, Release);
+    }
+
+    /// Adds the time of an entry that is not the span's only one. It comes before `exited`.
+    #[inline]
+    pub(super) fn add_busy(&self, ns: u64, control: &Control) {
+        // Zero would mean that the time is not kept yet.
+        let busy_ns =
+            self.busy_ns(control).saturating_add(ns).min((u64::MAX >> BUSY_SHIFT) - 1) + 1;
+        self.marks
+            .store(busy_ns << BUSY_SHIFT | self.marks.load(Relaxed) % (1 << BUSY_SHIFT), Relaxed);
+    }
+
+    /// The time of the entries that have exited since the last clear.
+    #[inline]
+    pub(super) fn busy_ns(&self, control: &Control) -> u64 {
+        let Some(last_exit) = self.last_exit(control.clears) else { return 0 };
+        let of_the_first_entry =
+            || last_exit.saturating_sub(self.first_enter.load(Relaxed).max(control.cleared_at));
+        (self.marks.load(Relaxed) >> BUSY_SHIFT).checked_sub(1).unwrap_or_else(of_the_first_entry)
     }
 
     /// Takes the call out of flight, and keeps it from being counted from now on.
@@ -65,9 +95,10 @@ impl CallTimes {
     /// Whether the span has been entered more than once.
     #[inline]
     pub(super) fn is_entered_again(&self) -> bool {
-        self.is_entered_again.load(Relaxed)
+        self.marks.load(Relaxed) & IS_ENTERED_AGAIN != 0
     }
 
+    #[inline]
     pub(super) fn has_exited(&self) -> bool {
         self.last_exit.load(Acquire) != NOT_YET
     }
@@ -76,6 +107,6 @@ impl CallTimes {
     #[inline]
     pub(super) fn last_exit(&self, clears: u64) -> Option<u64> {
         let at = self.last_exit.load(Acquire);
-        (at != NOT_YET && self.clears.load(Relaxed) == clears as u32).then_some(at)
+        (at != NOT_YET && (self.marks.load(Relaxed) ^ clears) & CLEARS == 0).then_some(at)
     }
 }

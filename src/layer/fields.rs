@@ -109,7 +109,7 @@ impl Reader<'_> {
             recorder.count(Loss::TextCut);
         }
         if let Some(slot) = slots.get(self.span) {
-            slot.details_or_init(self.sharing).set(
+            slot.details_to_set(position, self.sharing).set(
                 position.into(),
                 recorder.schema.details.len(),
                 kept,

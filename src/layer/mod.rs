@@ -34,8 +34,6 @@ pub(crate) use self::filter::{default_targets, parse_targets};
 use self::slots::Slots;
 pub use self::subscribers::GpuLayer;
 pub(crate) use self::subscribers::{Beside, Standalone};
-use self::table::SpanTable;
-use self::thread::Busy;
 pub(crate) use self::thread::Thread;
 use crate::base::interner::Interner;
 use crate::gpu::Gpu;
@@ -51,8 +49,6 @@ pub(crate) struct Tracker {
     pub(crate) gpu: Gpu,
     plans: Interner<Plan>,
     slots: Slots,
-    /// It is there only for the flight recorder.
-    busy: Option<SpanTable<Busy>>,
     /// The series in which a snapshot has found a stuck call, each with the number of clears then.
     were_stuck: Mutex<HashMap<SeriesId, u64>>,
     /// Whether we know that no per-layer filter keeps a span from the hooks.
@@ -73,7 +69,6 @@ impl Tracker {
         gpu: Gpu,
     ) -> Self {
         Self {
-            busy: recorder.timeline().map(|_| SpanTable::default()),
             recorder,
             filter,
             nvtx,

@@ -46,9 +46,11 @@ impl State {
     /// It has failed outside any entry, and that is not counted yet.
     const OWES_ERROR: u64 = 8;
     const HAS_FAILED: u64 = 16;
-    const HAS_DETAILS: u64 = 32;
     /// It has been entered elsewhere than directly inside its parent, as a spawned task is.
-    const RUNS_APART: u64 = 64;
+    const RUNS_APART: u64 = 32;
+    /// There is a bit for each detail that it has a value of, and this is the first.
+    const FIRST_DETAIL: u64 = 1 << 8;
+    const HAS_DETAILS: u64 = Self::FIRST_DETAIL * u8::MAX as u64;
     const NOT_BARE: u64 = Self::HAS_QUANTITIES | Self::HAS_EXTRAS | Self::OWES_ERROR;
     const NOT_EMPTY: u64 = Self::NOT_BARE | Self::HAS_DETAILS | Self::HAS_FAILED;
 
@@ -80,6 +82,10 @@ impl State {
 
     pub(super) fn has_failed(self) -> bool {
         self.0 & Self::HAS_FAILED != 0
+    }
+
+    fn details(self) -> u8 {
+        (self.0 / Self::FIRST_DETAIL) as u8
     }
 
     pub(super) fn runs_apart(self) -> bool {
@@ -252,7 +258,7 @@ impl Slot {
         if self.state().has_quantities() {
             self.pending.take_all(|_, _, _| {});
         }
-        self.details().into_iter().for_each(SpanDetails::reset);
+        self.details().into_iter().for_each(|details| details.reset(self.state().details()));
         self.extras().into_iter().for_each(Extras::reset);
         self.state.store(self.state().0 & !State::NOT_EMPTY, Release);
     }
@@ -331,7 +337,7 @@ impl Slot {
 
     #[inline]
     pub(super) fn extras(&self) -> Option<&Extras> {
-        self.extras.get().filter(|_| self.state().has_extras()).map(Box::as_ref)
+        self.state().has_extras().then(|| self.extras.get().map(Box::as_ref))?
     }
 
     pub(super) fn extras_or_init(&self) -> &Extras {
@@ -340,20 +346,20 @@ impl Slot {
 
     /// Details are kept with the extras. An exit has nothing to do for them, so they leave a slot bare.
     fn details(&self) -> Option<&SpanDetails> {
-        self.extras.get().filter(|_| self.has_details()).map(|extras| &extras.details)
+        self.has_details().then(|| Some(&self.extras.get()?.details))?
     }
 
     pub(super) fn has_details(&self) -> bool {
         self.state().0 & State::HAS_DETAILS != 0
     }
 
-    pub(super) fn details_or_init(&self, sharing: Sharing) -> &SpanDetails {
-        &self.start_using(State::HAS_DETAILS, sharing).details
+    pub(super) fn details_to_set(&self, position: u8, sharing: Sharing) -> &SpanDetails {
+        &self.start_using(State::FIRST_DETAIL << position, sharing).details
     }
 
     /// Adds the values of the fields that `to` has none for.
     pub(super) fn copy_details(&self, to: &mut Details) {
-        self.details().into_iter().for_each(|details| details.copy_to(to));
+        self.details().into_iter().for_each(|details| details.copy_to(self.state().details(), to));
     }
 
     #[inline]

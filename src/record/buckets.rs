@@ -28,7 +28,9 @@ fn empty<const LANES: usize>() -> [Cell; LANES] {
 impl<const LANES: usize> Octave<LANES> {
     #[inline(always)]
     fn bucket(&self, index: i32) -> Option<&[Cell; LANES]> {
-        self.buckets.get((index - self.first) as u32 as usize)
+        // The position does not wait for `first`, so the two can miss the cache together.
+        let position = index.rem_euclid(BUCKETS_PER_OCTAVE);
+        (self.first == index - position).then(|| &self.buckets[position as usize])
     }
 }
 

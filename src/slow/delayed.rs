@@ -10,7 +10,7 @@ use arrayvec::ArrayVec;
 use foldhash::{HashMap, HashSet};
 
 use super::baseline::Baselines;
-use super::kept::AFTERMATH_NS;
+use super::kept::{AFTERMATH_NS, BACKLOG_FACTOR};
 use super::tasks::Backlog;
 use crate::record::timeline::{
     Ancestor, Direction, Entry, Kind, LongCall, MAX_ANCESTORS, Measure, SpanKey,
@@ -20,8 +20,6 @@ use crate::record::{Recorder, SeriesId};
 const MAX_EXAMPLES: usize = 3;
 /// The most spans that are remembered, to tell whether another slow call waited for this one.
 const MAX_SPANS: usize = 4096;
-/// A thread that is busy for four fifths of its time takes this many times a stall to clear its backlog.
-const BACKLOG_FACTOR: u64 = 4;
 
 /// A span that may have waited for a stall.
 pub(super) struct Waiter {
@@ -124,7 +122,11 @@ impl<'a> Count<'a> {
                 if thread != self.stall.thread || entry.end_ns < stall.start_ns() {
                     return ControlFlow::Continue(());
                 }
-                if records_left == 0 || entry.end_ns > until_ns.saturating_add(AFTERMATH_NS) {
+                let has_no_queue = waits.is_empty() && entry.end_ns > soon_ns;
+                if records_left == 0
+                    || has_no_queue
+                    || entry.end_ns > until_ns.saturating_add(AFTERMATH_NS)
+                {
                     return ControlFlow::Break(());
                 }
                 records_left -= 1;

@@ -15,6 +15,8 @@ use crate::snapshot::Loss;
 
 /// How long after a stall the calls that it made slow are expected to end.
 pub(super) const AFTERMATH_NS: u64 = 500_000_000;
+/// A thread that is busy for four fifths of its time takes this many times a stall to clear its backlog.
+pub(super) const BACKLOG_FACTOR: u64 = 4;
 /// The calls that have to follow a stall before it is sure not to be the start of a change of load.
 const CALLS_TO_BE_SURE: u64 = 200;
 /// How long a call that looks ordinary may yet turn out to be a stall. Many calls that end late

@@ -8,7 +8,7 @@ use std::ops::ControlFlow;
 use foldhash::HashSet;
 
 use super::baseline::Baselines;
-use super::kept::AFTERMATH_NS;
+use super::kept::{AFTERMATH_NS, BACKLOG_FACTOR};
 use crate::record::Recorder;
 use crate::record::timeline::{Direction, Entry, Kind, Lane, LongCall, Measure, SpanKey};
 
@@ -31,7 +31,7 @@ impl Backlog<'_> {
     pub(super) fn find(mut self) -> (Vec<Poll>, usize) {
         let (recorder, mut work) = (self.recorder, 0);
         let Some(own) = recorder.lane(self.stall.shard) else { return (Vec::new(), 0) };
-        let later = self.read(own, &mut work).1;
+        let later = self.read(own, self.exits_around(own), &mut work).1;
         // A task did not have to wait if it began after the stall, or another thread polled it late in that.
         let first_polls = |later: &[Poll]| {
             Vec::from_iter(
@@ -47,7 +47,7 @@ impl Backlog<'_> {
             return (tasks, work);
         }
         for lane in recorder.lanes().filter(|lane| lane.shard_number != own.shard_number) {
-            let (polled, later) = self.read(lane, &mut work);
+            let (polled, later) = self.read(lane, 0, &mut work);
             not_held_up.extend(first_polls(&later));
             // The stalled thread may have been the one to watch the timers and the sockets. The other
             // workers then slept through the stall, and take their share of the backlog.
@@ -60,12 +60,34 @@ impl Backlog<'_> {
         (tasks, work)
     }
 
+    /// How many of the entries around the stall have exited, and so are to be found in its lane.
+    fn exits_around(&self, own: Lane<'_>) -> usize {
+        let still_open = own.open_entries().filter(|open| open.start_ns < self.stall.entry.end_ns);
+        self.stall.depth.saturating_sub(still_open.count())
+    }
+
     /// The spans that a lane left in the second half of the stall, and its entries that ended soon after.
-    fn read(&mut self, lane: Lane<'_>, work: &mut usize) -> (HashSet<SpanKey>, Vec<Poll>) {
+    /// A backlog begins only once the lane has had its `exits_around` the stall.
+    fn read(
+        &mut self,
+        lane: Lane<'_>,
+        mut exits_around: usize,
+        work: &mut usize,
+    ) -> (HashSet<SpanKey>, Vec<Poll>) {
         let (stall, mut polled, mut later) = (self.stall.entry, HashSet::default(), Vec::new());
         let time = stall.end_ns - stall.ns / 2..=stall.end_ns.saturating_add(AFTERMATH_NS);
+        let mut free_at_ns = stall.end_ns;
         *work += lane.read(time.clone(), Direction::Forwards, |_, entry, tail| {
             if entry.kind.is_entry() && time.contains(&entry.end_ns) {
+                if exits_around == 0 && entry.start_ns() > free_at_ns + BACKLOG_FACTOR * stall.ns {
+                    return ControlFlow::Break(());
+                }
+                if exits_around > 0
+                    && stall.is_within(&entry)
+                    && self.stall.around.contains(&entry.span)
+                {
+                    (exits_around, free_at_ns) = (exits_around - 1, entry.end_ns);
+                }
                 self.records_left = self.records_left.saturating_sub(1);
                 if entry.end_ns < stall.end_ns {
                     polled.insert(entry.span);

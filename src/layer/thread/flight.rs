@@ -1,7 +1,5 @@
 //! Writes each entry, call and link to the flight recorder's ring.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-
 use arrayvec::ArrayVec;
 
 use super::Thread;
@@ -12,21 +10,6 @@ use crate::record::timeline::{Ancestor, Details, Entry, Kind, MAX_ANCESTORS, Spa
 
 /// The words of a tail's ancestors.
 type Ancestors = ArrayVec<u64, MAX_ANCESTORS>;
-
-/// How long a span has been entered in all. It is written from a span's second entry on, so that a
-/// plain call never touches it.
-#[derive(Default)]
-pub(in crate::layer) struct Busy {
-    /// Tells its span from the earlier ones in its place.
-    stamp: AtomicU64,
-    ns: AtomicU64,
-}
-
-impl Busy {
-    fn stamp(id: u64, start: u64, clears: u64) -> u64 {
-        id ^ start ^ clears.rotate_left(32)
-    }
-}
 
 impl<'a> Thread<'a> {
     #[inline(always)]
@@ -45,39 +28,13 @@ impl<'a> Thread<'a> {
         let is_in_parent = slot.parent_id() == 0 || slot.parent_id() == below;
         if slot.call.is_entered_again() {
             entry.kind = Kind::Again;
-            self.add_busy(level, ns);
+            // An entry right inside another of its span, as under `in_current_span`, adds no time.
+            slot.call.add_busy(if below == id { 0 } else { ns }, &self.control);
         }
         if frame.key != 0 || !is_in_parent || !slot.state().is_empty() {
             self.write_in_full(slot, entry, frame.key, is_in_parent);
         } else if let Some(writer) = &mut self.writer {
             writer.write(&entry);
-        }
-    }
-
-    #[inline(never)]
-    fn add_busy(&self, level: usize, ns: u64) {
-        let (frame, control) = (&self.frames[level], &self.control);
-        let (Some(table), Some(first_enter)) = (&self.tracker.busy, frame.slot.call.first_enter())
-        else {
-            return;
-        };
-        // An entry right inside another of its span, as under `in_current_span`, adds no time.
-        let is_nested = self.frames[..level].last().is_some_and(|below| below.id == frame.id);
-        let (busy, start) = (table.at(frame.id), first_enter.max(control.cleared_at));
-        let earlier_ns = self.busy_ns(frame.id, frame.slot, start);
-        busy.ns.store(earlier_ns.saturating_add(if is_nested { 0 } else { ns }), Relaxed);
-        busy.stamp.store(Busy::stamp(frame.id, start, control.clears), Relaxed);
-    }
-
-    /// The time of the finished entries of a call that began at `start`.
-    pub(super) fn busy_ns(&self, id: u64, slot: &Slot, start: u64) -> u64 {
-        let clears = self.control.clears;
-        match self.tracker.busy.as_ref().and_then(|table| table.get(id)) {
-            Some(busy) if busy.stamp.load(Relaxed) == Busy::stamp(id, start, clears) => {
-                busy.ns.load(Relaxed)
-            }
-            // At most its first entry has finished.
-            _ => slot.call.last_exit(clears).map_or(0, |exit| exit.saturating_sub(start)),
         }
     }
 

@@ -50,7 +50,7 @@ impl Thread<'_> {
         }
         self.hand_over(entry, pace_ns, slot, &[], |call| {
             if entry.kind == Kind::Call {
-                call.entry.self_ns = self.busy_ns(id, slot, ended.start).min(entry.ns);
+                call.entry.self_ns = slot.call.busy_ns(&self.control).min(entry.ns);
             }
             call.links =
                 slot.extras().map(|extras| extras.links.all(entry.span)).unwrap_or_default();
@@ -93,6 +93,7 @@ impl Thread<'_> {
             clears: self.control.clears,
             thread: writer.thread(),
             shard: self.shard_number,
+            depth: below.len(),
             owns_its_span: true,
             is_suspect,
             links: LinkRange::default(),

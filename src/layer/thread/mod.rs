@@ -21,7 +21,6 @@ mod sources;
 
 use tracing_core::Metadata;
 
-pub(super) use self::flight::Busy;
 use self::frame::Frame;
 use self::inherit::Inheritance;
 use super::Tracker;

@@ -34,22 +34,24 @@ impl SpanDetails {
         self.0.get_or_init(|| new.unwrap_or_default())[position].set(text);
     }
 
-    /// Adds the values of the fields that `details` has none for.
-    pub(crate) fn copy_to(&self, details: &mut Details) {
-        for (position, cell) in self.cells().iter().enumerate() {
-            if cell.is_set() && !has(details, position) {
+    /// Adds the values of those `fields` that `details` has none for. `fields` has a bit for each position.
+    pub(crate) fn copy_to(&self, fields: u8, details: &mut Details) {
+        for (position, cell) in self.cells(fields) {
+            if !has(details, position) {
                 cell.copy_to(position, details);
             }
         }
     }
 
-    /// Empties those of a span that has closed.
-    pub(crate) fn reset(&self) {
-        self.cells().iter().for_each(DetailCell::reset);
+    /// Empties those `fields` of a span that has closed.
+    pub(crate) fn reset(&self, fields: u8) {
+        self.cells(fields).for_each(|(_, cell)| cell.reset());
     }
 
-    fn cells(&self) -> &[DetailCell] {
-        self.0.get().map_or(&[], Box::as_ref)
+    /// The other cells are not touched, since each would be one more miss of the cache.
+    fn cells(&self, fields: u8) -> impl Iterator<Item = (usize, &DetailCell)> {
+        let all = self.0.get().map_or(&[][..], Box::as_ref).iter().enumerate();
+        all.filter(move |(position, _)| fields >> position & 1 != 0)
     }
 }
 
@@ -68,10 +70,6 @@ impl DetailCell {
             let len = text.len().min(MAX_DETAIL_BYTES) as u64;
             self.state.store((before & !LEN).wrapping_add(CHANGE) | (len + 1), Release);
         }
-    }
-
-    fn is_set(&self) -> bool {
-        self.state.load(Relaxed) & LEN != 0
     }
 
     fn reset(&self) {

@@ -71,14 +71,18 @@ impl<'a> Lane<'a> {
             if !ring.copy(serial, 0, &mut block) {
                 continue;
             }
-            let mut all = Vec::with_capacity(block.words.len() / 4);
-            all.extend(records(&block.words));
-            work += all.len();
-            if direction == Direction::Backwards {
-                all.reverse();
-            }
             let thread = ThreadName(block.owner);
-            if all.into_iter().try_for_each(|(entry, tail)| visit(thread, entry, tail)).is_break() {
+            let mut all = records(&block.words).inspect(|_| work += 1);
+            let visit = |(entry, tail)| visit(thread, entry, tail);
+            let flow = match direction {
+                Direction::Forwards => all.try_for_each(visit),
+                Direction::Backwards => {
+                    let mut list = Vec::with_capacity(block.words.len() / 4);
+                    list.extend(all);
+                    list.into_iter().rev().try_for_each(visit)
+                }
+            };
+            if flow.is_break() {
                 break;
             }
         }

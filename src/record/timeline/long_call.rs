@@ -15,7 +15,7 @@ use crate::record::cell::Cell;
 pub(crate) type Around = ArrayVec<SpanKey, { 2 * MAX_ANCESTORS }>;
 
 /// The words of a call, without the spans around it and its details.
-const FIXED_WORDS: usize = 19;
+const FIXED_WORDS: usize = 20;
 const WORDS_WITHOUT_DETAILS: usize = FIXED_WORDS + 2 * MAX_ANCESTORS;
 
 type Words = ArrayVec<u64, { WORDS_WITHOUT_DETAILS + MAX_DETAILS * details::WORDS }>;
@@ -41,6 +41,8 @@ pub(crate) struct LongCall {
     /// The thread on which it ended, and the number of that thread's shard.
     pub(crate) thread: ThreadName,
     pub(crate) shard: u32,
+    /// How many entries were around it on that thread.
+    pub(crate) depth: usize,
     /// Whether its span's entries on other threads are a part of it. Those of a stored span are not.
     pub(crate) owns_its_span: bool,
     /// Whether the hook found that it may be a stall, and not merely one of the longest calls.
@@ -70,7 +72,7 @@ impl LongCall {
         let LinkRange { span, since_ns, first, count } = self.links;
         let mut words = Words::from_iter(self.entry.head());
         words.extend(self.thread.0);
-        words.extend([self.pace_ns, self.clears, self.shard.into()]);
+        words.extend([self.pace_ns, self.clears, self.shard.into(), self.depth as u64]);
         words.extend([self.owns_its_span.into(), self.is_suspect.into()]);
         words.extend([span.0.into(), since_ns, first, count, self.around.len() as u64]);
         words.extend(self.around.iter().map(|key| u64::from(key.0)));
@@ -82,7 +84,7 @@ impl LongCall {
     fn read(words: &[u64]) -> Option<(Self, Vec<u64>)> {
         let (head, words) = words.split_first_chunk::<4>()?;
         let (&thread, words) = words.split_first_chunk()?;
-        let (&[pace_ns, clears, shard, owns_its_span, is_suspect], words) =
+        let (&[pace_ns, clears, shard, depth, owns_its_span, is_suspect], words) =
             words.split_first_chunk()?;
         let (&[span, since_ns, first, count, around], words) = words.split_first_chunk()?;
         let (around, details) = words.split_at_checked(around as usize)?;
@@ -92,6 +94,7 @@ impl LongCall {
             clears,
             thread: ThreadName(thread),
             shard: shard as u32,
+            depth: depth as usize,
             owns_its_span: owns_its_span != 0,
             is_suspect: is_suspect != 0,
             links: LinkRange { span: SpanKey(span as u32), since_ns, first, count },

@@ -15,6 +15,7 @@ pub(super) type Owner = [u64; 5];
 
 /// With these a block takes 4 KiB.
 const BLOCK_WORDS: usize = 504;
+const WORDS_A_LINE: usize = 8;
 
 // A block's state has the number of words written in its low bits, and its serial in the top ones.
 const LEN: u64 = (1 << 10) - 1;
@@ -132,6 +133,8 @@ impl<const WORDS: usize> Ring<WORDS> {
         self.lost_until_ns.fetch_max(block.latest_ns.get(), AcqRel);
         block.previous.set(chain.get());
         block.owner.iter().zip(owner).for_each(|(cell, &word)| cell.set(word));
+        // The block has long left the cache. Its lines come back far sooner together than one by one.
+        block.words.iter().step_by(WORDS_A_LINE).for_each(|cell| cell.set(0));
         *cursor = Cursor { index, state, resting: 0 };
     }
 

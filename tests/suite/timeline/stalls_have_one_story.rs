@@ -322,7 +322,8 @@ fn a_poll_that_blocks_its_executor_counts_the_tasks_that_were_in_flight() {
 fn the_later_layers_of_a_model_are_no_tasks() {
     isolated(|| {
         let profiler = install(recording());
-        let layers = Vec::from_iter((0..8).map(|_| info_span!("layer")));
+        // The pass goes on for far longer than the stall did.
+        let layers = Vec::from_iter((0..200).map(|_| info_span!("layer")));
         for pass in 0..50 {
             let _forward = info_span!("forward").entered();
             for (at, layer) in layers.iter().enumerate() {
