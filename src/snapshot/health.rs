@@ -29,6 +29,9 @@ macro_rules! counters {
             /// Why the latest flush failed, if `kernel_flushes_failed` is not zero; or else why kernel
             /// timing could not start, or why it should not be left on.
             pub kernel_error: Option<String>,
+            /// Whether kernel timing was asked for, and could not start or has had a fatal error.
+            #[serde(skip)]
+            pub(crate) is_kernel_timing_down: bool,
             /// The counters that a later release stored. They are written by [`in_snapshot`].
             #[serde(skip)]
             pub(crate) unknown: UnknownCounters,
@@ -222,15 +225,19 @@ pub(super) mod in_snapshot {
     struct Stored {
         #[serde(flatten)]
         known: Health,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        is_kernel_timing_down: bool,
         #[serde(flatten)]
         unknown: UnknownCounters,
     }
 
     pub(crate) fn serialize<S: Serializer>(health: &Health, to: S) -> Result<S::Ok, S::Error> {
-        Stored { known: health.clone(), unknown: health.unknown.clone() }.serialize(to)
+        let (known, unknown) = (health.clone(), health.unknown.clone());
+        Stored { is_kernel_timing_down: known.is_kernel_timing_down, known, unknown }.serialize(to)
     }
 
     pub(crate) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Health, D::Error> {
-        Stored::deserialize(from).map(|Stored { known, unknown }| Health { unknown, ..known })
+        let Stored { known, is_kernel_timing_down, unknown } = Stored::deserialize(from)?;
+        Ok(Health { is_kernel_timing_down, unknown, ..known })
     }
 }

@@ -11,6 +11,7 @@ mod layout;
 mod records;
 
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -44,6 +45,8 @@ struct Shared {
     switching: Mutex<()>,
     /// Why the latest flush that failed did.
     flush_failure: Mutex<Option<String>>,
+    /// Whether it is off although the latest switch asked for it.
+    is_down: AtomicBool,
 }
 
 #[derive(Default)]
@@ -67,8 +70,8 @@ impl Kernels {
         recorder: Arc<Recorder>,
         stack: Arc<dyn Stack>,
     ) -> Self {
-        let (switching, flush_failure, state, problem) = Default::default();
-        let shared = Arc::new(Shared { recorder, switching, flush_failure });
+        let (switching, flush_failure, is_down, state, problem) = Default::default();
+        let shared = Arc::new(Shared { recorder, switching, flush_failure, is_down });
         Self { path, stack, shared, state, problem }
     }
 
@@ -84,12 +87,14 @@ impl Kernels {
             State { is_finished: true, .. } => return refuse("the profiler has finished"),
             State { session, .. } => session.as_ref().map(|session| session.hub),
         };
+        self.shared.is_down.fetch_and(on, Relaxed);
         if on == recorder.kernels.is_on() {
             return Ok(None);
         }
         // The driver and CUPTI start threads, which must not take the program's signals either.
         let outcome = threads::with_signals_blocked(|| self.switch_hub(hub, on))
             .map_err(|problem| format!("kernels cannot be timed: {problem}"));
+        self.shared.is_down.store(on && outcome.is_err(), Relaxed);
         *lock(&self.problem) = outcome.clone().unwrap_or_else(Some);
         let state = lock_in_parent(&self.state);
         recorder.note_kernel_switch(on && outcome.is_ok() && !state.is_finished);
@@ -156,6 +161,7 @@ impl Kernels {
         let has_failed = health.kernel_flushes_failed > 0 || hub::check_alive().is_err();
         let failure = lock(&self.shared.flush_failure).clone().filter(|_| has_failed);
         health.kernel_error = failure.or_else(|| lock(&self.problem).clone());
+        health.is_kernel_timing_down = self.shared.is_down.load(Relaxed);
     }
 }
 
@@ -188,6 +194,7 @@ impl Shared {
                 self.fail(&hub.api.explain(code));
             }
             if outcome == Err(Code::FATAL) {
+                self.is_down.store(true, Relaxed);
                 let _ = hub.release();
                 crate::base::warn(hub.api.explain(Code::FATAL));
                 return self.recorder.note_kernel_switch(false);

@@ -10,7 +10,14 @@ fn fails_with(builder: Builder, words: &[&str]) -> Profiler {
     let error = snapshot.health().kernel_error.clone().unwrap();
     assert!(words.iter().all(|word| error.contains(word)), "{error}");
     assert_eq!(snapshot.find("step", &[]).unwrap().entries(), 1);
+    assert!(is_down(&snapshot));
     profiler
+}
+
+/// What the gauge `health.source_down` is made from.
+fn is_down(snapshot: &Snapshot) -> bool {
+    let json: serde_json::Value = serde_json::from_str(&snapshot.to_json()).unwrap();
+    json["health"]["is_kernel_timing_down"] == true
 }
 
 #[track_caller]
@@ -147,6 +154,7 @@ fn after_a_fatal_error_cupti_is_left_alone_and_devices_are_no_longer_observed() 
         let snapshot = profiler.finish().unwrap();
         assert_eq!((test_calls(c"*".as_ptr()), devices(&snapshot)), (calls, vec![[0, 5, 10]]));
         assert_eq!(snapshot.health().kernel_flushes_failed, 1);
+        assert!(is_down(&snapshot));
         profiler.clear();
         assert!(
             profiler.snapshot().health().kernel_error.as_ref().unwrap().contains("fatal error")
@@ -186,6 +194,7 @@ fn a_version_that_is_fit_only_for_short_looks_works_and_warns_once() {
                 ["step copy between devices 1 3", "step k 2 5", "step set 1 2"]
             );
             assert_eq!(snapshot.health().kernel_error.is_some(), version < 130_401);
+            assert!(!is_down(&snapshot));
         });
         assert_eq!(
             (stderr.lines().count(), stderr.matches("short looks").count()),
