@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tracing_subscriber::filter::Targets;
@@ -13,7 +14,9 @@ use crate::layer::{default_targets, parse_targets};
 use crate::nvtx;
 use crate::record::instruments::MetricLevel;
 use crate::record::{Limits, MAX_FIELDS, Schema};
-use crate::snapshot::{Error, MAX_TREE_DEPTH, OVERFLOW_LABEL, Unit, histograms_left_out};
+use crate::snapshot::{
+    Error, MAX_TREE_DEPTH, OVERFLOW_LABEL, Unit, histograms_left_out, parse_buckets,
+};
 
 /// The highest that a limit can be set. It is far past any use, and lets every id fit in 32 bits.
 const MAX_LIMIT: usize = 10_000_000;
@@ -66,6 +69,8 @@ pub struct Builder {
     pub(super) on_slow_call: Option<crate::slow::OnSlowCall>,
     /// The names of the histograms that no exporter ships.
     pub(super) histograms_left_out: Vec<&'static str>,
+    /// The bounds of fixed buckets, if they are not the default ones.
+    pub(super) buckets: Option<Arc<[f64]>>,
     pub(super) nvtx: nvtx::Settings,
     /// The first bad argument.
     pub(super) error: Option<Error>,
@@ -100,6 +105,7 @@ impl Default for Builder {
             #[cfg(feature = "timeline")]
             on_slow_call: None,
             histograms_left_out: Vec::new(),
+            buckets: None,
             nvtx: nvtx::Settings::default(),
             error: None,
         }
@@ -231,6 +237,30 @@ impl Builder {
     pub(super) fn histograms_from(self, setting: &str, choice: &str) -> Self {
         match histograms_left_out(choice) {
             Ok(histograms_left_out) => Self { histograms_left_out, ..self },
+            Err(problem) => self.refuse(setting, problem),
+        }
+    }
+
+    /// Sets the bounds of every classic Prometheus histogram, and of OTLP's explicit buckets. Give
+    /// up to 200 rising numbers of seconds, separated by commas. `+Inf` is always added.
+    ///
+    /// By default the latency of calls has 49 bounds in a scrape, which put a quantile within 1.5
+    /// times of the truth from 1 ms to an hour. The other histograms have 16.
+    ///
+    /// The profiler's own buckets are 9% wide, so a time within 4.5% of a bound that you choose may
+    /// be counted on the wrong side of it.
+    ///
+    /// ```
+    /// let _profiler = tracing_gpu::builder().buckets("0.05,0.1,0.3,1,5").init()?;
+    /// # Ok::<(), tracing_gpu::Error>(())
+    /// ```
+    pub fn buckets(self, seconds: &str) -> Self {
+        self.buckets_from("buckets", seconds)
+    }
+
+    pub(super) fn buckets_from(self, setting: &str, seconds: &str) -> Self {
+        match parse_buckets(seconds) {
+            Ok(bounds) => Self { buckets: Some(bounds), ..self },
             Err(problem) => self.refuse(setting, problem),
         }
     }

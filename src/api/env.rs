@@ -12,6 +12,49 @@ use crate::snapshot::Error;
 /// Slurm, hence the order.
 const RANK_VARIABLES: [&str; 4] = ["RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"];
 
+/// A feature that has variables of its own.
+struct Feature {
+    name: &'static str,
+    is_built: bool,
+    /// The variable that can turn it off, if it has one. The others then ask for nothing.
+    switch: Option<&'static str>,
+    others: &'static [&'static str],
+}
+
+/// `OTEL_*` is not here, since those variables may be meant for the application's own SDK.
+const FEATURES: [Feature; 5] = [
+    Feature {
+        name: "cuda",
+        is_built: cfg!(feature = "cuda-raw"),
+        switch: Some("TRACING_GPU_CUDA_FILTER"),
+        others: &["TRACING_GPU_CUDA_BUDGET", "TRACING_GPU_CUDA_SAMPLE_EVERY"],
+    },
+    Feature {
+        name: "devices",
+        is_built: cfg!(feature = "devices"),
+        switch: Some("TRACING_GPU_DEVICES"),
+        others: &["TRACING_GPU_DEVICE_INTERVAL"],
+    },
+    Feature {
+        name: "kernels",
+        is_built: cfg!(feature = "kernels"),
+        switch: Some("TRACING_GPU_KERNELS"),
+        others: &["TRACING_GPU_CUPTI"],
+    },
+    Feature {
+        name: "live",
+        is_built: cfg!(feature = "live"),
+        switch: None,
+        others: &["TRACING_GPU_LISTEN", "TRACING_GPU_TOKEN"],
+    },
+    Feature {
+        name: "timeline",
+        is_built: cfg!(feature = "timeline"),
+        switch: Some("TRACING_GPU_TIMELINE"),
+        others: &["TRACING_GPU_DETAILS"],
+    },
+];
+
 impl Builder {
     /// A builder with the settings of the environment, which later calls add to or replace.
     /// Unless told otherwise, it prints the report on standard error.
@@ -25,6 +68,7 @@ impl Builder {
     /// | `TRACING_GPU_REPORT_INTERVAL` | [Seconds between rewrites](Self::report_interval) of the files |
     /// | `TRACING_GPU_METRIC_LEVEL` | `essential`, `moderate` or `debug`: [which metrics](Self::metric_level) |
     /// | `TRACING_GPU_HISTOGRAMS` | [Which histograms](Self::histograms) are exported |
+    /// | `TRACING_GPU_BUCKETS` | [The bounds](Self::buckets) of fixed buckets, in seconds, separated by commas |
     /// | `TRACING_GPU_LISTEN`, `TRACING_GPU_TOKEN` | `listen` and `token`, with the `live` feature |
     /// | `TRACING_GPU_TIMELINE`, `TRACING_GPU_DETAILS` | `timeline`, and `detail` fields separated by commas, with the `timeline` feature |
     /// | `TRACING_GPU_CUDA_BUDGET`, `TRACING_GPU_CUDA_FILTER`, `TRACING_GPU_CUDA_SAMPLE_EVERY` | `gpu_budget` as in `1%`, `gpu_filter` and `gpu_sample_every`, with the `cuda` feature |
@@ -33,7 +77,8 @@ impl Builder {
     /// | `RANK`, `OMPI_COMM_WORLD_RANK`, `PMI_RANK`, `SLURM_PROCID` | The first that is usable is the [rank](Self::rank) |
     /// | `OTEL_*` | With the `otlp` feature, an endpoint turns export on |
     ///
-    /// An empty variable counts as unset.
+    /// An empty variable counts as unset. One that needs a feature which the build lacks prints a
+    /// warning, unless it only turns that feature off.
     ///
     /// # Errors
     ///
@@ -71,6 +116,9 @@ impl Builder {
         if let Some(value) = read("TRACING_GPU_HISTOGRAMS")? {
             builder = builder.histograms_from("TRACING_GPU_HISTOGRAMS", &value);
         }
+        if let Some(value) = read("TRACING_GPU_BUCKETS")? {
+            builder = builder.buckets_from("TRACING_GPU_BUCKETS", &value);
+        }
         if let Some(rank) = RANK_VARIABLES.into_iter().find_map(rank) {
             builder = builder.rank(rank);
         }
@@ -80,29 +128,35 @@ impl Builder {
         let builder = super::gpu::from_env(builder)?;
         #[cfg(feature = "devices")]
         let builder = super::devices::from_env(builder)?;
-        #[cfg(not(feature = "devices"))]
-        if read("TRACING_GPU_DEVICES")?.is_some_and(|value| value != "off") {
-            warn("ignoring TRACING_GPU_DEVICES: this build lacks the `devices` feature");
-        }
         #[cfg(feature = "live")]
         let builder = super::live::from_env(builder)?;
-        #[cfg(not(feature = "live"))]
-        if read("TRACING_GPU_LISTEN")?.is_some() {
-            warn("ignoring TRACING_GPU_LISTEN: this build lacks the `live` feature");
-        }
         #[cfg(feature = "timeline")]
         let builder = super::timeline::from_env(builder)?;
-        #[cfg(not(feature = "timeline"))]
-        if read("TRACING_GPU_TIMELINE")?.is_some_and(|value| value != "off") {
-            warn("ignoring TRACING_GPU_TIMELINE: this build lacks the `timeline` feature");
-        }
         #[cfg(feature = "kernels")]
         let builder = super::kernels::from_env(builder)?;
-        #[cfg(not(feature = "kernels"))]
-        if read("TRACING_GPU_KERNELS")?.is_some_and(|value| value != "off") {
-            warn("ignoring TRACING_GPU_KERNELS: this build lacks the `kernels` feature");
-        }
+        warn_of_missing_features();
         builder.checked()
+    }
+}
+
+/// Names each variable that asks for something which this build cannot do. It never quotes a value,
+/// since one is a secret.
+fn warn_of_missing_features() {
+    let is_set = |variable: &str| !matches!(read(variable), Ok(None));
+    let is_off = |variable: &str| {
+        let value = read(variable).ok().flatten();
+        value.is_some_and(|value| matches!(switch(variable, &value), Ok(false)))
+    };
+    for feature in FEATURES.iter().filter(|feature| !feature.is_built) {
+        if feature.switch.is_some_and(is_off) {
+            continue;
+        }
+        for variable in feature.switch.iter().chain(feature.others).filter(|name| is_set(name)) {
+            warn(format_args!(
+                "ignoring {variable}: this build lacks the `{}` feature",
+                feature.name
+            ));
+        }
     }
 }
 

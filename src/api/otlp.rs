@@ -95,8 +95,8 @@ impl Builder {
         self
     }
 
-    /// Sends histograms with fixed buckets, one for each power of two from about 1 µs to 64 s, for
-    /// stores that cannot take exponential ones.
+    /// Sends histograms with [fixed buckets](Self::buckets), for stores that cannot take exponential
+    /// ones.
     pub fn otlp_explicit_buckets(mut self, on: bool) -> Self {
         self.otlp.explicit_buckets = on;
         self

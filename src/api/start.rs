@@ -41,6 +41,7 @@ impl Builder {
         let exported = Exported {
             labels: settings.schema.labels.clone(),
             left_out: settings.histograms_left_out,
+            buckets: settings.buckets,
             ..Exported::default()
         };
         let recorder = Arc::new(Recorder::new(

@@ -33,7 +33,7 @@ const FIRST_FIGURES: [&str; 13] = [
     "gpu_queue_distribution",
 ];
 
-/// The figures whose columns come last of all.
+/// The figures whose columns come after those of the ranks' kernel time.
 const LAST_FIGURES: [&str; 4] = ["failed", "in_flight", "stuck", "oldest_ns"];
 
 /// A series' figures, each under its heading: those before the quantities, and those after them.
@@ -77,6 +77,11 @@ fn figures(series: &Series) -> [Vec<(String, Option<u64>)>; 2] {
     ];
     cells[1].extend(over_ranks.map(|(heading, value)| (heading.to_owned(), value)));
     cells[1].sort_by_key(|(heading, _)| LAST_FIGURES.contains(&heading.as_str()));
+    let estimates = [
+        ("gpu_estimated_ns", series.gpu.whole_ns()),
+        ("gpu_estimated_self_ns", series.gpu.whole_self_ns()),
+    ];
+    cells[1].extend(estimates.map(|(heading, value)| (heading.to_owned(), value)));
     cells
 }
 

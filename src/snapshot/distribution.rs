@@ -153,20 +153,12 @@ impl Distribution {
         self.max().or_else(|| self.quantile(1.0))
     }
 
-    /// How many are at most two to this power, in seconds. It is exact, since that is a bucket's edge.
-    #[cfg(feature = "live")]
-    pub(crate) fn count_up_to(&self, power: i32) -> u64 {
-        let within =
-            self.buckets.iter().take_while(|(index, _)| *index < power * BUCKETS_PER_OCTAVE);
-        within.fold(self.zero_count, |sum, (_, count)| sum.saturating_add(*count))
-    }
-
-    #[cfg(any(feature = "otlp", feature = "html"))]
+    #[cfg(any(feature = "otel", feature = "otlp", feature = "html"))]
     pub(crate) fn zero_count(&self) -> u64 {
         self.zero_count
     }
 
-    #[cfg(any(feature = "otlp", feature = "html"))]
+    #[cfg(any(feature = "otel", feature = "otlp", feature = "html"))]
     pub(crate) fn buckets(&self) -> &[(i32, u64)] {
         &self.buckets
     }

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
+use crate::base::text::excerpt;
+
 /// Each kind of histogram, with the name of the metric that carries it.
 const HISTOGRAMS: [(&str, &str); 5] = [
     ("host", "tracing_gpu.span.host.duration"),
@@ -12,6 +14,13 @@ const HISTOGRAMS: [(&str, &str); 5] = [
     ("timer", "tracing_gpu.timer.duration"),
 ];
 
+/// The most bounds that a user may choose. Each costs a series in every histogram of every row.
+const MAX_BOUNDS: usize = 200;
+
+/// For each counter of an estimate, by the number of clears and a hash of its name and labels, the
+/// highest value that has been exported.
+type HighestEstimates = BTreeMap<(u64, u64), u64>;
+
 /// The settings that decide which metrics there are, and their labels' names. They are no part of
 /// a snapshot's value: they are not stored, and two snapshots that differ only in them are equal.
 #[derive(Clone, Debug)]
@@ -20,6 +29,8 @@ pub(crate) struct Exported {
     pub(crate) labels: Vec<String>,
     /// The names of the metrics that are not exported.
     pub(crate) left_out: Vec<&'static str>,
+    /// The bounds of fixed buckets, in seconds, if the user chose them.
+    pub(crate) buckets: Option<Arc<[f64]>>,
     /// The kernels that have series of their own, each with its exported name. All the snapshots and
     /// exporters of a profiler share it, and it only grows. Only [`Exported::NOTHING`] has none.
     pub(crate) kernels: Option<Arc<Mutex<BTreeMap<String, String>>>>,
@@ -27,12 +38,20 @@ pub(crate) struct Exported {
     /// and labels. It is shared in the same way, and has at most two entries for each series.
     #[cfg_attr(not(feature = "live"), allow(dead_code))]
     pub(crate) latest_exemplars: Option<Arc<Mutex<BTreeMap<u64, u64>>>>,
+    /// It is shared in the same way, and has at most four entries for each series.
+    pub(crate) highest_estimates: Option<Arc<Mutex<HighestEstimates>>>,
 }
 
 impl Exported {
     /// That of an empty snapshot, which a disabled profiler must give without allocating.
-    pub(super) const NOTHING: Self =
-        Self { labels: Vec::new(), left_out: Vec::new(), kernels: None, latest_exemplars: None };
+    pub(super) const NOTHING: Self = Self {
+        labels: Vec::new(),
+        left_out: Vec::new(),
+        buckets: None,
+        kernels: None,
+        latest_exemplars: None,
+        highest_estimates: None,
+    };
 }
 
 impl Default for Exported {
@@ -40,6 +59,7 @@ impl Default for Exported {
         Self {
             kernels: Some(Arc::default()),
             latest_exemplars: Some(Arc::default()),
+            highest_estimates: Some(Arc::default()),
             ..Self::NOTHING
         }
     }
@@ -68,4 +88,25 @@ pub(crate) fn histograms_left_out(choice: &str) -> Result<Vec<&'static str>, Str
         .filter(|(kind, _)| !chosen.contains(kind))
         .map(|&(_, name)| name)
         .collect())
+}
+
+/// Reads the bounds of buckets, such as `0.1,0.5,2`.
+pub(crate) fn parse_buckets(list: &str) -> Result<Arc<[f64]>, String> {
+    let mut bounds: Vec<f64> = Vec::new();
+    for text in list.split(',').map(str::trim) {
+        let Some(seconds) = text.parse().ok().filter(|seconds| (1e-9..=1e9).contains(seconds))
+        else {
+            return Err(format!(
+                "expected seconds from 1e-9 to 1e9 with commas between, such as `0.1,0.5,2`, not {}",
+                excerpt(text)
+            ));
+        };
+        if let Some(before) = bounds.last().filter(|&&before| before >= seconds) {
+            return Err(format!("the bounds must rise, but {seconds} comes after {before}"));
+        } else if bounds.len() == MAX_BOUNDS {
+            return Err(format!("there are more than {MAX_BOUNDS} bounds"));
+        }
+        bounds.push(seconds);
+    }
+    Ok(bounds.into())
 }

@@ -147,7 +147,7 @@ shown_figures!(GpuSums {
     gpu_queue_entries: total, nowhere;
     gpu_queue_ns: measured(gpu_queue_entries), nowhere;
     gpu_backlog_ns: measured(gpu_entries), nowhere;
-    // An estimate can fall, so it cannot be exported as a counter.
+    // These are shown only when added to the measured times: see `GpuSums::whole_ns`.
     gpu_estimated_rest_ns: total, nowhere;
     gpu_estimated_rest_self_ns: total, nowhere;
 });

@@ -42,6 +42,17 @@ impl GpuSums {
         Some(self.gpu_self_ns.unwrap_or(0).saturating_add_signed(self.gpu_estimated_rest_self_ns?))
     }
 
+    /// The GPU time of all entries: the estimate if there is one, and otherwise what was measured.
+    #[cfg(any(feature = "cli", feature = "otel", feature = "otlp", feature = "live"))]
+    pub(crate) fn whole_ns(&self) -> Option<u64> {
+        self.estimated_ns().or(self.gpu_ns)
+    }
+
+    #[cfg(any(feature = "cli", feature = "otel", feature = "otlp", feature = "live"))]
+    pub(crate) fn whole_self_ns(&self) -> Option<u64> {
+        self.estimated_self_ns().or(self.gpu_self_ns)
+    }
+
     /// Whether its measured self time includes children that sampling left out.
     pub(crate) fn is_wrapper(&self) -> bool {
         self.gpu_estimated_rest_self_ns.is_some_and(|ns| ns < 0)

@@ -38,7 +38,7 @@ pub use distribution::Distribution;
 pub(crate) use distribution::{BUCKETS_PER_OCTAVE, bucket_index, bucket_of};
 pub use error::Error;
 pub(crate) use error::ErrorKind;
-pub(crate) use exported::{Exported, histograms_left_out};
+pub(crate) use exported::{Exported, histograms_left_out, parse_buckets};
 pub(crate) use gpu::{GpuCost, GpuSums};
 pub use health::Health;
 pub(crate) use health::Loss;

@@ -95,3 +95,43 @@ fn a_second_init_is_an_error_and_harms_nothing() {
     });
     assert_eq!(stderr, "");
 }
+
+/// Run it with `--no-default-features` too, where every one of these features is missing.
+#[test]
+fn a_variable_warns_only_if_it_asks_for_a_feature_that_the_build_lacks() {
+    let child = Child::new(|| drop(Builder::from_env().unwrap()));
+    let cuda = ("cuda", cfg!(feature = "cuda-raw"));
+    let devices = ("devices", cfg!(feature = "devices"));
+    let kernels = ("kernels", cfg!(feature = "kernels"));
+    let live = ("live", cfg!(feature = "live"));
+    let timeline = ("timeline", cfg!(feature = "timeline"));
+    for (name, value, (feature, is_built)) in [
+        ("CUDA_BUDGET", "1%", cuda),
+        ("CUDA_FILTER", "info", cuda),
+        ("CUDA_SAMPLE_EVERY", "10", cuda),
+        ("DEVICES", "all", devices),
+        ("DEVICE_INTERVAL", "2", devices),
+        ("KERNELS", "1", kernels),
+        ("CUPTI", "libcupti.so", kernels),
+        ("LISTEN", "0", live),
+        ("TOKEN", "s3cret-Tok3n-of-some-length", live),
+        ("TIMELINE", "1MiB", timeline),
+        ("DETAILS", "request_id", timeline),
+    ] {
+        let variable = format!("TRACING_GPU_{name}");
+        let warning =
+            format!("tracing-gpu: ignoring {variable}: this build lacks the `{feature}` feature\n");
+        assert_eq!(child.run(&[(&variable, value)]), if is_built { "" } else { &warning });
+    }
+    for off in ["off", "OFF", "0", "false"] {
+        let variables = [
+            ("TRACING_GPU_DEVICES", off),
+            ("TRACING_GPU_KERNELS", off),
+            ("TRACING_GPU_CUPTI", "libcupti.so"),
+            ("TRACING_GPU_TIMELINE", off),
+            ("TRACING_GPU_CUDA_FILTER", "off"),
+            ("TRACING_GPU_LISTEN", " "),
+        ];
+        assert_eq!(child.run(&variables), "");
+    }
+}

@@ -48,6 +48,8 @@ mod signals_stay_the_programs;
 mod snapshots;
 mod span_ids_come_round_again;
 mod stalls_are_shown;
+#[cfg(all(feature = "live", target_os = "linux"))]
+mod stores;
 #[cfg(feature = "timeline")]
 mod timeline;
 mod times_add_up;

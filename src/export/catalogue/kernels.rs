@@ -6,6 +6,7 @@
 
 use std::collections::BTreeMap;
 
+use super::buckets::Buckets;
 use super::{Attributes, Instrument, Kind, Point, owned};
 use crate::base::sync::lock;
 use crate::render::kernels::names;
@@ -87,6 +88,7 @@ fn counter<R: 'static>(
         _ => Point::Count(amount),
     };
     Instrument {
+        buckets: Buckets::default(),
         slow_calls: None,
         name: format!("tracing_gpu.{name}"),
         kind,

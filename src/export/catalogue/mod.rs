@@ -1,20 +1,25 @@
 //! Turns a snapshot into named points, whichever exporter carries them.
 
+// The bridge has no histograms, and so no buckets and no exemplars.
+#[cfg_attr(not(any(feature = "otlp", feature = "live")), allow(unused))]
+pub(crate) mod buckets;
 mod clashes;
-// The bridge has no histograms, and so no exemplars.
+mod estimates;
 #[cfg_attr(not(any(feature = "otlp", feature = "live")), allow(unused))]
 pub(crate) mod exemplars;
+mod health;
 mod kernels;
 pub(crate) mod prometheus;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use self::buckets::Buckets;
 use self::clashes::Renamed;
 use self::exemplars::{Belongs, Candidates};
 use crate::snapshot::figures::{Shown, Value};
 use crate::snapshot::{
-    DeviceTotals, Distribution, Exported, Identity, Loss, MemoryKind, MemoryPool, MemoryTotals,
+    DeviceTotals, Distribution, Exported, Identity, MemoryKind, MemoryPool, MemoryTotals,
     MemoryUse, MetricTotals, OVERFLOW_LABEL, OVERFLOW_NAME, ResourceTotals, Series, Snapshot,
     StatTotals, TimerTotals, Unit,
 };
@@ -57,6 +62,9 @@ pub(crate) struct Instrument {
     pub(crate) description: String,
     /// What was not measured has no point.
     pub(crate) points: Box<dyn Fn(&Snapshot) -> Points<'_> + Send + Sync>,
+    /// The bounds that a histogram has in a format whose buckets are fixed.
+    #[cfg_attr(not(any(feature = "otlp", feature = "live")), allow(dead_code))]
+    pub(crate) buckets: Buckets,
     /// For a histogram that can have exemplars: the names of the labels, and which calls are its own.
     slow_calls: Option<(Arc<Renamed>, Belongs)>,
 }
@@ -98,6 +106,7 @@ impl<R: 'static> Family<'_, R> {
                     .filter_map(|(attributes, row)| Some((attributes, read(row)?)))
                     .collect()
             }),
+            buckets: Buckets::default(),
             slow_calls: None,
         });
         self
@@ -195,6 +204,9 @@ fn add_figure<'a>(
         });
     if let Some(added) = family.all.last_mut() {
         added.slow_calls = exemplars::belongs_to(shown.key).map(|belongs| (keys.clone(), belongs));
+        if shown.key == "lifetime_distribution" {
+            added.buckets = Buckets::Fine;
+        }
     }
     family
 }
@@ -359,36 +371,24 @@ fn devices(all: &mut Vec<Instrument>) {
     );
 }
 
-fn health(all: &mut Vec<Instrument>) {
-    let family = Family {
-        all,
-        prefix: "tracing_gpu.health",
-        rows: Arc::new(|snapshot| vec![(Vec::new(), snapshot.health())]),
-    };
-    Loss::ALL.into_iter().fold(family, |family, loss| {
-        let about = format!("Counts {}", loss.meaning());
-        match loss {
-            Loss::GpuPending => family
-                .level(loss.key(), "{entry}", &about, |health| Some(health.gpu_pending as f64)),
-            _ => family.add(loss.key(), (Kind::Count, "1"), &about, move |health| {
-                Some(Point::Count(health.get(loss)))
-            }),
-        }
-    });
-}
-
 /// Every exported instrument. Names that are made at run time are attributes, so the list is
 /// fixed once the quantities are known.
 pub(crate) fn instruments(exported: &Exported, quantities: &[(String, Unit)]) -> Vec<Instrument> {
     let keys = Arc::new(Renamed::labels(&exported.labels));
     let mut all = Vec::new();
     spans(&mut all, keys.clone(), quantities);
+    all.extend(estimates::instruments(&keys));
     all.extend(kernels::instruments());
     books(&mut all);
     memory(&mut all, keys);
     devices(&mut all);
-    health(&mut all);
+    health::add(&mut all);
     all.retain(|instrument| !exported.left_out.contains(&instrument.name.as_str()));
+    if let Some(bounds) = &exported.buckets {
+        for instrument in &mut all {
+            instrument.buckets = Buckets::Chosen(bounds.clone());
+        }
+    }
     all
 }
 

@@ -1,7 +1,6 @@
 //! Points as OTLP's messages, in requests that a collector will take.
 
 use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest;
@@ -14,14 +13,12 @@ use opentelemetry_proto::tonic::metrics::v1::*;
 use opentelemetry_proto::tonic::resource::v1::Resource;
 
 use super::history::{Change, Reading, Value};
+use crate::export::catalogue::buckets::{Bound, cumulative_counts};
 use crate::export::catalogue::{Attributes, Instrument, exemplars};
 use crate::snapshot::{BUCKETS_PER_OCTAVE, Distribution, OVERFLOW_LABEL};
 
 /// Collectors take 4 MiB by default. The rest is room for the resource and the envelope.
 const MAX_POINT_BYTES: usize = 3 << 20;
-/// Explicit bounds are these powers of two, in seconds. They are edges of our own buckets, so the
-/// counts are exact.
-const EXPLICIT_POWERS: RangeInclusive<i32> = -20..=6;
 
 fn key_value(key: &str, value: Any) -> KeyValue {
     KeyValue {
@@ -79,15 +76,11 @@ fn dense(distribution: &Distribution) -> Option<Buckets> {
     Some(Buckets { offset, bucket_counts })
 }
 
-fn explicit_counts(distribution: &Distribution) -> Vec<u64> {
-    let bounds = EXPLICIT_POWERS.count();
-    let mut counts = vec![0; bounds + 1];
-    counts[0] = distribution.zero_count();
-    for &(index, count) in distribution.buckets() {
-        let upper_power = index.div_euclid(BUCKETS_PER_OCTAVE) + 1;
-        counts[((upper_power - EXPLICIT_POWERS.start()).max(0) as usize).min(bounds)] += count;
-    }
-    counts
+/// OTLP gives each bucket only the times that are above the bound before it.
+fn explicit_counts(bounds: &[Bound], distribution: &Distribution) -> Vec<u64> {
+    let mut below = 0;
+    let own = |up_to| up_to - std::mem::replace(&mut below, up_to);
+    cumulative_counts(bounds, distribution).map(own).collect()
 }
 
 fn to_exemplar(call: &exemplars::Exemplar) -> Exemplar {
@@ -113,7 +106,7 @@ pub(super) struct Batch {
 
 impl Encoder {
     /// A list of one point.
-    fn data(&self, change: &Change, time_unix_nano: u64) -> Data {
+    fn data(&self, instrument: &Instrument, change: &Change, time_unix_nano: u64) -> Data {
         let temporality = if self.delta {
             AggregationTemporality::Delta
         } else {
@@ -161,6 +154,7 @@ impl Encoder {
         let (min, max) = (values.min().map(seconds), values.max().map(seconds));
         let exemplars = calls.iter().map(to_exemplar).collect();
         if self.explicit_buckets {
+            let bounds = instrument.buckets.explicit();
             let point = HistogramDataPoint {
                 attributes,
                 start_time_unix_nano,
@@ -170,8 +164,8 @@ impl Encoder {
                 min,
                 max,
                 exemplars,
-                bucket_counts: explicit_counts(values),
-                explicit_bounds: EXPLICIT_POWERS.map(|power| 2f64.powi(power)).collect(),
+                bucket_counts: explicit_counts(&bounds, values),
+                explicit_bounds: bounds.iter().map(|bound| bound.seconds).collect(),
                 ..Default::default()
             };
             return Data::Histogram(Histogram {
@@ -211,8 +205,8 @@ impl Encoder {
         while bytes < MAX_POINT_BYTES
             && let Some(change) = changes.next()
         {
-            let (instrument, data) =
-                (&instruments[change.reading.instrument], self.data(&change, time_unix_ns));
+            let instrument = &instruments[change.reading.instrument];
+            let data = self.data(instrument, &change, time_unix_ns);
             bytes += data.encoded_len();
             readings.push(change.reading);
             let same = metrics.last_mut().filter(|metric| metric.name == instrument.name);

@@ -5,6 +5,7 @@ use std::time::Duration;
 use prost::Message;
 
 use super::Family;
+use crate::export::catalogue::buckets::{Bound, cumulative_counts};
 use crate::export::catalogue::exemplars::{self, TRACE_ID};
 use crate::export::catalogue::{Attributes, Kind, Point};
 use crate::snapshot::{BUCKETS_PER_OCTAVE, Distribution};
@@ -18,8 +19,9 @@ struct MetricFamily {
     /// It is 0 for a counter, 1 for a gauge and 4 for a histogram.
     #[prost(int32, required, tag = "3")]
     kind: i32,
-    #[prost(message, repeated, tag = "4")]
-    metrics: Vec<Metric>,
+    /// Each is an encoded [`Metric`], which is the same on the wire and takes far less memory.
+    #[prost(bytes = "vec", repeated, tag = "4")]
+    metrics: Vec<Vec<u8>>,
 }
 
 #[derive(Message)]
@@ -27,9 +29,9 @@ struct Metric {
     #[prost(message, repeated, tag = "1")]
     labels: Vec<Label>,
     #[prost(message, optional, tag = "2")]
-    gauge: Option<Number>,
+    gauge: Option<Gauge>,
     #[prost(message, optional, tag = "3")]
-    counter: Option<Number>,
+    counter: Option<Counter>,
     #[prost(message, optional, tag = "7")]
     histogram: Option<Histogram>,
 }
@@ -43,9 +45,17 @@ struct Label {
 }
 
 #[derive(Message)]
-struct Number {
+struct Gauge {
     #[prost(double, required, tag = "1")]
     value: f64,
+}
+
+#[derive(Message)]
+struct Counter {
+    #[prost(double, required, tag = "1")]
+    value: f64,
+    #[prost(message, optional, tag = "3")]
+    created: Option<Timestamp>,
 }
 
 #[derive(Message)]
@@ -54,8 +64,8 @@ struct Histogram {
     count: u64,
     #[prost(double, required, tag = "2")]
     sum: f64,
-    #[prost(message, optional, tag = "3")]
-    classic_bucket: Option<Bucket>,
+    #[prost(message, repeated, tag = "3")]
+    classic_buckets: Vec<Bucket>,
     #[prost(sint32, required, tag = "5")]
     schema: i32,
     #[prost(double, required, tag = "6")]
@@ -67,18 +77,21 @@ struct Histogram {
     /// Each bucket's count, less that of the bucket before it.
     #[prost(sint64, repeated, packed = "false", tag = "13")]
     deltas: Vec<i64>,
+    #[prost(message, optional, tag = "15")]
+    created: Option<Timestamp>,
     #[prost(message, repeated, tag = "16")]
     exemplars: Vec<Exemplar>,
 }
 
 #[derive(Message)]
 struct Bucket {
+    /// It includes the buckets before this one.
     #[prost(uint64, required, tag = "1")]
     count: u64,
     #[prost(double, required, tag = "2")]
     upper_edge: f64,
-    #[prost(message, required, tag = "3")]
-    exemplar: Exemplar,
+    #[prost(message, optional, tag = "3")]
+    exemplar: Option<Box<Exemplar>>,
 }
 
 #[derive(Message)]
@@ -91,7 +104,7 @@ struct Exemplar {
     time: Timestamp,
 }
 
-#[derive(Message)]
+#[derive(Clone, Copy, Message)]
 struct Timestamp {
     #[prost(int64, required, tag = "1")]
     seconds: i64,
@@ -109,39 +122,68 @@ struct Run {
     length: u32,
 }
 
-pub(super) fn write(out: &mut Vec<u8>, Family { name, help, kind, series }: Family<'_>) {
+/// `start_unix_ns` is when the totals were zero. It is 0 for a stored snapshot that does not say.
+pub(super) fn write(out: &mut Vec<u8>, family: Family<'_>, start_unix_ns: u64) {
+    let Family { name, help, kind, bounds, series } = family;
     let kind = match kind {
         Kind::Count | Kind::Sum => 0,
         Kind::Level | Kind::Holding => 1,
         Kind::Histogram => 4,
     };
-    let metrics = series.into_iter().map(metric).collect();
+    let created = (start_unix_ns > 0).then(|| timestamp(start_unix_ns));
+    let metrics = series.into_iter().map(|one| metric(one, &bounds, created).encode_to_vec());
     // A `Vec` always has room.
-    let _ = MetricFamily { name, help, kind, metrics }.encode_length_delimited(out);
+    let _ =
+        MetricFamily { name, help, kind, metrics: metrics.collect() }.encode_length_delimited(out);
 }
 
-fn metric((attributes, point, calls): (Attributes, Point<'_>, Vec<exemplars::Exemplar>)) -> Metric {
+fn metric(
+    (attributes, point, calls): (Attributes, Point<'_>, Vec<exemplars::Exemplar>),
+    bounds: &[Bound],
+    created: Option<Timestamp>,
+) -> Metric {
     let labels = attributes.into_iter().map(|(name, value)| Label { name, value }).collect();
     let mut metric = Metric { labels, ..Metric::default() };
     match point {
-        Point::Count(count) => metric.counter = Some(Number { value: count as f64 }),
-        Point::Sum(value) => metric.counter = Some(Number { value }),
-        Point::Level(value) => metric.gauge = Some(Number { value }),
-        Point::Histogram(times) => metric.histogram = Some(histogram(times, &calls)),
+        Point::Count(count) => metric.counter = Some(Counter { value: count as f64, created }),
+        Point::Sum(value) => metric.counter = Some(Counter { value, created }),
+        Point::Level(value) => metric.gauge = Some(Gauge { value }),
+        Point::Histogram(times) => {
+            metric.histogram = Some(Histogram { created, ..histogram(times, bounds, &calls) });
+        }
     }
     metric
 }
 
+fn timestamp(unix_ns: u64) -> Timestamp {
+    let time = Duration::from_nanos(unix_ns);
+    Timestamp { seconds: time.as_secs() as i64, nanos: time.subsec_nanos() as i32 }
+}
+
 fn exemplar(call: &exemplars::Exemplar) -> Exemplar {
-    let end = Duration::from_nanos(call.end_unix_ns);
     Exemplar {
         label: Label { name: TRACE_ID.to_owned(), value: format!("{:032x}", call.trace_id) },
         value: call.seconds(),
-        time: Timestamp { seconds: end.as_secs() as i64, nanos: end.subsec_nanos() as i32 },
+        time: timestamp(call.end_unix_ns),
     }
 }
 
-fn histogram(times: &Distribution, calls: &[exemplars::Exemplar]) -> Histogram {
+/// Older releases of Prometheus look for a native histogram's exemplar only in its classic buckets,
+/// and take the first that they find. So only the `latest` call goes there.
+fn classic_buckets(
+    times: &Distribution,
+    bounds: &[Bound],
+    mut latest: Option<&exemplars::Exemplar>,
+) -> Vec<Bucket> {
+    let upper_edges = bounds.iter().map(|bound| bound.seconds).chain([f64::INFINITY]);
+    let bucket = |(upper_edge, count)| {
+        let call = latest.take_if(|call| call.seconds() <= upper_edge);
+        Bucket { count, upper_edge, exemplar: call.map(exemplar).map(Box::new) }
+    };
+    upper_edges.zip(cumulative_counts(bounds, times)).map(bucket).collect()
+}
+
+fn histogram(times: &Distribution, bounds: &[Bound], calls: &[exemplars::Exemplar]) -> Histogram {
     let (mut runs, mut deltas): (Vec<Run>, Vec<i64>) = Default::default();
     let (mut end, mut before) = (0, 0);
     for &(index, count) in times.buckets() {
@@ -154,15 +196,9 @@ fn histogram(times: &Distribution, calls: &[exemplars::Exemplar]) -> Histogram {
         deltas.push(count.wrapping_sub(before) as i64);
         (end, before) = (index + 1, count);
     }
-    // Older releases of Prometheus look for a native histogram's exemplar only in its classic buckets,
-    // and take one in a scrape. So the latest goes there too, in a bucket that holds everything.
-    let classic_bucket = calls.last().map(|latest| Bucket {
-        count: times.count(),
-        upper_edge: f64::INFINITY,
-        exemplar: exemplar(latest),
-    });
     Histogram {
-        classic_bucket,
+        classic_buckets: classic_buckets(times, bounds, calls.last()),
+        created: None,
         exemplars: calls.iter().map(exemplar).collect(),
         count: times.count(),
         sum: times.sum_ns as f64 / 1e9,

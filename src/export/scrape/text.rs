@@ -1,20 +1,13 @@
 //! Prometheus's text format, version 0.0.4.
 
 use std::fmt::{self, Write};
-use std::sync::LazyLock;
 
 use super::Family;
+use crate::export::catalogue::buckets::cumulative_counts;
 use crate::export::catalogue::{Attributes, Kind, Point};
-use crate::snapshot::Distribution;
-
-/// The bounds of a classic histogram, each as a power of two in seconds and as the label `le`. They
-/// go up by factors of four from 3.8 µs to 64 s, and are edges of our own buckets, so counts are exact.
-static BOUNDS: LazyLock<Vec<(i32, String)>> = LazyLock::new(|| {
-    (-18..=6).step_by(2).map(|power| (power, 2f64.powi(power).to_string())).collect()
-});
 
 pub(super) fn write(out: &mut String, family: &Family<'_>) -> fmt::Result {
-    let Family { name, help, kind, series } = family;
+    let Family { name, help, kind, bounds, series } = family;
     let kind = match kind {
         Kind::Count | Kind::Sum => "counter",
         Kind::Level | Kind::Holding => "gauge",
@@ -22,14 +15,23 @@ pub(super) fn write(out: &mut String, family: &Family<'_>) -> fmt::Result {
     };
     let help = help.replace('\\', r"\\").replace('\n', r"\n");
     writeln!(out, "# HELP {name} {help}\n# TYPE {name} {kind}")?;
-    let mut labels = String::new();
+    // Every histogram has a label, for its span or its timer, so `le` always comes after a comma.
+    let tops = bounds.iter().map(|bound| bound.seconds.to_string()).chain(["+Inf".to_owned()]);
+    let endings = Vec::from_iter(tops.map(|top| format!(",le=\"{top}\"}} ")));
+    let (mut labels, mut digits) = (String::new(), itoa::Buffer::new());
     for (attributes, point, _) in series {
         labels.clear();
         write_labels(&mut labels, attributes);
         match point {
             Point::Count(count) => sample(out, name, "", &labels, count)?,
             Point::Sum(value) | Point::Level(value) => sample(out, name, "", &labels, value)?,
-            Point::Histogram(times) => histogram(out, name, &labels, times)?,
+            Point::Histogram(times) => {
+                for (ending, count) in endings.iter().zip(cumulative_counts(bounds, times)) {
+                    out.extend([name, "_bucket{", &labels, ending, digits.format(count), "\n"]);
+                }
+                sample(out, name, "_sum", &labels, times.sum_ns as f64 / 1e9)?;
+                sample(out, name, "_count", &labels, times.count())?;
+            }
         }
     }
     Ok(())
@@ -61,14 +63,4 @@ fn sample(
         "" => writeln!(out, "{name}{suffix} {value}"),
         _ => writeln!(out, "{name}{suffix}{{{labels}}} {value}"),
     }
-}
-
-/// Every histogram has a label, for its span or its timer, so `le` always comes after a comma.
-fn histogram(out: &mut String, name: &str, labels: &str, times: &Distribution) -> fmt::Result {
-    let bounded = BOUNDS.iter().map(|(power, le)| (le.as_str(), times.count_up_to(*power)));
-    for (le, count) in bounded.chain([("+Inf", times.count())]) {
-        writeln!(out, "{name}_bucket{{{labels},le=\"{le}\"}} {count}")?;
-    }
-    sample(out, name, "_sum", labels, times.sum_ns as f64 / 1e9)?;
-    sample(out, name, "_count", labels, times.count())
 }

@@ -208,10 +208,11 @@ fn a_rank_straggles_by_kernel_time_when_merged_again_and_in_an_interval() {
         [0, 1].map(|at| Vec::from_iter(csv.lines().nth(at).unwrap().split(',')));
     assert_eq!((headings[2], headings[25]), ("entries", "rank_max_host_ns"));
     let last = "kernel_ns,kernel_self_ns,launches,copy_ns,copy_bytes,\
-        rank_min_kernel_ns,rank_mean_kernel_ns,rank_max_kernel_ns,failed,in_flight,stuck,oldest_ns";
-    assert_eq!(headings[headings.len() - 12..].join(","), last);
-    let figures = "900000000,60000000,180,30000000,62914560,180000000,300000000,540000000,,,,";
-    assert_eq!(decode[decode.len() - 12..].join(","), figures);
+        rank_min_kernel_ns,rank_mean_kernel_ns,rank_max_kernel_ns,failed,in_flight,stuck,oldest_ns,\
+        gpu_estimated_ns,gpu_estimated_self_ns";
+    assert_eq!(headings[headings.len() - 14..].join(","), last);
+    let figures = "900000000,60000000,180,30000000,62914560,180000000,300000000,540000000,,,,,,";
+    assert_eq!(decode[decode.len() - 14..].join(","), figures);
 }
 
 #[test]

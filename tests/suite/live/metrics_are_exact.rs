@@ -1,4 +1,5 @@
 use std::collections::BTreeSet;
+use std::time::SystemTime;
 
 use tracing::info_span;
 use tracing_gpu::{Snapshot, Unit};
@@ -55,11 +56,90 @@ fn classic_buckets_are_exact_at_their_bounds() {
         info_span!(target: "app", "work").in_scope(|| advance_ns(1_000_000_001));
         let text = client.text("/metrics");
         let bounds = [("0.000003814697265625", 1), ("0.0625", 1), ("0.25", 2), ("1", 3), ("4", 4)];
-        for (le, count) in bounds.into_iter().chain([("64", 4), ("+Inf", 5)]) {
+        for (le, count) in bounds.into_iter().chain([("64", 4), ("256", 5), ("+Inf", 5)]) {
             assert!(text.contains(&format!("\n{HOST}_bucket{{{OF_WORK},le=\"{le}\"}} {count}\n")));
         }
         let end = format!("\n{HOST}_sum{{{OF_WORK}}} 102.250000001\n{HOST}_count{{{OF_WORK}}} 5\n");
         assert!(text.contains(&end), "{text}");
+    });
+}
+
+#[test]
+fn protobuf_has_the_classic_buckets_of_the_text() {
+    isolated(|| {
+        for builder in [mocked(), mocked().buckets("0.3,2")] {
+            let snapshot =
+                record(builder, |_| [0, 250, 348, 480_000, 5_000_000].into_iter().for_each(work));
+            let mut lines = Vec::new();
+            for sample in decode(&snapshot.to_prometheus_protobuf()) {
+                lines.extend(sample.classic.iter().map(|(bound, count)| {
+                    let le = bound.to_string().replace("inf", "+Inf");
+                    format!("{}_bucket{{{OF_WORK},le=\"{le}\"}} {count}", sample.name)
+                }));
+            }
+            let text = snapshot.to_prometheus();
+            assert_eq!(lines, Vec::from_iter(text.lines().filter(|line| line.contains(",le="))));
+            assert!(lines.len() >= 6);
+        }
+    });
+}
+
+#[test]
+fn counters_and_histograms_were_created_at_the_start_or_at_the_latest_clear() {
+    isolated(|| {
+        let profiler = install(mocked());
+        let created = || {
+            work(1);
+            let samples = decode(&profiler.snapshot().to_prometheus_protobuf());
+            let start = named(&samples, HOST).next().unwrap().created.unwrap();
+            assert!(samples.iter().all(|one| one.created == (one.kind != GAUGE).then_some(start)));
+            start
+        };
+        let (first, second, before_clear) = (created(), created(), SystemTime::now());
+        profiler.clear();
+        assert!(first == second && first <= before_clear);
+        assert!((before_clear..=SystemTime::now()).contains(&created()));
+    });
+}
+
+#[test]
+fn only_the_listener_takes_the_name_target_info() {
+    isolated(|| {
+        let (profiler, client) = serve(listening().rank(5));
+        assert!(client.text("/metrics").ends_with("\ntarget_info{process_rank=\"5\"} 1\n"));
+        let snapshot = profiler.snapshot();
+        let samples = decode(&snapshot.to_prometheus_protobuf());
+        assert!(samples.iter().all(|sample| sample.name.starts_with("tracing_gpu_")));
+        let text = snapshot.to_prometheus();
+        assert!(families(&text, "gauge").iter().all(|name| name.starts_with("tracing_gpu_")));
+        assert!(text.ends_with("\ntracing_gpu_target_info{process_rank=\"5\"} 1\n"));
+    });
+}
+
+#[test]
+fn control_characters_are_spelled_out_and_no_two_values_become_one() {
+    isolated(|| {
+        let cases = [
+            ("\x1b[2J\r\0\t\x7f\u{9b}\u{202e}", r"\u{1b}[2J\u{d}\u{0}\u{9}\u{7f}\u{9b}\u{202e}"),
+            ("\r", r"\u{d}"),
+            (r"\u{d}", r"\u{5c}u{d}"),
+            (r"C:\runs\user (é)", r"C:\runs\user (é)"),
+            ("", "(empty)"),
+            ("(empty)", r"\u{28}empty)"),
+        ];
+        let snapshot = record(mocked().label("model"), |_| {
+            cases.iter().for_each(|(model, _)| info_span!("work", model).in_scope(|| advance(1)));
+        });
+        let (text, samples) =
+            (snapshot.to_prometheus(), decode(&snapshot.to_prometheus_protobuf()));
+        assert_eq!(
+            BTreeSet::from_iter(named(&samples, HOST).map(|sample| &*sample.labels["model"])),
+            BTreeSet::from(cases.map(|(_, spelled)| spelled))
+        );
+        assert!(!text.contains(|character: char| character.is_control() && character != '\n'));
+        for (_, spelled) in cases {
+            assert!(text.contains(&format!("model=\"{}\"}} 1\n", spelled.replace('\\', r"\\"))));
+        }
     });
 }
 
@@ -85,7 +165,7 @@ fn label_values_stay_text_in_every_format() {
         info_span!(target: "app", "work", model.id = VALUE, le = "").in_scope(|| advance(1));
 
         let text = client.text("/metrics");
-        let escaped = concat!(r#"a\"} 1\nup{b=\"\\n</script><img src=x>"#, "\x1b[2Jé");
+        let escaped = concat!(r#"a\"} 1\nup{b=\"\\n</script><img src=x>"#, r"\\u{1b}[2Jé");
         let labels = format!(r#"{OF_WORK},le_2="(empty)",model_id="{escaped}""#);
         assert!(
             text.contains(&format!("tracing_gpu_span_entries_total{{{labels}}} 1\n")),
@@ -95,7 +175,10 @@ fn label_values_stay_text_in_every_format() {
             text.lines().all(|line| line.starts_with("# ") || line.starts_with("tracing_gpu_"))
         );
         let samples = decode(&client.protobuf().body);
-        assert_eq!(named(&samples, HOST).next().unwrap().labels["model_id"], VALUE);
+        assert_eq!(
+            named(&samples, HOST).next().unwrap().labels["model_id"],
+            VALUE.replace('\x1b', r"\u{1b}")
+        );
         assert_eq!(client.snapshot("").spans()[0].label("model.id"), Some(VALUE));
         let (report, page) = (client.text("/report.txt"), client.text("/"));
         assert!(report.contains(r"\nup{") && !report.contains(['\x1b']), "{report}");

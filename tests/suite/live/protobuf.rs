@@ -18,8 +18,11 @@ pub struct Sample {
     pub value: Option<f64>,
     pub histogram: Option<Native>,
     pub exemplars: Vec<Exemplar>,
-    /// The one that older releases of Prometheus read.
-    pub exemplar_of_bucket: Option<Exemplar>,
+    /// Those of the classic buckets, each with its bucket's bound.
+    pub classic_exemplars: Vec<(f64, Exemplar)>,
+    /// Each classic bucket's bound and cumulative count.
+    pub classic: Vec<(f64, u64)>,
+    pub created: Option<SystemTime>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -104,12 +107,6 @@ fn native(histogram: Message<'_>) -> Native {
         }
     }
     assert_eq!(deltas.count(), 0);
-    // A classic bucket is there only to carry an exemplar, and so holds everything.
-    assert_eq!(histogram.all(3).count(), histogram.all(16).count().min(1));
-    for bucket in histogram.messages(3) {
-        let edge = f64::from_bits(bucket.number(2));
-        assert_eq!((bucket.number(1), edge), (histogram.number(1), f64::INFINITY));
-    }
     Native {
         count: histogram.number(1),
         sum: f64::from_bits(histogram.number(2)),
@@ -123,12 +120,15 @@ fn labels(message: &Message<'_>) -> BTreeMap<String, String> {
     message.messages(1).map(|label| (label.text(1), label.text(2))).collect()
 }
 
+fn time(time: Message<'_>) -> SystemTime {
+    SystemTime::UNIX_EPOCH + Duration::new(time.number(1), time.number(2) as u32)
+}
+
 fn exemplar(exemplar: Message<'_>) -> Exemplar {
-    let time = exemplar.messages(3).next().unwrap();
     Exemplar {
         labels: labels(&exemplar),
         value: f64::from_bits(exemplar.number(2)),
-        time: SystemTime::UNIX_EPOCH + Duration::new(time.number(1), time.number(2) as u32),
+        time: time(exemplar.messages(3).next().unwrap()),
     }
 }
 
@@ -140,7 +140,13 @@ pub fn decode(mut bytes: &[u8]) -> Vec<Sample> {
         samples.extend(family.messages(4).map(|metric| {
             let number = metric.messages(if kind == GAUGE { 2 } else { 3 }).next();
             let histogram = metric.messages(7).next().unwrap_or(Message(Vec::new()));
-            let bucket = histogram.messages(3).next();
+            let bound = |bucket: &Message<'_>| f64::from_bits(bucket.number(2));
+            let with_exemplar =
+                |bucket: Message<'_>| Some((bound(&bucket), exemplar(bucket.messages(3).next()?)));
+            let created = match &number {
+                Some(number) => number.messages(3).next(),
+                None => histogram.messages(15).next(),
+            };
             Sample {
                 name: family.text(1),
                 kind,
@@ -148,7 +154,9 @@ pub fn decode(mut bytes: &[u8]) -> Vec<Sample> {
                 value: number.map(|number| f64::from_bits(number.number(1))),
                 histogram: metric.messages(7).next().map(native),
                 exemplars: histogram.messages(16).map(exemplar).collect(),
-                exemplar_of_bucket: bucket.and_then(|all| all.messages(3).next()).map(exemplar),
+                classic_exemplars: histogram.messages(3).filter_map(with_exemplar).collect(),
+                classic: histogram.messages(3).map(|one| (bound(&one), one.number(1))).collect(),
+                created: created.map(time),
             }
         }));
     }

@@ -49,7 +49,8 @@ fn a_plain_call_is_in_both_histograms_with_its_id_its_end_and_no_other_detail() 
         let sample = samples.iter().find(|sample| sample.name == LIFETIME).unwrap();
         let (latest, call) = (&sample.exemplars[1], profiler.snapshot().slow_calls()[0].clone());
         assert_eq!((latest.labels.len(), latest.time), (1, call.start() + call.duration()));
-        assert_eq!(sample.exemplar_of_bucket.as_ref(), Some(latest));
+        let [(bound, in_bucket)] = &sample.classic_exemplars[..] else { panic!("{sample:?}") };
+        assert_eq!((*bound, in_bucket), (0.5, latest));
         assert!(!body.windows(6).any(|text| text == b"secret"));
         assert!(!client.text("/metrics").contains(&id(1)));
     });

@@ -58,7 +58,7 @@ fn explicit_buckets_hold_exact_counts() {
     isolated(|| {
         let collector = Collector::start();
         let profiler = install(mocked().otlp_endpoint(&collector.url).otlp_explicit_buckets(true));
-        [0, 500, 501, 1000, 64_000, 64_001].into_iter().for_each(work);
+        [0, 500, 501, 1000, 64_000, 64_001, 4_096_001].into_iter().for_each(work);
         profiler.finish().unwrap();
         let export = collector.only().export;
         let Some(Data::Histogram(histogram)) = data(&export, "span.host.duration") else {
@@ -70,9 +70,9 @@ fn explicit_buckets_hold_exact_counts() {
             bounds.zip(point.bucket_counts.clone()).filter(|bucket| bucket.1 > 0).collect();
         assert_eq!(
             filled,
-            [(2f64.powi(-20), 1), (0.5, 1), (1.0, 2), (64.0, 1), (f64::INFINITY, 1)]
+            [(2f64.powi(-20), 1), (0.5, 1), (1.0, 2), (64.0, 1), (256.0, 1), (f64::INFINITY, 1)]
         );
-        assert_eq!((point.count, point.bucket_counts.len()), (6, point.explicit_bounds.len() + 1));
+        assert_eq!((point.count, point.bucket_counts.len()), (7, point.explicit_bounds.len() + 1));
     });
 }
 

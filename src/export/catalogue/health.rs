@@ -1,0 +1,44 @@
+//! The instruments that say what the profiler could not measure.
+
+use std::sync::Arc;
+
+use super::{Attributes, Family, Instrument, Kind, Point, owned};
+use crate::snapshot::{Health, Loss, Snapshot};
+
+/// Whether each source was asked for, and gives nothing.
+fn sources_down(snapshot: &Snapshot) -> Vec<(Attributes, &bool)> {
+    let health = snapshot.health();
+    let sources = [
+        ("kernels", health.is_kernel_timing_down),
+        // With no failed entry, the error is that of an `attach` or a `name_stream`.
+        ("streams", health.gpu_error.is_some() && health.gpu_failed == 0),
+        ("devices", health.device_error.is_some() && snapshot.devices().is_empty()),
+    ];
+    let row =
+        |(source, is_down)| (owned([("source", source)]), if is_down { &true } else { &false });
+    sources.map(row).into()
+}
+
+pub(super) fn add(all: &mut Vec<Instrument>) {
+    const PREFIX: &str = "tracing_gpu.health";
+    let family = Family::<Health> {
+        all,
+        prefix: PREFIX,
+        rows: Arc::new(|snapshot| vec![(Vec::new(), snapshot.health())]),
+    };
+    let losses = Loss::ALL.into_iter().filter(|&loss| loss != Loss::GpuPending);
+    let family = losses.fold(family, |family, loss| {
+        let about = format!("Counts {}", loss.meaning());
+        family.add(loss.key(), (Kind::Count, "1"), &about, move |health| {
+            Some(Point::Count(health.get(loss)))
+        })
+    });
+    let about = "Entries whose GPU work has not been collected yet";
+    family.level("gpu_pending", "{entry}", about, |health| Some(health.gpu_pending as f64));
+    Family { all, prefix: PREFIX, rows: Arc::new(sources_down) }.level(
+        "source_down",
+        "",
+        "1 if a source was asked for, and could not start or has stopped",
+        |&is_down| Some(f64::from(is_down)),
+    );
+}
