@@ -18,6 +18,7 @@ use super::answer::{self, Answer, PERFETTO, Refusal, TEXT, answer, bad_request};
 use super::history::History;
 use super::{Control, Switches};
 use crate::base::sync::lock_in_parent;
+use crate::export::scrape::{self, Company};
 use crate::export::{Dumps, Snapshots};
 use crate::snapshot::{SlowCall, Snapshot};
 
@@ -122,9 +123,11 @@ impl Routes {
         let query = Query::of(request);
         Ok(match route {
             Route::Metrics if wants_protobuf(&request.headers) => {
-                answer(PROMETHEUS_PROTOBUF, self.snapshot()?.to_prometheus_protobuf())
+                answer(PROMETHEUS_PROTOBUF, scrape::as_protobuf(&self.snapshot()?, Company::Alone))
             }
-            Route::Metrics => answer(PROMETHEUS_TEXT, self.snapshot()?.to_prometheus()),
+            Route::Metrics => {
+                answer(PROMETHEUS_TEXT, scrape::as_text(&self.snapshot()?, Company::Alone))
+            }
             Route::Page => answer(HTML, self.page(&query)?),
             Route::PageData => {
                 answer(JSON, self.page_data(query.last(None)?, query.span()?)?.to_string())
