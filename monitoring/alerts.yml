@@ -29,7 +29,7 @@ groups:
           summary: "{{ $value | humanizePercentage }} of the calls of {{ $labels.span_name }} fail in {{ $labels.job }}"
 
       # Put your handler's name in place of `request`. Classic histograms have a bound at 1 s, so
-      # this threshold is exact with them too. So are 0.0625, 0.25, 4 and 16.
+      # this threshold is exact with them too. So is any power of two from 1 ms up, such as 0.5 or 8.
       - alert: RequestsAreSlow
         expr: |
           (
@@ -62,14 +62,30 @@ groups:
         annotations:
           summary: "{{ $labels.span_name }} takes {{ $value | humanize }} times as long on {{ $labels.instance }} as is usual in {{ $labels.job }}"
 
+      # Kernel timing, GPU time from streams or device sampling was asked for, and gives nothing.
+      # The live page and /report.txt of the instance say why.
+      - alert: SourceIsDown
+        expr: max by (job, instance, source) (tracing_gpu_health_source_down) > 0
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The profiler of {{ $labels.instance }} cannot measure {{ $labels.source }}"
+
       # A health counter has risen in the last 15 minutes. `increase` cannot take several metrics at
-      # once, so each one's name is moved into the label `loss` first.
+      # once, so each one's name is moved into the label `loss` first. Nor does it see what a new
+      # instance lost before its first scrape, which is what the second half is for.
       - alert: MeasurementsAreLost
         expr: |
           sum by (job, instance, loss) (increase(
             label_replace({__name__=~"tracing_gpu_health_.+_total"},
               "loss", "$1", "__name__", "tracing_gpu_health_(.+)_total")[15m:1m]
           )) > 0
+          or
+          sum by (job, instance, loss) (label_replace(
+            {__name__=~"tracing_gpu_health_.+_total"} > 0
+              unless on (job, instance) count_over_time(tracing_gpu_health_series_overflowed_total[1h] offset 15m),
+            "loss", "$1", "__name__", "tracing_gpu_health_(.+)_total"))
         labels:
           severity: info
         annotations:

@@ -87,14 +87,35 @@ tests:
 
   - interval: 1m
     input_series:
-      - {series: 'tracing_gpu_health_series_overflowed_total{job="a", instance="x"}', values: 0+0x4 7+0x30}
-      - {series: 'tracing_gpu_health_text_cut_total{job="a", instance="x"}', values: 3+0x35}
+      - {series: 'tracing_gpu_health_source_down{job="a", instance="x", source="kernels"}', values: 1+0x9}
+      - {series: 'tracing_gpu_health_source_down{job="a", instance="x", source="devices"}', values: 0+0x9}
+    alert_rule_test:
+      - eval_time: 5m
+        alertname: SourceIsDown
+        exp_alerts:
+          - exp_labels: {job: a, instance: x, source: kernels, severity: warning}
+            exp_annotations: {summary: The profiler of x cannot measure kernels}
+
+  - interval: 1m
+    input_series:
+      - {series: 'tracing_gpu_health_series_overflowed_total{job="a", instance="x"}', values: 0+0x24 7+0x30}
+      # These were lost before the first scrape.
+      - {series: 'tracing_gpu_health_text_cut_total{job="a", instance="x"}', values: 3+0x55}
+      - {series: 'tracing_gpu_health_tree_folded_total{job="a", instance="x"}', values: 2+0x55}
       # A restart sets the counter back, which is no loss.
-      - {series: 'tracing_gpu_health_text_cut_total{job="a", instance="y"}', values: 3+0x4 0+0x30}
+      - {series: 'tracing_gpu_health_series_overflowed_total{job="a", instance="y"}', values: _x19 0+0x35}
+      - {series: 'tracing_gpu_health_text_cut_total{job="a", instance="y"}', values: _x19 3+0x4 0+0x30}
     alert_rule_test:
       - eval_time: 10m
         alertname: MeasurementsAreLost
         exp_alerts:
+          - exp_labels: {job: a, instance: x, loss: text_cut, severity: info}
+            exp_annotations: {summary: "The profiler of x is losing measurements: text_cut"}
+          - exp_labels: {job: a, instance: x, loss: tree_folded, severity: info}
+            exp_annotations: {summary: "The profiler of x is losing measurements: tree_folded"}
+      - eval_time: 30m
+        alertname: MeasurementsAreLost
+        exp_alerts:
           - exp_labels: {job: a, instance: x, loss: series_overflowed, severity: info}
             exp_annotations: {summary: "The profiler of x is losing measurements: series_overflowed"}
-      - {eval_time: 30m, alertname: MeasurementsAreLost, exp_alerts: []}
+      - {eval_time: 50m, alertname: MeasurementsAreLost, exp_alerts: []}

@@ -33,6 +33,8 @@ SCRAPES = 111
 STRETCH = 1 + 2.2 / (SCRAPES - 1)
 # The lint takes this gauge for a part of a summary. Its name is released, and so stays.
 KNOWN_LINT = 'tracing_gpu_stat_sum non-histogram and non-summary metrics should not have "_sum" suffix\n'
+# The metrics of an application that serves ours after its own.
+OWN_REGISTRY = '# HELP target_info Target metadata\n# TYPE target_info gauge\ntarget_info{service_name="app"} 1\n'
 
 
 def blocks(language: str) -> list[str]:
@@ -82,8 +84,8 @@ def check_files(promtool: str, folder: Path) -> None:
     subprocess.run([promtool, "test", "rules", "tests/fleet/alerts.test.yml"], cwd=ROOT, check=True)
 
 
-def check_lint(promtool: str, address: str, complaints: str) -> None:
-    text = get(address, "/metrics")
+def check_lint(promtool: str, address: str, complaints: str, before: str = "") -> None:
+    text = before + get(address, "/metrics")
     assert "tracing_gpu_span_entries_total" in text, text
     lint = subprocess.run([promtool, "check", "metrics"], input=text, text=True, capture_output=True, check=False)
     assert (lint.stdout + lint.stderr, lint.returncode) == (complaints, 3 if complaints else 0), lint.stderr
@@ -151,8 +153,19 @@ def check_p99(prometheus: Prometheus, latencies: list[float]) -> None:
     true = sorted(latencies)[math.ceil(0.99 * len(latencies)) - 1]
     (found,) = prometheus.values(QUERIES["The p99 latency of a request, over the whole fleet"]).values()
     print(f"{prometheus.name}: the fleet's p99 is {found:.3f} s, {found / true - 1:+.1%} from its clients' {true:.3f} s")
-    most = 0.05 if prometheus.is_native else 3
+    most = 0.05 if prometheus.is_native else 0.5
     assert 1 / (1 + most) <= found / true <= 1 + most, f"the p99 is {found} s, and should be {true} s"
+
+
+def check_stored(prometheus: Prometheus) -> None:
+    """Asks the manual's queries about the rows that only the stored snapshot has."""
+    query = QUERIES["The p99 latency of a request, over the whole fleet"]
+    for name, true in Stored.STEADY_SECONDS.items():
+        (found,) = prometheus.values(query.replace('"request"', f'"{name}"')).values()
+        print(f"{prometheus.name}: a p99 of {true} s reads as {found:.4g} s")
+        assert max(found / true, true / found) <= (1.1 if prometheus.is_native else 1.5)
+    # Its rank is in `tracing_gpu_target_info`.
+    expect(prometheus.values(QUERIES["Which rank is slow"].replace('"forward"', '"matmul"')).keys(), {"0"})
 
 
 def check_queries(prometheus: Prometheus, queries: dict[str, str], answers: dict[str, Ranges]) -> None:
@@ -178,11 +191,12 @@ def check_dashboard(prometheus: Prometheus, fleet: Fleet, snapshots: list[Json],
             assert set(offered) == {row.labels[label] for row in fleet.rows}, (variable, offered)
 
 
-def check_alerts(prometheus: Prometheus) -> None:
+def check_alerts(prometheus: Prometheus, stored: str) -> None:
     """The rules' unit tests make their series up, so this holds the rules against real ones."""
     rules = {rule["name"]: rule["query"] for rule in prometheus.ask("rules", {})["groups"][0]["rules"]}
     expect(prometheus.values(rules["SpanFails"]).keys(), {"server request"})
     expect(prometheus.values(rules["RequestsAreSlow"]).keys(), {"server"})
+    expect(prometheus.values(rules["SourceIsDown"]).keys(), {f"{stored} stored kernels"})
     # The run is too short for steps of a minute, and its threads too idle to straggle.
     losses = prometheus.query(rules["MeasurementsAreLost"].replace(":1m]", ":200ms]"))
     expect([(labels["job"], labels["loss"]) for labels, _ in losses], [("stored", "values_refused")])
@@ -195,6 +209,7 @@ def check_costs(prometheus: Prometheus, instance: str) -> None:
         ("On the host", "all"): f'instance="{instance}", span_name="kv_alloc"',
         ("On the host", "lifetime"): 'job="lifetime", span_name="kv_alloc"',
         ("On the host", "none"): 'job="none", span_name="kv_alloc"',
+        ("On the host, with five bounds of your own", "all"): 'job="buckets", span_name="kv_alloc"',
         ("Timed on a GPU too", "all"): 'job="stored", span_name="matmul"',
         ("A wait that is never entered", "all"): f'instance="{instance}", span_name="queue", model="chat"',
     }
@@ -212,6 +227,7 @@ def check(stack: ExitStack, tools: Path, program: str, expose: str) -> None:
 
     servers = [Server(stack, program, folder / f"rank-{rank}.log", "server", RANK=rank) for rank in "12"]
     thrifty = [Server(stack, program, folder / f"{job}.log", job, TRACING_GPU_HISTOGRAMS=job) for job in ("lifetime", "none")]
+    thrifty.append(Server(stack, program, folder / "buckets.log", "buckets", TRACING_GPU_BUCKETS="0.05,0.1,0.3,1,5"))
     stored = Stored(stack, expose)
     targets = [*servers, stored]
     # `rate` does not see the first value of a series, so every row must exist before the work.
@@ -244,7 +260,7 @@ def check(stack: ExitStack, tools: Path, program: str, expose: str) -> None:
     for server in servers:
         check_lint(promtool, server.address, "")
         check_logs(server)
-    check_lint(promtool, stored.address, KNOWN_LINT)
+    check_lint(promtool, stored.address, KNOWN_LINT, before=OWN_REGISTRY)
     for prometheus in both:
         prometheus.wait_for_scrapes(len(targets + thrifty), SCRAPES)
         fleet = Fleet(rows, prometheus.is_native, STRETCH)
@@ -253,13 +269,14 @@ def check(stack: ExitStack, tools: Path, program: str, expose: str) -> None:
             if prometheus.is_native:
                 check_exemplars(prometheus, server)
         check_p99(prometheus, latencies)
+        check_stored(prometheus)
         assert len(QUERIES) == len(blocks("promql")) and all(expected.of_manual(fleet).values())
         check_queries(prometheus, QUERIES, expected.of_manual(fleet))
         check_dashboard(prometheus, fleet, after)
         check_dashboard(prometheus, fleet, after[:2], job="server")
         check_dashboard(prometheus, fleet, after[:1], instance=servers[0].address)
         check_dashboard(prometheus, fleet, after, span_name="matmul")
-        check_alerts(prometheus)
+        check_alerts(prometheus, stored.address)
         check_costs(prometheus, servers[0].address)
         panels = len(DASHBOARD["panels"])
         print(f"{prometheus.name}: the counts are exact, and {len(QUERIES)} queries and {panels} panels are right")

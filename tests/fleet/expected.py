@@ -44,6 +44,9 @@ def figure(span: Json, key: str) -> float | None:
         return None
     if key == "closed" and not span[key]:
         return None
+    if key == "gpu_estimated_self_ns":
+        measured = figure(span, "gpu_self_ns")
+        return None if measured is None else measured + span.get("gpu_estimated_rest_self_ns", 0) / 1e9
     value = span.get(key, 0)
     return value / 1e9 if value and key.endswith("_ns") else value
 
@@ -96,15 +99,19 @@ class Fleet:
         for group, counts in sums.items():
             if indices := sorted(counts.elements()):
                 low, high = (indices[math.ceil(at * len(indices)) - 1] for at in shares)
-                ranges[group] = (self.edges(low)[0] * (1 - ROUNDING), self.edges(high)[1] * (1 + ROUNDING))
+                ranges[group] = (self.edges(low, key)[0] * (1 - ROUNDING), self.edges(high, key)[1] * (1 + ROUNDING))
         return ranges
 
-    def edges(self, index: int) -> tuple[float, float]:
-        """Those of the scraped bucket that holds this bucket of a snapshot."""
+    def edges(self, index: int, key: str) -> tuple[float, float]:
+        """Those of the scraped bucket that holds this bucket of a snapshot, of which an octave has eight."""
         if self.is_native:
-            return 2 ** (index / 8), 2 ** ((index + 1) / 8)
-        power = index // 16
-        return (4.0**power, 4.0 ** (power + 1)) if power >= -9 else (0, 4.0**-9)
+            width = 1
+        elif index < -18 * 8:
+            return 0, 2**-18
+        else:
+            width = 4 if key == "lifetime_distribution" and index >= -10 * 8 else 16
+        first = index // width * width
+        return 2 ** (first / 8), 2 ** ((first + width) / 8)
 
 
 def of_manual(fleet: Fleet) -> dict[str, Ranges]:
@@ -124,7 +131,7 @@ def of_manual(fleet: Fleet) -> dict[str, Ranges]:
         "Streams per second, by how they ended": fleet.where(span_name="stream").rate("closed", by="outcome"),
         "Tokens per second": fleet.rate("tokens"),
         "Where the host's time goes, in threads": fleet.rate("host_self_ns"),
-        "Where the GPU's time goes, in streams": fleet.rate("gpu_self_ns"),
+        "Where the GPU's time goes, in streams": fleet.rate("gpu_estimated_self_ns"),
         "Which rank is slow": fleet.where(span_name="forward").ratio("host_ns", "entries", by="process_rank"),
     }
 
@@ -133,7 +140,8 @@ def of_dashboard(fleet: Fleet, snapshots: list[Json]) -> dict[str, Ranges]:
     """By the title of each panel. The snapshots are the latest of the chosen instances."""
     losses: Counter[str] = Counter()
     for snapshot in snapshots:
-        losses += {loss: count for loss, count in snapshot["health"].items() if isinstance(count, int)}
+        losses += {loss: count for loss, count in snapshot["health"].items() if type(count) is int}
+    down = Counter("kernels" for snapshot in snapshots if snapshot["health"].get("is_kernel_timing_down"))
     devices = [device for snapshot in snapshots for device in snapshot["devices"]]
     return {
         "Calls per second": fleet.rate("closed"),
@@ -147,7 +155,8 @@ def of_dashboard(fleet: Fleet, snapshots: list[Json]) -> dict[str, Ranges]:
         "Host time of an entry, p99": fleet.quantile(0.99, "host_distribution"),
         "Mean entry by instance": fleet.ratio("host_ns", "entries", by="instance"),
         "Losses": exactly(dict(losses)),
-        "GPU self time": fleet.rate("gpu_self_ns"),
+        "Sources that are down": exactly(dict(down)),
+        "GPU self time": fleet.rate("gpu_estimated_self_ns"),
         "GPU time of an entry, p99": fleet.quantile(0.99, "gpu_distribution"),
         "GPU queue delay, p99": fleet.quantile(0.99, "gpu_queue_distribution"),
         "GPU utilization": exactly({device["uuid"]: device["utilization"]["latest"] for device in devices}),

@@ -1,6 +1,7 @@
 """The programs that the check starts. Each listens on a loopback port of its own choice."""
 
 import json
+import math
 import queue
 import re
 import subprocess
@@ -101,10 +102,13 @@ class Server:
 class Stored:
     """An application's own `/metrics` route, serving a stored snapshot of the tests.
 
-    That has what the example lacks: GPU times, a device, instruments and a loss.
+    That has what the example lacks: GPU times and their estimates, a device, instruments, a loss, a source
+    that is down, and very long calls.
     """
 
     job = "stored"
+    # The waits that are added to it, each with the length of all of its calls.
+    STEADY_SECONDS = {"lookup": 0.001, "answer": 0.348, "export": 480, "backup": 3600}
 
     def __init__(self, stack: ExitStack, expose: str) -> None:
         self.expose = expose
@@ -135,6 +139,16 @@ class Stored:
         """Serves the totals that the stored run would have after so many repeats."""
         self.totals = json.loads((ROOT / "tests/suite/snapshots/version-1.json").read_text())
         self.totals["tree"] = []
+        spans = {span["name"]: span for span in self.totals["spans"]}
+        # A budget has timed one entry in fifty.
+        spans["matmul"] |= dict.fromkeys(["gpu_estimated_rest_ns", "gpu_estimated_rest_self_ns"], 49 * spans["matmul"]["gpu_ns"])
+        for name, seconds in self.STEADY_SECONDS.items():
+            ns, row = round(seconds * 1e9), json.loads(json.dumps(spans["wait"]))
+            bucket = [math.ceil(8 * math.log2(seconds)) - 1, row["closed"]]
+            row["lifetime_distribution"] |= {"sum_ns": ns * row["closed"], "min_ns": ns, "max_ns": ns, "buckets": [bucket]}
+            del row["host_distribution"]
+            row |= {"name": name, "lifetime_ns": ns * row["closed"], "entries": 0, "host_ns": 0, "host_self_ns": 0}
+            self.totals["spans"].append(row)
         # The file is of a release that did not count these, and a running process always has them.
         for span in self.totals["spans"]:
             span |= {"failed": 0, "in_flight": 0, "stuck": 0}
@@ -145,6 +159,7 @@ class Stored:
                 elif key.endswith("_distribution"):
                     value |= {total: value[total] * times for total in ("count", "sum_ns", "zero_count")}
                     value["buckets"] = [[index, count * times] for index, count in value["buckets"]]
+        self.totals["health"]["is_kernel_timing_down"] = True
         text = json.dumps(self.totals).encode()
         self.bodies = {form: subprocess.check_output([self.expose, form], input=text) for form in ("text", "protobuf")}
 
