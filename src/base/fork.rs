@@ -3,7 +3,7 @@
 //! A child has only the thread that forked, so a lock that another thread held would stay held.
 //! Whoever holds one therefore holds a [`Pass`], and a fork waits until none is out, as it does for
 //! `malloc`. A span in a steady state takes none, unless it has a stream, an NVTX field or
-//! tracked memory.
+//! tracked memory. A lock that is held for long takes no pass, and is replaced in the child instead.
 
 use std::cell::Cell;
 use std::marker::PhantomData;
@@ -24,10 +24,17 @@ static HOLDERS: [Stripe; STRIPES] = [const { Stripe(AtomicUsize::new(0)) }; STRI
 /// How many forks are under way, and how many threads wait for them.
 static FORKS: AtomicUsize = AtomicUsize::new(0);
 static WAITERS: AtomicUsize = AtomicUsize::new(0);
+/// How many forks lie between the first process and this one.
+static GENERATION: AtomicUsize = AtomicUsize::new(0);
 
 thread_local! {
     /// How many passes the thread holds. Only the first can wait.
     static DEPTH: Cell<usize> = const { Cell::new(0) };
+}
+
+/// A number that is higher in a forked child than in its parent.
+pub(crate) fn generation() -> usize {
+    GENERATION.load(SeqCst)
 }
 
 /// Holds off a fork.
@@ -127,6 +134,7 @@ mod handlers {
     }
 
     extern "C" fn in_child() {
+        GENERATION.fetch_add(1, SeqCst);
         let counts = HOLDERS.iter().map(|stripe| &stripe.0).chain([&FORKS, &WAITERS]);
         counts.for_each(|count| count.store(0, SeqCst));
         DEPTH.set(DEPTH.get().saturating_sub(1));

@@ -19,7 +19,7 @@ mod variants;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Mutex, RwLock, RwLockReadGuard};
+use std::sync::{Mutex, RwLockReadGuard};
 use std::time::SystemTime;
 
 pub(crate) use self::cell::Amount;
@@ -35,7 +35,7 @@ use self::variants::{BorrowedLabels, Variants};
 pub(crate) use self::variants::{MAX_FIELDS, Part, VariantId};
 use crate::base::clock::Clock;
 use crate::base::paged::AppendOnly;
-use crate::base::sync::{Guard, lock, read, write};
+use crate::base::sync::{LongLock, lock};
 use crate::snapshot::{Loss, Process, Unit};
 
 /// The fields that the user chose. Everything else refers to them by position.
@@ -94,7 +94,7 @@ pub(crate) struct Recorder {
     published: Published,
     control: Mutex<Control>,
     /// Readers of the totals share it, and a change of `control` has it alone. No hook takes it.
-    reading: RwLock<()>,
+    reading: LongLock,
     shards: AppendOnly<Box<Shard>>,
     idle_shards: Mutex<Vec<u32>>,
     /// The losses that are counted with no shard at hand.
@@ -124,7 +124,7 @@ impl Recorder {
             id: RandomState::new().hash_one(since_wall),
             published: Published { epoch: Epoch::next().0.into(), enabled: true.into() },
             control: Control { enabled: true, clears: 0, cleared_at: 0, since, since_wall }.into(),
-            reading: RwLock::default(),
+            reading: LongLock::new(),
             shards: AppendOnly::default(),
             idle_shards: Mutex::default(),
             losses: Default::default(),
@@ -173,7 +173,7 @@ impl Recorder {
     }
 
     fn change_control(&self, change: impl FnOnce(&mut Control)) {
-        let _alone = write(&self.reading);
+        let _alone = self.reading.write();
         change(&mut lock(&self.control));
         self.advance_epoch();
         self.instruments.follow_control(self);
@@ -243,8 +243,8 @@ impl Recorder {
     }
 
     /// Holds off `enable`, `disable` and `clear`, so that no totals are emptied while they are read.
-    pub(crate) fn hold_still(&self) -> Guard<RwLockReadGuard<'_, ()>> {
-        read(&self.reading)
+    pub(crate) fn hold_still(&self) -> RwLockReadGuard<'_, ()> {
+        self.reading.read()
     }
 
     /// The shards that have caught up with the last clear. They stay so while the caller does `hold_still`.

@@ -115,26 +115,49 @@ fn while_an_allocator_reports_to_the_profiler() {
     });
 }
 
-#[test]
-fn a_thread_that_is_stuck_in_the_profiler_does_not_stop_a_fork() {
+/// Installs a profiler, and leaves another thread stuck where `act` first reads the clock.
+fn with_a_thread_stuck_in(act: fn(&Profiler)) -> Profiler {
     static IS_STUCK: AtomicBool = AtomicBool::new(false);
-    isolated(|| {
-        let (to_test, stuck) = channel();
-        let profiler = install(tracing_gpu::builder().clock(move || {
-            if IS_STUCK.swap(false, SeqCst) {
-                to_test.send(()).unwrap();
-                loop {
-                    std::thread::park();
-                }
+    let (to_test, stuck) = channel();
+    let profiler = install(tracing_gpu::builder().clock(move || {
+        if IS_STUCK.swap(false, SeqCst) {
+            to_test.send(()).unwrap();
+            loop {
+                std::thread::park();
             }
-            now()
-        }));
-        IS_STUCK.store(true, SeqCst);
-        let reader = profiler.clone();
-        std::thread::spawn(move || reader.snapshot());
-        stuck.recv().unwrap();
-        watchdog();
+        }
+        now()
+    }));
+    IS_STUCK.store(true, SeqCst);
+    let for_thread = profiler.clone();
+    std::thread::spawn(move || act(&for_thread));
+    stuck.recv().unwrap();
+    watchdog();
+    profiler
+}
+
+#[test]
+fn a_thread_that_is_stuck_with_one_of_our_locks_does_not_stop_a_fork() {
+    isolated(|| {
+        let _profiler = with_a_thread_stuck_in(|profiler| drop(profiler.timers().start("stuck")));
         assert!(in_forked_child(|| true));
+        info_span!("after").in_scope(|| advance(1));
+    });
+}
+
+/// If each of these forks waited for the snapshot until it gave up, the watchdog would end the test.
+#[test]
+fn a_fork_does_not_wait_for_a_snapshot_and_nor_does_the_childs_clear() {
+    isolated(|| {
+        let profiler = with_a_thread_stuck_in(|profiler| drop(profiler.snapshot()));
+        let work = || {
+            profiler.clear();
+            info_span!("child").in_scope(|| advance(2));
+            times(&profiler, "child") == (1, 2, 2)
+        };
+        for _ in 0..FORKS {
+            assert!(in_forked_child(|| work() && in_forked_child(work)));
+        }
         info_span!("after").in_scope(|| advance(1));
         assert_eq!(times(&profiler, "after"), (1, 1, 1));
     });
