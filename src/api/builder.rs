@@ -46,6 +46,7 @@ pub struct Builder {
     pub(super) limits: Limits,
     pub(super) enabled: bool,
     pub(super) rank: Option<u32>,
+    pub(super) local_rank: Option<u32>,
     pub(super) clock: Option<CustomClock>,
     pub(super) report_stderr: bool,
     /// Each file has the setting that named it, for errors.
@@ -84,6 +85,7 @@ impl Default for Builder {
             limits: Limits { series: 1000, tree_nodes: 20_000, tree_depth: 128 },
             enabled: true,
             rank: None,
+            local_rank: None,
             clock: None,
             report_stderr: false,
             report_files: Vec::new(),
@@ -185,6 +187,11 @@ impl Builder {
         Self { rank: Some(rank), ..self }
     }
 
+    /// Sets its rank among the job's processes on this host, for `{local_rank}` in paths and ports.
+    pub fn local_rank(self, local_rank: u32) -> Self {
+        Self { local_rank: Some(local_rank), ..self }
+    }
+
     /// Whether `flush`, `finish` and the guard print the report on standard error.
     pub fn report_stderr(self, on: bool) -> Self {
         Self { report_stderr: on, ..self }
@@ -194,7 +201,7 @@ impl Builder {
     /// or the snapshot if it ends in `.json`. The `html` feature adds `.html` for the page, and the
     /// `timeline` feature `.pftrace` for Perfetto.
     ///
-    /// `{pid}`, `{host}`, `{rank}` and `{time}` in the path are filled in. The rank is 0 if there is
+    /// `{pid}`, `{host}`, `{rank}`, `{local_rank}` and `{time}` are filled in. A rank is 0 if there is
     /// none, and the time is that of `build` in UTC, as in `2026-01-31T23-59-59.123Z`. The file is
     /// replaced atomically, and its folder must exist.
     pub fn report_file(self, path: impl Into<PathBuf>) -> Self {

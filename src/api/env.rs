@@ -11,6 +11,8 @@ use crate::snapshot::Error;
 /// Set by torchrun, Open MPI, MPICH and Slurm. A launcher inside a Slurm job knows better than
 /// Slurm, hence the order.
 const RANK_VARIABLES: [&str; 4] = ["RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"];
+const LOCAL_RANK_VARIABLES: [&str; 4] =
+    ["LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID"];
 
 /// A feature that has variables of its own.
 struct Feature {
@@ -75,6 +77,7 @@ impl Builder {
     /// | `TRACING_GPU_KERNELS`, `TRACING_GPU_CUPTI` | `kernels` and `cupti_path`, with the `kernels` feature |
     /// | `TRACING_GPU_DEVICES`, `TRACING_GPU_DEVICE_INTERVAL` | `on`, `all` or `off`, and seconds: `sample_devices`, with the `devices` feature |
     /// | `RANK`, `OMPI_COMM_WORLD_RANK`, `PMI_RANK`, `SLURM_PROCID` | The first that is usable is the [rank](Self::rank) |
+    /// | `LOCAL_RANK`, `OMPI_COMM_WORLD_LOCAL_RANK`, `MPI_LOCALRANKID`, `SLURM_LOCALID` | The same for the [local rank](Self::local_rank) |
     /// | `OTEL_*` | With the `otlp` feature, an endpoint turns export on |
     ///
     /// An empty variable counts as unset. One that needs a feature which the build lacks prints a
@@ -122,6 +125,7 @@ impl Builder {
         if let Some(rank) = RANK_VARIABLES.into_iter().find_map(rank) {
             builder = builder.rank(rank);
         }
+        builder.local_rank = LOCAL_RANK_VARIABLES.into_iter().find_map(rank);
         #[cfg(feature = "otlp")]
         let builder = Self { otlp: crate::export::otlp::Settings::from_env(), ..builder };
         #[cfg(feature = "cuda-raw")]
