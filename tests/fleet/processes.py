@@ -22,6 +22,9 @@ T = TypeVar("T")
 ROOT = Path(__file__).resolve().parents[2]
 # No proxy may come between us and our own servers.
 OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+# Without a token, the servers' answers would have no details.
+TOKEN = "fleet"
+OPENER.addheaders.append(("Authorization", f"Bearer {TOKEN}"))
 PROTOBUF = "application/vnd.google.protobuf; proto=io.prometheus.client.MetricFamily; encoding=delimited"
 PATIENCE_SECONDS = 120
 RULES = ROOT / "monitoring/alerts.yml"
@@ -62,7 +65,7 @@ class Server:
         # A request's id is its position here.
         self.orders: list[Json] = []
         self.outcomes: list[Json] = []
-        environment = {"TRACING_GPU_LISTEN": "127.0.0.1:0"} | settings
+        environment = {"TRACING_GPU_LISTEN": "127.0.0.1:0", "TRACING_GPU_TOKEN": TOKEN} | settings
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         self.process = start(stack, [program, "--stdin"], log, env=environment, **pipes)
         self.lines: queue.Queue[str] = queue.Queue()
