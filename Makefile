@@ -7,7 +7,7 @@ SHARE_TARGET = --target-dir "$${CARGO_TARGET_DIR:-target}"
 # The test double of the driver, on the real clock.
 WITH_TEST_DRIVER = LD_LIBRARY_PATH="$(CURDIR)/target/libcuda$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}" TEST_LIBCUDA_REAL_TIME=1
 
-.PHONY: demo serve test test-release lint loom abort unload valgrind soak fuzz test-html test-fleet test-gpu gpu-binaries \
+.PHONY: demo serve test test-release lint loom abort unload valgrind soak fuzz test-html test-fleet test-proxy test-gpu gpu-binaries \
 	check-package interop interop-cupti interop-store replay bench bench-against bench-in-flight bench-slow-calls bench-server bench-cuda bench-kernels bench-timeline bench-export bench-live bench-merge bench-candle candle setup
 
 DEMO = --release --manifest-path examples/demo/Cargo.toml $(SHARE_TARGET)
@@ -76,6 +76,10 @@ test-html: setup
 # It unpacks Debian's Prometheus into the build folder, and needs Python.
 test-fleet: examples/server/Cargo.lock
 	sh scripts/test-fleet.sh
+
+# It unpacks Debian's nginx into the build folder, and needs Python.
+test-proxy: examples/server/Cargo.lock
+	sh scripts/test-proxy.sh
 
 # It fails where there is no GPU.
 test-gpu: gpu-binaries

@@ -1,9 +1,12 @@
-//! What the listener costs: a span while it is watched, a scrape as the series grow, and the memory
-//! of a dump. It prints a Markdown table, and fails if a limit is missed. With `--dumps`, it measures
-//! only that memory.
+//! What the listener costs: a span while it is watched, a scrape as the series grow, a `fork` during
+//! a snapshot, and the memory of a dump. It prints a Markdown table, and fails if a limit is missed.
+//! With `--scrapes`, `--forks` or `--dumps`, it measures only those.
 
 #[path = "live/dumps.rs"]
 mod dumps;
+#[cfg(unix)]
+#[path = "live/forks.rs"]
+mod forks;
 
 use std::error::Error;
 use std::io::{BufRead, BufReader, Read, Write};
@@ -24,8 +27,9 @@ const SPAN_ROUNDS: usize = 9;
 const SECONDS_A_ROUND: u64 = 3;
 const SCRAPE_ROUNDS: usize = 15;
 
-const TEXT: &str = "text/plain";
-const PROTOBUF: &str = "application/vnd.google.protobuf";
+const TEXT: &str = "Accept: text/plain";
+const PROTOBUF: &str = "Accept: application/vnd.google.protobuf";
+const GZIP: &str = "Accept-Encoding: gzip";
 
 /// A row of the table. `limits` are the ratio that it must stay under, and the one that we aim for.
 struct Row {
@@ -42,9 +46,9 @@ fn median(values: impl Iterator<Item = f64>) -> f64 {
 }
 
 /// The size of the answer, which is not kept.
-fn get(address: SocketAddr, path: &str, accept: &str) -> Fallible<u64> {
+fn get(address: SocketAddr, path: &str, header: &str) -> Fallible<u64> {
     let mut stream = TcpStream::connect(address)?;
-    let request = format!("GET {path} HTTP/1.1\r\nHost: localhost\r\nAccept: {accept}\r\n\r\n");
+    let request = format!("GET {path} HTTP/1.1\r\nHost: localhost\r\n{header}\r\n\r\n");
     stream.write_all(request.as_bytes())?;
     let mut start = [0; 12];
     stream.read_exact(&mut start)?;
@@ -86,8 +90,8 @@ fn span_ns(mode: &str, is_watched: bool) -> Fallible<f64> {
     let (address, start) = (line()?, Instant::now());
     for second in 1..=SECONDS_A_ROUND {
         if is_watched {
-            get(address.parse()?, "/metrics", TEXT)?;
-            get(address.parse()?, "/page.json?last=60s", "application/json")?;
+            get(address.parse()?, "/metrics", GZIP)?;
+            get(address.parse()?, "/page.json?last=60s", GZIP)?;
         }
         std::thread::sleep(Duration::from_secs(second).saturating_sub(start.elapsed()));
     }
@@ -128,10 +132,10 @@ fn filled(series: u64) -> Fallible<Profiler> {
     Ok(profiler)
 }
 
-fn compare_scrapes(profilers: &[Profiler; 2], format: &str, accept: &str) -> Fallible<Row> {
+fn compare_scrapes(profilers: &[Profiler; 2], format: &str, header: &str) -> Fallible<Row> {
     let scrape_ms = |profiler: &Profiler| -> Fallible<f64> {
         let start = Instant::now();
-        get(profiler.listen_address().ok_or("no listener")?, "/metrics", accept)?;
+        get(profiler.listen_address().ok_or("no listener")?, "/metrics", header)?;
         Ok(start.elapsed().as_secs_f64() * 1e3)
     };
     let round = |_| Ok([scrape_ms(&profilers[0])?, scrape_ms(&profilers[1])?]);
@@ -145,23 +149,57 @@ fn compare_scrapes(profilers: &[Profiler; 2], format: &str, accept: &str) -> Fal
     })
 }
 
-fn compare_times() -> Fallible<Vec<Row>> {
-    let mut rows = Vec::from(compare_spans()?);
+/// What gzip saves of a scrape's size, and what it adds to its time.
+fn compare_gzip(profiler: &Profiler) -> Fallible<[Row; 2]> {
+    let address = profiler.listen_address().ok_or("no listener")?;
+    let scrape = |header: &str| -> Fallible<[f64; 2]> {
+        let start = Instant::now();
+        let bytes = get(address, "/metrics", header)?;
+        Ok([bytes as f64 / 1e3, start.elapsed().as_secs_f64() * 1e3])
+    };
+    let round = |_| Ok([scrape(GZIP)?, scrape(TEXT)?]);
+    let rounds: Vec<[[f64; 2]; 2]> = (0..SCRAPE_ROUNDS).map(round).collect::<Fallible<_>>()?;
+    Ok([(0, "size", "kB"), (1, "time", "ms")].map(|(figure, name, unit)| {
+        let [packed, plain] = [0, 1].map(|at| median(rounds.iter().map(|round| round[at][figure])));
+        Row {
+            title: format!("The {name} of a scrape of 1,000 series with gzip, to one without"),
+            times: format!("{packed:.0} {unit}, {plain:.0} {unit}"),
+            ratio: packed / plain,
+            limits: None,
+        }
+    }))
+}
+
+fn scrape_rows() -> Fallible<Vec<Row>> {
     let profilers = [filled(10 * SERIES)?, filled(SERIES)?];
-    rows.push(compare_scrapes(&profilers, "text", TEXT)?);
-    rows.push(compare_scrapes(&profilers, "protobuf", PROTOBUF)?);
+    let mut rows = vec![
+        compare_scrapes(&profilers, "text", TEXT)?,
+        compare_scrapes(&profilers, "protobuf", PROTOBUF)?,
+    ];
+    rows.extend(compare_gzip(&profilers[1])?);
+    Ok(rows)
+}
+
+fn all_rows() -> Fallible<Vec<Row>> {
+    let mut rows = Vec::from(compare_spans()?);
+    rows.extend(scrape_rows()?);
+    #[cfg(unix)]
+    rows.push(forks::row()?);
+    rows.extend(dumps::rows()?);
     Ok(rows)
 }
 
 fn main() -> Fallible<()> {
     let arguments = Vec::from_iter(std::env::args().skip(1));
-    let mut rows = match Vec::from_iter(arguments.iter().map(String::as_str))[..] {
+    let rows = match Vec::from_iter(arguments.iter().map(String::as_str))[..] {
         [mode @ ("--listen" | "--alone")] => return make_spans(mode == "--listen"),
         ["--dump", title] => return dumps::run_case(title),
-        ["--dumps", ..] => Vec::new(),
-        _ => compare_times()?,
+        ["--dumps", ..] => dumps::rows()?,
+        ["--scrapes", ..] => scrape_rows()?,
+        #[cfg(unix)]
+        ["--forks", ..] => vec![forks::row()?],
+        _ => all_rows()?,
     };
-    rows.extend(dumps::rows()?);
 
     println!("| Benchmark | Times | Ratio | Must | Aim |\n|---|---|---|---|---|");
     for Row { title, times, ratio, limits } in &rows {

@@ -84,6 +84,8 @@ pub use api::otel;
 pub use api::{Builder, HasProfiler, Profiler, ProfilerGuard};
 #[cfg(feature = "cli")]
 pub use cli::cli_main;
+#[cfg(feature = "live")]
+pub use export::live::{HttpBody, HttpService};
 #[cfg(feature = "cuda-raw")]
 pub use gpu::cuda::Stream;
 pub use layer::{GpuLayer, SpanFilter};

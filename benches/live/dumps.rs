@@ -95,7 +95,7 @@ fn with_labels<const BYTES: usize>(builder: Builder) -> Fallible<ProfilerGuard> 
 }
 
 fn with_details(builder: Builder) -> Fallible<ProfilerGuard> {
-    let profiler = builder.detail("a").detail("b").init()?;
+    let profiler = builder.token("bench").detail("a").detail("b").init()?;
     for value in (0..ENTRIES / 8).map(|number| format!("{number:0128}")) {
         info_span!("work", a = value, b = value).in_scope(|| {});
     }
@@ -129,7 +129,9 @@ fn with_kernels(builder: Builder) -> Fallible<ProfilerGuard> {
 /// Returns the size of the answer. Its buffer is on the stack, so it adds nothing to the count.
 fn download(address: SocketAddr, pause: Duration) -> std::io::Result<usize> {
     let mut stream = TcpStream::connect(address)?;
-    stream.write_all(b"GET /timeline.pftrace HTTP/1.1\r\nHost: localhost\r\n\r\n")?;
+    stream.write_all(
+        b"GET /timeline.pftrace HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer bench\r\n\r\n",
+    )?;
     let (mut buffer, mut size) = ([0; 1 << 16], 0);
     while let read @ 1.. = stream.read(&mut buffer)? {
         size += read;

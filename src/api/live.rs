@@ -6,9 +6,12 @@ use std::sync::Arc;
 use super::sources::Sources;
 use super::{Builder, Profiler};
 use crate::base::warn;
-use crate::export::live::{Control, Listener, Switches, Token};
+use crate::export::live::{
+    Access, Backend, Control, HttpService, Listener, Switches, Token, Web, WebSink,
+};
+use crate::export::{Dumps, Ranks, Sink};
 use crate::layer::parse_targets;
-use crate::snapshot::Error;
+use crate::snapshot::{Error, ErrorKind};
 
 const LISTEN: &str = "TRACING_GPU_LISTEN";
 const TOKEN: &str = "TRACING_GPU_TOKEN";
@@ -26,16 +29,27 @@ impl Settings {
     }
 }
 
+/// What a profiler serves over HTTP.
+pub(super) struct Live {
+    web: Arc<Web>,
+    listen_address: Option<SocketAddr>,
+    page_address: Option<String>,
+}
+
 /// Settings of the `live` feature.
 impl Builder {
     /// Serves `/metrics` and the live page at this address, on a thread of its own, until `finish`.
     ///
     /// A bare port, such as `9464`, is on loopback. `0.0.0.0:9464` is open to other machines.
-    /// With `9464+{rank}`, each rank of a host gets a port of its own, and with `0` any free one.
+    /// With `9464+{local_rank}`, each rank of a host gets a port of its own, and with `0` any free one.
+    ///
+    /// Anyone who can connect reads `/metrics`. If there is a [token](Self::token), all else needs
+    /// it. Otherwise loopback reads all but the [details](Self::detail). For those, the process makes
+    /// a token, and prints an [address](Profiler::page_address) that logs a browser in.
     ///
     /// ```
     /// let profiler = tracing_gpu::builder().listen("0").init()?;
-    /// println!("open http://{}", profiler.listen_address().unwrap());
+    /// println!("open {}", profiler.page_address().unwrap());
     /// # Ok::<(), tracing_gpu::Error>(())
     /// ```
     pub fn listen(mut self, address: impl ToString) -> Self {
@@ -43,8 +57,9 @@ impl Builder {
         self
     }
 
-    /// Sets the bearer token that `POST /control` needs, and that lets other machines read more
-    /// than `/metrics`. It appears in no output.
+    /// Sets the token that the listener asks for on every route but `/metrics`, from loopback too.
+    /// A program sends it in `Authorization: Bearer`, and a browser logs in with it. `POST /control`
+    /// works only if this is set. It appears in no output.
     pub fn token(self, token: impl Into<String>) -> Self {
         self.token_from("token", token.into())
     }
@@ -61,7 +76,51 @@ impl Builder {
 impl Profiler {
     /// The address that the listener got, if [one was asked for](Builder::listen).
     pub fn listen_address(&self) -> Option<SocketAddr> {
-        self.sources()?.listen_address.get().copied()
+        self.live()?.listen_address
+    }
+
+    /// The address of the listener's page, to open in a browser.
+    ///
+    /// If the process has made its own token, this address has it and logs the browser in, so give it
+    /// only to those who may see the details. It never has a token that [you set](Builder::token).
+    pub fn page_address(&self) -> Option<&str> {
+        self.live()?.page_address.as_deref()
+    }
+
+    /// The listener's routes as a `tower::Service`, to put on your own router under any prefix. It
+    /// opens no port, and its work is done on a thread of the profiler's, which the first call starts.
+    ///
+    /// **Whoever reaches it reads everything, details included, so put it behind your own
+    /// authentication.** Only `POST /control` asks for the [token](Builder::token).
+    ///
+    /// # Example: serve the page at `/profile`
+    ///
+    /// ```
+    /// use axum::extract::Request;
+    /// use axum::http::StatusCode;
+    /// use axum::{Router, middleware};
+    ///
+    /// async fn admins_only(request: Request) -> Result<Request, StatusCode> {
+    ///     # let is_admin = |_: &Request| false;
+    ///     if is_admin(&request) { Ok(request) } else { Err(StatusCode::FORBIDDEN) }
+    /// }
+    ///
+    /// // Slow calls need the timeline.
+    /// let profiler = tracing_gpu::builder().timeline("on").init()?;
+    /// let admin: Router = Router::new()
+    ///     .nest_service("/profile", profiler.http_service())
+    ///     .route_layer(middleware::map_request(admins_only));
+    /// # Ok::<(), tracing_gpu::Error>(())
+    /// ```
+    pub fn http_service(&self) -> HttpService {
+        match self.live() {
+            Some(live) => live.web.service(),
+            None => HttpService::unavailable("this profiler is `Profiler::disabled()`"),
+        }
+    }
+
+    fn live(&self) -> Option<&Live> {
+        self.sources()?.live.get()
     }
 }
 
@@ -72,35 +131,74 @@ pub(super) fn from_env(mut builder: Builder) -> Result<Builder, Error> {
     Ok(if token.is_empty() { builder } else { builder.token_from(TOKEN, token) })
 }
 
-/// Takes the port, if there is one to listen on.
-pub(super) fn bind(
+/// Makes the output for HTTP, and starts the listener if one was asked for.
+pub(super) fn start(
     Settings { address, token }: Settings,
-    rank: Option<u32>,
+    ranks: Ranks,
     sources: &Arc<Sources>,
-) -> Result<Option<Listener>, Error> {
-    let Some((setting, address)) = address else { return Ok(None) };
-    let listener =
-        Listener::bind((setting, &address), rank, token, control(sources), sources.dumps())?;
-    sources.listen_address.get_or_init(|| listener.address);
+) -> Result<Box<dyn Sink>, Error> {
+    let has_details = !sources.recorder.schema.details.is_empty();
+    let bind = |(setting, address): &(&str, String)| {
+        let access = Access::new(token.clone(), has_details).map_err(|error| {
+            Error::new(ErrorKind::Io, format!("{setting}: cannot make a token: {error}"))
+        })?;
+        Listener::bind(setting, address, ranks, access)
+    };
+    let listener = address.as_ref().map(bind).transpose()?;
+    let listen_address = listener.as_ref().map(|listener| listener.address);
+    let page_address =
+        listener.as_ref().map(|listener| listener.access.page_address(listener.address));
+    let has_made_a_token =
+        listener.as_ref().is_some_and(|listener| listener.access.has_made_a_token());
+
+    let backend = Backend {
+        snapshots: sources.snapshots(),
+        dumps: sources.dumps(),
+        dumps_without_details: dumps_without_details(sources),
+        control: control(sources),
+        token,
+    };
+    let web = Arc::new(Web::new(backend, listener)?);
     // Whoever set the variable has no other way to learn a port that was left to chance.
-    if setting == LISTEN {
-        warn(format_args!("listening on http://{}", listener.address));
+    if let (Some((LISTEN, _)), Some(address)) = (&address, listen_address) {
+        warn(format_args!("listening on http://{address}"));
     }
-    Ok(Some(listener))
+    if has_made_a_token && let Some(page) = &page_address {
+        warn(format_args!("to see the page with its details, open {page}"));
+    }
+    sources.live.get_or_init(|| Live { web: web.clone(), listen_address, page_address });
+    Ok(Box::new(WebSink(web)))
+}
+
+fn dumps_without_details(sources: &Arc<Sources>) -> Dumps {
+    let sources = Arc::downgrade(sources);
+    Arc::new(move || {
+        let sources = sources.upgrade()?;
+        sources.dump_without(sources.recorder.schema.details.clone())
+    })
 }
 
 fn control(sources: &Arc<Sources>) -> Control {
     let sources = Arc::downgrade(sources);
-    Box::new(move |Switches { enabled, filter, kernels }| {
+    Arc::new(move |Switches { enabled, filter, kernels, .. }| {
         let Some(sources) = sources.upgrade() else { return Ok(Switches::default()) };
         // All that can fail comes before any other change.
-        let check = |directives: &String| parse_targets(directives).map(drop);
-        filter.iter().try_for_each(check).map_err(|problem| Error::config("filter", problem))?;
+        if let Some(directives) = &filter {
+            parse_targets(directives).map_err(|problem| Error::config("filter", problem))?;
+        }
         let kernels = switch_kernels(&sources, kernels)?;
-        filter.into_iter().try_for_each(|directives| sources.set_filter("filter", &directives))?;
-        enabled.into_iter().for_each(|enabled| sources.set_enabled(enabled));
-        let filter = sources.tracker.filter.directives();
-        Ok(Switches { enabled: Some(sources.recorder.is_enabled()), filter: Some(filter), kernels })
+        if let Some(directives) = &filter {
+            sources.set_filter("filter", directives)?;
+        }
+        if let Some(enabled) = enabled {
+            sources.set_enabled(enabled);
+        }
+        Ok(Switches {
+            enabled: Some(sources.recorder.is_enabled()),
+            filter: Some(sources.tracker.filter.directives()),
+            kernels,
+            warning: filter.and_then(|directives| sources.tracker.doubt_filter(&directives)),
+        })
     })
 }
 

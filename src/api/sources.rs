@@ -22,7 +22,7 @@ pub(super) struct Sources {
     pub(super) header: Option<String>,
     pub(super) exported: Exported,
     #[cfg(feature = "live")]
-    pub(super) listen_address: OnceLock<std::net::SocketAddr>,
+    pub(super) live: OnceLock<super::live::Live>,
     /// Where the final totals are left, for an output that outlives the profiler.
     pub(super) last_snapshot: Arc<OnceLock<Snapshot>>,
 }
@@ -65,10 +65,17 @@ impl Sources {
 
     /// The flight recorder's contents as a file for Perfetto, if it is on.
     pub(super) fn dump(&self) -> Option<Dump> {
+        self.dump_without(Vec::new())
+    }
+
+    /// The same, without the details that have these names.
+    #[cfg_attr(not(feature = "timeline"), allow(unused_variables))]
+    pub(super) fn dump_without(&self, details: Vec<String>) -> Option<Dump> {
         #[cfg(feature = "timeline")]
         if self.recorder.timeline().is_some() {
             let tracker = self.tracker.clone();
             let parts = std::iter::once_with(move || tracker.trace()).flatten().flatten();
+            let parts = parts.map(move |part| part.without_details(&details));
             return Some(Box::new(crate::render::perfetto::timeline(parts)));
         }
         None

@@ -11,7 +11,7 @@ use super::{Builder, Profiler, ProfilerGuard};
 use crate::base::clock::Clock;
 use crate::devices::Sampler;
 use crate::export::files::{Files, ReportFile};
-use crate::export::{Sink, Stderr};
+use crate::export::{Ranks, Sink, Stderr};
 use crate::gpu::Gpu;
 use crate::layer::{Beside, GpuLayer, SpanFilter, Standalone, Tracker};
 use crate::nvtx;
@@ -24,14 +24,15 @@ impl Builder {
     ///
     /// # Errors
     ///
-    /// If an argument was bad, a report file cannot be written, or the address to listen on is taken.
+    /// If an argument was bad, a report file cannot be written, or the address to listen on cannot be served.
     pub fn build(self) -> Result<(GpuLayer, Profiler), Error> {
         let settings = self.checked()?;
         #[cfg(feature = "timeline")]
         let timeline = settings.make_timeline()?;
         #[cfg(not(feature = "timeline"))]
         let timeline = None;
-        let open = |(setting, path)| ReportFile::new(setting, path, settings.rank);
+        let ranks = Ranks { rank: settings.rank, local_rank: settings.local_rank };
+        let open = |(setting, path)| ReportFile::new(setting, path, ranks);
         let files = settings.report_files.into_iter().map(open).collect::<Result<_, _>>()?;
         let stderr = settings.report_stderr.then(|| Box::new(Stderr) as Box<dyn Sink>);
 
@@ -72,7 +73,7 @@ impl Builder {
             exported,
             last_snapshot: Arc::default(),
             #[cfg(feature = "live")]
-            listen_address: Default::default(),
+            live: Default::default(),
         });
 
         let files: Box<dyn Sink> =
@@ -88,10 +89,7 @@ impl Builder {
         };
         let others = [files].into_iter().chain(stderr);
         #[cfg(feature = "live")]
-        let others = others.chain(
-            super::live::bind(settings.live, settings.rank, &sources)?
-                .map(|listener| Box::new(listener) as _),
-        );
+        let others = others.chain([super::live::start(settings.live, ranks, &sources)?]);
         let outputs =
             Arc::new(Outputs::start(sources, collector, others, settings.finish_timeout)?);
         #[cfg(feature = "kernels")]

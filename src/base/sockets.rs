@@ -3,8 +3,9 @@
 //! The child has no thread to serve them. If it kept one open and outlived its parent, the port
 //! would stay taken, and scrapes would wait for an answer that never comes.
 
-use std::net::TcpListener;
 use std::sync::atomic::{AtomicI32, Ordering::SeqCst};
+
+use tokio::net::TcpListener;
 
 const FREE: i32 = -1;
 

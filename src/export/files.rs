@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 use tempfile::NamedTempFile;
 
 use super::ticker::Ticker;
-use super::{Delivery, Dumps, Sink, Snapshots};
+use super::{Delivery, Dumps, Ranks, Sink, Snapshots};
 use crate::base::sync::lock_in_parent;
 use crate::base::warn;
 #[cfg(feature = "html")]
@@ -120,7 +120,7 @@ fn render_for(ending: &str) -> Result<Render, &'static str> {
 }
 
 impl ReportFile {
-    pub(crate) fn new(setting: &str, path: PathBuf, rank: Option<u32>) -> Result<Self, Error> {
+    pub(crate) fn new(setting: &str, path: PathBuf, ranks: Ranks) -> Result<Self, Error> {
         let refuse = |problem: &str| Error::config(setting, format!("{path:?} {problem}"));
         let text = path.to_str().ok_or_else(|| refuse("is not valid UTF-8"))?;
         let render = render_for(text.rsplit_once('.').unwrap_or_default().1).map_err(refuse)?;
@@ -128,13 +128,15 @@ impl ReportFile {
         let time =
             humantime::format_rfc3339_millis(SystemTime::now()).to_string().replace(':', "-");
         let host = gethostname::gethostname().to_string_lossy().replace(['/', '\\', '{', '}'], "_");
-        let filled = text
+        let filled = ranks
+            .fill_in(text)
             .replace("{time}", &time)
             .replace("{host}", &host)
-            .replace("{rank}", &rank.unwrap_or(0).to_string())
             .replace("{pid}", &std::process::id().to_string());
         if filled.contains(['{', '}']) {
-            return Err(refuse("may hold only the placeholders {rank}, {pid}, {host} and {time}"));
+            return Err(refuse(
+                "may hold only the placeholders {rank}, {pid}, {host}, {time} and {local_rank}",
+            ));
         }
         let check = || {
             let file = Self { path: std::path::absolute(&filled)?, render };

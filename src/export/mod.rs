@@ -11,6 +11,7 @@ pub(crate) mod files;
 pub(crate) mod live;
 #[cfg(feature = "otlp")]
 pub(crate) mod otlp;
+mod ranks;
 #[cfg(feature = "live")]
 mod scrape;
 mod ticker;
@@ -19,6 +20,7 @@ use std::io::{self, Write};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+pub(crate) use self::ranks::Ranks;
 use crate::base::sync::lock;
 use crate::snapshot::{Error, ErrorKind, Health, Snapshot};
 

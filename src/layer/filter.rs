@@ -206,3 +206,34 @@ pub(crate) fn parse_targets(directives: &str) -> Result<Targets, String> {
     }
     parts.join(",").parse().map_err(|error| format!("{error}: {expected}"))
 }
+
+#[cfg(feature = "live")]
+impl super::Tracker {
+    /// Says why these directives look like a mistake, going by the spans that have reached us so far.
+    ///
+    /// A `target=level` beside others gets no warning, since the earlier filter may be the reason
+    /// that we know none of its spans.
+    pub(crate) fn doubt_filter(&self, directives: &str) -> Option<String> {
+        use crate::base::text::excerpt;
+
+        let known = || self.plans.values.iter().map(|(_, plan)| plan.metadata);
+        // A misspelt level is read as a target.
+        let is_unknown = |word: &&str| {
+            !word.is_empty()
+                && !word.contains('=')
+                && word.parse::<LevelFilter>().is_err()
+                && !known().any(|span| span.target().starts_with(word))
+        };
+        if let Some(word) = directives.split(',').map(str::trim).find(is_unknown) {
+            let word = excerpt(word);
+            return Some(format!("{word} is no level, and as a target it matches no known span"));
+        }
+        let targets = parse_targets(directives).ok()?;
+        let mut levels = targets.iter().map(|(_, level)| level).chain(targets.default_level());
+        let is_in_vain = levels.any(|level| level != LevelFilter::OFF)
+            && known().next().is_some()
+            && !known().any(|span| targets.would_enable(span.target(), span.level()));
+        is_in_vain
+            .then(|| "the filter matches no known span, so nothing may be recorded".to_owned())
+    }
+}

@@ -2,6 +2,8 @@
 
 mod arithmetic;
 mod combine;
+#[cfg(feature = "live")]
+mod details;
 mod devices;
 mod distribution;
 mod error;

@@ -32,6 +32,17 @@ pub(crate) struct Trace {
     pub(crate) slices: Vec<TraceSlice>,
 }
 
+impl Trace {
+    /// Takes the details that have these names off every slice.
+    pub(crate) fn without_details(mut self, names: &[String]) -> Self {
+        for slice in self.slices.iter_mut().filter(|_| !names.is_empty()) {
+            let details = std::mem::take(&mut slice.details).into_iter();
+            slice.details = details.filter(|(name, _)| !names.contains(name)).collect();
+        }
+        self
+    }
+}
+
 pub(crate) struct Track {
     pub(crate) name: String,
     pub(crate) kind: TrackKind,

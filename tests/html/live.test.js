@@ -8,7 +8,7 @@ import { awaited, hung, open, pass, repeat, span } from "./puppet.js";
 import {
   PHONE, count, crumbs, eventually, facts, frame, overflows, press, redTexts, spanButton, spanNames, text, texts,
 } from "./reader.js";
-import { WITH_OUTAGE, choose, entries, fiveSeconds, plot, second, withService, withSuccessor, work } from "./service.js";
+import { WITH_DETAILS, WITH_OUTAGE, choose, entries, fiveSeconds, plot, second, withService, withSuccessor, work } from "./service.js";
 
 /** Longer than the time between two refreshes. */
 const QUIET_MS = 3000;
@@ -65,7 +65,7 @@ test("the first screen says whether the service is healthy, and is red only when
       assert.match(await overview(page), /\|1\|1 stuck$/);
       assert.match(await text(page, "#health"), /^Some calls are stuck\./);
       assert(!(await overflows(page)));
-    }, { ...options, env: { OTEL_SERVICE_NAME: "inference", TRACING_GPU_DETAILS: "id" } });
+    }, { ...options, env: { OTEL_SERVICE_NAME: "inference", ...WITH_DETAILS } });
   }
 });
 

@@ -44,6 +44,7 @@ export async function startPuppet(env) {
   const nextLine = async () => (await lines.next()).value ?? assert.fail(`the program ended: ${await ended} ${errors}`);
   return {
     address: await nextLine(),
+    pageAddress: await nextLine(),
     /** @param {...Step} steps */
     async run(...steps) {
       child.stdin.write(`${JSON.stringify(steps)}\n`);

@@ -6,6 +6,19 @@ import { withPage } from "./browser.js";
 import { pass, repeat, span, startPuppet } from "./puppet.js";
 import { spanRow } from "./reader.js";
 
+export const TOKEN = "the-token-of-the-tests";
+/** The environment of a process that keeps the field `id`. A browser's login to it holds for a successor too. */
+export const WITH_DETAILS = { TRACING_GPU_DETAILS: "id", TRACING_GPU_TOKEN: TOKEN };
+
+/** The same address, for a browser that has not logged in yet. */
+export function withLogin(address) {
+  const url = new URL(address);
+  url.searchParams.set("token", TOKEN);
+  return url.href;
+}
+
+export const ask = ({ address }, path) => fetch(`http://${address}${path}`, { headers: { authorization: `Bearer ${TOKEN}` } });
+
 /** One second of a service's work. */
 export const second = (ms = 20, ...more) => [repeat(10, span("batch", span("attn", pass(ms), ...more), pass(10))), pass(900 - 10 * ms)];
 
@@ -13,7 +26,7 @@ export const second = (ms = 20, ...more) => [repeat(10, span("batch", span("attn
 export async function work(puppet, times, steps) {
   for (let done = 0; done < times; done++) {
     await puppet.run(...steps);
-    assert((await fetch(`http://${puppet.address}/report.txt`)).ok);
+    assert((await ask(puppet, "/report.txt")).ok);
   }
 }
 
@@ -22,7 +35,8 @@ export async function withService(prepare, check, { path = "/", env = {}, ...opt
   const puppet = await startPuppet({ TRACING_GPU_LISTEN: 0, ...env });
   try {
     await prepare(puppet);
-    const requests = await withPage(`http://${puppet.address}${path}`, (page) => check(page, puppet), options);
+    const url = `http://${puppet.address}${path}`;
+    const requests = await withPage(env.TRACING_GPU_TOKEN ? withLogin(url) : url, (page) => check(page, puppet), options);
     assert.deepEqual(new Set(requests.map((url) => new URL(url).host)), new Set([puppet.address]));
   } finally {
     await puppet.kill();

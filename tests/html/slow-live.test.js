@@ -6,11 +6,11 @@ import { test } from "node:test";
 import { withPage } from "./browser.js";
 import { pass, repeat, span } from "./puppet.js";
 import { count, download, eventually, text, texts } from "./reader.js";
-import { WITH_OUTAGE, choose, entries, withService, withSuccessor, work } from "./service.js";
+import { WITH_DETAILS, WITH_OUTAGE, ask, choose, entries, withLogin, withService, withSuccessor, work } from "./service.js";
 
 const HOSTILE = `</script><img src=x onerror=alert(1)>"'&`;
 const DOWNLOAD = "Download this call for Perfetto";
-const env = { TRACING_GPU_DETAILS: "id" };
+const env = WITH_DETAILS;
 
 const call = (name, id, ms) => span({ name, id }, span(`${name}_alloc`, pass(ms)), pass(4));
 const batch = (id, ms) => call("batch", id, ms);
@@ -23,7 +23,7 @@ const stalled = (id) => async (puppet) => {
 
 const ids = async (page) => (await texts(page, "#calls > li > button")).map((line) => line.match(/ id=(.*) took/)[1]);
 const callButton = (page, id) => page.getByRole("button", { name: `id=${id} took` });
-const pageData = async ({ address }) => (await fetch(`http://${address}/page.json`)).json();
+const pageData = async (puppet) => (await ask(puppet, "/page.json")).json();
 
 test("each window of the live page has its own stalls, and the open one outlasts a refresh and its window", () =>
   withService(async (puppet) => {
@@ -85,7 +85,7 @@ test("an address that is passed on shows its call wherever that is, or says that
   withService(stalled("shared"), async (page, puppet) => {
     await callButton(page, "shared").click();
     const showsIt = (status) =>
-      withPage(page.url(), async (other) => {
+      withPage(withLogin(page.url()), async (other) => {
         await eventually(() => texts(other, '#calls [aria-expanded="true"]').then(String), /^batch id=shared took/);
         assert.equal(await text(other, "#slow-status"), status);
         assert((await download(other, DOWNLOAD)).bytes.includes("shared"));
@@ -97,7 +97,7 @@ test("an address that is passed on shows its call wherever that is, or says that
     await showsIt("0 stalls");
 
     await puppet.run("clear");
-    await withPage(page.url(), async (other) => {
+    await withPage(withLogin(page.url()), async (other) => {
       await eventually(() => text(other, "#slow"), /The call in the address cannot be shown, since it has gone\./);
     });
   }, { env }));

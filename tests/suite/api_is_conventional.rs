@@ -28,6 +28,9 @@ const _: [fn(); 17] = [
     is_movable::<Tracked<Vec<u8>>>,
 ];
 
+#[cfg(feature = "live")]
+const _: [fn(); 2] = [is_shared::<HttpService>, is_movable::<HttpBody>];
+
 #[test]
 fn a_snapshot_travels_inside_an_applications_own_json_and_is_still_checked() {
     let snapshot = crate::snapshots::fixture();

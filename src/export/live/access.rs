@@ -1,37 +1,99 @@
-//! Tells who a request is from.
+//! Decides who may read what through the listener.
+//!
+//! A proxy on this host makes each of its clients look like loopback. So loopback counts for nothing
+//! once the user has set a token, and it never gives the details, which can identify people.
 
-use std::net::IpAddr;
+use std::io;
+use std::net::{IpAddr, SocketAddr};
 
-use hyper::header::{AUTHORIZATION, HOST, HeaderMap};
+use hyper::StatusCode;
+use hyper::header::{HOST, HeaderMap};
+use hyper::http::request::Parts;
 use hyper::http::uri::Authority;
-use subtle::ConstantTimeEq;
 
-/// The bearer token. It has no `Debug` and no `Display`, so that it cannot reach any output.
-pub(crate) struct Token(String);
+use super::answer::{Answer, Refusal};
+use super::login;
+use super::routes::Details;
+use super::token::Token;
 
-impl Token {
-    /// The error does not repeat the text.
-    pub(crate) fn new(text: String) -> Result<Self, &'static str> {
-        let is_usable =
-            (1..=1024).contains(&text.len()) && text.bytes().all(|b| b.is_ascii_graphic());
-        is_usable
-            .then_some(Self(text))
-            .ok_or("it must be 1 to 1,024 ASCII characters, with no space")
+/// The rule for every route but `/metrics`, which is open, and `/control`, which has its own.
+pub(crate) enum Access {
+    /// Loopback reads everything, since no details are named.
+    Loopback,
+    /// Loopback reads all but the details, which need a token that we have made.
+    MadeToken(Token),
+    /// Everyone needs the token that the user has set.
+    UsersToken(Token),
+}
+
+/// What becomes of a request to read.
+pub(super) enum Verdict {
+    Admit(Details),
+    /// It gets this answer instead, which is a refusal or a step of the login.
+    TurnAway(Answer),
+}
+
+impl Access {
+    pub(crate) fn new(users_token: Option<Token>, has_details: bool) -> io::Result<Self> {
+        Ok(match users_token {
+            Some(token) => Self::UsersToken(token),
+            None if has_details => Self::MadeToken(Token::random()?),
+            None => Self::Loopback,
+        })
     }
 
-    pub(super) fn is_in(&self, headers: &HeaderMap) -> bool {
-        let given =
-            headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-        given.is_some_and(|(scheme, token)| {
-            let is_equal = token.trim_start().as_bytes().ct_eq(self.0.as_bytes());
-            scheme.eq_ignore_ascii_case("bearer") && bool::from(is_equal)
-        })
+    pub(crate) fn has_made_a_token(&self) -> bool {
+        matches!(self, Self::MadeToken(_))
+    }
+
+    pub(super) fn token(&self) -> Option<&Token> {
+        match self {
+            Self::Loopback => None,
+            Self::MadeToken(token) | Self::UsersToken(token) => Some(token),
+        }
+    }
+
+    /// The address to open in a browser. It has the token only if we made that.
+    pub(crate) fn page_address(&self, address: SocketAddr) -> String {
+        let host = match self {
+            _ if !address.ip().is_unspecified() => address.to_string(),
+            Self::Loopback => format!("localhost:{}", address.port()),
+            _ => format!("{}:{}", gethostname::gethostname().display(), address.port()),
+        };
+        match self {
+            Self::MadeToken(token) => format!("http://{host}/?token={}", token.reveal()),
+            _ => format!("http://{host}"),
+        }
+    }
+
+    pub(super) fn judge(&self, peer: IpAddr, request: &Parts) -> Verdict {
+        let headers = &request.headers;
+        if let Some(token) = self.token() {
+            if let Some(answer) = login::by_address(token, request) {
+                return Verdict::TurnAway(answer);
+            }
+            if token.is_bearer_in(headers) || login::has_cookie(token, headers) {
+                return Verdict::Admit(Details::Shown);
+            }
+        }
+        match self {
+            Self::Loopback if is_local(peer, headers) => Verdict::Admit(Details::Shown),
+            Self::MadeToken(_) if is_local(peer, headers) => Verdict::Admit(Details::Hidden),
+            Self::MadeToken(_) | Self::UsersToken(_) => {
+                Verdict::TurnAway(login::ask_for_token(request))
+            }
+            Self::Loopback => {
+                let reason = "this needs the process to be given a TRACING_GPU_TOKEN, or a request \
+                    to localhost";
+                Verdict::TurnAway(Refusal(StatusCode::FORBIDDEN, reason.to_owned()).into())
+            }
+        }
     }
 }
 
 /// Whether a request is from this machine, and was meant for it. A web page can have a browser on
 /// this machine connect to us under the page's own name, which is DNS rebinding. `Host` shows that.
-pub(super) fn is_local(peer: IpAddr, headers: &HeaderMap) -> bool {
+fn is_local(peer: IpAddr, headers: &HeaderMap) -> bool {
     let is_loopback = |address: IpAddr| address.to_canonical().is_loopback();
     let host = headers.get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
     is_loopback(peer)

@@ -2,20 +2,22 @@
 
 use std::net::{SocketAddr, TcpListener};
 
+use crate::export::Ranks;
 use crate::snapshot::{Error, ErrorKind};
 
-/// Binds an address such as `9464`, `0.0.0.0:9464` or `[::1]:9464+{rank}`.
+/// Binds an address such as `9464`, `0.0.0.0:9464` or `[::1]:9464+{local_rank}`.
 pub(super) fn bind(
     setting: &str,
     address: &str,
-    rank: u32,
+    ranks: Ranks,
 ) -> Result<(TcpListener, SocketAddr), Error> {
-    let filled = address.replace("{rank}", &rank.to_string());
+    let filled = ranks.fill_in(address);
     let (host, port) = filled.rsplit_once(':').unwrap_or(("127.0.0.1", &filled));
     let add = |sum: u16, term: &str| sum.checked_add(term.parse().ok()?);
     let port = port.split('+').try_fold(0, add).filter(|_| !host.is_empty() && !host.contains('/'));
     let Some(port) = port else {
-        let expected = "expected a port up to 65535, as in `9464`, `0.0.0.0:9464` or `9464+{rank}`";
+        let expected =
+            "expected a port up to 65535, as in `9464`, `0.0.0.0:9464` or `9464+{local_rank}`";
         return Err(Error::config(setting, format!("cannot read {address:?}: {expected}")));
     };
     let whole = format!("{host}:{port}");

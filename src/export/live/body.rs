@@ -1,82 +1,104 @@
-//! The body of an answer, which is either at hand or is made as its client reads it.
+//! The body of an answer, which is either at hand or is made on our thread as its client reads it.
 
-use std::convert::Infallible;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
+use std::{fmt, io};
 
 use hyper::body::{Body, Bytes, Frame, SizeHint};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tokio::task::yield_now;
+use tokio::time::timeout;
 
 use crate::export::Dump;
 
-pub(super) enum Content {
+/// A client that takes no piece of a dump for this long loses the dump, and so gives up its turn.
+const TIME_FOR_A_PIECE: Duration = Duration::from_secs(30);
+
+/// The body of an answer of an [`HttpService`](super::HttpService). It is an `http_body::Body`.
+pub struct HttpBody(Content);
+
+enum Content {
     /// It is empty once it has been sent.
     Whole(Bytes),
-    Streamed(Stream),
+    /// `None` follows the last piece. If the channel closes before that, the dump was cut short.
+    Streamed(mpsc::Receiver<Option<Bytes>>),
 }
 
-pub(super) struct Stream {
-    pieces: Dump,
-    turn: Option<OwnedSemaphorePermit>,
-    /// It comes before each piece, so that a fast client does not keep the thread from other requests.
-    pause: Pin<Box<dyn Future<Output = ()> + Send>>,
-}
-
-impl Content {
+impl HttpBody {
     pub(super) fn whole(bytes: Vec<u8>) -> Self {
-        // A box has no spare room, so it holds no more than `held_bytes` says.
-        Self::Whole(bytes.into_boxed_slice().into())
+        // A box has no spare room, so it holds no more than `at_hand` shows.
+        Self(Content::Whole(bytes.into_boxed_slice().into()))
     }
 
-    pub(super) fn streamed(pieces: Dump) -> Self {
-        Self::Streamed(Stream { pieces, turn: None, pause: Box::pin(yield_now()) })
+    /// Starts a task on the current runtime, which makes each piece once the one before has been
+    /// taken. The task keeps `turn` until it ends.
+    pub(super) fn streamed(mut pieces: Dump, turn: Option<OwnedSemaphorePermit>) -> Self {
+        let (sender, receiver) = mpsc::channel(1);
+        tokio::spawn(async move {
+            let _turn = turn;
+            while let Ok(Ok(room)) = timeout(TIME_FOR_A_PIECE, sender.reserve()).await {
+                let piece = pieces.next().map(Bytes::from);
+                let is_end = piece.is_none();
+                room.send(piece);
+                if is_end {
+                    break;
+                }
+                // A fast client must not keep the thread from other requests.
+                yield_now().await;
+            }
+        });
+        Self(Content::Streamed(receiver))
     }
 
-    /// The memory that it takes while it waits for its client. That of a stream is capped by turns instead.
-    pub(super) fn held_bytes(&self) -> usize {
-        match self {
-            Self::Whole(bytes) => bytes.len(),
-            Self::Streamed(_) => 0,
-        }
-    }
-
-    /// A stream takes one of `turns` before it begins, and keeps that until it is dropped.
-    pub(super) async fn wait_for_turn(&mut self, turns: &Arc<Semaphore>) {
-        if let Self::Streamed(stream) = self {
-            stream.turn = turns.clone().acquire_owned().await.ok();
+    /// What it holds while it waits for its client. The memory of a dump is capped by turns instead.
+    pub(super) fn at_hand(&self) -> &[u8] {
+        match &self.0 {
+            Content::Whole(bytes) => bytes,
+            Content::Streamed(_) => &[],
         }
     }
 }
 
-impl Body for Content {
+impl Body for HttpBody {
     type Data = Bytes;
-    type Error = Infallible;
+    type Error = io::Error;
 
     fn poll_frame(
         self: Pin<&mut Self>,
         context: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
-        let bytes = match self.get_mut() {
-            Self::Whole(bytes) => Some(std::mem::take(bytes)).filter(|bytes| !bytes.is_empty()),
-            Self::Streamed(stream) => {
-                ready!(stream.pause.as_mut().poll(context));
-                stream.pause = Box::pin(yield_now());
-                stream.pieces.next().map(Bytes::from)
-            }
-        };
-        Poll::Ready(bytes.map(|bytes| Ok(Frame::data(bytes))))
+    ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+        let content = &mut self.get_mut().0;
+        Poll::Ready(match content {
+            Content::Whole(bytes) if bytes.is_empty() => None,
+            Content::Whole(bytes) => Some(Ok(Frame::data(std::mem::take(bytes)))),
+            Content::Streamed(pieces) => match ready!(pieces.poll_recv(context)) {
+                Some(Some(piece)) => Some(Ok(Frame::data(piece))),
+                Some(None) => {
+                    *content = Content::Whole(Bytes::new());
+                    None
+                }
+                None => Some(Err(io::Error::other(
+                    "the timeline is cut short: the profiler has finished, or the client stopped reading",
+                ))),
+            },
+        })
     }
 
     fn is_end_stream(&self) -> bool {
-        matches!(self, Self::Whole(bytes) if bytes.is_empty())
+        matches!(&self.0, Content::Whole(bytes) if bytes.is_empty())
     }
 
     fn size_hint(&self) -> SizeHint {
-        match self {
-            Self::Whole(bytes) => SizeHint::with_exact(bytes.len() as u64),
-            Self::Streamed(_) => SizeHint::default(),
+        match &self.0 {
+            Content::Whole(bytes) => SizeHint::with_exact(bytes.len() as u64),
+            Content::Streamed(_) => SizeHint::default(),
         }
+    }
+}
+
+impl fmt::Debug for HttpBody {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("HttpBody").finish_non_exhaustive()
     }
 }

@@ -1,7 +1,15 @@
 use super::*;
 use crate::support::Child;
 
-const PRIVATE: [&str; 4] = ["GET /", "GET /page.json", "GET /snapshot.json", "GET /report.txt"];
+const PRIVATE: [&str; 7] = [
+    "GET /",
+    "GET /page.json",
+    "GET /trend.json",
+    "GET /call.json",
+    "GET /snapshot.json",
+    "GET /report.txt",
+    "GET /timeline.pftrace",
+];
 const ELSEWHERE: &str = "Host: gpu7.example:9464";
 
 #[test]
@@ -10,11 +18,11 @@ fn with_no_token_only_localhost_reads_more_than_the_metrics_and_no_one_controls(
     let status = |request, headers: &[&str]| Client::of(&profiler).ask(request, headers, "").status;
     for host in ["localhost", "LocalHost:8080", "127.0.0.1:1", "127.0.0.2", "[::1]:9464"] {
         let host = format!("Host: {host}");
-        assert_eq!(PRIVATE.map(|request| status(request, &[&host])), [200; 4], "{host}");
+        assert_eq!(PRIVATE.map(|request| status(request, &[&host])), [200; 7], "{host}");
     }
     for host in ["example.com", "localhost.example.com", "127.0.0.1.example", "192.0.2.1", ""] {
         let host = format!("Host: {host}");
-        assert_eq!(PRIVATE.map(|request| status(request, &[&host, BEARER])), [403; 4], "{host}");
+        assert_eq!(PRIVATE.map(|request| status(request, &[&host, BEARER])), [403; 7], "{host}");
         assert_eq!(status("GET /metrics", &[&host]), 200);
     }
     let with_no_host = Client::of(&profiler).send("GET /report.txt HTTP/1.0\r\n\r\n");
@@ -27,7 +35,7 @@ fn with_no_token_only_localhost_reads_more_than_the_metrics_and_no_one_controls(
 }
 
 #[test]
-fn only_the_whole_token_as_a_bearer_lets_others_in() {
+fn only_the_whole_token_as_a_bearer_lets_a_program_in_even_from_loopback() {
     let profiler = listening().token(TOKEN).build().unwrap().1;
     let ask = |request, headers: &[&str]| Client::of(&profiler).ask(request, headers, "{}");
     for request in PRIVATE.into_iter().chain(["POST /control"]) {
@@ -43,12 +51,12 @@ fn only_the_whole_token_as_a_bearer_lets_others_in() {
             "Authorization: Basic s3cret-Tok3n",
             "Authorization: s3cret-Tok3n",
         ] {
-            let answer = ask(request, &[ELSEWHERE, wrong]);
-            assert_eq!((answer.status, &*answer.headers["www-authenticate"]), (401, "Bearer"));
+            for answer in [ask(request, &[ELSEWHERE, wrong]), ask(request, &[wrong])] {
+                assert_eq!((answer.status, &*answer.headers["www-authenticate"]), (401, "Bearer"));
+            }
         }
     }
-    let with_none = ["GET /", "GET /metrics", "POST /control"].map(|one| ask(one, &[]).status);
-    assert_eq!(with_none, [200, 200, 401]);
+    assert_eq!(ask("GET /metrics", &[ELSEWHERE]).status, 200);
 }
 
 #[test]

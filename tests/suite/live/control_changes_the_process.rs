@@ -55,3 +55,28 @@ fn a_bad_request_is_explained_and_changes_nothing() {
         assert_eq!(change(client, json!({})), (true, "info".to_owned()));
     });
 }
+
+#[test]
+fn a_filter_that_matches_no_known_span_is_set_with_a_warning() {
+    in_each_set_up(|| {
+        let profiler = install_beside("info", listening().token(TOKEN).filter("info"));
+        let warning = |filter: &str| {
+            let answer = Client::of(&profiler).control(&json!({"filter": filter}).to_string());
+            let now: Value = serde_json::from_slice(&answer.body).unwrap();
+            now["warning"].as_str().map(str::to_owned)
+        };
+        assert_eq!(warning("info"), None, "no span is known yet");
+        work(1);
+        for sound in ["info", "TRACE", "off", "app", "ap=debug", "info,model=trace", " info, "] {
+            assert_eq!(warning(sound), None, "{sound}");
+        }
+        for typo in ["inof", "app=info, inof"] {
+            let expected = r#""inof" is no level, and as a target it matches no known span"#;
+            assert_eq!(warning(typo).as_deref(), Some(expected));
+        }
+        for in_vain in ["error", "apq=trace", "trace,app=off"] {
+            assert!(warning(in_vain).unwrap().contains("matches no known span"), "{in_vain}");
+        }
+        assert_eq!(change(Client::of(&profiler), json!({})).1, "app=off,trace");
+    });
+}

@@ -6,7 +6,8 @@ use crate::support::allocator::bytes_held;
 use crate::support::{advance_ns, isolated};
 use crate::timeline::pftrace;
 
-const REQUEST: &str = "GET /timeline.pftrace HTTP/1.1\r\nHost: localhost\r\n\r\n";
+const REQUEST: &str =
+    "GET /timeline.pftrace HTTP/1.1\r\nAuthorization: Bearer s3cret-Tok3n\r\n\r\n";
 /// The dump of a ring of this size does not fit in a socket's buffers.
 const RING_BYTES: usize = 12 << 20;
 /// This many steps are more than that ring holds.
@@ -21,7 +22,8 @@ fn steps(numbers: std::ops::Range<u64>) {
 }
 
 fn with_a_full_ring() -> (Profiler, Client) {
-    let served = serve(listening().timeline(RING_BYTES).detail("number").detail("padding"));
+    let served =
+        serve(listening().token(TOKEN).timeline(RING_BYTES).detail("number").detail("padding"));
     steps(0..STEPS);
     served
 }

@@ -1,10 +1,13 @@
 //! The listener, on loopback ports of the tests' own.
 
+mod a_router_can_serve_it;
 mod access_is_checked;
 mod addresses_are_read;
 mod bad_clients_hold_up_nothing;
+mod browsers_log_in;
 pub mod client;
 mod control_changes_the_process;
+mod details_need_a_token;
 mod dumps_are_streamed;
 #[cfg(all(feature = "kernels", feature = "cuda"))]
 mod dumps_place_the_kernels;

@@ -85,3 +85,43 @@ fn protobuf_goes_only_to_a_scraper_that_prefers_it() {
         assert_eq!(answer.headers["content-type"].contains("protobuf"), is_protobuf, "{accept}");
     }
 }
+
+#[test]
+fn an_answer_is_compressed_for_a_client_that_accepts_gzip() {
+    isolated(|| {
+        let (_profiler, client) = serve(listening().label("id"));
+        (0..200).for_each(|id| tracing::info_span!("work", id).in_scope(|| advance(id)));
+        let unpacked = |answer: &client::Answer| {
+            assert!(answer.is_whole() && answer.headers["content-encoding"] == "gzip");
+            let mut plain = Vec::new();
+            std::io::copy(&mut flate2::read::GzDecoder::new(&answer.body[..]), &mut plain).unwrap();
+            plain
+        };
+        let protobuf = "Accept: application/vnd.google.protobuf";
+        for (request, format) in [
+            ("GET /metrics", "Accept: */*"),
+            ("GET /metrics", protobuf),
+            ("GET /snapshot.json", "Accept: */*"),
+        ] {
+            let plain = client.ask(request, &[format], "");
+            let packed = client.ask(request, &[format, "Accept-Encoding: gzip"], "");
+            assert!(unpacked(&packed) == plain.body && packed.body.len() * 5 < plain.body.len());
+            assert_eq!(packed.headers["content-type"], plain.headers["content-type"]);
+            assert!(plain.headers["vary"].contains("accept-encoding"));
+        }
+        for (accepted, is_gzip) in [
+            ("deflate, GZIP;q=0.5, br", true),
+            ("*", true),
+            ("", false),
+            ("identity", false),
+            ("br, zstd", false),
+            ("gzip;q=0", false),
+            ("*, gzip; q=0.0", false),
+            ("gzip;q=0.5, identity", false),
+        ] {
+            let answer =
+                client.ask("GET /report.txt", &[&format!("Accept-Encoding: {accepted}")], "");
+            assert_eq!(answer.headers.contains_key("content-encoding"), is_gzip, "{accepted}");
+        }
+    });
+}

@@ -16,7 +16,7 @@ fn whole_or_one_slow_call_and_only_to_this_machine() {
         assert_eq!(pftrace::read(&call.body).named("kv_alloc")[0].ns, Some(400_200_000));
         let status = |query| client.get(&format!("/timeline.pftrace?{query}")).status;
         assert_eq!(["call=99999", "call=x", "last=1s"].map(status), [404, 400, 400]);
-        assert_eq!(client.ask("GET /timeline.pftrace", &["Host: example.org"], "").status, 403);
+        assert_eq!(client.ask("GET /timeline.pftrace", &["Host: example.org"], "").status, 401);
     });
 }
 
@@ -40,7 +40,7 @@ fn the_page_gets_a_call_by_its_key_and_only_on_this_machine() {
 
         assert_eq!(client.text("/call.json?key=1"), r#"{"call":null}"#);
         for path in [&path, "/trend.json"] {
-            assert_eq!(client.ask(&format!("GET {path}"), &["Host: example.org"], "").status, 403);
+            assert_eq!(client.ask(&format!("GET {path}"), &["Host: example.org"], "").status, 401);
         }
     });
 }

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::Routes;
 use super::query::Query;
+use super::{DETAILS_ARE_HIDDEN, Details, Routes};
 use crate::base::sync::lock_in_parent;
 use crate::export::live::answer::Refusal;
 use crate::render::Report;
@@ -16,8 +16,8 @@ const FIRST_WINDOW: Duration = Duration::from_secs(60);
 impl Routes {
     /// The page opens on the last minute, unless its address has `last`. Other parameters are
     /// ignored, since chat and mail programs add their own to an address that is passed on.
-    pub(super) fn page(&self, query: &Query) -> Result<String, Refusal> {
-        Ok(live::page(&self.page_data(query.last(Some(FIRST_WINDOW))?, None)?))
+    pub(super) fn page(&self, query: &Query, details: Details) -> Result<String, Refusal> {
+        Ok(live::page(&self.page_data(query.last(Some(FIRST_WINDOW))?, None, details)?))
     }
 
     /// The figures of about the `last` part of the run, with the plots of the series whose key is `span`.
@@ -25,8 +25,9 @@ impl Routes {
         &self,
         last: Option<Duration>,
         span: Option<u64>,
+        details: Details,
     ) -> Result<Value, Refusal> {
-        let now = self.tick()?;
+        let now = self.tick(details)?;
         let history = lock_in_parent(&self.history);
         let recent = history.recent(now.clone(), last)?;
         let overview = Overview::of(&now);
@@ -39,21 +40,26 @@ impl Routes {
             Some(series) => Some((series, history.steps(&now, series, window)?)),
             None => None,
         };
-        Ok(live::data(&self.service, &Report::new(&recent, true), &now, &overview, last, trend))
+        let report = Report::new(&recent, true);
+        let mut data = live::data(&self.title, &report, &now, &overview, last, trend);
+        if let (Details::Hidden, Some(notes)) = (details, data["notes"].as_array_mut()) {
+            notes.insert(0, DETAILS_ARE_HIDDEN.into());
+        }
+        Ok(data)
     }
 
     /// Everything of the slow call that has this `key`, or null if the process does not keep it.
-    pub(super) fn call(&self, query: &Query) -> Result<Value, Refusal> {
+    pub(super) fn call(&self, query: &Query, details: Details) -> Result<Value, Refusal> {
         let key = query.text("key").unwrap_or_default();
-        Ok(live::call(&Report::new(&self.snapshot()?, true), key))
+        Ok(live::call(&Report::new(&self.snapshot(details)?, true), key))
     }
 
     /// The plots of the series `span`, between the elapsed nanoseconds `from` and `to`. A paused page
     /// needs those, since its window no longer ends now.
-    pub(super) fn trend(&self, query: &Query) -> Result<Value, Refusal> {
+    pub(super) fn trend(&self, query: &Query, details: Details) -> Result<Value, Refusal> {
         let window = query.number("from")?.unwrap_or(0)..query.number("to")?.unwrap_or(u64::MAX);
         let key = query.span()?;
-        let now = self.tick()?;
+        let now = self.tick(details)?;
         let trend = match now.spans.iter().find(|series| Some(series.id.key()) == key) {
             Some(series) => {
                 Some((series, lock_in_parent(&self.history).steps(&now, series, window)?))

@@ -53,6 +53,7 @@ class Live {
       page.draw();
     });
     document.addEventListener("visibilitychange", () => this.askIn(0));
+    byId("timeline").href = routeAddress("timeline.pftrace");
     byId("live").hidden = false;
     this.askIn(REFRESH_MS);
   }

@@ -3,6 +3,15 @@
 const PATIENCE_MS = 10_000;
 
 /**
+ * The address of one of the process's routes. A relative one would not do: the page may be served at
+ * `/profile` with no slash at the end, and `fetch` refuses a password that the page's address has.
+ * @param {string} route
+ */
+function routeAddress(route) {
+  return `${location.origin}${location.pathname.replace(/\/?$/, "/")}${route}`;
+}
+
+/**
  * @param {string} route
  * @param {Object<string, string | number>} parameters
  * @param {string} key One that every answer of this route has.
@@ -12,7 +21,7 @@ async function askProcess(route, parameters, key) {
   const signal = AbortSignal.timeout(PATIENCE_MS);
   let answer, text;
   try {
-    answer = await fetch(`${route}?${new URLSearchParams(parameters)}`, { signal });
+    answer = await fetch(`${routeAddress(route)}?${new URLSearchParams(parameters)}`, { signal });
     text = await answer.text();
   } catch {
     return new Error(signal.aborted ? `has not answered for ${PATIENCE_MS / 1000} s` : "is not answering");

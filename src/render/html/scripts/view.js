@@ -74,7 +74,8 @@ class View {
   write(how) {
     clearTimeout(this.rewrite);
     this.rewrite = null;
-    const address = new URL(location.href);
+    // Unlike `location`, this has the password that the page was opened with, and `history` insists on that.
+    const address = new URL(document.URL);
     address.hash = String(this.settings);
     history[how](null, "", address);
   }

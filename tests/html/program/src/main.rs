@@ -1,11 +1,13 @@
 //! A profiled process that the browser tests drive. It is set up by the environment.
 //!
-//! It prints the address that it listens on, or an empty line. Each line of its input is then a JSON
-//! list of [`Step`]s, which it answers with `done`. At the end of the input it writes its reports.
+//! It prints the address that it listens on and that of its page, or an empty line for each. Each line
+//! of its input is then a JSON list of [`Step`]s, which it answers with `done`. At the end of the input
+//! it writes its reports. With `TEST_PREFIX`, it serves the page under that prefix of its own router.
 
 mod driver;
 
 use std::error::Error;
+use std::net::SocketAddr;
 
 use serde::Deserialize;
 use tracing::{Span, info_span};
@@ -107,11 +109,25 @@ impl Puppet {
     }
 }
 
+fn serve_under(prefix: &str, profiler: &Profiler) -> std::io::Result<SocketAddr> {
+    let router = axum::Router::new().nest_service(prefix, profiler.http_service());
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0"))?;
+    let address = listener.local_addr()?;
+    std::thread::spawn(move || runtime.block_on(axum::serve(listener, router).into_future()));
+    Ok(address)
+}
+
 fn main() -> Result<(), Box<dyn Error>> {
     let builder = Builder::from_env()?.label("phase").quantity("tokens", Unit::Count);
     let guard = builder.clock(driver::now).init()?;
     let puppet = Puppet { profiler: Profiler::clone(&guard), stream: driver::Stream::create() };
-    println!("{}", guard.listen_address().map(|address| address.to_string()).unwrap_or_default());
+    let address = match std::env::var("TEST_PREFIX") {
+        Ok(prefix) => Some(serve_under(&prefix, &guard)?),
+        Err(_) => guard.listen_address(),
+    };
+    println!("{}", address.map(|address| address.to_string()).unwrap_or_default());
+    println!("{}", guard.page_address().unwrap_or_default());
     for line in std::io::stdin().lines() {
         puppet.run(&serde_json::from_str::<Vec<Step>>(&line?)?);
         println!("done");

@@ -3,7 +3,7 @@
 use std::env;
 
 /// The name that OpenTelemetry is told of, or else that of the program's file.
-pub(super) fn name() -> String {
+pub(super) fn of_this_service() -> String {
     let attribute = env::var("OTEL_RESOURCE_ATTRIBUTES").ok().and_then(|all| name_among(&all));
     let program =
         env::current_exe().ok().and_then(|path| Some(path.file_stem()?.display().to_string()));
