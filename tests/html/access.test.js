@@ -89,7 +89,7 @@ test("another site can link to the page, and cannot use the browser's login", ()
         assert.equal(framed.status(), 401);
         await page.getByRole("link", { name: "the page" }).click();
         await page.getByRole("button", { name: "id=alice took" }).first().waitFor();
-      }, REFUSED);
+      }, { excused: /status of 401|^Blocked autofocusing/ });
     } finally {
       other.close();
       other.closeAllConnections();
