@@ -21,6 +21,7 @@ use super::body::HttpBody;
 use super::history::History;
 use super::{Backend, Switches};
 use crate::base::sync::lock_in_parent;
+use crate::export::scrape::{self, Company};
 use crate::snapshot::{SlowCall, Snapshot, TIMELINE_IS_OFF};
 
 const JSON: &str = "application/json";
@@ -117,9 +118,9 @@ impl Routes {
         // The exemplars need a valid `trace_id`. No other detail is in either format.
         let snapshot = self.snapshot(Details::Shown)?;
         Ok(if formats::wants_protobuf(&request.headers) {
-            answer(PROMETHEUS_PROTOBUF, snapshot.to_prometheus_protobuf())
+            answer(PROMETHEUS_PROTOBUF, scrape::as_protobuf(&snapshot, Company::Alone))
         } else {
-            answer(PROMETHEUS_TEXT, snapshot.to_prometheus())
+            answer(PROMETHEUS_TEXT, scrape::as_text(&snapshot, Company::Alone))
         })
     }
 
