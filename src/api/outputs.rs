@@ -62,6 +62,9 @@ impl Outputs {
         if self.is_finished.swap(true, SeqCst) {
             return Ok(self.sources.snapshot());
         }
+        if let Some(tool) = &tracker.nvtx {
+            tool.finish();
+        }
         // A kernel that never ends must leave the last sample and the export their shares.
         let others_wait =
             self.has_collector || devices.is_on() || self.sources.recorder.kernels.is_on();

@@ -8,14 +8,14 @@ mod ranges;
 mod style;
 
 use std::ffi::CString;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use foldhash::HashMap;
 use nvtx::sys::{self, DomainHandle, EventAttributes, StringHandle};
 use tracing_core::Event;
 
 use self::attributes::{Message, attributes, default_color, opaque};
-use self::ranges::Interval;
+use self::ranges::{Interval, OpenIntervals};
 pub(crate) use self::ranges::{Ranges, SpanState};
 pub(crate) use self::style::Field;
 use self::style::Style;
@@ -59,6 +59,7 @@ pub(crate) struct Tool {
     /// The names of guards and timers.
     given_names: Names<StringHandle>,
     categories: Names<()>,
+    intervals: Arc<OpenIntervals>,
 }
 
 fn c_string(text: &str) -> CString {
@@ -81,6 +82,7 @@ impl Tool {
             names: Mutex::default(),
             given_names: Names::new(MAX_NAMES, []),
             categories: Names::new(MAX_NAMES, []),
+            intervals: OpenIntervals::new(domain),
         }))
     }
 
@@ -121,6 +123,12 @@ impl Tool {
     pub(crate) fn interval(&self, name: &str) -> Interval {
         let (attributes, _text) = self.attributes_of(name, None);
         Interval::start(self, &attributes)
+    }
+
+    /// Ends the lifetime ranges and the timers' ranges that are still open. Nsight gives a false
+    /// length to a range that never ends.
+    pub(crate) fn finish(&self) {
+        self.intervals.end_all();
     }
 
     /// Returns false if an `nvtx.*` field has a value that means nothing.

@@ -27,6 +27,8 @@ impl Tool {
         match *self {}
     }
 
+    pub(crate) fn finish(&self) {}
+
     pub(crate) fn mark(&self, _: &Event<'_>) {}
 }
 

@@ -1,8 +1,9 @@
 //! Keeps NVTX's stack of ranges in step with a thread's entries.
 
 use std::ffi::CString;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
+use foldhash::HashSet;
 use nvtx::sys::{self, DomainHandle, EventAttributes, RangeId};
 
 use super::attributes::{Message, attributes};
@@ -35,18 +36,42 @@ impl SpanState {
     }
 }
 
-/// A start/end range, which ends when it is dropped, on any thread.
-pub(crate) struct Interval(DomainHandle, RangeId);
+/// The start/end ranges that have not ended.
+pub(super) struct OpenIntervals {
+    domain: DomainHandle,
+    ids: Mutex<HashSet<RangeId>>,
+}
+
+impl OpenIntervals {
+    pub(super) fn new(domain: DomainHandle) -> Arc<Self> {
+        Arc::new(Self { domain, ids: Mutex::default() })
+    }
+
+    pub(super) fn end_all(&self) {
+        let ids = std::mem::take(&mut *lock(&self.ids));
+        for id in ids {
+            sys::domain_range_end(self.domain, id);
+        }
+    }
+}
+
+/// A start/end range, which ends when it is dropped, on any thread, unless `finish` has ended it.
+pub(crate) struct Interval(Arc<OpenIntervals>, RangeId);
 
 impl Interval {
     pub(super) fn start(tool: &Tool, attributes: &EventAttributes) -> Self {
-        Self(tool.domain, sys::domain_range_start_ex(tool.domain, attributes))
+        let id = sys::domain_range_start_ex(tool.domain, attributes);
+        lock(&tool.intervals.ids).insert(id);
+        Self(tool.intervals.clone(), id)
     }
 }
 
 impl Drop for Interval {
     fn drop(&mut self) {
-        sys::domain_range_end(self.0, self.1);
+        let is_open = lock(&self.0.ids).remove(&self.1);
+        if is_open {
+            sys::domain_range_end(self.0.domain, self.1);
+        }
     }
 }
 

@@ -91,6 +91,21 @@ fn a_future_is_balanced_on_each_thread_and_may_have_a_lifetime_range() {
 }
 
 #[test]
+fn finish_ends_the_ranges_of_stored_spans_and_running_timers_once() {
+    let calls = record(|| {
+        let profiler = install(mocked().nvtx_marks(true));
+        let stored = info_span!("model", nvtx.range = "lifetime");
+        stored.in_scope(|| {});
+        profiler.timers().start("serve").unwrap();
+        profiler.finish().unwrap();
+        info!("finished");
+        drop(stored);
+        profiler.timers().stop("serve").unwrap();
+    });
+    assert_eq!(shape(&calls), "model[model()serve[]]!finished ");
+}
+
+#[test]
 fn an_exit_out_of_order_ends_its_range_and_reopens_the_inner_ones() {
     let calls = record(|| {
         install(mocked().nvtx_marks(true));
