@@ -1,7 +1,10 @@
 //! Asks a running process for its snapshot.
 
+use std::fmt;
 use std::io::Read;
 use std::time::Duration;
+
+use ureq::http::StatusCode;
 
 use super::Fallible;
 use crate::base::input;
@@ -10,44 +13,118 @@ use crate::snapshot::MAX_JSON_BYTES;
 
 const TIME_TO_CONNECT: Duration = Duration::from_secs(5);
 const TIME_IN_ALL: Duration = Duration::from_secs(30);
+const TOKEN_VARIABLE: &str = "TRACING_GPU_TOKEN";
 
-/// The JSON of the process at `address`: of about the `last` part of its run, or of all of it.
-pub(super) fn snapshot_json(address: &str, last: Option<Duration>) -> Fallible<String> {
-    if !address.starts_with("http://") {
-        return Err("only http:// can be read; for another scheme, pipe `curl` into `-`".into());
-    }
-    let url = match address.contains("/snapshot.json") {
-        true => address.to_owned(),
-        false => format!("{}/snapshot.json", address.trim_end_matches('/')),
-    };
-    // The token must go to this address alone, and so to no proxy and no redirect.
-    let settings = ureq::Agent::config_builder()
-        .proxy(None)
-        .max_redirects(0)
-        .http_status_as_error(false)
-        .timeout_connect(Some(TIME_TO_CONNECT))
-        .timeout_global(Some(TIME_IN_ALL));
-    let mut request = settings.build().new_agent().get(url);
-    if let Some(last) = last {
-        request = request.query("last", format!("{}ms", last.as_millis().max(1)));
-    }
-    if let Some(token) = token()? {
-        request = request.header("Authorization", format!("Bearer {token}"));
-    }
-    let (head, body) = request.call()?.into_parts();
-    if !head.status.is_success() {
-        let reason = input::text(body.into_reader().take(1000), 1000).unwrap_or_default();
-        return Err(format!("it answered {}: {}", head.status, excerpt(reason.trim())).into());
-    }
-    Ok(input::text(body.into_reader(), MAX_JSON_BYTES)?)
+/// An address such as `http://host:9464/?token=abc`, which is the form that a process prints.
+pub(super) struct Address<'a> {
+    scheme: &'a str,
+    /// The `user:password` before an `@`.
+    login: Option<&'a str>,
+    host: &'a str,
+    path: &'a str,
+    /// The query's parameters, apart from the token.
+    parameters: Vec<&'a str>,
+    token: Option<&'a str>,
 }
 
-/// The error does not repeat the text.
-fn token() -> Fallible<Option<String>> {
-    let value = std::env::var_os("TRACING_GPU_TOKEN").unwrap_or_default();
-    let token = value.to_string_lossy().trim().to_owned();
-    if !token.bytes().all(|byte| byte.is_ascii_graphic()) {
-        return Err("TRACING_GPU_TOKEN must be ASCII characters, with no space".into());
+/// It leaves out the token and the login, since results and errors end up in logs and pull requests.
+impl fmt::Display for Address<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}://{}{}{}", self.scheme, self.host, self.path, self.query())
     }
-    Ok(Some(token).filter(|token| !token.is_empty()))
+}
+
+impl<'a> Address<'a> {
+    /// `None` if the text is no address, and so names a file.
+    pub(super) fn parse(text: &'a str) -> Option<Self> {
+        let (scheme, rest) = text.split_once("://")?;
+        if !["http", "https"].contains(&scheme) {
+            return None;
+        }
+        let rest = rest.split_once('#').map_or(rest, |(before, _)| before);
+        let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
+        let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+        let (login, host) = match authority.rsplit_once('@') {
+            Some((login, host)) => (Some(login), host),
+            None => (None, authority),
+        };
+        let all = || query.split('&').filter(|parameter| !parameter.is_empty());
+        let token = all().find_map(|parameter| parameter.strip_prefix("token="));
+        let parameters = all().filter(|parameter| !parameter.starts_with("token=")).collect();
+        Some(Self { scheme, login, host, path, parameters, token })
+    }
+
+    fn query(&self) -> String {
+        if self.parameters.is_empty() {
+            String::new()
+        } else {
+            format!("?{}", self.parameters.join("&"))
+        }
+    }
+
+    fn snapshot_url(&self) -> String {
+        let login = self.login.map(|login| format!("{login}@")).unwrap_or_default();
+        let folder = self.path.trim_end_matches("/snapshot.json").trim_end_matches('/');
+        format!("http://{login}{}{folder}/snapshot.json{}", self.host, self.query())
+    }
+
+    /// The token for this address, and where it came from. An address that has a token or a login of
+    /// its own does not get the environment's. The error does not repeat the token.
+    fn bearer(&self) -> Fallible<Option<(String, &'static str)>> {
+        let (token, source) = match (self.token, self.login) {
+            (Some(token), _) => (token.to_owned(), "the address"),
+            (None, Some(_)) => return Ok(None),
+            (None, None) => {
+                let value = std::env::var_os(TOKEN_VARIABLE).unwrap_or_default();
+                (value.to_string_lossy().trim().to_owned(), TOKEN_VARIABLE)
+            }
+        };
+        if !token.bytes().all(|byte| byte.is_ascii_graphic()) {
+            let problem = format!("the token in {source} must be ASCII characters, with no space");
+            return Err(problem.into());
+        }
+        Ok((!token.is_empty()).then_some((token, source)))
+    }
+
+    /// The JSON of the process: of about the `last` part of its run, or of all of it.
+    pub(super) fn snapshot_json(&self, last: Option<Duration>) -> Fallible<String> {
+        if self.scheme != "http" {
+            return Err("only http:// can be read; for another scheme, pipe `curl` into `-`".into());
+        }
+        // The token must go to this address alone, and so to no proxy and no redirect.
+        let settings = ureq::Agent::config_builder()
+            .proxy(None)
+            .max_redirects(0)
+            .http_status_as_error(false)
+            .timeout_connect(Some(TIME_TO_CONNECT))
+            .timeout_global(Some(TIME_IN_ALL));
+        let mut request = settings.build().new_agent().get(self.snapshot_url());
+        if let Some(last) = last {
+            request = request.query("last", format!("{}ms", last.as_millis().max(1)));
+        }
+        let bearer = self.bearer()?;
+        if let Some((token, _)) = &bearer {
+            request = request.header("Authorization", format!("Bearer {token}"));
+        }
+        let (head, body) = request.call()?.into_parts();
+        if head.status.is_success() {
+            return Ok(input::text(body.into_reader(), MAX_JSON_BYTES)?);
+        }
+        let mut reason = input::text(body.into_reader().take(4000), 4000).unwrap_or_default();
+        if let Some((token, _)) = &bearer {
+            // Some servers repeat a request's headers in their error pages.
+            reason = reason.replace(token, "…");
+        }
+        let advice = match (head.status, &bearer) {
+            (StatusCode::UNAUTHORIZED, Some((_, source))) => {
+                format!("; it did not accept the token in {source}")
+            }
+            (StatusCode::UNAUTHORIZED, None) if self.login.is_none() => format!(
+                "; set {TOKEN_VARIABLE} to the process's token, or give the address with `?token=` \
+                 that it printed"
+            ),
+            _ => String::new(),
+        };
+        Err(format!("it answered {}: {}{advice}", head.status, excerpt(reason.trim())).into())
+    }
 }

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 
-use super::{Fallible, fetch};
+use super::Fallible;
+use super::fetch::Address;
 use crate::base::input;
 use crate::snapshot::{MAX_JSON_BYTES, Merger, Snapshot};
 
@@ -14,7 +15,11 @@ use crate::snapshot::{MAX_JSON_BYTES, Merger, Snapshot};
 const QUIET: Duration = Duration::from_millis(300);
 
 pub(super) fn name(path: &Path) -> String {
-    if path == Path::new("-") { "standard input".to_owned() } else { path.display().to_string() }
+    match address(path) {
+        Some(address) => address.to_string(),
+        None if path == Path::new("-") => "standard input".to_owned(),
+        None => path.display().to_string(),
+    }
 }
 
 /// A second reading would find it empty.
@@ -26,15 +31,15 @@ pub(super) fn check_standard_input(paths: &[impl AsRef<Path>]) -> Fallible<()> {
 }
 
 /// The argument as an address, such as `http://host:9464`, if it is one.
-fn address(path: &Path) -> Option<&str> {
-    path.to_str().filter(|text| text.starts_with("http://") || text.starts_with("https://"))
+fn address(path: &Path) -> Option<Address<'_>> {
+    Address::parse(path.to_str()?)
 }
 
 /// With `last`, it reads about that much of the recent past, which only a running process has.
 pub(super) fn one(path: &Path, last: Option<Duration>) -> Fallible<Snapshot> {
     let read = || -> Fallible<Snapshot> {
         let text = match address(path) {
-            Some(address) => fetch::snapshot_json(address, last)?,
+            Some(address) => address.snapshot_json(last)?,
             None if last.is_some() => {
                 return Err("--last goes only with addresses; for files, use --since".into());
             }

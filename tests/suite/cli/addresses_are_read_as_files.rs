@@ -15,8 +15,20 @@ fn url(profiler: &Profiler) -> String {
 
 /// Runs `report` against a server that gives this answer, and returns the request's head too.
 fn against(answer: &str, variables: &[(&str, &str)]) -> (Outcome, Vec<String>) {
+    against_address("http://HOST/app/", answer, variables)
+}
+
+/// `HOST` in the address stands for the server's.
+fn against_address(
+    address: &str,
+    answer: &str,
+    variables: &[(&str, &str)],
+) -> (Outcome, Vec<String>) {
     let (socket, answer) = (TcpListener::bind("127.0.0.1:0").unwrap(), answer.to_owned());
-    let arguments = format!("report http://{}/app/ --last 1m", socket.local_addr().unwrap());
+    let arguments = format!(
+        "report {} --last 1m",
+        address.replace("HOST", &socket.local_addr().unwrap().to_string())
+    );
     let server = std::thread::spawn(move || {
         let mut stream = socket.accept().unwrap().0;
         let lines = BufReader::new(&stream).lines().map(Result::unwrap);
@@ -100,6 +112,37 @@ fn the_token_is_sent_as_a_bearer_and_follows_no_redirect_or_proxy() {
     assert!(outcome.errors.contains("it answered 307") && !outcome.errors.contains(TOKEN));
     other.set_nonblocking(true).unwrap();
     assert!(other.accept().is_err());
+}
+
+#[test]
+fn an_address_with_a_secret_of_its_own_gets_no_other_and_is_shown_without_it() {
+    for (address, authorization) in [
+        ("http://HOST/?token=s3cret#span=step", "Bearer s3cret"),
+        ("http://HOST/snapshot.json?token=s3cret", "Bearer s3cret"),
+        ("http://me:s3cret@HOST", "Basic bWU6czNjcmV0"),
+    ] {
+        let (outcome, head) =
+            against_address(address, "404 No\r\n\r\n", &[("TRACING_GPU_TOKEN", TOKEN)]);
+        assert_eq!(head[0], "GET /snapshot.json?last=60000ms HTTP/1.1");
+        let sent =
+            Vec::from_iter(head.iter().filter_map(|line| line.strip_prefix("authorization: ")));
+        assert_eq!(sent, [authorization]);
+        let errors = outcome.errors;
+        assert!(errors.contains("http://127.0.0.1:") && !errors.contains("s3cret"), "{errors}");
+    }
+}
+
+#[test]
+fn a_401_says_whether_the_token_is_missing_or_wrong() {
+    let (missing, head) = against("401 No\r\n\r\n", &[]);
+    assert!(missing.errors.contains("set TRACING_GPU_TOKEN to the process's token"));
+    assert!(!head.iter().any(|line| line.starts_with("authorization")), "{head:?}");
+    let echo = format!("401 No\r\n\r\nbad header: Bearer {TOKEN}");
+    let errors = against(&echo, &[("TRACING_GPU_TOKEN", TOKEN)]).0.errors;
+    assert!(errors.contains("did not accept the token in TRACING_GPU_TOKEN"), "{errors}");
+    assert!(errors.contains("bad header") && !errors.contains(TOKEN), "{errors}");
+    let errors = against_address("http://HOST/?token=abc", "401 No\r\n\r\n", &[]).0.errors;
+    assert!(errors.contains("did not accept the token in the address"), "{errors}");
 }
 
 #[test]
