@@ -1,4 +1,5 @@
-//! How the time of `tracing-gpu report` grows with the number of ranks.
+//! How the time of `tracing-gpu report` grows with the number of ranks, and that of `diff` with the
+//! number of slower series.
 
 use std::error::Error;
 use std::path::{Path, PathBuf};
@@ -6,6 +7,7 @@ use std::process::Command;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
+use serde_json::{Value, json};
 use tracing_gpu::Snapshot;
 use tracing_subscriber::prelude::*;
 
@@ -14,8 +16,9 @@ type Fallible<T> = Result<T, Box<dyn Error>>;
 const SERIES: u64 = 1000;
 const ENTRIES_A_SERIES: u64 = 50;
 const RANKS: [usize; 2] = [100, 1000];
+const SLOWER_SERIES: [usize; 3] = [2_500, 10_000, 40_000];
 const ROUNDS: usize = 3;
-/// The most that a rank may cost among many, as a ratio to its cost among few.
+/// The most that a rank or a series may cost among many, as a ratio to its cost among few.
 const LIMIT: f64 = 1.5;
 
 static NOW: AtomicU64 = AtomicU64::new(0);
@@ -47,26 +50,100 @@ fn merge(files: &[PathBuf], output: &Path) -> Fallible<f64> {
     Ok(seconds)
 }
 
-fn main() -> Fallible<()> {
-    let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
-    let write = |rank: u32| write_rank(folder.path(), rank);
-    let files: Vec<PathBuf> = (0..RANKS[1] as u32).map(write).collect::<Fallible<_>>()?;
-    let mut times: [Vec<f64>; 2] = Default::default();
+/// The median seconds that `run` takes at each size. It gets the size's place, and the sizes take turns.
+fn medians(sizes: &[usize], run: impl Fn(usize) -> Fallible<f64>) -> Fallible<Vec<f64>> {
+    let mut times = vec![Vec::new(); sizes.len()];
     for _ in 0..ROUNDS {
-        for (times, ranks) in times.iter_mut().zip(RANKS) {
-            times.push(merge(&files[..ranks], &folder.path().join("merged.json"))?);
+        for (at, times) in times.iter_mut().enumerate() {
+            times.push(run(at)?);
         }
     }
-    let medians = times.map(|mut times| {
+    let median = |mut times: Vec<f64>| {
         times.sort_by(f64::total_cmp);
         times[ROUNDS / 2]
-    });
-    let ratio = |at: usize| medians[at] / RANKS[at] as f64 / (medians[0] / RANKS[0] as f64);
+    };
+    Ok(times.into_iter().map(median).collect())
+}
 
+/// The time for each item at one size, as a ratio to that at the first.
+fn ratio(sizes: &[usize], seconds: &[f64], at: usize) -> f64 {
+    seconds[at] / sizes[at] as f64 / (seconds[0] / sizes[0] as f64)
+}
+
+/// Prints its table, and returns the last ratio.
+fn ranks(folder: &Path) -> Fallible<f64> {
+    let write = |rank: u32| write_rank(folder, rank);
+    let files: Vec<PathBuf> = (0..RANKS[1] as u32).map(write).collect::<Fallible<_>>()?;
+    let seconds = medians(&RANKS, |at| merge(&files[..RANKS[at]], &folder.join("merged.json")))?;
     println!("| Ranks | Read | Time | Time per rank, as a ratio to the first |\n|---|---|---|---|");
     for (at, ranks) in RANKS.into_iter().enumerate() {
         let mib = (files[0].metadata()?.len() * ranks as u64) >> 20;
-        println!("| {ranks} | {mib} MiB | {:.2} s | {:.2} |", medians[at], ratio(at));
+        let ratio = ratio(&RANKS, &seconds, at);
+        println!("| {ranks} | {mib} MiB | {:.2} s | {ratio:.2} |", seconds[at]);
     }
-    if ratio(1) > LIMIT { Err(format!("the ratio is over {LIMIT}").into()) } else { Ok(()) }
+    Ok(ratio(&RANKS, &seconds, RANKS.len() - 1))
+}
+
+/// A run in which each of `parents` spans calls a child of its own. A new run calls it twice as often,
+/// so each parent is slower for a cause of its own, which is the most work for the gate.
+fn gate_run(parents: usize, is_new: bool, number: u64) -> String {
+    let child_entries = if is_new { 200 } else { 100 };
+    let child_ns = child_entries * (1_000_000 + 1000 * number);
+    let pair = |at: usize| {
+        [
+            json!({"name": format!("parent-{at}"), "entries": 100, "host_ns": child_ns}),
+            json!({
+                "name": format!("child-{at}"), "parent": 2 * at, "entries": child_entries,
+                "host_ns": child_ns, "host_self_ns": child_ns,
+            }),
+        ]
+    };
+    let rows: Vec<Value> = (0..parents).flat_map(pair).collect();
+    json!({"version": 1, "spans": rows, "tree": rows}).to_string()
+}
+
+/// Writes three runs a side, and returns the arguments that compare them.
+fn write_sides(folder: &Path, series: usize) -> Fallible<Vec<PathBuf>> {
+    let mut arguments = Vec::new();
+    for side in ["old", "new"] {
+        arguments.push(format!("--{side}").into());
+        for number in 0..3 {
+            let path = folder.join(format!("{side}-{series}-{number}.json"));
+            std::fs::write(&path, gate_run(series, side == "new", number))?;
+            arguments.push(path);
+        }
+    }
+    Ok(arguments)
+}
+
+/// The seconds that it takes to find this many series slower.
+fn diff(sides: &[PathBuf], series: usize) -> Fallible<f64> {
+    let start = Instant::now();
+    let mut command = Command::new(env!("CARGO_BIN_EXE_tracing-gpu"));
+    let output = command.args(["diff", "--min-share", "0%"]).args(sides).output()?;
+    let seconds = start.elapsed().as_secs_f64();
+    let text = String::from_utf8(output.stdout)?.replace(',', "");
+    assert!(text.starts_with(&format!("regression: {series} slower")), "{:?}", text.lines().next());
+    Ok(seconds)
+}
+
+/// Prints its table, and returns the last ratio.
+fn slower_series(folder: &Path) -> Fallible<f64> {
+    let write = |&series: &usize| write_sides(folder, series);
+    let sides: Vec<Vec<PathBuf>> = SLOWER_SERIES.iter().map(write).collect::<Fallible<_>>()?;
+    let seconds = medians(&SLOWER_SERIES, |at| diff(&sides[at], SLOWER_SERIES[at]))?;
+    println!("| Slower series | Time | Time per series, as a ratio to the first |\n|---|---|---|");
+    for (at, series) in SLOWER_SERIES.into_iter().enumerate() {
+        let ratio = ratio(&SLOWER_SERIES, &seconds, at);
+        println!("| {series} | {:.2} s | {ratio:.2} |", seconds[at]);
+    }
+    Ok(ratio(&SLOWER_SERIES, &seconds, SLOWER_SERIES.len() - 1))
+}
+
+fn main() -> Fallible<()> {
+    let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
+    let of_series = slower_series(folder.path())?;
+    println!();
+    let worst = ranks(folder.path())?.max(of_series);
+    if worst > LIMIT { Err(format!("a ratio is over {LIMIT}").into()) } else { Ok(()) }
 }

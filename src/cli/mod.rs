@@ -1,13 +1,10 @@
 //! The `tracing-gpu` program.
 
-mod compare;
 mod devices;
 mod diff;
 mod fetch;
-mod findings;
 mod gate;
 mod load;
-mod replays;
 mod report;
 
 use std::fmt::Display;

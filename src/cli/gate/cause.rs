@@ -8,10 +8,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use foldhash::HashMap;
 
 use super::Sides;
+use super::measure::Measure;
 use super::reading::Reading;
 use super::runs::{Run, Runs};
 use super::verdict::{Judged, Verdict};
-use crate::cli::compare::Measure;
 use crate::snapshot::{Identity, TreeNode};
 
 /// An index is a place among the judged subjects.
@@ -35,6 +35,19 @@ pub(super) type Causes<'a> = BTreeMap<usize, Cause<'a>>;
 /// The slower subjects of each series.
 type Slower<'a> = HashMap<&'a Identity, Vec<usize>>;
 
+/// The nodes that are directly under each series, in one run's call tree.
+type Children<'a> = HashMap<&'a Identity, Vec<&'a TreeNode>>;
+
+fn children(run: &Run) -> Children<'_> {
+    let (tree, mut children) = (&run.snapshot.tree, Children::default());
+    for node in tree {
+        if let Some(parent) = node.parent {
+            children.entry(&tree[parent].id).or_default().push(node);
+        }
+    }
+    children
+}
+
 pub(super) fn find<'a>(judged: &[Judged<'a>], runs: &'a Runs) -> Causes<'a> {
     let failed = || (0..judged.len()).filter(|&at| judged[at].verdict == Verdict::Slower);
     let mut slower = Slower::default();
@@ -47,7 +60,8 @@ pub(super) fn find<'a>(judged: &[Judged<'a>], runs: &'a Runs) -> Causes<'a> {
             .for_each(|id| slower.entry(id).or_default().push(at));
     }
     let under = descendants(judged, &slower, &runs[1]);
-    let cause = |at| alone(&judged[at], under.contains_key(&at), runs);
+    let trees = runs.each_ref().map(|side| side.iter().map(children).collect());
+    let cause = |at| alone(&judged[at], under.contains_key(&at), &trees);
     let mut causes: Causes<'a> = failed().map(|at| (at, cause(at))).collect();
     // An ancestor names the spans that are to blame, and not those in between.
     let roots: BTreeSet<usize> =
@@ -97,7 +111,11 @@ fn least(side: &[Reading], of: fn(&Reading) -> f64) -> f64 {
 }
 
 /// The cause of one subject, with its list of others still empty.
-fn alone<'a>(judged: &Judged<'a>, has_slower_under: bool, runs: &'a Runs) -> Cause<'a> {
+fn alone<'a>(
+    judged: &Judged<'a>,
+    has_slower_under: bool,
+    trees: &Sides<Vec<Children<'a>>>,
+) -> Cause<'a> {
     let [old, new] = &judged.subject.readings;
     let is_span = !judged.subject.source.series().is_empty();
     match judged.subject.measure {
@@ -115,7 +133,7 @@ fn alone<'a>(judged: &Judged<'a>, has_slower_under: bool, runs: &'a Runs) -> Cau
         let is_clear = own_grew && old.iter().all(|old| old.own_ns < new_own_ns);
         return if is_clear { Cause::Own(Vec::new()) } else { Cause::Through(Vec::new()) };
     }
-    match most_grown_child(judged, runs).filter(|&(_, growth_ns, _)| growth_ns >= enough_ns) {
+    match most_grown_child(judged, trees).filter(|&(_, growth_ns, _)| growth_ns >= enough_ns) {
         _ if own_grew => Cause::Own(Vec::new()),
         Some((child, _, entries)) => Cause::Child(child, entries),
         None if old_own_ns >= old_ns / 2.0 => Cause::Own(Vec::new()),
@@ -126,7 +144,7 @@ fn alone<'a>(judged: &Judged<'a>, has_slower_under: bool, runs: &'a Runs) -> Cau
 /// The child whose time grew the most, by how much, and its entries. All are per call of the parent.
 fn most_grown_child<'a>(
     judged: &Judged<'a>,
-    runs: &'a Runs,
+    trees: &Sides<Vec<Children<'a>>>,
 ) -> Option<(&'a Identity, f64, Sides<f64>)> {
     let parents: foldhash::HashSet<&Identity> =
         judged.subject.source.series().iter().copied().collect();
@@ -144,12 +162,9 @@ fn most_grown_child<'a>(
         let Some(quietest) = readings.min_by(|a, b| a.mean_ns.total_cmp(&b.mean_ns)) else {
             return children;
         };
-        let tree = &runs[side][quietest.run].snapshot.tree;
-        let is_child = |node: &&TreeNode| {
-            node.parent.is_some_and(|at| parents.contains(&tree[at].id))
-                && !parents.contains(&node.id)
-        };
-        for node in tree.iter().filter(is_child) {
+        let tree = &trees[side][quietest.run];
+        let nodes = judged.subject.source.series().iter().filter_map(|id| tree.get(id)).flatten();
+        for &node in nodes.filter(|node| !parents.contains(&node.id)) {
             let (ns, entries) = children.entry(&node.id).or_default();
             *ns += time_ns(node) / quietest.calls;
             *entries += node.entries as f64 / quietest.calls;

@@ -1,7 +1,7 @@
 //! The figures of one span, metric or timer in one run.
 
-use crate::cli::compare::{Measure, kernel_time, time};
-use crate::cli::replays::Replays;
+use super::measure::{Measure, kernel_time, time};
+use super::replays::Replays;
 use crate::snapshot::{BUCKETS_PER_OCTAVE, Distribution, MetricTotals, Series, TimerTotals};
 
 #[derive(Clone, Copy)]
@@ -36,18 +36,15 @@ fn edge(bucket: f64) -> f64 {
 }
 
 /// The standard error of the mean, as a part of it. It is large if a few calls took most of the time.
-fn luck(times: &Distribution) -> f64 {
+/// If `times` are those of the calls' polls, the true error is no smaller than this.
+fn luck(times: &Distribution, calls: f64) -> f64 {
     let (mut sum, mut squares) = (0.0, 0.0);
     for &(index, count) in times.buckets() {
         let ns = edge(f64::from(index) + 0.5);
         sum += count as f64 * ns;
         squares += count as f64 * ns * ns;
     }
-    if sum == 0.0 {
-        0.0
-    } else {
-        (squares / (sum * sum) - 1.0 / times.count() as f64).max(0.0).sqrt()
-    }
+    if sum == 0.0 { 0.0 } else { (squares / (sum * sum) - 1.0 / calls).max(0.0).sqrt() }
 }
 
 impl Fast {
@@ -96,7 +93,7 @@ impl Reading {
     }
 
     fn with_histogram(self, times: &Distribution) -> Self {
-        Self { luck: luck(times), fast: Fast::of(times), ..self }
+        Self { luck: luck(times, times.count() as f64), fast: Fast::of(times), ..self }
     }
 
     pub(super) fn of_span(
@@ -118,7 +115,11 @@ impl Reading {
         let plain = Self::plain(run, time.calls, time.per_call_ns * time.calls as f64)?;
         let reading = Self { own_ns: plain.mean_ns * own as f64 / whole.max(1) as f64, ..plain };
         // A future's other histograms are of its polls, whose number is no fault of the code.
-        Some(if is_latency || !is_async { reading.with_histogram(times) } else { reading })
+        Some(match measure {
+            Measure::Host if is_async => Self { luck: luck(times, reading.calls), ..reading },
+            Measure::Gpu if is_async => reading,
+            _ => reading.with_histogram(times),
+        })
     }
 
     /// No histogram of kernel time is kept, so it has only a mean.

@@ -17,15 +17,15 @@ pub(super) struct Run {
 
 pub(super) type Runs = Sides<Vec<Run>>;
 
-pub(super) fn load(paths: Sides<&[PathBuf]>) -> Fallible<Runs> {
+pub(super) fn load(paths: Sides<&[PathBuf]>, allow_cut: bool) -> Fallible<Runs> {
     load::check_standard_input(&paths.concat())?;
-    Ok([side(paths[0])?, side(paths[1])?])
+    Ok([side(paths[0], allow_cut)?, side(paths[1], allow_cut)?])
 }
 
-fn side(paths: &[PathBuf]) -> Fallible<Vec<Run>> {
+fn side(paths: &[PathBuf], allow_cut: bool) -> Fallible<Vec<Run>> {
     let mut runs: Vec<Run> = Vec::new();
     for path in paths {
-        let run = one(path)?;
+        let run = one(path, allow_cut)?;
         if let Some(twin) = runs.iter().find(|other| overlap(&other.snapshot, &run.snapshot)) {
             let (name, twin) = (&run.name, &twin.name);
             return Err(format!(
@@ -48,9 +48,9 @@ fn overlap(one: &Snapshot, other: &Snapshot) -> bool {
     one == other || is_same && (begins_in(one, other) || begins_in(other, one))
 }
 
-fn one(path: &Path) -> Fallible<Run> {
+fn one(path: &Path, allow_cut: bool) -> Fallible<Run> {
     let (name, snapshot) = (printable(&load::name(path)), load::one(path, None)?);
-    let problem = if snapshot.is_cut {
+    let problem = if snapshot.is_cut && !allow_cut {
         "it was cut by --top or --filter, and the spans that it lacks could hide a regression; \
          give the whole snapshot"
     } else if snapshot.spans.is_empty() && snapshot.metrics.is_empty() && snapshot.timers.is_empty()
@@ -66,9 +66,9 @@ fn one(path: &Path) -> Fallible<Run> {
 pub(super) fn warnings(runs: &Runs) -> Vec<String> {
     let mut warnings = Vec::new();
     let all = || runs.iter().flatten();
-    let sizes: BTreeSet<usize> = all().map(|run| run.snapshot.processes.len()).collect();
-    if let Some((least, most)) = sizes.first().zip(sizes.last()).filter(|_| sizes.len() > 1) {
-        warnings.push(format!("the runs differ in their number of processes: {least} to {most}"));
+    if all().any(|run| run.snapshot.is_cut) {
+        warnings
+            .push("a run was cut by --top or --filter, so spans are missing from it".to_owned());
     }
     for (side, runs) in SIDE_NAMES.into_iter().zip(runs) {
         let ranks: BTreeSet<u32> = runs.iter().filter_map(|run| run.snapshot.rank()).collect();

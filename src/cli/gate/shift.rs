@@ -19,6 +19,11 @@ fn mean(values: &[f64]) -> f64 {
     values.iter().sum::<f64>() / values.len() as f64
 }
 
+/// Turns the standard deviation between runs into the standard error of the sides' difference.
+fn error_factor([old, new]: Sides<usize>) -> f64 {
+    (1.0 / old as f64 + 1.0 / new as f64).sqrt()
+}
+
 /// One figure's value in every run.
 pub(super) struct Sample {
     logs: Sides<Vec<f64>>,
@@ -32,9 +37,11 @@ pub(super) struct Doubts {
     pub(super) blur: f64,
     /// The standard deviation between runs that the luck of their calls alone would give.
     pub(super) luck: f64,
+    /// With one run a side there is no noise to measure, so it is taken to reach this far.
+    pub(super) assumed: f64,
 }
 
-/// A figure's change, with its interval. With one run a side, that is endless.
+/// A figure's change, with its interval.
 #[derive(Clone, Copy)]
 pub(super) struct Shift {
     /// The geometric mean of each side's runs.
@@ -42,8 +49,8 @@ pub(super) struct Shift {
     pub(super) change: f64,
     /// Half of the interval's width.
     pub(super) margin: f64,
-    /// The standard deviation between runs.
-    noise: f64,
+    /// The standard deviation between runs, unless each side has only one.
+    noise: Option<f64>,
     doubts: Doubts,
     risk: f64,
 }
@@ -59,13 +66,28 @@ impl Sample {
         let runs = self.logs.each_ref().map(Vec::len);
         let squares = (self.logs.iter().zip(means))
             .flat_map(|(side, mean)| side.iter().map(move |value| (value - mean).powi(2)));
-        let noise = match runs[0] + runs[1] - 2 {
-            0 => f64::INFINITY,
-            freedom => (squares.sum::<f64>() / freedom as f64).sqrt(),
-        };
+        let freedom = runs[0] + runs[1] - 2;
+        let noise = (freedom > 0).then(|| (squares.sum::<f64>() / freedom as f64).sqrt());
         let (ns, change) = (means.map(f64::exp), means[1] - means[0]);
         let shift = Shift { ns, change, margin: f64::INFINITY, noise, doubts: self.doubts, risk };
         Shift { margin: shift.margin_with(runs), ..shift }
+    }
+
+    /// The risk above which it is found slower. That is where its margin comes down to its change.
+    fn least_risk(&self, limit: f64) -> f64 {
+        let Shift { change, noise, doubts, .. } = self.shift(0.5);
+        let runs = self.logs.each_ref().map(Vec::len);
+        if change <= limit.max(doubts.blur) {
+            return f64::INFINITY;
+        }
+        let room = (change.powi(2) - doubts.blur.powi(2)).sqrt();
+        let scores = |deviation: f64| room / (deviation * error_factor(runs)).max(1e-12);
+        let seen = match noise {
+            Some(noise) => StudentsT::cdf(-scores(noise), (runs[0] + runs[1] - 2) as f64),
+            None if room > doubts.assumed => 0.0,
+            None => f64::INFINITY,
+        };
+        seen.max(Normal::cdf(-scores(doubts.luck), 0.0, 1.0))
     }
 
     /// Whether any way of dealing these runs to the two sides would show a growth over `limit`.
@@ -91,15 +113,9 @@ pub(super) fn shifts(
     let rivals: Vec<&Sample> =
         samples.iter().flatten().filter(|sample| sample.could_exceed(limit)).collect();
     let risk = |failures: usize| whole_risk * failures as f64 / rivals.len() as f64;
-    // Fewer fail at a lower risk, so this comes down to the greatest number that bears itself out.
-    let mut allowed = rivals.len();
-    while allowed > 1 {
-        let fails = |sample: &&&Sample| sample.shift(risk(allowed)).is_slower(limit);
-        match rivals.iter().filter(fails).count() {
-            failures if failures >= allowed => break,
-            failures => allowed = failures.max(1),
-        }
-    }
+    let mut least: Vec<f64> = rivals.iter().map(|sample| sample.least_risk(limit)).collect();
+    least.sort_by(f64::total_cmp);
+    let allowed = (1..=rivals.len()).rfind(|&k| least[k - 1] < risk(k)).unwrap_or(1);
     let shift = |sample: &Sample| {
         sample.shift(if sample.could_exceed(limit) { risk(allowed) } else { whole_risk })
     };
@@ -107,14 +123,19 @@ pub(super) fn shifts(
 }
 
 impl Shift {
-    fn margin_with(&self, [old, new]: Sides<usize>) -> f64 {
-        if self.noise.is_infinite() {
-            return f64::INFINITY;
-        }
-        let seen = self.noise * StudentsT::ppf(1.0 - self.risk, (old + new - 2) as f64);
-        let expected = self.doubts.luck * Normal::ppf(1.0 - self.risk, 0.0, 1.0);
-        let per_run = seen.max(expected);
-        (per_run * (1.0 / old as f64 + 1.0 / new as f64).sqrt()).hypot(self.doubts.blur)
+    fn margin_with(&self, runs: Sides<usize>) -> f64 {
+        let (factor, freedom) = (error_factor(runs), (runs[0] + runs[1] - 2) as f64);
+        let seen = match self.noise {
+            Some(noise) => noise * factor * StudentsT::ppf(1.0 - self.risk, freedom),
+            None => self.doubts.assumed,
+        };
+        let expected = self.doubts.luck * factor * Normal::ppf(1.0 - self.risk, 0.0, 1.0);
+        seen.max(expected).hypot(self.doubts.blur)
+    }
+
+    /// Whether each side has only one run, so that the noise is not known.
+    pub(super) fn is_lone(&self) -> bool {
+        self.noise.is_none()
     }
 
     pub(super) fn low(&self) -> f64 {
@@ -161,6 +182,20 @@ mod tests {
         // With four degrees of freedom, tables give 2.776.
         assert_eq!(shift.change, 4.0);
         assert!((shift.margin - 2.776 * (2.0f64 / 3.0).sqrt()).abs() < 1e-3, "{}", shift.margin);
+    }
+
+    #[test]
+    fn a_figure_is_slower_just_above_its_least_risk() {
+        for (old, new, luck) in [
+            (&[1.0, 1.1, 1.3][..], &[1.6, 1.7, 1.9][..], 0.0),
+            (&[1.0, 1.01], &[1.6, 1.62], 0.2),
+            (&[1.0], &[1.8], 0.2),
+        ] {
+            let doubts = Doubts { blur: 0.05, luck, assumed: 0.5 };
+            let sample = Sample { logs: [old.to_vec(), new.to_vec()], doubts };
+            let is_slower = |by: f64| sample.shift(sample.least_risk(0.1) * by).is_slower(0.1);
+            assert_eq!([0.98, 1.02].map(is_slower), [false, true], "{old:?}");
+        }
     }
 
     #[test]

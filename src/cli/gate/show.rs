@@ -2,14 +2,18 @@
 
 use std::collections::BTreeMap;
 
+use foldhash::HashMap;
+
+use super::Rules;
 use super::cause::{Cause, Causes};
+use super::findings::{self, Findings, Line};
+use super::measure::Measure;
 use super::runs::{self, Runs};
 use super::shift::{MOST_RUNS, Shift};
 use super::slow_runs::SlowRun;
 use super::subjects::{LeftOut, Source};
 use super::verdict::{Judged, Verdict};
-use crate::cli::compare::{Measure, Rules};
-use crate::cli::findings::{self, Findings, Line};
+use super::work::Difference;
 use crate::render::human::{count, nanos};
 use crate::render::names::Names;
 use crate::render::table::Table;
@@ -24,6 +28,15 @@ const HOW_TO_QUIETEN: &str =
 const ALL_SLOWER: &str = "everything is slower, as it would be on a slower machine; take the old \
     and the new runs in turn, on one machine";
 
+const ONE_RUN: &str =
+    "one run a side decides only changes as large as a doubling, so give three or more";
+
+const IF_IT_IS_MEANT: &str = "if the work was meant to change, pass --allow-different-work";
+
+fn difference_line(difference: &Difference) -> Line {
+    (if difference.fails() { "different work" } else { "inconclusive" }, difference.text.clone())
+}
+
 /// A logarithm as a change in percent, with no unit.
 fn signed(change: f64, decimals: usize) -> String {
     let scale = 10f64.powi(decimals as i32);
@@ -36,9 +49,9 @@ fn signed(change: f64, decimals: usize) -> String {
 
 fn with_interval(shift: Shift) -> String {
     let change = signed(shift.change, 1);
-    match shift.margin.is_finite() {
-        true => format!("{change}% ({} to {})", signed(shift.low(), 0), signed(shift.high(), 0)),
-        false => format!("{change}%"),
+    match shift.is_lone() {
+        false => format!("{change}% ({} to {})", signed(shift.low(), 0), signed(shift.high(), 0)),
+        true => format!("{change}%"),
     }
 }
 
@@ -75,18 +88,13 @@ fn order(judged: &[Judged<'_>], causes: &Causes<'_>) -> Vec<usize> {
 }
 
 pub(super) struct Page<'a> {
-    runs: &'a Runs,
-    rules: &'a Rules,
-    names: Names<'a>,
-    all: bool,
+    pub(super) runs: &'a Runs,
+    pub(super) rules: &'a Rules,
+    pub(super) names: &'a Names<'a>,
+    pub(super) differences: &'a [Difference],
 }
 
-impl<'a> Page<'a> {
-    pub(super) fn new(runs: &'a Runs, rules: &'a Rules, all: bool) -> Self {
-        let series = runs.iter().flatten().flat_map(|run| &run.snapshot.spans);
-        Self { runs, rules, names: Names::among(series.map(|series| &series.id), all), all }
-    }
-
+impl Page<'_> {
     pub(super) fn findings(
         &self,
         judged: &[Judged<'_>],
@@ -96,18 +104,22 @@ impl<'a> Page<'a> {
     ) -> Findings {
         let order = order(judged, causes);
         let rows: Vec<&Judged<'_>> = order.iter().map(|&at| &judged[at]).collect();
-        let mut lines = self.blame(&order, judged, causes);
+        let mut lines: Vec<Line> = self.differences.iter().map(difference_line).collect();
+        lines.extend(self.blame(&order, judged, causes));
         lines.extend(self.advice(&rows));
         lines.extend(slow_runs.iter().map(|slow| self.slow_run(slow)));
         lines.extend(self.lists(left_out));
+        if self.is_different_work() {
+            lines.push(("note", IF_IT_IS_MEANT.to_owned()));
+        }
         if self.is_all_slower(judged) {
             lines.push(("note", ALL_SLOWER.to_owned()));
         }
         lines.extend(runs::warnings(self.runs).into_iter().map(|warning| ("warning", warning)));
         Findings {
-            is_regression: !causes.is_empty(),
+            fails: !causes.is_empty() || self.is_different_work(),
             verdict: self.verdict(judged),
-            table: Table::of(HEADINGS, &rows, self.all, |row| self.row(row)),
+            table: Table::of(HEADINGS, &rows, self.rules.show_all, |row| self.row(row)),
             lines,
         }
     }
@@ -135,22 +147,42 @@ impl<'a> Page<'a> {
     }
 
     fn titles(&self, rows: &[&Judged<'_>]) -> String {
-        findings::list(rows.iter().map(|row| self.title(row)), self.all)
+        findings::list(rows.iter().map(|row| self.title(row)), self.rules.show_all)
+    }
+
+    fn has_one_run_a_side(&self) -> bool {
+        self.runs.iter().all(|side| side.len() == 1)
+    }
+
+    fn is_different_work(&self) -> bool {
+        self.differences.iter().any(Difference::fails)
+    }
+
+    /// The first words of the result.
+    fn outcome(&self, judged: &[Judged<'_>]) -> &'static str {
+        let open = || judged.iter().filter(|one| one.verdict == Verdict::Inconclusive);
+        if judged.iter().any(|one| one.verdict == Verdict::Slower) {
+            "regression"
+        } else if self.is_different_work() {
+            "different work"
+        } else if !self.differences.is_empty() || open().count() == judged.len() {
+            "inconclusive"
+        } else if open().count() == 0 {
+            "no regression"
+        } else if self.has_one_run_a_side() {
+            "inconclusive"
+        } else {
+            "no regression found"
+        }
     }
 
     /// It has no names in it, since Markdown shows it as it is.
     fn verdict(&self, judged: &[Judged<'_>]) -> String {
+        let outcome = self.outcome(judged);
+        if judged.is_empty() {
+            return format!("{outcome}: nothing on both sides is large enough to compare");
+        }
         let tally = |verdict| judged.iter().filter(|one| one.verdict == verdict).count();
-        let outcome = match (tally(Verdict::Slower), tally(Verdict::Inconclusive)) {
-            _ if judged.is_empty() => {
-                return "no regression: nothing on both sides is large enough to compare"
-                    .to_owned();
-            }
-            (0, 0) => "no regression",
-            (0, doubts) if doubts == judged.len() => "inconclusive",
-            (0, _) => "no regression found",
-            _ => "regression",
-        };
         let tallies = Verdict::ALL.into_iter().filter(|&verdict| tally(verdict) > 0);
         let tallies: Vec<String> = tallies
             .map(|verdict| format!("{} {}", count(tally(verdict) as u64), verdict.name()))
@@ -158,7 +190,13 @@ impl<'a> Page<'a> {
         let [old, new] = self.runs.each_ref().map(Vec::len);
         let (tallies, limit) = (tallies.join(", "), as_given(self.rules.fail_over * 100.0));
         let runs = if new == 1 { "run" } else { "runs" };
-        format!("{outcome}: {tallies}, in {old} old and {new} new {runs}, at a limit of {limit}%")
+        let doubt = match outcome == "inconclusive" && !self.differences.is_empty() {
+            true => "the sides may not have done the same work; ",
+            false => "",
+        };
+        format!(
+            "{outcome}: {doubt}{tallies}, in {old} old and {new} new {runs}, at a limit of {limit}%"
+        )
     }
 
     fn row(&self, judged: &Judged<'_>) -> [String; 7] {
@@ -180,6 +218,7 @@ impl<'a> Page<'a> {
             self.titles(&places.iter().map(|&at| &judged[at]).collect::<Vec<_>>())
         };
         let mut groups: Vec<(String, Vec<usize>)> = Vec::new();
+        let mut group_of: HashMap<String, usize> = HashMap::default();
         for (at, cause) in order.iter().filter_map(|at| Some((*at, causes.get(at)?))) {
             let how = match cause {
                 Cause::Own(under) if under.is_empty() => ", in own time".to_owned(),
@@ -199,10 +238,11 @@ impl<'a> Page<'a> {
                 }
                 Cause::Through(_) | Cause::Unknown => String::new(),
             };
-            match groups.iter_mut().find(|(known, _)| *known == how) {
-                Some((_, places)) => places.push(at),
-                None => groups.push((how, vec![at])),
-            }
+            let group = *group_of.entry(how).or_insert_with_key(|how| {
+                groups.push((how.clone(), Vec::new()));
+                groups.len() - 1
+            });
+            groups[group].1.push(at);
         }
         groups.into_iter().map(|(how, places)| ("slower", titles(&places) + &how)).collect()
     }
@@ -210,19 +250,19 @@ impl<'a> Page<'a> {
     /// How to get an answer for the inconclusive rows.
     fn advice(&self, rows: &[&Judged<'_>]) -> Vec<Line> {
         let open = || rows.iter().copied().filter(|row| row.verdict == Verdict::Inconclusive);
-        let (lone, known): (Vec<_>, Vec<_>) = open().partition(|row| row.mean.margin.is_infinite());
+        if self.has_one_run_a_side() {
+            return Vec::from_iter(open().next().map(|_| ("inconclusive", ONE_RUN.to_owned())));
+        }
+        let (lone, known): (Vec<_>, Vec<_>) = open().partition(|row| row.mean.is_lone());
         let (near, far): (Vec<_>, Vec<_>) =
             known.into_iter().partition(|row| row.runs_needed.is_some());
         let given = self.runs[0].len().min(self.runs[1].len());
         let needs = |row: &&Judged<'_>| {
             format!("{} (about {})", self.title(row), row.runs_needed.unwrap_or(0).max(given + 1))
         };
-        let needs = findings::list(near.iter().map(needs), self.all);
+        let needs = findings::list(near.iter().map(needs), self.rules.show_all);
         let advice = [
-            (
-                self.titles(&lone),
-                "one run a side shows no noise to judge by, so give three or more".to_owned(),
-            ),
+            (self.titles(&lone), ONE_RUN.to_owned()),
             (needs, "more runs a side should decide".to_owned()),
             (
                 self.titles(&far),
@@ -254,7 +294,7 @@ impl<'a> Page<'a> {
         ];
         let line = |(label, reason, sources): (_, &str, &Vec<Source<'_>>)| {
             let names = sources.iter().map(|source| self.name(source));
-            (label, reason.to_owned() + &findings::list(names, self.all))
+            (label, reason.to_owned() + &findings::list(names, self.rules.show_all))
         };
         lists.into_iter().filter(|(_, _, sources)| !sources.is_empty()).map(line).collect()
     }

@@ -3,11 +3,11 @@
 //! Such a run says nothing about the code, yet it would widen every interval until no regression
 //! could be seen. Only slow runs are set aside, since noise makes none fast.
 
+use super::measure::Measure;
 use super::reading::Reading;
 use super::shift::log;
 use super::subjects::Subject;
 use super::{Sides, median};
-use crate::cli::compare::Measure;
 
 /// A slow run is slower than its side's median run by at least this part,
 const LEAST_EXCESS: f64 = 0.05;

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use super::measure::Measure;
 use super::reading::Reading;
+use super::replays::Replays;
 use super::runs::Runs;
-use super::{Sides, median};
+use super::{Rules, Sides, median};
 use crate::cli::Fallible;
-use crate::cli::compare::{Measure, Rules};
-use crate::cli::replays::Replays;
 use crate::render::Report;
+use crate::render::names::Names;
 use crate::snapshot::{Identity, MetricTotals, Series, Snapshot, TimerTotals};
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -254,13 +255,29 @@ impl<'a> Gathering<'a> {
     }
 }
 
+/// It names a span of each side with its target, since a renamed crate or module is the usual cause.
+fn nothing_in_common(old: &Source<'_>, new: Option<&Source<'_>>) -> String {
+    let names = Names::among(std::iter::empty(), false);
+    let example = |source: &Source<'_>| {
+        let id = source.series()[0];
+        format!("{} in {:?}", names.of(id, None), names.text(&id.target))
+    };
+    format!(
+        "no span has the same target, name and labels on both sides, so nothing can be compared: \
+         the old one has {}, and the new one {}",
+        example(old),
+        new.map_or_else(|| "no spans".to_owned(), example)
+    )
+}
+
 pub(super) fn gather<'a>(
     runs: &'a Runs,
     rules: &Rules,
 ) -> Fallible<(Vec<Subject<'a>>, LeftOut<'a>)> {
     let least_ns = runs.each_ref().map(|side| {
-        let each = side.iter().map(|run| rules.least_ns(&Report::new(&run.snapshot, false)));
-        median(each).unwrap_or(0.0)
+        let each =
+            side.iter().map(|run| Report::new(&run.snapshot, false).longest_busy_ns() as f64);
+        rules.min_ns.max(median(each).unwrap_or(0.0) * rules.min_share)
     });
     let mut all = Gathering {
         run_counts: runs.each_ref().map(Vec::len),
@@ -277,10 +294,8 @@ pub(super) fn gather<'a>(
     }
     // A gate with nothing to judge must not pass.
     let LeftOut { came, went, .. } = &all.left_out;
-    if !went.is_empty() && came.len() + went.len() == spans.len() {
-        return Err("no span has the same target, name and labels in the old and the new runs, \
-                    so they cannot be compared"
-            .into());
+    if let Some(gone) = went.first().filter(|_| came.len() + went.len() == spans.len()) {
+        return Err(nothing_in_common(gone, came.first()).into());
     }
     let metrics = line_up(runs, Snapshot::metrics, |metric| metric.name.as_str());
     for (&name, rows) in &metrics {

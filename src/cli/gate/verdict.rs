@@ -1,4 +1,6 @@
-//! Gives each subject one of four verdicts, from its fastest quarter and its mean.
+//! Gives each subject a verdict, from its fastest quarter and its mean.
+
+use std::f64::consts::SQRT_2;
 
 use super::reading::Reading;
 use super::shift::{Doubts, Sample, Shift, shifts};
@@ -10,6 +12,11 @@ use super::subjects::Subject;
 const FAST_RISK: f64 = 0.02;
 const MEAN_RISK: f64 = 0.005;
 
+/// With one run a side, noise is taken to explain a change by up to these ratios. Both are under 2,
+/// so that a doubling fails. A busy machine moves a mean far more than a fastest quarter.
+const FAST_NOISE_OF_ONE_RUN: f64 = 1.6;
+pub(super) const MEAN_NOISE_OF_ONE_RUN: f64 = 1.8;
+
 /// A fastest quarter under this part of the mean is of calls that leave early, and stands for nothing.
 const LEAST_FAST_PART: f64 = 0.1;
 
@@ -17,17 +24,19 @@ const LEAST_FAST_PART: f64 = 0.1;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Verdict {
     Slower,
+    /// It is not slower, but the sides did different work.
+    Incomparable,
     Inconclusive,
     Faster,
     Unchanged,
 }
 
 impl Verdict {
-    pub(super) const ALL: [Self; 4] =
-        [Self::Slower, Self::Inconclusive, Self::Faster, Self::Unchanged];
+    pub(super) const ALL: [Self; 5] =
+        [Self::Slower, Self::Incomparable, Self::Inconclusive, Self::Faster, Self::Unchanged];
 
     pub(super) fn name(self) -> &'static str {
-        ["slower", "inconclusive", "faster", "unchanged"][self as usize]
+        ["slower", "incomparable", "inconclusive", "faster", "unchanged"][self as usize]
     }
 }
 
@@ -47,11 +56,16 @@ impl Judged<'_> {
     }
 }
 
-fn means(subject: &Subject<'_>) -> Option<Sample> {
+fn means(subject: &Subject<'_>, has_fast: bool) -> Option<Sample> {
     let ns = |side: &Vec<Reading>| side.iter().map(|reading| reading.mean_ns).collect();
     let squares = || subject.readings.iter().flatten().map(|reading| reading.luck.powi(2));
     let luck = (squares().sum::<f64>() / squares().count() as f64).sqrt();
-    Some(Sample::new(subject.readings.each_ref().map(ns), Doubts { luck, blur: 0.0 }))
+    // A mean that grows alone does so by its tail, as it does on a busier machine. So where a fastest
+    // quarter is there to catch a doubling, one run a side must also clear two standard errors.
+    // If a few calls took most of the time, nothing is left of the mean, and this is endless.
+    let tail = if has_fast { -(1.0 - 2.0 * SQRT_2 * luck).max(0.0).ln() } else { 0.0 };
+    let doubts = Doubts { luck, blur: 0.0, assumed: MEAN_NOISE_OF_ONE_RUN.ln() + tail };
+    Some(Sample::new(subject.readings.each_ref().map(ns), doubts))
 }
 
 fn fastest_quarters(subject: &Subject<'_>) -> Option<Sample> {
@@ -59,7 +73,8 @@ fn fastest_quarters(subject: &Subject<'_>) -> Option<Sample> {
         .map(|side| side.iter().map(|reading| reading.fast).collect::<Option<Vec<_>>>());
     let sides = [old?, new?];
     let blurs = || sides.iter().flatten().map(|fast| fast.blur);
-    let doubts = Doubts { blur: blurs().sum::<f64>() / blurs().count() as f64, luck: 0.0 };
+    let blur = blurs().sum::<f64>() / blurs().count() as f64;
+    let doubts = Doubts { blur, luck: 0.0, assumed: FAST_NOISE_OF_ONE_RUN.ln() };
     let stands_for_it =
         |reading: &Reading| reading.steadiest_ns() >= LEAST_FAST_PART * reading.mean_ns;
     (subject.readings.iter().flatten().any(stands_for_it))
@@ -69,6 +84,9 @@ fn fastest_quarters(subject: &Subject<'_>) -> Option<Sample> {
 /// Whether the mean shows that only the fast calls changed, and that they count for little. Had every
 /// call changed as they did, the mean would have moved by as many nanoseconds.
 fn is_outweighed(fast: Shift, mean: Shift, limit: f64) -> bool {
+    if mean.is_lone() {
+        return mean.change.abs() <= limit;
+    }
     let ns = |shift: Shift| [shift.low(), shift.high()].map(|end| shift.ns[0] * end.exp_m1());
     let ([fast_low, fast_high], [mean_low, mean_high]) = (ns(fast), ns(mean));
     match fast.change > 0.0 {
@@ -92,20 +110,30 @@ fn decide(fast: Option<Shift>, mean: Shift, limit: f64) -> (Verdict, Option<usiz
         (Verdict::Unchanged, None)
     } else {
         let open = if suspects.is_empty() { figures().collect() } else { suspects };
-        (Verdict::Inconclusive, open.iter().filter_map(|shift| shift.runs_needed(limit)).min())
+        let known = open.iter().filter(|shift| !shift.is_lone());
+        (Verdict::Inconclusive, known.filter_map(|shift| shift.runs_needed(limit)).min())
     }
 }
 
 /// `fail_over` is 0.1 for a limit of 10%.
-pub(super) fn judge(subjects: Vec<Subject<'_>>, fail_over: f64) -> Vec<Judged<'_>> {
+pub(super) fn judge(
+    subjects: Vec<Subject<'_>>,
+    fail_over: f64,
+    is_same_work: bool,
+) -> Vec<Judged<'_>> {
     // Rounding must not push a growth that is just at the limit over it.
     let limit = fail_over.ln_1p() + 1e-9;
     let fast = shifts(&subjects.iter().map(fastest_quarters).collect::<Vec<_>>(), limit, FAST_RISK);
-    let mean = shifts(&subjects.iter().map(means).collect::<Vec<_>>(), limit, MEAN_RISK);
+    let samples = subjects.iter().zip(&fast).map(|(subject, fast)| means(subject, fast.is_some()));
+    let mean = shifts(&samples.collect::<Vec<_>>(), limit, MEAN_RISK);
     let judged = subjects.into_iter().zip(fast).zip(mean.into_iter().flatten());
     judged
         .map(|((subject, fast), mean)| {
-            let (verdict, runs_needed) = decide(fast, mean, limit);
+            let (mut verdict, runs_needed) = decide(fast, mean, limit);
+            // A slower span stays so, since it may be the very reason that less was done.
+            if !is_same_work && verdict != Verdict::Slower {
+                verdict = Verdict::Incomparable;
+            }
             Judged { subject, fast, mean, verdict, runs_needed }
         })
         .collect()

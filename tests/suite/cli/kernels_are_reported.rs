@@ -218,7 +218,7 @@ fn a_rank_straggles_by_kernel_time_when_merged_again_and_in_an_interval() {
 #[test]
 fn diff_finds_slower_kernels_and_is_not_fooled_by_a_longer_run() {
     let desk = Desk::new();
-    let sides = [("old", 10, 8), ("longer", 40, 8), ("slower", 10, 12)];
+    let sides = [("old", 10, 8), ("longer", 40, 8), ("slower", 10, 12), ("doubled", 10, 16)];
     for (side, (name, steps, linear_ms)) in (0..).zip(sides) {
         for at in 0..3 {
             let mut run = decoding(3 * side + at, steps, linear_ms);
@@ -227,14 +227,11 @@ fn diff_finds_slower_kernels_and_is_not_fooled_by_a_longer_run() {
             desk.put(&format!("{name}{at}"), run.to_string());
         }
     }
-    let slower = desk.run("diff old0 slower0");
-    assert_eq!(slower.status, 1, "{}", slower.out);
-    let rows = [
-        "linear kernel 10 8.00 ms 12.0 ms +50.0% REGRESSION",
-        "decode kernel 10 9.00 ms 13.0 ms +44.4% REGRESSION",
-    ];
-    assert_lines(&slower.out, &rows);
-    assert_lines(&desk.out("diff old0 longer0"), &["linear kernel 10 → 40 8.00 ms 8.00 ms +0.0%"]);
+    let doubled = desk.run("diff old0 doubled0");
+    assert_eq!(doubled.status, 1, "{}", doubled.out);
+    assert_lines(&doubled.out, &["linear kernel 8.00 ms 16.0 ms +100.0% slower"]);
+    let longer = desk.out("diff old0 longer0");
+    assert_lines(&longer, &["linear kernel 8.00 ms 8.00 ms +0.0% inconclusive"]);
 
     let slower = desk.run("diff --old old0 old1 old2 --new slower0 slower1 slower2");
     assert_eq!(slower.status, 1, "{}{}", slower.out, slower.errors);
@@ -246,8 +243,7 @@ fn diff_finds_slower_kernels_and_is_not_fooled_by_a_longer_run() {
         let run = json!({"version": 1, "elapsed_ns": at, "spans": [decode]});
         desk.put(&format!("plain{at}"), run.to_string());
     }
-    let one_run = desk.out("diff plain0 slower0");
-    assert_lines(&one_run, &["left out: kernel time, which only one of the runs has: decode"]);
     let several = desk.out("diff --old plain0 plain1 plain2 --new slower0 slower1 slower2");
+    assert!(several.starts_with("inconclusive: "), "{several}");
     assert_lines(&several, &["left out: kernel time, which only one side has: decode"]);
 }

@@ -6,7 +6,6 @@ mod devices_are_shown;
 mod errors_and_stalls_are_listed;
 mod gate;
 mod kernels_are_reported;
-mod regressions_are_gated;
 mod reports_are_written;
 
 use std::path::Path;

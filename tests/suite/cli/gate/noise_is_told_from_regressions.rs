@@ -124,6 +124,21 @@ fn with_other_numbers_of_runs() {
     check("Busy, 5 runs a side", World { runs: [5, 5], ..BUSY }, SLOWER, 90);
     check("Busy, 2 runs a side", World { runs: [2, 2], ..BUSY }, SLOWER, 45);
     check("Busy, 5 old runs and 1 new", World { runs: [5, 1], ..BUSY }, SLOWER, 80);
-    let rates = rates("Busy, 1 run a side", World { runs: [1, 1], ..BUSY }, SLOWER, "");
-    assert_eq!([rates.false_alarms, rates.found, rates.denied], [0; 3]);
+}
+
+#[test]
+fn with_one_run_a_side() {
+    let (one, doubled) = (World { runs: [1, 1], ..BUSY }, Regression::EveryCall(2.0));
+    let between = rates("Busy, 1 run a side", one, SLOWER, "");
+    assert!(between.false_alarms <= 3 && between.found == 0 && between.denied <= 3);
+    check(
+        "Quiet, 1 run a side, spans twice as slow",
+        World { runs: [1, 1], ..QUIET },
+        doubled,
+        100,
+    );
+    check("Busy, 1 run a side, spans twice as slow", one, doubled, 90);
+    check("The same, async", World { clock: Clock::Latency, ..one }, doubled, 90);
+    check("The same, 10 calls", World { steps: 10, ..one }, doubled, 70);
+    check("The same, speed varies by 10%", World { run_spread: 0.1, ..one }, doubled, 70);
 }

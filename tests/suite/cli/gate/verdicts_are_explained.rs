@@ -5,9 +5,9 @@ use std::task::{Context, Poll, Waker};
 use tracing::{Instrument, info_span};
 use tracing_gpu::{Profiler, Snapshot};
 
-use super::{gate, verdict};
-use crate::cli::{Desk, Outcome};
-use crate::snapshots::{edited, ranks, record, span};
+use super::{change, gate, says, verdict};
+use crate::cli::Desk;
+use crate::snapshots::{ranks, record, span};
 use crate::support::{advance, isolated, mocked};
 
 /// Three runs. `work` gets the number of each, from 0.
@@ -18,16 +18,6 @@ fn runs(work: impl Fn(&Profiler, u64)) -> Vec<String> {
 
 fn steps(ms: &[u64]) -> Vec<String> {
     ms.iter().map(|&ms| record(mocked(), |_| span("step", ms)).to_json()).collect()
-}
-
-fn change(runs: Vec<String>, edit: impl Fn(&mut serde_json::Value)) -> Vec<String> {
-    runs.iter().map(|json| edited(&Snapshot::from_json(json).unwrap(), &edit).to_json()).collect()
-}
-
-#[track_caller]
-fn says(outcome: &Outcome, status: i32, text: &str) {
-    let all = format!("{}{}", outcome.out, outcome.errors);
-    assert!(outcome.status == status && all.contains(text), "{}:\n{all}", outcome.status);
 }
 
 #[test]
@@ -84,7 +74,7 @@ fn only_slower_fails_and_inconclusive_says_how_to_get_an_answer() {
         says(&judge(&[100; 3], &[111; 3]), 1, "regression: 1 slower");
         says(&judge(&[100; 3], &[110; 3]), 0, "no regression: 1 unchanged");
         says(&judge(&[100; 3], &[50; 3]), 0, "no regression: 1 faster");
-        says(&judge(&[100], &[500]), 0, "no noise to judge by, so give three or more: step");
+        says(&judge(&[100], &[150]), 0, "as large as a doubling, so give three or more\n");
         says(&judge(&[100, 200, 400], &[110, 230, 450]), 0, "even 30 runs a side may not decide");
 
         let (old, new) = ([90, 100, 110], [108, 120, 132]);
@@ -153,6 +143,7 @@ fn fast_calls_that_count_for_little_do_not_fail_the_gate() {
         says(&gate(&cached(200, 1000), &cached(300, 1000), ""), 0, "1 unchanged");
         says(&gate(&cached(200, 1000), &cached(100, 1000), ""), 0, "1 unchanged");
         says(&gate(&cached(200, 1000), &cached(100, 1500), ""), 1, "1 slower");
+        says(&gate(&cached(200, 1000)[..1], &cached(400, 1000)[..1], ""), 0, "1 inconclusive");
     });
 }
 
@@ -222,7 +213,7 @@ fn launches_count_only_once_they_outlast_the_gpu() {
         assert_eq!([4, 80].map(|host_ms| against(timed(host_ms, 50)).status), [0, 1]);
         says(&against(timed(80, 50)), 1, "50.0 ms (GPU)   80.0 ms");
         says(&against(timed(30, 20)), 0, "2 faster");
-        says(&against(steps(&[2; 3])), 0, "GPU time, which only one side has: step");
+        says(&against(steps(&[2; 3])), 1, "GPU time, which only one side has: step");
     });
 }
 
@@ -239,7 +230,7 @@ fn a_hang_fails_and_a_span_that_some_runs_lack_is_judged_by_the_others() {
         };
         let old = steps(&[100, 101, 102]);
         says(&gate(&old, &open_for(60_000), ""), 1, "slower: step (still open)");
-        says(&gate(&old, &open_for(50), ""), 0, "no finished call on one side: step");
+        says(&gate(&old, &open_for(50), ""), 1, "no finished call on one side: step");
 
         let saves = |ms: u64| {
             runs(|_, run| {
@@ -349,7 +340,7 @@ fn runs_that_cannot_be_judged_are_refused_and_doubtful_ones_are_flagged() {
 }
 
 #[test]
-fn the_two_forms_do_not_mix_and_the_older_points_to_the_newer() {
+fn the_two_forms_do_not_mix_and_give_the_same_result() {
     isolated(|| {
         let (desk, runs) = (Desk::new(), steps(&[100, 200]));
         desk.put("a", &runs[0]).put("b", &runs[1]);
@@ -357,6 +348,7 @@ fn the_two_forms_do_not_mix_and_the_older_points_to_the_newer() {
             assert!(desk.error(&format!("diff{bad}")).contains("Usage:"), "{bad}");
         }
         assert!(desk.error("diff --old - --new -").contains("`-` is given more than once"));
-        says(&desk.run("diff a b"), 1, "tracing-gpu diff --old FILES... --new FILES...");
+        says(&desk.run("diff a b"), 1, &desk.run("diff --old a --new b").out);
+        says(&desk.run("diff a b"), 1, "regression: 1 slower, in 1 old and 1 new run");
     });
 }

@@ -1,8 +1,8 @@
-//! What both forms of `diff` print: a verdict, a table, and labelled lines.
+//! What `diff` prints: a verdict, a table, and labelled lines.
 
 use std::process::ExitCode;
 
-use super::{Fallible, print};
+use crate::cli::{Fallible, print};
 use crate::render::human::count;
 use crate::render::markdown;
 use crate::render::table::Table;
@@ -11,7 +11,7 @@ use crate::render::table::Table;
 const MAX_NAMED: usize = 20;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-pub(super) enum Format {
+pub(in crate::cli) enum Format {
     Text,
     #[value(alias = "md")]
     Markdown,
@@ -20,8 +20,8 @@ pub(super) enum Format {
 /// A label, such as `warning`, and its text.
 pub(super) type Line = (&'static str, String);
 
-pub(super) struct Findings {
-    pub(super) is_regression: bool,
+pub(in crate::cli) struct Findings {
+    pub(super) fails: bool,
     pub(super) verdict: String,
     pub(super) table: Table,
     pub(super) lines: Vec<Line>,
@@ -29,8 +29,8 @@ pub(super) struct Findings {
 
 impl Findings {
     /// Prints them, and gives the program's exit status.
-    pub(super) fn print(&self, format: Format) -> Fallible<ExitCode> {
-        let Self { is_regression, verdict, table, lines } = self;
+    pub(in crate::cli) fn print(&self, format: Format) -> Fallible<ExitCode> {
+        let Self { fails, verdict, table, lines } = self;
         let gap = if lines.is_empty() { "" } else { "\n" };
         print(|out| match format {
             Format::Text => {
@@ -44,7 +44,7 @@ impl Findings {
                 lines.iter().try_for_each(|(label, text)| markdown::item(out, label, text))
             }
         })?;
-        Ok(ExitCode::from(u8::from(*is_regression)))
+        Ok(ExitCode::from(u8::from(*fails)))
     }
 }
 

@@ -1,9 +1,12 @@
+//! `diff old.json new.json`, which has one run a side.
+
 use std::task::{Context, Poll, Waker};
 
 use tracing::Instrument;
 use tracing_gpu::Snapshot;
 
-use super::{Desk, Outcome};
+use super::{says, verdict};
+use crate::cli::{Desk, Outcome};
 use crate::snapshots::*;
 use crate::support::{advance, advance_ns, isolated, mocked};
 
@@ -23,14 +26,17 @@ fn calls(count: u32, ms: u64) -> Snapshot {
 }
 
 #[test]
-fn the_status_says_whether_time_per_call_grew_past_the_limit() {
+fn a_doubling_fails_and_what_lies_between_is_inconclusive() {
     isolated(|| {
-        let status = |new: Snapshot, options: &str| diff(&calls(10, 100), &new, options).status;
-        assert_eq!(status(calls(50, 100), ""), 0);
-        assert_eq!(status(calls(10, 50), ""), 0);
-        assert_eq!(status(calls(10, 110), " --fail-over 10%"), 0);
-        assert_eq!(status(calls(2, 111), ""), 1);
-        assert_eq!(status(calls(10, 111), " --fail-over 12.5%"), 0);
+        let against = |new: Snapshot, options: &str| diff(&calls(10, 100), &new, options);
+        says(&against(calls(10, 200), ""), 1, "regression: 1 slower");
+        for ms in [70, 100, 115, 150] {
+            says(&against(calls(50, ms), ""), 0, "inconclusive: 1 inconclusive");
+        }
+        says(&against(calls(10, 50), ""), 0, "no regression: 1 faster");
+        says(&against(calls(10, 200), " --fail-over 100%"), 0, "at a limit of 100%");
+        says(&against(calls(10, 201), " --fail-over 100%"), 1, "1 slower");
+        let status = |new: Snapshot, options: &str| against(new, options).status;
         for bad in ["0.1", "NaN%", "%", "=-5%"] {
             assert_eq!(
                 status(calls(10, 100), &format!(" --fail-over {bad}").replace(" =", "=")),
@@ -52,41 +58,37 @@ fn the_output_has_what_changed_came_went_and_was_left_out() {
         let old =
             run(|| (span("step", 1000), span("tiny", 1), span("gone", 50), span("same", 100)).0);
         let new =
-            run(|| (span("step", 1500), span("tiny", 9), span("fresh", 50), span("same", 100)).0);
+            run(|| (span("step", 2000), span("tiny", 9), span("fresh", 50), span("same", 100)).0);
         let expected = "\
-regression: 1 span is more than 10% slower per call
+regression: 1 slower, 1 inconclusive, in 1 old and 1 new run, at a limit of 10%
 
-span  time  calls  old per call  new per call  change
-step  host      1        1.00 s        1.50 s  +50.0%  REGRESSION
-same  host      1        100 ms        100 ms   +0.0%
+span  time  old mean  new mean  change in mean  in fastest quarter       verdict
+step  host    1.00 s    2.00 s         +100.0%             +100.0%        slower
+same  host    100 ms    100 ms           +0.0%               +0.0%  inconclusive
 
-only in the new run: fresh
-only in the old run: gone
-left out: under 1% of the time or 1 ms in both runs: tiny
+slower: step, in own time
+inconclusive: one run a side decides only changes as large as a doubling, so give three or more
+only in the new runs: fresh
+only in the old runs: gone
+left out: under 1% of the time or 1 ms on both sides: tiny
 ";
         assert_eq!(diff(&old, &new, "").out, expected);
         let markdown = diff(&old, &new, " --format markdown").out;
         assert!(
-            markdown.contains("\n| step | host | 1 | 1.00 s | 1.50 s | +50.0% | REGRESSION |\n"),
+            markdown.contains("\n| step | host | 1.00 s | 2.00 s | +100.0% | +100.0% | slower |\n"),
             "{markdown}"
         );
-        assert!(markdown.contains("\n- **only in the new run:** fresh\n"));
+        assert!(markdown.contains("\n- **only in the new runs:** fresh\n"));
     });
 }
 
 #[test]
-fn the_output_says_if_ranks_are_missing_or_timers_were_not_compared() {
+fn one_stall_is_no_regression_however_far_it_moves_the_mean() {
     isolated(|| {
-        let job = |times: &[u64]| Snapshot::merge(ranks(times)).unwrap();
-        let out = diff(&job(&[10, 10, 40]), &job(&[10, 10]), "").out;
-        assert!(out.ends_with("warning: the runs differ in their number of processes: 3 → 2\n"));
-
-        let timed = record(mocked(), |profiler| {
-            profiler.timers().start("load").unwrap();
-            span("step", 9999);
-        });
-        let out = diff(&calls(1, 10_000), &timed, "").out;
-        assert!(out.ends_with("+0.0%\n\nleft out: metrics and timers, which are not compared\n"));
+        let stalled = run(|| (0..100).for_each(|at| span("step", if at == 7 { 3000 } else { 1 })));
+        says(&diff(&calls(100, 1), &stalled, ""), 0, "1 inconclusive");
+        let tail = run(|| (0..1000).for_each(|at| span("step", if at % 5 == 0 { 11 } else { 1 })));
+        says(&diff(&calls(1000, 1), &tail, ""), 1, "1 slower");
     });
 }
 
@@ -126,7 +128,7 @@ fn an_async_span_is_compared_per_call_and_never_per_poll() {
         let status = |new: Snapshot| diff(&futures(10, 100, 900), &new, "").status;
         assert_eq!(status(futures(1, 100, 900)), 0);
         assert_eq!(status(futures(20, 200, 800)), 1);
-        assert_eq!(status(futures(10, 100, 2000)), 1);
+        assert_eq!(status(futures(10, 100, 1900)), 1);
     });
 }
 
@@ -157,20 +159,12 @@ fn gpu_time_is_compared_where_both_runs_have_it() {
             })
         };
         let against = |new: Snapshot| diff(&timed(2, 10, 50), &new, "");
-        assert!(
-            against(timed(2, 10, 60))
-                .out
-                .contains("GPU     10       50.0 ms       60.0 ms  +20.0%  REGRESSION")
-        );
+        says(&against(timed(2, 10, 100)), 1, "slower: step (GPU)");
         assert_eq!(against(timed(2, 1, 50)).status, 0);
         // Slower launches count only once they outlast the GPU's work.
-        assert_eq!([4, 80].map(|host_ms| against(timed(host_ms, 10, 50)).status), [0, 1]);
+        assert_eq!([4, 100].map(|host_ms| against(timed(host_ms, 10, 50)).status), [0, 1]);
         // The host has become the limit of a call that is now faster.
         assert_eq!(against(timed(30, 10, 20)).status, 0);
-        assert!(
-            against(calls(10, 2)).out.contains("GPU time, which only one of the runs has: step")
-        );
-        assert_eq!([2, 4].map(|host_ms| against(calls(10, host_ms)).status), [0, 1]);
     });
 }
 
@@ -198,35 +192,19 @@ fn the_gate_does_not_pass_for_want_of_anything_to_compare() {
         let open_for = |ms: u64| {
             let hung = edited(&calls(1, 0), |json| {
                 json["spans"][0]["entries"] = 0.into();
+                json["spans"][0]["closed"] = 0.into();
                 json["spans"][0]["open_ns"] = (ms * 1_000_000).into();
                 json["spans"][0].as_object_mut().unwrap().remove("host_distribution");
             });
             diff(&calls(10, 10), &hung, "")
         };
-        assert!(open_for(50).out.contains("no finished call in one of the runs: step"));
+        assert!(open_for(50).out.contains("no finished call on one side: step"));
         assert!(open_for(600_000).out.contains("still open"));
-        assert_eq!([50, 600_000].map(|ms| open_for(ms).status), [0, 1]);
-    });
-}
+        says(&open_for(50), 1, "far fewer calls than any old run: step (10 → 0)");
+        assert_eq!(verdict(&open_for(600_000), "step"), Some("slower"));
 
-#[test]
-fn labels_do_not_hide_a_regression_and_their_mix_makes_none() {
-    isolated(|| {
-        let layers = |work: fn(u64) -> (u64, u64)| {
-            record(mocked().label("layer"), |_| {
-                for layer in 0..400 {
-                    let (calls, ms) = work(layer);
-                    (0..calls)
-                        .for_each(|_| tracing::info_span!("block", layer).in_scope(|| advance(ms)));
-                }
-            })
-        };
-        let old = layers(|layer| (1, 1 + layer % 2));
-        let slower = diff(&old, &layers(|layer| (1, 3 + layer % 2 * 3)), "");
-        assert_eq!(slower.status, 1);
-        assert!(slower.out.contains("block (400 small series)  host"), "{}", slower.out);
-        assert!(!slower.out.contains("left out"), "{}", slower.out);
-        assert_eq!(diff(&old, &layers(|layer| (1 + layer % 2 * 9, 1 + layer % 2)), "").status, 0);
+        let tiny = || run(|| tracing::info_span!("step").in_scope(|| advance_ns(1000)));
+        says(&diff(&tiny(), &tiny(), ""), 0, "inconclusive: nothing on both sides is large enough");
     });
 }
 
