@@ -13,7 +13,8 @@ use crate::snapshot::Unit;
 
 /// Under this part of the least old run's amount is far less.
 const FAR_LESS: f64 = 0.5;
-/// A cache can spare a parent some calls of its child, but under this part they have as good as gone.
+/// A cache can spare a parent some calls of its child, and a run may lack a child by chance. But
+/// calls that are under this part in every new run have as good as gone.
 const NEXT_TO_NONE: f64 = 0.1;
 /// A quantity that keeps this part of its sum shows that fewer calls did the same work.
 const KEPT: f64 = 0.9;
@@ -55,7 +56,8 @@ fn fewer_calls(work: &Work<'_>, run: usize) -> Option<Difference> {
         // A span or a series that no new run has is left to the check of those.
         if !above.is_regrouped && has_fallen && work.spans[1].contains(&span) {
             fallen.push(row);
-            if !above.is_steady || now < then * NEXT_TO_NONE {
+            let is_rare = |new: &Outline<'_>| new.of_span(span).calls < then * NEXT_TO_NONE;
+            if !above.is_steady || work.runs[1].iter().all(is_rare) {
                 surely_fallen.push(row);
             }
             if named.insert(span) {

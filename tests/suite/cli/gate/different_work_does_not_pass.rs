@@ -265,6 +265,8 @@ fn far_fewer_calls_fail_and_a_longer_run_does_not() {
         };
         doubts(&cached(1), &cached(4), "load (100 → 25)");
         fails(&cached(1), &cached(50), "load (100 → 2)");
+        let once_warm = [&cached(1)[..2], &cached(50)[..1]].concat();
+        says(&gate(&cached(1), &once_warm, ""), 0, "inconclusive: new-3.json finished far fewer");
 
         let routed = |cancelled: u64| {
             let route = |at| if at < cancelled { "cancelled" } else { "done" };
