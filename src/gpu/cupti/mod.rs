@@ -6,6 +6,7 @@
 
 mod api;
 mod buffers;
+mod demangle;
 mod hub;
 mod layout;
 mod records;

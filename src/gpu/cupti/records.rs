@@ -4,9 +4,8 @@
 
 use std::ffi::{CStr, c_char, c_void};
 
-use cpp_demangle::{DemangleOptions, ParseOptions, Symbol};
-
 use super::buffers;
+use super::demangle::demangle;
 use super::hub::{self, Hub};
 use super::layout::{self, field};
 use crate::gpu::cuda::Visit;
@@ -14,8 +13,6 @@ use crate::gpu::kernels::Record;
 use crate::record::kernels::KernelNames;
 use crate::snapshot::{KernelKind, PAGEABLE};
 
-/// The names of template kernels nest deeper than the demangler allows by default.
-const MAX_NESTING: u32 = 256;
 /// While CUPTI has more buffers than this, those that come back are only counted, so that we catch up.
 const MAX_LENT: usize = 1024;
 
@@ -94,21 +91,6 @@ unsafe fn decode(record: *const u8, names: &KernelNames) -> Option<Record> {
             bytes: if kind == KernelKind::Kernel { 0 } else { field(record, layout::BYTES) },
         })
     }
-}
-
-/// A name that is not mangled, or that cannot be read, stays as it is.
-fn demangle(name: &[u8]) -> String {
-    let demangled = || {
-        let symbol =
-            Symbol::new_with_options(name, &ParseOptions::default().recursion_limit(MAX_NESTING));
-        symbol
-            .ok()?
-            .demangle_with_options(&DemangleOptions::new().recursion_limit(MAX_NESTING))
-            .ok()
-    };
-    // A name such as `f` would be taken for a type. A panic must not reach CUPTI.
-    let demangled = name.starts_with(b"_Z").then(|| std::panic::catch_unwind(demangled).ok()?);
-    demangled.flatten().unwrap_or_else(|| String::from_utf8_lossy(name).into_owned())
 }
 
 /// `key` is a `CUpti_ActivityMemcpyKind`, and whether either end is pageable.

@@ -14,6 +14,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use foldhash::HashMap;
 
 use self::busy::Busy;
+#[cfg(feature = "kernels")]
+pub(crate) use self::names::MAX_NAME_BYTES;
 pub(crate) use self::names::{KernelNames, NameId};
 use super::collect::Sums;
 use super::places::NodeId;

@@ -8,7 +8,7 @@ use crate::snapshot::{KernelKind, OVERFLOW_NAME};
 
 const MAX_NAMES: usize = 4096;
 /// Real names reach about half of this.
-const MAX_NAME_BYTES: usize = 4096;
+pub(crate) const MAX_NAME_BYTES: usize = 4096;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct NameId(pub(crate) u32);

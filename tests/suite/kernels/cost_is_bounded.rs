@@ -45,6 +45,35 @@ fn memory_is_flat_over_launches_and_records() {
 }
 
 #[test]
+fn a_name_that_doubles_at_each_level_is_cut_while_it_is_demangled() {
+    // Each parameter after the first is a `P<T, T>`, where `T` is the parameter before it.
+    let name = |last: &str| {
+        let digits = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ".chars().take(22);
+        let levels: String = digits.map(|at| format!("S_IS{at}_S{at}_E")).collect();
+        std::ffi::CString::new(format!("_Z1f1PIiiE{levels}{last}")).unwrap()
+    };
+    plainly(|profiler| {
+        run(c"first", 1);
+        profiler.flush().unwrap();
+        let peak = allocator::peak_in(|| {
+            for last in ["i", "l"] {
+                run(Box::leak(name(last).into_boxed_c_str()), 2);
+            }
+            profiler.flush().unwrap();
+        });
+        assert!(peak < 2 << 20, "{peak}");
+        let snapshot = profiler.snapshot();
+        let names = [0, 1].map(|at| snapshot.kernels()[at].name());
+        assert_ne!(names[0], names[1]);
+        for name in names {
+            let (start, hash) = name.split_once("… #").unwrap();
+            assert!(start.starts_with("f(P<int, int>, P<P<int, int>, P<int, int> >, "), "{start}");
+            assert_eq!((start.len(), hash.len()), (4096, 16));
+        }
+    });
+}
+
+#[test]
 fn a_backlog_of_buffers_is_counted_and_not_decoded() {
     // A buffer holds 1,057 records, and one that is running keeps it from coming back.
     const BUFFERS: u64 = 1030;

@@ -13,6 +13,7 @@ struct Counting;
 static ALLOCATOR: Counting = Counting;
 static CALLS: AtomicUsize = AtomicUsize::new(0);
 static BYTES: AtomicUsize = AtomicUsize::new(0);
+static PEAK: AtomicUsize = AtomicUsize::new(0);
 pub static REPORT_TO: OnceLock<Memory> = OnceLock::new();
 static IGNORES_HARNESS: AtomicBool = AtomicBool::new(false);
 static OPENS_SPANS: AtomicBool = AtomicBool::new(false);
@@ -58,7 +59,8 @@ unsafe impl GlobalAlloc for Counting {
         }
         CALLS.fetch_add(1, Relaxed);
         OWN_CALLS.set(OWN_CALLS.get() + 1);
-        BYTES.fetch_add(layout.size(), Relaxed);
+        let held = BYTES.fetch_add(layout.size(), Relaxed).wrapping_add(layout.size());
+        PEAK.fetch_max(held, Relaxed);
         if let Some(act) = AT_EACH.take() {
             act();
             AT_EACH.set(Some(act));
@@ -114,4 +116,12 @@ pub fn growth_in(work: impl FnOnce()) -> usize {
     let before = bytes_held();
     work();
     bytes_held().saturating_sub(before)
+}
+
+/// The most that the process holds at once during `work`, beyond what it held before.
+pub fn peak_in(work: impl FnOnce()) -> usize {
+    let before = bytes_held();
+    PEAK.store(before, Relaxed);
+    work();
+    PEAK.load(Relaxed) - before
 }
