@@ -5,6 +5,7 @@
 //! median of the rounds' ratios. The collector runs meanwhile, as it does in a real program.
 
 mod budget;
+mod many_series;
 
 use std::error::Error;
 use std::hint::black_box;
@@ -207,7 +208,9 @@ fn run() -> Fallible {
         println!("\nFrom here on, a record costs {RECORD_NS} ns.");
         set_record_cost(RECORD_NS);
     }
-    let misses = [misses(&rounds[WARM_UP_ROUNDS..]), budget::run(&bench.stream)?].concat();
+    let mut misses = misses(&rounds[WARM_UP_ROUNDS..]);
+    misses.extend(budget::run(&bench.stream)?);
+    misses.extend(many_series::run(&bench.stream)?);
     if is_test_double && !misses.is_empty() { Err(misses.join("; ").into()) } else { Ok(()) }
 }
 

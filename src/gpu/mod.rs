@@ -19,6 +19,7 @@ mod budget;
 pub(crate) mod cuda;
 #[cfg(feature = "kernels")]
 pub(crate) mod cupti;
+mod debts;
 #[cfg(feature = "kernels")]
 pub(crate) mod kernels;
 mod nesting;

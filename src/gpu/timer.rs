@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Gpu;
-use super::budget::{Budget, Pick};
+use super::budget::{Budget, Decision, Pick};
 use super::cuda::TimedStream;
 use super::nesting::{Ending, MarkCosts, Message, Serial};
 use super::route::Route;
@@ -158,7 +158,8 @@ impl<'a> Timer<'a> {
         let series = place.unwrap_or(Place::NOWHERE).series;
         let is_root = self.picked_root.is_none()
             && self.timed.last().is_none_or(|outer| outer.role != Role::Whole);
-        let (pick, began_ns) = match is_root.then(|| self.pick(series)) {
+        let callsite = span.map(|span| span.callsite);
+        let (pick, began_ns) = match is_root.then(|| self.pick(series, callsite)) {
             None => (None, self.recorder.clock.now()),
             Some(Some((pick, now))) => (Some(pick), now),
             Some(None) => {
@@ -195,7 +196,7 @@ impl<'a> Timer<'a> {
     }
 
     /// Decides on a root. If it is to be timed, this also gives the time.
-    fn pick(&mut self, series: SeriesId) -> Option<(Pick, u64)> {
+    fn pick(&mut self, series: SeriesId, callsite: Option<u32>) -> Option<(Pick, u64)> {
         let (sampling, clock) = (&self.gpu.sampling, &self.recorder.clock);
         if self.budget.is_none() {
             self.budget = sampling.take_budget().map(Box::new);
@@ -204,7 +205,13 @@ impl<'a> Timer<'a> {
             return Some((sampling.pick(series)?, clock.now()));
         };
         let now = clock.now();
-        let pick = budget.pick(series, now);
+        let Decision { pick, has_planned } = budget.decide(series, callsite, now);
+        // For a root that is timed, the planning counts as a part of its first mark.
+        if has_planned && pick.is_none() {
+            let cost_ns = clock.now().saturating_sub(now).min(DEAREST_MARK_NS);
+            budget.charge_planning(series, cost_ns);
+            self.shard.gpu.cost_ns.add(cost_ns);
+        }
         self.count_time(now);
         Some((pick?, now))
     }

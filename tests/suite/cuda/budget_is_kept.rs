@@ -194,6 +194,71 @@ fn many_series_stay_within_one_budget() {
     );
 }
 
+/// A root of each of `series` series in turn, with 200 µs of work that takes 10 µs to time.
+fn jobs(series: usize, count: usize) {
+    for shard in (0..series).cycle().take(count) {
+        root(info_span!("job", shard), 1, || work(200));
+    }
+}
+
+fn with_many_series(body: impl FnOnce(&Rig)) {
+    with_costs(|builder| builder.gpu_budget(0.01).label("shard").max_series(30_000), body);
+}
+
+#[test]
+fn ten_thousand_series_stay_within_it_from_their_first_roots_on() {
+    with_many_series(|Rig { profiler, .. }| {
+        let mut costs = Vec::new();
+        for _ in 0..4 {
+            costs.push(cost_of(|| jobs(10_000, 10_000)));
+            assert_within(costs.iter().sum::<f64>() / costs.len() as f64, 0.0..=1.2);
+        }
+        let cost = cost_of(|| jobs(10_000, 80_000));
+        assert_within(cost, 0.8..=1.1);
+
+        let snapshot = settle(profiler);
+        let jobs = snapshot.spans().iter().filter(|series| series.name() == "job");
+        let total = jobs.map(|job| job.estimated_gpu_time().or(job.gpu_time())).sum();
+        assert_near(total, ms(120_000 / 5), 2.0);
+    });
+}
+
+#[test]
+fn a_new_span_is_timed_at_once_though_many_series_wait() {
+    with_many_series(|Rig { profiler, .. }| {
+        jobs(1000, 2000);
+        info_span!("serve").in_scope(|| steps(100));
+        assert_eq!(timed(&settle(profiler), "serve"), (1, 1));
+    });
+}
+
+#[test]
+fn the_time_that_planning_takes_is_reported_and_paid_for() {
+    thread_local!(static READING_NS: Cell<u64> = const { Cell::new(0) });
+    // Each reading of this clock takes time, which stands for our own work between two readings.
+    let slow_clock = || (test_advance(READING_NS.get()), test_now()).1;
+    with_costs(
+        |builder| builder.gpu_budget(0.01).clock(slow_clock),
+        |Rig { profiler, .. }| {
+            let polls = || {
+                (0..20_000).for_each(|_| info_span!("poll").in_scope(|| work(20)));
+                pass(1);
+                eventually(|| profiler.snapshot().health().gpu_pending == 0);
+                profiler.snapshot()
+            };
+            READING_NS.set(1000);
+            let earlier = polls();
+            let interval = polls().since(&earlier).unwrap();
+            let cost = &crate::snapshots::value(&interval)["gpu_cost"];
+            let [cost_ns, thread_ns] =
+                ["cost_ns", "thread_ns"].map(|key| cost[key].as_f64().unwrap());
+            // Two records, three readings around them, and one after planning each run.
+            assert_within(cost_ns / timed(&interval, "poll").0 as f64, 8800.0..=9200.0);
+            assert_within(100.0 * cost_ns / thread_ns, 0.95..=1.05);
+        },
+    );
+}
+
 #[test]
 fn spans_that_wrap_the_program_are_timed_and_defeat_nothing() {
     at_one_percent(|Rig { profiler, .. }| {
