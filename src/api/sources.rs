@@ -7,7 +7,7 @@ use crate::devices::Sampler;
 use crate::export::{Dump, Dumps, ExportFailures, Snapshots};
 use crate::layer::{Thread, Tracker, parse_targets};
 use crate::record::Recorder;
-use crate::snapshot::{Error, Exported, Loss, Snapshot};
+use crate::snapshot::{Error, Exported, Loss, Snapshot, StaticMaxLevel};
 
 pub(super) struct Sources {
     pub(super) recorder: Arc<Recorder>,
@@ -51,6 +51,7 @@ impl Sources {
             self.export_failures.add_to(&mut snapshot.health);
             #[cfg(feature = "kernels")]
             self.kernels.add_to(&mut snapshot.health);
+            snapshot.static_max_level = StaticMaxLevel::below(self.tracker.filter.max_level());
             snapshot.header.clone_from(&self.header);
             snapshot.exported.clone_from(&self.exported);
             snapshot

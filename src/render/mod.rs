@@ -41,7 +41,7 @@ pub(crate) use self::series::call_times;
 use self::table::Table;
 use self::tree::Tree;
 use crate::base::text::within;
-use crate::snapshot::{Identity, Loss, Series, Snapshot};
+use crate::snapshot::{Identity, Loss, Series, Snapshot, StaticMaxLevel};
 
 const WHAT_TO_CHECK: &str = "\
 Check that:
@@ -50,7 +50,7 @@ Check that:
 - The layer is installed before the spans are made. A model that stores its spans makes them
   as it loads.
 - TRACING_GPU_FILTER or `Builder::filter`, if set, names the spans' targets and levels.
-- The spans are entered, and no `max_level_*` feature of `tracing` compiles them out.
+- The spans are entered.
 - The guard lives to the end of `main`: `let _ = tracing_gpu::init()` drops it at once.
 ";
 
@@ -72,6 +72,21 @@ const MAX_SENTENCE: usize = 1000;
 
 fn more(rows: usize) -> String {
     format!("… {} more", count(rows as u64))
+}
+
+/// The note on the spans that a feature of `tracing` has left out of the program.
+fn compiled_out(level: StaticMaxLevel) -> String {
+    let (feature, spans) = match level {
+        StaticMaxLevel::Off => ("off", "all spans"),
+        StaticMaxLevel::Error => ("error", "spans below ERROR"),
+        StaticMaxLevel::Warn => ("warn", "spans below WARN"),
+        StaticMaxLevel::Info => ("info", "DEBUG and TRACE spans"),
+        StaticMaxLevel::Debug => ("debug", "TRACE spans"),
+    };
+    format!(
+        "{spans} are compiled out, by the feature `max_level_{feature}` or \
+         `release_max_level_{feature}` of `tracing`"
+    )
 }
 
 fn if_measured(duration: Option<Duration>) -> String {
@@ -251,6 +266,7 @@ impl<'a> Report<'a> {
         ranks::notes(&snapshot.processes)
             .chain(self.uneven_windows())
             .chain(notes)
+            .chain(snapshot.static_max_level.map(compiled_out))
             .chain(budget)
             .chain(self.pageable_note())
             .collect()

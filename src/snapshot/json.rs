@@ -12,7 +12,7 @@ use crate::base::text::{excerpt, printable_json, too_large};
 use crate::snapshot::{
     DeviceTotals, Error, ErrorKind, Exported, GpuCost, Health, KernelDevice, KernelTotals,
     MemoryPool, MemoryTotals, MetricTotals, OpenCall, Process, ResourceTotals, Series, SlowCall,
-    Snapshot, StatTotals, Throughput, TimerTotals, TreeNode, Unit,
+    Snapshot, StatTotals, StaticMaxLevel, Throughput, TimerTotals, TreeNode, Unit,
 };
 
 pub(crate) const MAX_JSON_BYTES: usize = 256 << 20;
@@ -42,6 +42,7 @@ struct Stored {
     enabled: bool,
     #[serde(default)]
     clears: u64,
+    static_max_level: Option<StaticMaxLevel>,
     #[serde(default)]
     units: BTreeMap<String, Unit>,
     #[serde(deserialize_with = "list")]

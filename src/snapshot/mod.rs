@@ -14,6 +14,7 @@ mod health;
 mod instruments;
 mod json;
 mod kernels;
+mod level;
 mod number;
 mod open_calls;
 mod polls;
@@ -53,6 +54,7 @@ pub use instruments::{
 pub(crate) use json::MAX_JSON_BYTES;
 pub(crate) use kernels::{KernelDevice, KernelRows, KernelSums, PAGEABLE};
 pub use kernels::{KernelKind, KernelTotals};
+pub(crate) use level::StaticMaxLevel;
 pub(crate) use open_calls::OPEN_CALLS_A_SERIES;
 pub use open_calls::OpenCall;
 pub(crate) use process::KernelShare;
@@ -107,6 +109,8 @@ pub struct Snapshot {
     pub(crate) is_cut: bool,
     pub(crate) enabled: bool,
     pub(crate) clears: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) static_max_level: Option<StaticMaxLevel>,
     pub(crate) units: BTreeMap<String, Unit>,
     pub(crate) spans: Vec<Series>,
     pub(crate) tree: Vec<TreeNode>,
@@ -144,6 +148,7 @@ impl Snapshot {
             elapsed_ns: 0,
             enabled: false,
             clears: 0,
+            static_max_level: None,
             units: BTreeMap::new(),
             spans: Vec::new(),
             tree: Vec::new(),

@@ -86,7 +86,7 @@ impl Merger {
             // `add_head` takes these,
             header: _, start_unix_ns: _, elapsed_ns: _, is_interval: _, enabled: _, clears: _,
             units: _, health: _, exported: _, slow_calls: _, kernel_devices: _, is_cut: _,
-            gpu_cost: _,
+            gpu_cost: _, static_max_level: _,
             // and `Instruments::add` these.
             metrics: _, timers: _, stats: _, throughputs: _, resources: _, memory: _,
             memory_pools: _, devices: _,
@@ -166,6 +166,7 @@ impl Merger {
         head.is_interval |= other.is_interval;
         head.is_cut |= other.is_cut;
         head.gpu_cost = either(head.gpu_cost, other.gpu_cost, GpuCost::and);
+        head.static_max_level = either(head.static_max_level, other.static_max_level, Ord::min);
         head.clears.add(&other.clears);
         slow::merge(&mut head.slow_calls, &other.slow_calls);
         head.kernel_devices.extend_from_slice(&other.kernel_devices);

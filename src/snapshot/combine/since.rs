@@ -58,7 +58,7 @@ impl Snapshot {
             memory, devices, slow_calls, kernels, kernel_devices, health, gpu_cost,
             // An interval has these as they are at its end.
             version: _, header: _, processes: _, enabled: _, clears: _, units: _, throughputs: _,
-            memory_pools: _, exported: _, is_cut: _, open_calls: _,
+            memory_pools: _, exported: _, is_cut: _, open_calls: _, static_max_level: _,
         } = self;
         *is_interval = true;
         *gpu_cost = gpu_cost.and_then(|cost| cost.since(earlier.gpu_cost.unwrap_or_default()));

@@ -246,3 +246,14 @@ fn the_sign_of_zero_does_not_depend_on_the_order() {
     let [one, other] = [[&a, &b], [&b, &a]].map(|pair| Snapshot::merge(pair).unwrap().to_json());
     assert_eq!(one, other);
 }
+
+#[test]
+fn the_note_on_spans_that_were_compiled_out_is_of_the_strictest_build() {
+    let built_with =
+        |rank, level: &str| fixture_of(rank, |json| json["static_max_level"] = level.into());
+    assert!(!fixture().to_string().contains("compiled out"));
+    let merged =
+        Snapshot::merge([fixture(), built_with(1, "debug"), built_with(2, "warn")]).unwrap();
+    let note = "note: spans below WARN are compiled out, by the feature `max_level_warn` or";
+    assert!(merged.since(&merged).unwrap().to_string().contains(note), "{merged}");
+}
