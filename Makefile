@@ -1,13 +1,13 @@
 FEATURES := nvtx cuda-raw cuda kernels devices otel otlp otlp-grpc html timeline live cli
 
 # Crates of their own, which share the main one's build folder and start from its lock file.
-SIDE_CRATES := benches/overhead examples/demo examples/server fuzz tests/abort tests/html/program tests/loom tests/unload
+SIDE_CRATES := benches/overhead examples/demo examples/server fuzz tests/abort tests/html/program tests/loom tests/max_level tests/unload
 SHARE_TARGET = --target-dir "$${CARGO_TARGET_DIR:-target}"
 
 # The test double of the driver, on the real clock.
 WITH_TEST_DRIVER = LD_LIBRARY_PATH="$(CURDIR)/target/libcuda$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}" TEST_LIBCUDA_REAL_TIME=1
 
-.PHONY: demo serve test test-release lint loom abort unload valgrind soak fuzz test-html test-fleet test-proxy test-gpu gpu-binaries \
+.PHONY: demo serve test test-release lint loom abort max-level unload valgrind soak fuzz test-html test-fleet test-proxy test-gpu gpu-binaries \
 	check-package interop interop-cupti interop-store replay bench bench-against bench-in-flight bench-slow-calls bench-server bench-cuda bench-kernels bench-timeline bench-export bench-live bench-merge bench-candle candle setup
 
 DEMO = --release --manifest-path examples/demo/Cargo.toml $(SHARE_TARGET)
@@ -24,7 +24,7 @@ serve: examples/server/Cargo.lock
 candle: setup
 	cargo run --locked --release --manifest-path examples/candle/Cargo.toml -- --compare
 
-test: setup loom abort unload target/libcuda/libcuda.so
+test: setup loom abort max-level unload target/libcuda/libcuda.so
 	cargo test --locked --all-features
 	for example in demo query_engine ranks; do \
 		TRACING_GPU_REPORT=none cargo run --locked --all-features --example $$example || exit 1; \
@@ -55,6 +55,9 @@ loom: tests/loom/Cargo.lock
 
 abort: setup tests/abort/Cargo.lock
 	cargo run --manifest-path tests/abort/Cargo.toml $(SHARE_TARGET)
+
+max-level: tests/max_level/Cargo.lock
+	cargo run --manifest-path tests/max_level/Cargo.toml $(SHARE_TARGET)
 
 unload: setup tests/unload/Cargo.lock
 	cargo build --manifest-path tests/unload/Cargo.toml $(SHARE_TARGET)
