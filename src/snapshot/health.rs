@@ -219,6 +219,7 @@ pub(super) mod in_snapshot {
     use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
     use super::{Health, UnknownCounters};
+    use crate::snapshot::row::Row;
 
     #[derive(Serialize, Deserialize)]
     #[serde(expecting = "health counters by name")]
@@ -237,7 +238,7 @@ pub(super) mod in_snapshot {
     }
 
     pub(crate) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Health, D::Error> {
-        let Stored { known, is_kernel_timing_down, unknown } = Stored::deserialize(from)?;
+        let Row(Stored { known, is_kernel_timing_down, unknown }) = Row::deserialize(from)?;
         Ok(Health { is_kernel_timing_down, unknown, ..known })
     }
 }

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::hash::BuildHasher;
 
-use serde::de::{Error as _, SeqAccess, Visitor};
+use serde::de::{Error as _, IgnoredAny, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
+use super::row::Row;
 use super::{FORMAT_VERSION, MAX_TREE_DEPTH};
 use crate::base::text::{excerpt, printable_json, too_large};
 use crate::snapshot::{
@@ -16,9 +17,12 @@ use crate::snapshot::{
 };
 
 pub(crate) const MAX_JSON_BYTES: usize = 256 << 20;
-/// A file that we wrote has hardly room for more. An item such as `{}` takes a hundred times its
-/// length in memory.
+/// A file that we wrote has hardly room for more.
 const MAX_ITEMS: usize = 1_000_000;
+/// A device can be as short as `{}`, which takes a hundred times its length in memory.
+const MAX_DEVICES: usize = 100_000;
+/// As many as we write. An example can be nearly as short as a device.
+const MAX_EXAMPLES: usize = 3;
 /// Four times the labels or the quantities that a layer can be given.
 const MAX_FIELDS: usize = 256;
 
@@ -63,7 +67,7 @@ struct Stored {
     memory: Vec<MemoryTotals>,
     #[serde(default, deserialize_with = "list")]
     memory_pools: Vec<MemoryPool>,
-    #[serde(default, deserialize_with = "list")]
+    #[serde(default, deserialize_with = "devices")]
     devices: Vec<DeviceTotals>,
     #[serde(default, deserialize_with = "list")]
     open_calls: Vec<OpenCall>,
@@ -83,26 +87,48 @@ struct Stored {
 pub(super) fn list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     from: D,
 ) -> Result<Vec<T>, D::Error> {
-    struct Items<T>(Vec<T>);
+    let refusal = Some("a list has over a million items");
+    from.deserialize_seq(Items { items: Vec::new(), limit: MAX_ITEMS, refusal })
+}
 
-    impl<'de, T: Deserialize<'de>> Visitor<'de> for Items<T> {
-        type Value = Vec<T>;
+fn devices<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<DeviceTotals>, D::Error> {
+    let refusal = Some("it has over 100,000 devices");
+    from.deserialize_seq(Items { items: Vec::new(), limit: MAX_DEVICES, refusal })
+}
 
-        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-            f.write_str("a list")
-        }
+pub(super) fn examples<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    from: D,
+) -> Result<Vec<T>, D::Error> {
+    from.deserialize_seq(Items { items: Vec::new(), limit: MAX_EXAMPLES, refusal: None })
+}
 
-        fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<Vec<T>, A::Error> {
-            while let Some(item) = items.next_element()? {
-                if self.0.len() == MAX_ITEMS {
-                    return Err(A::Error::custom("a list has over a million items"));
-                }
-                self.0.push(item);
-            }
-            Ok(self.0)
-        }
+/// Reads a list of up to `limit` items.
+struct Items<T> {
+    items: Vec<T>,
+    limit: usize,
+    /// The error for a longer list. With `None`, the rest of it is skipped.
+    refusal: Option<&'static str>,
+}
+
+impl<'de, T: Deserialize<'de>> Visitor<'de> for Items<T> {
+    type Value = Vec<T>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a list")
     }
-    from.deserialize_seq(Items(Vec::new()))
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut list: A) -> Result<Vec<T>, A::Error> {
+        while self.items.len() < self.limit {
+            let Some(Row(item)) = list.next_element()? else { return Ok(self.items) };
+            self.items.push(item);
+        }
+        while list.next_element::<IgnoredAny>()?.is_some() {
+            if let Some(refusal) = self.refusal {
+                return Err(A::Error::custom(refusal));
+            }
+        }
+        Ok(self.items)
+    }
 }
 
 /// For a snapshot inside JSON of your own. It makes the checks of [`Snapshot::from_json`], but for
@@ -190,7 +216,7 @@ fn explain(json: &str, error: &serde_json::Error) -> String {
     struct Outline<'a> {
         #[serde(borrow)]
         version: Option<&'a serde_json::value::RawValue>,
-        spans: Option<serde::de::IgnoredAny>,
+        spans: Option<IgnoredAny>,
     }
     let outline: Outline<'_> = match serde_json::from_str(json) {
         Ok(outline) => outline,

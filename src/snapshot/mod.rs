@@ -19,6 +19,7 @@ mod number;
 mod open_calls;
 mod polls;
 mod process;
+mod row;
 mod series;
 mod slow;
 mod story;

@@ -14,7 +14,7 @@ pub struct DelayedCalls {
     #[serde(flatten)]
     pub(crate) id: Identity,
     pub(crate) calls: u64,
-    #[serde(default, deserialize_with = "super::json::list")]
+    #[serde(default, deserialize_with = "super::json::examples")]
     pub(crate) examples: Vec<BTreeMap<String, String>>,
     /// Whether they are tasks that the stalled thread was to poll.
     #[serde(default)]

@@ -4,6 +4,7 @@ mod intervals_are_exact;
 mod json_is_a_stored_format;
 mod random_runs_add_up;
 mod ranks_are_merged;
+mod reading_takes_bounded_memory;
 mod unknown_counters_are_kept;
 
 use serde_json::Value;
