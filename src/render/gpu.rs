@@ -6,7 +6,7 @@ use super::human::{count, nanos, share, total};
 use super::series::spread;
 use super::table::{Cell, Table, split};
 use super::{Report, more};
-use crate::snapshot::{GpuCost, GpuSums, Series, TreeNode};
+use crate::snapshot::{GpuCost, GpuSums, Health, Series, TreeNode};
 
 const MAX_VERDICTS: usize = 8;
 /// Under this, a GPU time may be little more than the gap between two events.
@@ -30,6 +30,16 @@ fn estimates(gpu: &GpuSums) -> [Cell; 2] {
             (None, measured) => measured.map(Cell::nanos).unwrap_or_default(),
         }
     })
+}
+
+/// Entries that will never be collected have a warning instead.
+pub(super) fn pending_note(health: &Health) -> Option<String> {
+    let entries = match health.gpu_pending.saturating_sub(health.gpu_unfinished) {
+        0 => return None,
+        1 => "1 entry".to_owned(),
+        pending => format!("{} entries", count(pending)),
+    };
+    Some(format!("the GPU times lack {entries} whose work had not finished yet"))
 }
 
 pub(super) fn budget_note(cost: GpuCost) -> Option<String> {

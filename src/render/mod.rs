@@ -267,6 +267,7 @@ impl<'a> Report<'a> {
             .chain(self.uneven_windows())
             .chain(notes)
             .chain(snapshot.static_max_level.map(compiled_out))
+            .chain(gpu::pending_note(&snapshot.health))
             .chain(budget)
             .chain(self.pageable_note())
             .collect()

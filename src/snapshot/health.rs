@@ -13,12 +13,16 @@ use crate::base::text::{MAX_BYTES, cut};
 /// in the docs, the report and the export.
 macro_rules! counters {
     ($($variant:ident $field:ident $meaning:literal)*) => {
-        /// Counts of what was lost or could not be measured. In a healthy run all are zero.
+        /// Counts of what was lost or could not be measured. In a healthy run all are zero, except
+        /// for `gpu_pending`, which is no loss.
         #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
         #[serde(default)]
         #[non_exhaustive]
         pub struct Health {
             $(#[doc = concat!("Counts ", $meaning, ".")] pub $field: u64,)*
+            /// The entries that have exited, and whose GPU work has not been collected yet. A program
+            /// that runs ahead of its GPU always has some.
+            pub gpu_pending: u64,
             /// The driver's latest error, if `gpu_failed` is not zero; or else why the latest
             /// `attach` or `name_stream` failed, if it did.
             pub gpu_error: Option<String>,
@@ -122,8 +126,8 @@ counters! {
         "entries not timed on the GPU, because their `gpu.stream` was never given to `name_stream`"
     GpuFailed gpu_failed
         "entries not timed on the GPU, because the driver gave an error"
-    GpuPending gpu_pending
-        "entries whose GPU work has not finished yet"
+    GpuUnfinished gpu_unfinished
+        "entries not timed on the GPU, because `finish` could not wait for their work to end"
 }
 
 impl Health {
@@ -142,7 +146,7 @@ impl Health {
         self.device_error.get_or_insert_with(|| cause.to_owned());
     }
 
-    /// Whether every counter is zero. In a snapshot that a later release stored, that includes the
+    /// Whether nothing was lost. In a snapshot that a later release stored, that includes the
     /// counters which have no field here. The report names them.
     pub fn is_clean(&self) -> bool {
         Loss::ALL.into_iter().all(|loss| self.get(loss) == 0) && self.unknown.0.is_empty()

@@ -26,8 +26,7 @@ pub(super) fn add(all: &mut Vec<Instrument>) {
         prefix: PREFIX,
         rows: Arc::new(|snapshot| vec![(Vec::new(), snapshot.health())]),
     };
-    let losses = Loss::ALL.into_iter().filter(|&loss| loss != Loss::GpuPending);
-    let family = losses.fold(family, |family, loss| {
+    let family = Loss::ALL.into_iter().fold(family, |family, loss| {
         let about = format!("Counts {}", loss.meaning());
         family.add(loss.key(), (Kind::Count, "1"), &about, move |health| {
             Some(Point::Count(health.get(loss)))

@@ -121,10 +121,12 @@ impl Streams {
     /// Takes a snapshot with `take`, and adds what only this source knows.
     pub(crate) fn snapshot(&self, take: impl FnOnce() -> Snapshot) -> Snapshot {
         let session = self.session.get();
+        let has_stopped = session.is_some_and(|session| session.has_stopped());
         let pending = session.map_or(0, |session| session.pending.load(Acquire));
         let mut snapshot = take();
         snapshot.memory_pools = session.map(|session| self.pools.read(session)).unwrap_or_default();
         snapshot.health.gpu_pending = pending;
+        snapshot.health.gpu_unfinished = if has_stopped { pending } else { 0 };
         let failure =
             session.filter(|_| snapshot.health.gpu_failed > 0).and_then(|s| s.last_error());
         snapshot.health.gpu_error = failure.or_else(|| lock(&self.refusal).clone());

@@ -152,8 +152,13 @@ impl Session {
         self.is_draining.load(Relaxed)
     }
 
+    /// Whether the collector has been told to end, so that what is pending will stay so.
+    pub(super) fn has_stopped(&self) -> bool {
+        self.is_stopping.load(SeqCst)
+    }
+
     pub(super) fn is_stopping(&self) -> bool {
-        self.is_stopping.load(SeqCst) || is_exiting_or_forked()
+        self.has_stopped() || is_exiting_or_forked()
     }
 
     pub(super) fn stop(&self) {

@@ -172,6 +172,7 @@ impl Merger {
         head.kernel_devices.extend_from_slice(&other.kernel_devices);
         let (health, theirs) = (&mut head.health, &other.health);
         Loss::ALL.into_iter().for_each(|loss| health.add(loss, theirs.get(loss)));
+        health.gpu_pending.add(&theirs.gpu_pending);
         theirs.unknown.iter().for_each(|(name, count)| health.unknown.add(name, count));
         health.is_kernel_timing_down |= theirs.is_kernel_timing_down;
         for (error, other) in [

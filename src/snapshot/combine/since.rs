@@ -92,7 +92,7 @@ impl Snapshot {
             figures,
         );
         slow::subtract(slow_calls, &earlier.slow_calls);
-        for loss in Loss::ALL.into_iter().filter(|&loss| loss != Loss::GpuPending) {
+        for loss in Loss::ALL {
             health.counter(loss).subtract(&earlier.health.get(loss));
         }
         health.unknown.subtract(&earlier.health.unknown);

@@ -30,7 +30,9 @@ fn a_kernel_that_never_ends_costs_bounded_memory_and_spares_other_streams() {
                 (row(profiler, "stuck", &[]).host_time(), gpu(profiler, "free")),
                 (ms(40_000), (100, 100, 100))
             );
-            assert!(last.to_string().contains("warning: gpu_pending = 16,384"));
+            let report = last.to_string();
+            assert!(report.contains("warning: gpu_unfinished = 16,384"), "{report}");
+            assert!(!report.contains("note:"), "{report}");
         },
     );
 }

@@ -36,6 +36,28 @@ fn a_span_that_exits_at_once_has_its_kernels_time_and_the_next_has_a_delay() {
 }
 
 #[test]
+fn a_loop_that_runs_ahead_of_the_gpu_is_clean() {
+    strictly(
+        |builder| builder,
+        |Rig { profiler, stream, .. }| {
+            (0..5).for_each(|_| info_span!("step").in_scope(|| launch(stream, 50)));
+            let snapshot = profiler.snapshot();
+            let report = snapshot.to_string();
+            assert!(snapshot.health().is_clean() && !report.contains("warning"), "{report}");
+            assert!(report.contains("note: the GPU times lack 5 entries"), "{report}");
+
+            let other = r#"{"version": 1, "spans": [], "health": {"gpu_pending": 2}}"#;
+            let merged =
+                Snapshot::merge([&snapshot, &Snapshot::from_json(other).unwrap()]).unwrap();
+            assert_eq!((merged.health().gpu_pending, merged.health().is_clean()), (7, true));
+            assert_eq!(snapshot.since(&snapshot).unwrap().health().gpu_pending, 5);
+            pass(1000);
+            assert!(profiler.finish().unwrap().health().is_clean());
+        },
+    );
+}
+
+#[test]
 fn self_time_leaves_out_timed_children_on_the_same_stream() {
     strictly(
         |builder| builder.gpu_filter("info"),
