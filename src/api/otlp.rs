@@ -10,7 +10,8 @@ use crate::export::otlp::{Given, LONGEST, add_header};
 /// [`from_env`](Self::from_env) reads.
 impl Builder {
     /// Exports to the collector at this base URL, such as `http://localhost:4318`. Over HTTP,
-    /// `/v1/metrics` is added to it. With no endpoint there is no thread and no connection.
+    /// `/v1/metrics` is added to it. With no endpoint there is no thread and no connection, unless
+    /// `OTEL_METRICS_EXPORTER=otlp` asks for the standard one on `localhost`.
     ///
     /// # Example: export every ten seconds
     ///
@@ -72,9 +73,39 @@ impl Builder {
         }
     }
 
+    /// How long all the requests of one export may take. The default is 30 s, or
+    /// [`otlp_timeout`](Self::otlp_timeout) if that is longer.
+    pub fn otlp_export_timeout(mut self, timeout: Duration) -> Self {
+        self.otlp.export_timeout = Some(timeout.min(LONGEST));
+        if timeout.is_zero() {
+            self.refuse("otlp_export_timeout", "it must be longer than zero")
+        } else {
+            self
+        }
+    }
+
     /// Trusts the certificates in this PEM file, in place of the system's.
     pub fn otlp_certificate(mut self, path: impl Into<PathBuf>) -> Self {
-        self.otlp.certificate = Some(Given { value: path.into(), by: "otlp_certificate" });
+        self.otlp.tls.roots = Some(Given { value: path.into(), by: "otlp_certificate" });
+        self
+    }
+
+    /// Shows a certificate to an `https` collector that asks for one. `chain` is a PEM file that has
+    /// the client's own certificate first, and `key` is one that has its unencrypted key.
+    pub fn otlp_client_certificate(
+        mut self,
+        chain: impl Into<PathBuf>,
+        key: impl Into<PathBuf>,
+    ) -> Self {
+        let by = "otlp_client_certificate";
+        self.otlp.tls.client_certificate = Some(Given { value: chain.into(), by });
+        self.otlp.tls.client_key = Some(Given { value: key.into(), by });
+        self
+    }
+
+    /// With `false`, sends no slow call as an exemplar of its histogram.
+    pub fn otlp_exemplars(mut self, on: bool) -> Self {
+        self.otlp.exemplars = on;
         self
     }
 

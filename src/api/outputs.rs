@@ -94,6 +94,8 @@ impl Outputs {
             }) {
                 Err(error) if error.is_export() => {
                     snapshot.health.add_export_failure(export_failure.insert(error.to_string()));
+                    snapshot.health.export_points_dropped =
+                        self.sources.export_failures.points_dropped();
                 }
                 outcome => failures.extend(outcome.err().map(|error| error.to_string())),
             }

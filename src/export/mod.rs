@@ -72,23 +72,43 @@ impl Deadline {
     }
 }
 
-/// The exports that have failed since the last `clear`, and the cause of the latest.
+/// What has gone wrong with direct export since the last `clear`.
 #[derive(Default)]
-pub(crate) struct ExportFailures(Mutex<(u64, Option<String>)>);
+pub(crate) struct ExportFailures(Mutex<Failures>);
+
+#[derive(Default)]
+struct Failures {
+    exports: u64,
+    latest_cause: Option<String>,
+    points_dropped: u64,
+}
 
 impl ExportFailures {
     #[cfg(feature = "otlp")]
     fn add(&self, cause: &str) {
         let mut failures = lock(&self.0);
-        *failures = (failures.0 + 1, Some(cause.to_owned()));
+        failures.exports += 1;
+        failures.latest_cause = Some(cause.to_owned());
+    }
+
+    #[cfg(feature = "otlp")]
+    fn add_dropped(&self, points: u64) {
+        lock(&self.0).points_dropped += points;
+    }
+
+    pub(crate) fn points_dropped(&self) -> u64 {
+        lock(&self.0).points_dropped
     }
 
     pub(crate) fn clear(&self) {
-        *lock(&self.0) = (0, None);
+        *lock(&self.0) = Failures::default();
     }
 
     pub(crate) fn add_to(&self, health: &mut Health) {
-        (health.export_failed, health.export_error) = lock(&self.0).clone();
+        let failures = lock(&self.0);
+        health.export_failed = failures.exports;
+        health.export_error.clone_from(&failures.latest_cause);
+        health.export_points_dropped = failures.points_dropped;
     }
 }
 

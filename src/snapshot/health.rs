@@ -106,6 +106,8 @@ counters! {
         "slow calls that `on_slow_call` did not take, because it panicked or had fallen 4,096 behind"
     ExportFailed export_failed
         "exports that the collector did not take in full"
+    ExportPointsDropped export_points_dropped
+        "points of delta exports that the collector refused, and that are not sent again"
     DeviceSamplesMissed device_samples_missed
         "samples of a device that could not be taken"
     KernelsDropped kernels_dropped

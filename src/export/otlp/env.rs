@@ -55,6 +55,7 @@ fn names_otlp(exporters: &str) -> Result<bool, String> {
         ("prometheus", false),
         ("console", false),
         ("logging", false),
+        ("otlp/stdout", false),
     ]);
     let known = exporters.split(',').map(|name| is_otlp(name.trim()));
     known.flatten().max().map_or_else(|| is_otlp(exporters), Ok)
@@ -91,8 +92,14 @@ impl Settings {
 
         let is_disabled =
             read(&["OTEL_SDK_DISABLED"], choice(BOOLEAN)).is_some_and(|given| given.value);
-        settings.enabled = !is_disabled
-            && read(&["OTEL_METRICS_EXPORTER"], names_otlp).is_none_or(|given| given.value);
+        let is_named = read(&["OTEL_METRICS_EXPORTER"], names_otlp).map(|given| given.value);
+        settings.enabled = !is_disabled && is_named != Some(false);
+        settings.is_asked_for = is_named == Some(true);
+        if let Some(Given { by, .. }) =
+            read(&["OTEL_CONFIG_FILE", "OTEL_EXPERIMENTAL_CONFIG_FILE"], text)
+        {
+            warn(format_args!("ignoring {by}: only the other OTEL_* variables are read"));
+        }
 
         settings.endpoint = read(exporter!("ENDPOINT"), text);
         settings.is_whole_url =
@@ -113,7 +120,12 @@ impl Settings {
         let timeout =
             |text: &str| milliseconds(text).map(|time| if time.is_zero() { LONGEST } else { time });
         set(&mut settings.timeout, exporter!("TIMEOUT"), timeout);
-        settings.certificate = read(exporter!("CERTIFICATE"), |path| Ok(path.into()));
+        settings.export_timeout =
+            read(&["OTEL_METRIC_EXPORT_TIMEOUT"], timeout).map(|given| given.value);
+        let path = |path: &str| Ok(path.into());
+        settings.tls.roots = read(exporter!("CERTIFICATE"), path);
+        settings.tls.client_certificate = read(exporter!("CLIENT_CERTIFICATE"), path);
+        settings.tls.client_key = read(exporter!("CLIENT_KEY"), path);
         let interval = |text: &str| match milliseconds(text)? {
             Duration::ZERO => Err("it must be longer than zero".to_owned()),
             interval => Ok(interval),
@@ -134,11 +146,53 @@ impl Settings {
                 ("explicit_bucket_histogram", true),
             ]),
         );
+        // Only a call with a trace id can be an exemplar, so the first two are the same.
+        let filter = choice(&[("trace_based", true), ("always_on", true), ("always_off", false)]);
+        set(&mut settings.exemplars, &["OTEL_METRICS_EXEMPLAR_FILTER"], filter);
         set(&mut settings.resource, &["OTEL_RESOURCE_ATTRIBUTES"], |text| {
             Ok(pairs(text)?.into_iter().collect())
         });
         let service = read(&["OTEL_SERVICE_NAME"], text);
         settings.resource.extend(service.map(|given| ("service.name".to_owned(), given.value)));
         settings
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use super::super::target::Target;
+    use super::*;
+
+    /// It only works out the URL, since the standard ports may belong to some other program.
+    #[test]
+    fn naming_the_exporter_is_enough_for_the_standard_endpoint() {
+        const IN_CHILD: &str = "TEST_IN_CHILD";
+        if std::env::var_os(IN_CHILD).is_some() {
+            let settings = Settings::from_env();
+            let target = settings.destination().and_then(|to| Target::new(&settings, &to).ok());
+            return eprint!("{}", target.map_or("nowhere".to_owned(), |to| to.url.to_string()));
+        }
+        let url = |variables: &[(&str, &str)]| {
+            let output = Command::new(std::env::current_exe().unwrap())
+                .args([std::thread::current().name().unwrap(), "--exact", "--nocapture"])
+                .env_clear()
+                .env(IN_CHILD, "1")
+                .envs(variables.iter().copied())
+                .output();
+            String::from_utf8(output.unwrap().stderr).unwrap()
+        };
+        let named = ("OTEL_METRICS_EXPORTER", "console,otlp");
+        assert_eq!(url(&[]), "nowhere");
+        assert_eq!(url(&[named]), "http://localhost:4318/v1/metrics");
+        assert_eq!(url(&[named, ("OTEL_SDK_DISABLED", "true")]), "nowhere");
+        let given = ("OTEL_EXPORTER_OTLP_ENDPOINT", "http://collector.invalid");
+        assert_eq!(url(&[named, given]), "http://collector.invalid/v1/metrics");
+        #[cfg(feature = "otlp-grpc")]
+        assert_eq!(
+            url(&[named, ("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc")]),
+            "http://localhost:4317/"
+        );
     }
 }

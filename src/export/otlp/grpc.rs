@@ -15,10 +15,8 @@ use tonic::{Code, Request, Status};
 use tonic_types::StatusExt;
 use tower::ServiceExt;
 
-use super::target::{
-    Complaint, Failure, MAX_RESPONSE_BYTES, Target, Transport, USER_AGENT, complaint,
-};
-use super::tls;
+use super::target::{Failure, MAX_RESPONSE_BYTES, Receipt, Target, Transport, USER_AGENT};
+use super::tls::Tls;
 use crate::base::threads::leave_unprofiled;
 
 /// Nothing answers pings between requests, and a NAT may forget an idle connection without a word.
@@ -33,7 +31,7 @@ struct Dialer {
 }
 
 impl Dialer {
-    fn new(target: &Target) -> Result<Self, Box<dyn Error>> {
+    fn new(target: &Target, tls: &Tls) -> Result<Self, Box<dyn Error>> {
         // If the program turns on tonic's own TLS, tonic insists on using it for an `https` address.
         // So tonic gets an `http` one, while the requests and our connector get the real URL.
         let mut plain = target.url.clone().into_parts();
@@ -42,7 +40,7 @@ impl Dialer {
         Ok(Self {
             url: target.url.clone(),
             endpoint: endpoint.user_agent(USER_AGENT)?,
-            tls: is_https.then(|| tls::for_grpc(target.roots.as_deref())).transpose()?,
+            tls: is_https.then(|| tls.for_grpc()).transpose()?,
         })
     }
 
@@ -74,8 +72,8 @@ fn with_cause(error: &dyn Error, message: &str) -> String {
 }
 
 impl Grpc {
-    pub(super) fn new(target: &Target) -> Result<Self, String> {
-        let dialer = Dialer::new(target).map_err(|error| {
+    pub(super) fn new(target: &Target, tls: &Tls) -> Result<Self, String> {
+        let dialer = Dialer::new(target, tls).map_err(|error| {
             format!("cannot set up the client: {}", with_cause(&*error, &error.to_string()))
         })?;
         let runtime = tokio::runtime::Builder::new_current_thread()
@@ -112,7 +110,7 @@ fn failure(status: &Status) -> Failure {
         _ => false,
     };
     let delay = retry.and_then(|retry| retry.retry_delay);
-    if is_passing { Failure::Passing { reason, delay } } else { Failure::Final(reason) }
+    if is_passing { Failure::Passing { reason, delay } } else { Failure::Refused(reason) }
 }
 
 impl Transport for Grpc {
@@ -120,7 +118,7 @@ impl Transport for Grpc {
         &mut self,
         request: &ExportMetricsServiceRequest,
         deadline: Instant,
-    ) -> Result<Complaint, Failure> {
+    ) -> Result<Receipt, Failure> {
         let request =
             Request::from_parts(self.metadata.clone(), Default::default(), request.clone());
         let pause = std::mem::replace(&mut self.last_used, Instant::now()).elapsed();
@@ -136,6 +134,6 @@ impl Transport for Grpc {
             answer.unwrap_or_else(|_| Err(Status::deadline_exceeded("timeout")))
         });
         self.client.take_if(|_| outcome.is_err());
-        outcome.map(|answer| complaint(answer.into_inner())).map_err(|status| failure(&status))
+        outcome.map(|answer| answer.into_inner().into()).map_err(|status| failure(&status))
     }
 }

@@ -1,7 +1,8 @@
-//! What the collector has already accepted, for delta mode.
+//! What earlier deltas have carried, for delta mode.
 //!
-//! Nothing is queued through an outage. A delta is the total now less the total last accepted, so
-//! memory stays that of one snapshot, and the first export that succeeds carries all that was missed.
+//! A delta is the total now less the total that was last put in a request, whatever became of that
+//! request. So no two deltas overlap, and the points that wait through an outage take the memory of
+//! one snapshot.
 
 use foldhash::HashMap;
 
@@ -35,27 +36,30 @@ pub(super) struct Change {
 #[derive(Default)]
 pub(super) struct History {
     clears: u64,
-    /// By instrument: each point's last accepted total, and when that was.
-    accepted: Vec<HashMap<Attributes, (Value, u64)>>,
-    /// The last export that was accepted whole, or sent before a clear. A point that is new since then starts there.
+    /// By instrument: each point's last total that was sent, and when that was.
+    sent: Vec<HashMap<Attributes, (Value, u64)>>,
+    /// The last export that sent all its points, or came before a clear. A point that is new since
+    /// then starts there.
     whole_at: u64,
 }
 
 impl History {
-    /// Every point, less what was accepted. Those that have not changed are left out.
+    /// Every point, less what was sent. Those that have not changed are left out.
     pub(super) fn changes(
         &mut self,
         instruments: &[Instrument],
         snapshot: &Snapshot,
         last_sent_at: u64,
+        has_exemplars: bool,
     ) -> Vec<Change> {
         if self.clears != snapshot.clears {
             *self = Self { clears: snapshot.clears, whole_at: last_sent_at, ..Self::default() };
         }
-        self.accepted.resize_with(instruments.len(), HashMap::default);
+        self.sent.resize_with(instruments.len(), HashMap::default);
         let mut changes = Vec::new();
         for (instrument, known) in instruments.iter().enumerate() {
-            let mut candidates = known.exemplars(snapshot);
+            let mut candidates =
+                if has_exemplars { known.exemplars(snapshot) } else { Default::default() };
             for (attributes, point) in (known.points)(snapshot) {
                 let total = match point {
                     Point::Count(count) => Value::Count(count),
@@ -66,7 +70,7 @@ impl History {
                         Value::Histogram(values.clone(), candidates.take(&attributes, values))
                     }
                 };
-                let earlier = self.accepted[instrument].get(&attributes);
+                let earlier = self.sent[instrument].get(&attributes);
                 let since = if matches!(known.kind, Kind::Level | Kind::Holding) {
                     0
                 } else {
@@ -83,13 +87,13 @@ impl History {
         changes
     }
 
-    pub(super) fn accept(&mut self, readings: Vec<Reading>, time_unix_ns: u64) {
+    pub(super) fn note_sent(&mut self, readings: Vec<Reading>, time_unix_ns: u64) {
         for Reading { instrument, attributes, total } in readings {
-            self.accepted[instrument].insert(attributes, (total, time_unix_ns));
+            self.sent[instrument].insert(attributes, (total, time_unix_ns));
         }
     }
 
-    pub(super) fn accept_all(&mut self, time_unix_ns: u64) {
+    pub(super) fn note_whole_export(&mut self, time_unix_ns: u64) {
         self.whole_at = time_unix_ns;
     }
 }
@@ -102,9 +106,9 @@ fn change(reading: Reading, earlier: Option<&Value>, start_unix_ns: u64) -> Opti
         (Value::Sum(now), Some(Value::Sum(then))) => {
             (now > then).then(|| Value::Sum(now - then))?
         }
-        (Value::Histogram(now, exemplars), Some(Value::Histogram(then, accepted))) => {
+        (Value::Histogram(now, exemplars), Some(Value::Histogram(then, sent))) => {
             let times = (now.count() > then.count()).then(|| now.since(then))?;
-            let latest = accepted.iter().map(|exemplar| exemplar.number).max();
+            let latest = sent.iter().map(|exemplar| exemplar.number).max();
             let is_new =
                 |exemplar: &Exemplar| Some(exemplar.number) > latest && exemplar.is_in(&times);
             let exemplars = exemplars.iter().copied().filter(is_new).collect();

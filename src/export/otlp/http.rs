@@ -6,17 +6,16 @@ use std::time::{Duration, Instant, SystemTime};
 
 use flate2::Compression;
 use flate2::read::GzEncoder;
-use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest;
+use opentelemetry_proto::tonic::collector::metrics::v1::{
+    ExportMetricsServiceRequest, ExportMetricsServiceResponse,
+};
 use prost::Message;
 use ureq::http::header::{CONTENT_ENCODING, CONTENT_TYPE, RETRY_AFTER};
 use ureq::http::{HeaderValue, Response, Uri};
-use ureq::tls::{RootCerts, TlsConfig, TlsProvider};
 use ureq::{Agent, Body, Proxy};
 
-use super::target::{
-    Complaint, Failure, MAX_RESPONSE_BYTES, Target, Transport, USER_AGENT, complaint,
-};
-use super::tls::certificates;
+use super::target::{Failure, MAX_RESPONSE_BYTES, Receipt, Target, Transport, USER_AGENT};
+use super::tls::Tls;
 
 /// The part of `google.rpc.Status`, the body of a refusal, that we show.
 #[derive(Message)]
@@ -31,15 +30,9 @@ pub(super) struct Http {
 }
 
 impl Http {
-    pub(super) fn new(target: &Target) -> Self {
-        let given = target.roots.as_ref().map(|pem| RootCerts::new_with_certs(&certificates(pem)));
+    pub(super) fn new(target: &Target, tls: &Tls) -> Self {
         let config = Agent::config_builder()
-            .tls_config(
-                TlsConfig::builder()
-                    .provider(TlsProvider::NativeTls)
-                    .root_certs(given.unwrap_or(RootCerts::PlatformVerifier))
-                    .build(),
-            )
+            .tls_config(tls.for_http())
             .proxy(Proxy::try_from_env().filter(|_| may_use_proxy(&target.url)))
             .user_agent(USER_AGENT)
             .http_status_as_error(false)
@@ -90,14 +83,14 @@ fn without_answer(error: ureq::Error) -> Failure {
     let reason = error.to_string();
     match error {
         // Only the text tells a certificate that is not trusted from a handshake that was cut short.
-        NativeTls(_) if reason.contains("certificate") => Failure::Final(reason),
+        NativeTls(_) if reason.contains("certificate") => Failure::Unsent(reason),
         Io(_)
         | NativeTls(_)
         | Timeout(_)
         | HostNotFound
         | ConnectionFailed
         | ConnectProxyFailed(_) => Failure::Passing { reason, delay: None },
-        _ => Failure::Final(reason),
+        _ => Failure::Refused(reason),
     }
 }
 
@@ -106,18 +99,20 @@ impl Transport for Http {
         &mut self,
         request: &ExportMetricsServiceRequest,
         deadline: Instant,
-    ) -> Result<Complaint, Failure> {
+    ) -> Result<Receipt, Failure> {
         let mut response = self.post(request.encode_to_vec(), deadline).map_err(without_answer)?;
         let mut body = Vec::new();
         let read =
             response.body_mut().as_reader().take(MAX_RESPONSE_BYTES as u64).read_to_end(&mut body);
         let status = response.status();
         if status.is_success() {
-            let answer = read.ok().and_then(|_| Message::decode(body.as_slice()).ok());
-            return Ok(answer.map_or_else(
-                || Some(format!("it answered {status}, but not in OTLP")),
-                complaint,
-            ));
+            let answer =
+                read.ok().and_then(|_| ExportMetricsServiceResponse::decode(body.as_slice()).ok());
+            let unreadable = || {
+                let reason = format!("it answered {status}, but not in OTLP");
+                Receipt::Faulty { rejected: 0, reason }
+            };
+            return Ok(answer.map_or_else(unreadable, Receipt::from));
         }
         let said = Status::decode(body.as_slice())
             .map_or_else(|_| String::from_utf8_lossy(&body).into(), |status| status.message);
@@ -128,7 +123,7 @@ impl Transport for Http {
         );
         Err(match status.as_u16() {
             429 | 502 | 503 | 504 => Failure::Passing { reason, delay: retry_after(&response) },
-            _ => Failure::Final(reason),
+            _ => Failure::Refused(reason),
         })
     }
 }

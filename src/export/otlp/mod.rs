@@ -1,5 +1,6 @@
 //! Exports snapshots straight to an OTLP collector, with their histograms whole.
 
+mod courier;
 mod encode;
 mod env;
 #[cfg(feature = "otlp-grpc")]
@@ -17,10 +18,11 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
+use self::courier::Plan;
 use self::encode::Encoder;
 pub(crate) use self::settings::{Given, LONGEST, Settings, add_header};
 use self::target::Target;
-use self::worker::{Order, Plan};
+use self::worker::Order;
 use super::catalogue::Instrument;
 use super::{Delivery, ExportFailures, Sink, Snapshots};
 use crate::base::warn;
@@ -44,10 +46,10 @@ impl Exporter {
         rank: Option<u32>,
         failures: Arc<ExportFailures>,
     ) -> Result<Option<Self>, Error> {
-        let Some(endpoint) = settings.endpoint.as_ref().filter(|_| settings.enabled) else {
+        let Some(endpoint) = settings.destination() else {
             return Ok(None);
         };
-        let target = match Target::new(&settings, endpoint) {
+        let target = match Target::new(&settings, &endpoint) {
             Ok(target) => target,
             Err(Given { by, value: problem }) if by.starts_with("OTEL_") => {
                 warn(format_args!("not exporting, because of {by}: {problem}"));
@@ -55,10 +57,20 @@ impl Exporter {
             }
             Err(Given { by, value: problem }) => return Err(Error::config(by, problem)),
         };
-        let Settings { delta, explicit_buckets, interval, timeout, .. } = settings;
+        let Settings { delta, explicit_buckets, exemplars, interval, timeout, .. } = settings;
+        let export_timeout = settings.time_for_an_export();
         let resource = encode::resource(&settings.resource, rank);
         let (instruments, encoder) = (instruments(), Encoder { resource, delta, explicit_buckets });
-        let plan = Arc::new(Plan { target, instruments, encoder, interval, timeout, failures });
+        let plan = Arc::new(Plan {
+            target,
+            instruments,
+            encoder,
+            exemplars,
+            interval,
+            timeout,
+            export_timeout,
+            failures,
+        });
         Ok(Some(Self { plan, orders: None }))
     }
 }

@@ -10,27 +10,47 @@ use ureq::http::{HeaderMap, Uri};
 
 use super::login::Login;
 use super::settings::{Given, Settings};
-use super::tls::certificates;
+use super::tls::TlsFiles;
 use crate::base::text::{MAX_BYTES, cut, printable};
+use crate::base::warn;
 
 pub(super) const USER_AGENT: &str = concat!("tracing-gpu/", env!("CARGO_PKG_VERSION"));
 pub(super) const MAX_RESPONSE_BYTES: usize = 4 << 20;
 
 pub(super) enum Failure {
     /// It may be tried again, and not before the delay that the server asked for.
-    Passing {
-        reason: String,
-        delay: Option<Duration>,
-    },
-    Final(String),
+    Passing { reason: String, delay: Option<Duration> },
+    /// It did not leave, and trying again at once would not help.
+    Unsent(String),
+    /// It must not be sent again, though the server may have kept some or all of it.
+    Refused(String),
 }
 
-/// What was amiss with a request that the server took, and which so must not be sent again.
-pub(super) type Complaint = Option<String>;
+/// What the server said of a request that it took, and which so must not be sent again.
+pub(super) enum Receipt {
+    Whole,
+    /// It took every point, and has a warning.
+    Warned(String),
+    /// It rejected this many points, or its answer could not be read.
+    Faulty {
+        rejected: u64,
+        reason: String,
+    },
+}
 
-pub(super) fn complaint(answer: ExportMetricsServiceResponse) -> Complaint {
-    let partial = answer.partial_success.filter(|partial| partial.rejected_data_points > 0)?;
-    Some(format!("it rejected {} points: {}", partial.rejected_data_points, partial.error_message))
+impl From<ExportMetricsServiceResponse> for Receipt {
+    fn from(answer: ExportMetricsServiceResponse) -> Self {
+        let partial = answer.partial_success.unwrap_or_default();
+        let message = partial.error_message;
+        match u64::try_from(partial.rejected_data_points).unwrap_or(0) {
+            0 if message.is_empty() => Self::Whole,
+            0 => Self::Warned(message),
+            rejected => Self::Faulty {
+                rejected,
+                reason: format!("it rejected {rejected} points: {message}"),
+            },
+        }
+    }
 }
 
 pub(super) trait Transport {
@@ -38,7 +58,7 @@ pub(super) trait Transport {
         &mut self,
         request: &ExportMetricsServiceRequest,
         deadline: Instant,
-    ) -> Result<Complaint, Failure>;
+    ) -> Result<Receipt, Failure>;
 }
 
 #[derive(Clone)]
@@ -49,8 +69,7 @@ pub(super) struct Target {
     pub(super) grpc: bool,
     pub(super) headers: HeaderMap,
     pub(super) gzip: bool,
-    /// The PEM file that replaces the system's roots.
-    pub(super) roots: Option<Vec<u8>>,
+    pub(super) tls: TlsFiles,
 }
 
 impl Target {
@@ -59,7 +78,6 @@ impl Target {
         settings: &Settings,
         endpoint: &Given<String>,
     ) -> Result<Self, Given<String>> {
-        let refuse = |problem: &str| Given { by: endpoint.by, value: problem.to_owned() };
         if settings.grpc && !cfg!(feature = "otlp-grpc") {
             let value = "this program was built without the otlp-grpc feature".to_owned();
             return Err(Given {
@@ -82,8 +100,9 @@ impl Target {
                 && url.host().is_some_and(|host| !host.is_empty())
                 && (url.port().is_some() || host_and_port == url.host())
         };
-        let unusable =
-            || refuse("expected an http:// or https:// URL, such as http://localhost:4318");
+        let unusable = || {
+            endpoint.refuse("expected an http:// or https:// URL, such as http://localhost:4318")
+        };
         let mut url = url.parse().ok().filter(is_usable).ok_or_else(unusable)?;
         let login = Login::take(&mut url).map_err(|_| unusable())?;
         let mut headers = settings.headers.clone();
@@ -91,29 +110,31 @@ impl Target {
             let value = login.header().map_err(|_| unusable())?;
             headers
                 .try_insert(AUTHORIZATION, value)
-                .map_err(|_| refuse("there are too many headers"))?;
+                .map_err(|_| endpoint.refuse("there are too many headers"))?;
         }
-        let read = |Given { value: path, by }: &Given<std::path::PathBuf>| match std::fs::read(path)
+        let mut tls = settings.tls.clone();
+        if url.scheme_str() != Some("https")
+            && let Some(unused) = tls.client_certificate.take().or(tls.client_key.take())
         {
-            Ok(pem) if !certificates(&pem).is_empty() => Ok(pem),
-            Ok(_) => Err(Given { by, value: format!("{path:?} holds no PEM certificate") }),
-            Err(error) => Err(Given { by, value: format!("cannot read {path:?}: {error}") }),
-        };
-        let roots = settings.certificate.as_ref().map(read).transpose()?;
-        Ok(Self { url, login, grpc: settings.grpc, headers, gzip: settings.gzip, roots })
+            warn(format_args!("ignoring {}: the endpoint is not https", unused.by));
+        }
+        tls.read()?;
+        Ok(Self { url, login, grpc: settings.grpc, headers, gzip: settings.gzip, tls })
     }
 
+    /// Makes a client, with the certificates as their files have them now.
     pub(super) fn connect(&self) -> Result<Box<dyn Transport>, String> {
+        let tls = self.tls.read().map_err(|Given { by, value }| format!("{by}: {value}"))?;
         #[cfg(feature = "otlp-grpc")]
         if self.grpc {
-            return Ok(Box::new(super::grpc::Grpc::new(self)?));
+            return Ok(Box::new(super::grpc::Grpc::new(self, &tls)?));
         }
-        Ok(Box::new(super::http::Http::new(self)))
+        Ok(Box::new(super::http::Http::new(self, &tls)))
     }
 
-    /// Says what went wrong, with no secret in it. The URL's user and query may hold one, and a
-    /// server may echo a header, or the part of it after `Bearer`.
-    pub(super) fn describe(&self, reason: &str) -> String {
+    /// Makes a server's words fit to show, with no secret in them. The URL's user and query may hold
+    /// one, and a server may echo a header, or the part of it after `Bearer`.
+    pub(super) fn without_secrets(&self, reason: &str) -> String {
         let values = self.headers.values().filter_map(|value| value.to_str().ok());
         let login = self.login.as_ref().map(Login::secrets).unwrap_or_default();
         let parts = |secret| {
@@ -129,6 +150,11 @@ impl Target {
         let hide = |reason: String, secret: &&str| reason.replace(secret, "<hidden>");
         let reason =
             secrets.iter().filter(|secret| !secret.is_empty()).fold(reason.to_owned(), hide);
+        printable(cut(&reason, 2 * MAX_BYTES)).to_string()
+    }
+
+    /// Says what went wrong, with no secret in it.
+    pub(super) fn describe(&self, reason: &str) -> String {
         let port = self.url.port().map(|port| format!(":{port}")).unwrap_or_default();
         format!(
             "cannot export to {}://{}{port}{} over {}: {}",
@@ -136,7 +162,7 @@ impl Target {
             self.url.host().unwrap_or_default(),
             self.url.path(),
             if self.grpc { "gRPC" } else { "HTTP" },
-            printable(cut(&reason, 2 * MAX_BYTES)),
+            self.without_secrets(reason),
         )
     }
 }

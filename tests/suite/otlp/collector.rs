@@ -7,6 +7,9 @@ use std::sync::mpsc::{Receiver, channel};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use opentelemetry_proto::tonic::collector::metrics::v1::{
+    ExportMetricsPartialSuccess, ExportMetricsServiceResponse,
+};
 use prost::Message;
 use rcgen::{CertifiedKey, KeyPair};
 
@@ -23,6 +26,13 @@ pub enum Answer {
 impl Answer {
     pub fn status(status: &'static str) -> Self {
         Self::Http(status, Vec::new())
+    }
+
+    pub fn partial(rejected_data_points: i64, message: &str) -> Self {
+        let error_message = message.to_owned();
+        let partial_success =
+            Some(ExportMetricsPartialSuccess { rejected_data_points, error_message });
+        Self::Http("200 OK", ExportMetricsServiceResponse { partial_success }.encode_to_vec())
     }
 }
 
@@ -49,8 +59,17 @@ impl Collector {
         Self::on(TcpListener::bind("127.0.0.1:0").unwrap(), Some(certified))
     }
 
+    /// It lets in only this client.
+    pub fn with_mutual_tls(server: &CertifiedKey<KeyPair>, client: &CertifiedKey<KeyPair>) -> Self {
+        let tls = server_config(server, Some(client));
+        Self::serve(TcpListener::bind("127.0.0.1:0").unwrap(), Some(tls))
+    }
+
     pub fn on(listener: TcpListener, certified: Option<&CertifiedKey<KeyPair>>) -> Self {
-        let tls = certified.map(server_config);
+        Self::serve(listener, certified.map(|server| server_config(server, None)))
+    }
+
+    fn serve(listener: TcpListener, tls: Option<rustls::ServerConfig>) -> Self {
         let url = format!(
             "http{}://{}",
             if tls.is_some() { "s" } else { "" },
@@ -116,14 +135,23 @@ impl Collector {
 }
 
 /// The server's side of TLS. It names its provider, so that it installs none for the process.
-fn server_config(certified: &CertifiedKey<KeyPair>) -> rustls::ServerConfig {
+fn server_config(
+    certified: &CertifiedKey<KeyPair>,
+    client: Option<&CertifiedKey<KeyPair>>,
+) -> rustls::ServerConfig {
+    use rustls::server::WebPkiClientVerifier;
     #[allow(deprecated)]
-    let provider = rustls::crypto::ring::default_provider();
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let verifier = client.map_or_else(WebPkiClientVerifier::no_client_auth, |client| {
+        let mut roots = rustls::RootCertStore::empty();
+        roots.add(client.cert.der().clone()).unwrap();
+        WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone()).build().unwrap()
+    });
     let key = rustls::pki_types::PrivatePkcs8KeyDer::from(certified.signing_key.serialize_der());
-    rustls::ServerConfig::builder_with_provider(provider.into())
+    rustls::ServerConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()
         .unwrap()
-        .with_no_client_auth()
+        .with_client_cert_verifier(verifier)
         .with_single_cert(vec![certified.cert.der().clone()], key.into())
         .unwrap()
 }

@@ -1,18 +1,7 @@
-use opentelemetry_proto::tonic::collector::metrics::v1::{
-    ExportMetricsPartialSuccess, ExportMetricsServiceResponse,
-};
-use prost::Message;
-
 use super::collector::{Answer, Collector};
 use super::*;
 use crate::support::allocator::growth_in;
 use crate::support::*;
-
-fn partial(rejected_data_points: i64) -> Answer {
-    let partial_success =
-        Some(ExportMetricsPartialSuccess { rejected_data_points, error_message: "too old".into() });
-    Answer::Http("200 OK", ExportMetricsServiceResponse { partial_success }.encode_to_vec())
-}
 
 /// The error of `finish`, and how many requests it made.
 fn finish_against(answers: Vec<Answer>) -> (Option<String>, usize) {
@@ -42,7 +31,11 @@ fn only_what_the_specification_allows_is_tried_again() {
         (None, 2),
         "closed with no answer"
     );
-    assert_eq!(finish_against(vec![partial(0)]), (None, 1), "a warning is no failure");
+    assert_eq!(
+        finish_against(vec![Answer::partial(0, "too old")]),
+        (None, 1),
+        "a warning is no failure"
+    );
 
     let cases = [
         (Answer::Http("400 Bad", b"\x12\x08bad name".to_vec()), "400 Bad Request: bad name"),
@@ -54,7 +47,7 @@ fn only_what_the_specification_allows_is_tried_again() {
         (Answer::Http("404 No", vec![b'x'; 1 << 20]), "404"),
         (Answer::Http("200 OK", b"<html>".to_vec()), "not in OTLP"),
         (Answer::Raw(b"rubbish\r\n\r\n"), "over HTTP: "),
-        (partial(3), "rejected 3 points: too old"),
+        (Answer::partial(3, "too old"), "rejected 3 points: too old"),
         (Answer::status("503 Busy\r\nRetry-After: 18446744073709551615"), "503"),
         (Answer::status("429 Slow\r\nRetry-After: Fri, 31 Dec 9999 23:59:59 GMT"), "429"),
     ];
@@ -99,6 +92,15 @@ fn one_that_hangs_holds_up_neither_spans_nor_the_report_and_the_guard_says_so_on
 }
 
 #[test]
+fn a_retry_that_runs_out_of_time_does_not_hide_why_it_was_needed() {
+    let collector = Collector::start();
+    collector.answer([Answer::status("503 Busy"), Answer::Hang]);
+    let builder = mocked().otlp_endpoint(&collector.url).otlp_timeout(ms(3000));
+    let error = builder.finish_timeout(ms(60_000)).build().unwrap().1.finish().unwrap_err();
+    assert!(error.to_string().contains("it answered 503"), "{error}");
+}
+
+#[test]
 fn one_that_is_down_is_named() {
     // Holding the port, though not listening on it, keeps it from any other test.
     let socket = tokio::net::TcpSocket::new_v4().unwrap();
@@ -121,7 +123,7 @@ fn one_that_is_down_is_named() {
 }
 
 #[test]
-fn totals_are_whole_after_an_outage_that_takes_no_memory() {
+fn an_outage_takes_no_memory_and_running_totals_are_whole_after_it() {
     let child = Child::new(|| {
         let (collector, delta) = (Collector::start(), std::env::var("DELTA").unwrap() == "yes");
         let profiler = install(mocked().otlp_endpoint(&collector.url).otlp_delta(delta));
@@ -135,20 +137,17 @@ fn totals_are_whole_after_an_outage_that_takes_no_memory() {
         outage();
         assert!(growth_in(outage) < 300_000);
         collector.answer([Answer::status("200 OK")]);
+        work(1);
         let last = profiler.finish().unwrap();
         assert!(last.health().export_failed == 200 && last.to_string().contains("it answered 500"));
 
         let after = collector.only().export;
-        let (entries, failures) =
-            (total(&after, "span.entries"), total(&after, "health.export_failed"));
-        assert_eq!((entries, failures), (if delta { 200.0 } else { 201.0 }, 200.0));
+        let totals = ["span.entries", "health.export_failed"].map(|name| total(&after, name));
+        assert_eq!(totals, if delta { [1.0, 1.0] } else { [202.0, 200.0] });
         let [before, after] =
             [&before, &after].map(|export| histogram(export, "span.host.duration").unwrap());
-        assert_eq!(after.count as f64, entries);
-        assert_eq!(
-            after.start_time_unix_nano,
-            if delta { before.time_unix_nano } else { before.start_time_unix_nano }
-        );
+        assert_eq!(after.count as f64, totals[0]);
+        assert_eq!(after.start_time_unix_nano == before.start_time_unix_nano, !delta);
     });
     child.run(&[("DELTA", "yes")]);
     child.run(&[("DELTA", "no")]);
@@ -159,7 +158,7 @@ fn what_the_server_took_is_not_repeated_in_the_next_delta() {
     isolated(|| {
         let collector = Collector::start();
         collector.answer([
-            partial(1),
+            Answer::partial(1, "too old"),
             Answer::Http("200 OK", b"OK".to_vec()),
             Answer::status("200 OK"),
         ]);

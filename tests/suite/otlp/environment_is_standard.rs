@@ -72,25 +72,24 @@ fn the_variables_for_metrics_outrank_the_general_ones() {
 }
 
 #[test]
-fn the_interval_and_the_timeout_are_read() {
+fn the_interval_and_both_timeouts_are_read() {
     let program = Child::new(|| {
-        let guard = tracing_gpu::init().unwrap();
+        let guard = Builder::from_env().unwrap().finish_timeout(ms(50)).init().unwrap();
         assert!((0..6000).any(|_| {
             (std::thread::sleep(ms(1)), guard.snapshot().health().export_failed > 1).1
         }));
     });
     let collector = Collector::start();
     collector.answer([Answer::Hang]);
-    let endpoint = ("OTEL_EXPORTER_OTLP_ENDPOINT", &*collector.url);
-    assert!(
-        program
-            .run(&[
-                endpoint,
-                ("OTEL_METRIC_EXPORT_INTERVAL", "1"),
-                ("OTEL_EXPORTER_OTLP_TIMEOUT", "20")
-            ])
-            .contains("timeout")
-    );
+    for (request, export) in [("20", "0"), ("0", "20")] {
+        let stderr = program.run(&[
+            ("OTEL_EXPORTER_OTLP_ENDPOINT", &*collector.url),
+            ("OTEL_METRIC_EXPORT_INTERVAL", "1"),
+            ("OTEL_EXPORTER_OTLP_TIMEOUT", request),
+            ("OTEL_METRIC_EXPORT_TIMEOUT", export),
+        ]);
+        assert!(stderr.contains("timeout"), "{stderr}");
+    }
 }
 
 #[test]
@@ -105,6 +104,7 @@ fn when_it_is_off_there_is_no_thread_and_no_request() {
     for off in [
         ("OTEL_SDK_DISABLED", "TRUE"),
         ("OTEL_METRICS_EXPORTER", "none"),
+        ("OTEL_METRICS_EXPORTER", "otlp/stdout"),
         ("OTEL_EXPORTER_OTLP_ENDPOINT", ""),
     ] {
         assert_eq!(program.run(&[("OTEL_EXPORTER_OTLP_ENDPOINT", &*collector.url), off]), "");
@@ -122,6 +122,10 @@ fn an_unusable_variable_gives_one_warning_and_start_up_goes_on() {
         ("OTEL_EXPORTER_OTLP_COMPRESSION", "zstd", 1),
         ("OTEL_EXPORTER_OTLP_TIMEOUT", "-1", 1),
         ("OTEL_METRIC_EXPORT_INTERVAL", "0", 1),
+        ("OTEL_METRIC_EXPORT_TIMEOUT", "30s", 1),
+        ("OTEL_METRICS_EXEMPLAR_FILTER", "off", 1),
+        ("OTEL_CONFIG_FILE", "otel.yaml", 1),
+        ("OTEL_EXPERIMENTAL_CONFIG_FILE", "otel.yaml", 1),
         ("OTEL_RESOURCE_ATTRIBUTES", "a=%ff", 1),
         ("OTEL_SDK_DISABLED", "yes", 1),
         ("OTEL_METRICS_EXPORTER", "otpl", 1),
@@ -154,6 +158,7 @@ fn a_bad_argument_is_an_error_that_names_it() {
         (builder().otlp_header("key", "line\nbreak"), "otlp_header: a header's value"),
         (builder().otlp_interval(ms(0)), "otlp_interval: "),
         (builder().otlp_timeout(ms(0)), "otlp_timeout: "),
+        (builder().otlp_export_timeout(ms(0)), "otlp_export_timeout: "),
     ];
     for (builder, words) in cases {
         let error = builder.build().unwrap_err();

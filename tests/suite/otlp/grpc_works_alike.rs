@@ -29,7 +29,10 @@ impl MetricsService for Service {
 }
 
 /// Serves on a loopback port, refusing the first request if told to.
-fn serve(refusal: Option<Status>, tls: Option<Identity>) -> (String, Receiver<Request<Export>>) {
+fn serve(
+    refusal: Option<Status>,
+    tls: Option<ServerTlsConfig>,
+) -> (String, Receiver<Request<Export>>) {
     let (to_test, requests) = channel();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     let incoming =
@@ -37,14 +40,17 @@ fn serve(refusal: Option<Status>, tls: Option<Identity>) -> (String, Receiver<Re
     let address = incoming.local_addr().unwrap().to_string();
     let service = MetricsServiceServer::new(Service(to_test, Mutex::new(refusal)));
     let server = match tls {
-        Some(identity) => {
-            Server::builder().tls_config(ServerTlsConfig::new().identity(identity)).unwrap()
-        }
+        Some(tls) => Server::builder().tls_config(tls).unwrap(),
         None => Server::builder(),
     };
     let service = service.accept_compressed(tonic::codec::CompressionEncoding::Gzip);
     std::thread::spawn(move || runtime.block_on(server.serve_with_incoming(service, incoming)));
     (address, requests)
+}
+
+fn tls(certified: &rcgen::CertifiedKey<rcgen::KeyPair>) -> ServerTlsConfig {
+    let identity = Identity::from_pem(certified.cert.pem(), certified.signing_key.serialize_pem());
+    ServerTlsConfig::new().identity(identity)
 }
 
 fn to(address: &str) -> Builder {
@@ -133,10 +139,7 @@ fn with_a_server_that_never_speaks() {
 #[test]
 fn over_tls() {
     let ((certified, trusted), (_, other)) = (certificate(), certificate());
-    let (address, requests) = serve(
-        None,
-        Some(Identity::from_pem(certified.cert.pem(), certified.signing_key.serialize_pem())),
-    );
+    let (address, requests) = serve(None, Some(tls(&certified)));
     let finish = |builder: Builder| builder.otlp_endpoint(&address).build().unwrap().1.finish();
     assert!(finish(to("").otlp_certificate(other.path()).otlp_timeout(ms(300))).is_err());
     finish(to("").otlp_certificate(trusted.path())).unwrap();
@@ -152,14 +155,32 @@ fn in_which_roots_it_trusts() {
         assert!(rustls::crypto::CryptoProvider::get_default().is_none());
     });
     let ((certified, trusted), (_, other)) = (certificate(), certificate());
-    let identity = Identity::from_pem(certified.cert.pem(), certified.signing_key.serialize_pem());
-    let (address, requests) = serve(None, Some(identity));
+    let (address, requests) = serve(None, Some(tls(&certified)));
     let endpoint = ("OTEL_EXPORTER_OTLP_ENDPOINT", address.as_str());
     let system = ("SSL_CERT_FILE", trusted.path().to_str().unwrap());
     let given = ("OTEL_EXPORTER_OTLP_CERTIFICATE", other.path().to_str().unwrap());
     let stderr = program.run(&[endpoint, system, given, ("OTEL_EXPORTER_OTLP_TIMEOUT", "2000")]);
     assert!(stderr.contains("cannot export to https://"), "{stderr}");
     assert_eq!((&*program.run(&[endpoint, system]), requests.try_iter().count()), ("", 1));
+}
+
+#[test]
+fn with_a_client_certificate() {
+    use super::clients_have_certificates::{CERTIFICATE, Client, KEY, path};
+    let program = Child::new(|| {
+        let builder = Builder::from_env().unwrap().otlp_grpc(true).finish_timeout(ms(60_000));
+        let _guard = builder.report_stderr(false).init().unwrap();
+    });
+    let (client, (server, trusted)) = (Client::new(), certificate());
+    let client_root = tonic::transport::Certificate::from_pem(client.certified.cert.pem());
+    let (address, requests) = serve(None, Some(tls(&server).client_ca_root(client_root)));
+    let endpoint = ("OTEL_EXPORTER_OTLP_ENDPOINT", address.as_str());
+    let roots = ("OTEL_EXPORTER_OTLP_CERTIFICATE", path(&trusted));
+    let stderr = program.run(&[endpoint, roots, ("OTEL_EXPORTER_OTLP_TIMEOUT", "500")]);
+    assert!(stderr.contains("cannot export"), "{stderr}");
+    let (certificate, key) = ((CERTIFICATE, path(&client.certificate)), (KEY, path(&client.key)));
+    let stderr = program.run(&[endpoint, roots, certificate, key]);
+    assert_eq!((&*stderr, requests.try_iter().count()), ("", 1));
 }
 
 #[test]

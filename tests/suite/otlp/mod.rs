@@ -1,7 +1,9 @@
 //! Direct export, against collectors on loopback ports of the tests' own.
 
+mod clients_have_certificates;
 pub mod collector;
 mod collectors_may_fail;
+mod deltas_count_once;
 mod environment_is_standard;
 #[cfg(feature = "otlp-grpc")]
 mod grpc_works_alike;

@@ -40,3 +40,17 @@ fn one_that_begins_at_finish_is_left_to_its_error() {
     });
     assert_eq!(stderr, "");
 }
+
+#[test]
+fn a_collectors_warning_is_told_once_with_no_secret_and_is_no_failure() {
+    let stderr = isolated(|| {
+        let collector = Collector::start();
+        let answers = ["", "s3cret expires\n", "s3cret expires\n", "use gzip"];
+        collector.answer(answers.map(|message| Answer::partial(0, message)));
+        let profiler = install(mocked().otlp_endpoint(&collector.url).otlp_header("key", "s3cret"));
+        (0..3).for_each(|_| profiler.flush().unwrap());
+        assert!(profiler.finish().unwrap().health().is_clean());
+    });
+    let warns = "tracing-gpu: the collector took the export, and warns: ";
+    assert_eq!(stderr, format!("{warns}<hidden> expires\\n\n{warns}use gzip\n"));
+}

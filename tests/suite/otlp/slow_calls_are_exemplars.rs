@@ -75,3 +75,19 @@ fn a_delta_has_only_the_calls_of_its_interval_though_earlier_ones_share_their_bu
         assert_eq!(export(), [3]);
     });
 }
+
+#[test]
+fn the_standard_filter_turns_them_off() {
+    let program = Child::new(|| {
+        let collector = Collector::start();
+        let builder = Builder::from_env().unwrap().clock(now).report_stderr(false);
+        let profiler =
+            install(builder.otlp_endpoint(&collector.url).timeline("1MiB").detail("trace_id"));
+        request(1, 400);
+        profiler.flush().unwrap();
+        eprint!("{:?}", trace_ids(&collector.only().export));
+    });
+    for (filter, expected) in [("trace_based", "[1]"), ("always_on", "[1]"), ("always_off", "[]")] {
+        assert_eq!(program.run(&[("OTEL_METRICS_EXEMPLAR_FILTER", filter)]), expected);
+    }
+}
