@@ -91,7 +91,7 @@ impl Builder {
     }
 
     /// Shows a certificate to an `https` collector that asks for one. `chain` is a PEM file that has
-    /// the client's own certificate first, and `key` is one that has its unencrypted key.
+    /// the client's own certificate first, and `key` is one that has its key, as unencrypted PKCS #8.
     pub fn otlp_client_certificate(
         mut self,
         chain: impl Into<PathBuf>,

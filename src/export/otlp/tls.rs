@@ -108,9 +108,9 @@ fn client(chain: &Given<PathBuf>, key: &Given<PathBuf>) -> Result<ClientCert, Gi
     let secret = PrivateKey::from_pem(&read(key)?)
         .map_err(|_| refuse_key("holds no unencrypted PEM key".to_owned()))?;
     let client = ClientCert::new_with_certs(&certificates, secret);
-    let identity = identity(&client).map_err(|error| {
-        let remedy = "`openssl pkcs8 -topk8 -nocrypt` converts a key to PKCS #8";
-        refuse_key(format!("or its certificate cannot be used ({error}); {remedy}"))
+    let identity = identity(&client).map_err(|_| {
+        let remedy = "`openssl pkcs8 -topk8 -nocrypt` converts a key";
+        refuse_key(format!("is not in the PKCS #8 format, or its certificate is damaged; {remedy}"))
     })?;
     match TlsConnector::builder().identity(identity).build() {
         Ok(_) => Ok(client),

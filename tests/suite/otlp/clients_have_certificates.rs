@@ -57,7 +57,11 @@ fn an_unusable_pair_is_named_and_nothing_is_sent() {
     let (server, trusted) = certificate();
     let collector = Collector::with_tls(&server);
     let (certificate, key) = (path(&client.certificate), path(&client.key));
+    let older_format = NamedTempFile::new().unwrap();
+    let empty_key = "-----BEGIN RSA PRIVATE KEY-----\nMAA=\n-----END RSA PRIVATE KEY-----\n";
+    std::fs::write(&older_format, empty_key).unwrap();
     let cases = [
+        (certificate, path(&older_format), KEY, "`openssl pkcs8 -topk8 -nocrypt` converts a key"),
         (certificate, "", CERTIFICATE, "needs a client key"),
         ("", key, KEY, "needs a client certificate"),
         (key, key, CERTIFICATE, "holds no PEM certificate"),
