@@ -10,6 +10,8 @@ mod health;
 mod instruments;
 #[path = "../../../src/snapshot/number.rs"]
 mod number;
+#[path = "../../../src/snapshot/row.rs"]
+mod row;
 #[path = "../../../src/snapshot/unit.rs"]
 mod unit;
 
