@@ -9,9 +9,9 @@
 //! timed. A run's length is fixed before it begins, and its pick is drawn at random. So each of its
 //! roots has the same chance, whatever that root costs and however long it lasts.
 //!
-//! The first root of a series is timed, to learn its price. A label with thousands of values would
-//! overspend by thousands of roots in that way. So in a crowd, a new series takes the price of its
-//! callsite, and waits for its turn like the others.
+//! A series that owes nothing has its next root timed. A label with thousands of values would
+//! overspend by thousands of roots in that way, at the start and after every pause. So once the
+//! overdraft is used up, such a *crowd* of series begins with runs that suit the thread's pace.
 
 use std::hash::BuildHasher;
 
@@ -30,15 +30,14 @@ const REPAID_IN_A_RUN: f64 = 0.25;
 /// A run is given up once it has taken a second, and this many times as long as was planned. The
 /// load has then fallen, and more of it can be timed.
 const PATIENCE: f64 = 4.0;
-/// This many debtors are a crowd, if they have used up the overdraft.
+/// The series of one callsite are a crowd if there are more than this.
 const CROWD: usize = 32;
 
 /// Consecutive roots of one series, of which one is timed.
 #[derive(Default)]
 struct Run {
     length: u64,
-    /// Which of them that is. Only the first run of a series in a crowd has none.
-    pick: Option<u64>,
+    pick: u64,
     seen: u64,
     began_ns: u64,
     deadline_ns: u64,
@@ -55,6 +54,14 @@ struct Account {
     wraps_after_ns: Option<u64>,
 }
 
+/// What the series of one callsite have in common.
+#[derive(Default)]
+struct Siblings {
+    series: usize,
+    /// What their latest roots cost, unless the last of those was a wrapper.
+    price_ns: Option<f64>,
+}
+
 /// A root that is to be timed.
 #[derive(Clone, Copy)]
 pub(super) struct Pick {
@@ -64,6 +71,7 @@ pub(super) struct Pick {
     pub(super) is_wrapper: bool,
 }
 
+#[derive(Default)]
 pub(super) struct Budget {
     share: f64,
     /// The shortest run, from `gpu_sample_every`.
@@ -72,8 +80,10 @@ pub(super) struct Budget {
     indices: HashMap<SeriesId, usize>,
     accounts: Vec<Account>,
     debts: Debts,
-    /// What the latest roots of each callsite cost, unless the last of them was a wrapper.
-    callsite_prices_ns: HashMap<u32, f64>,
+    callsites: HashMap<u32, Siblings>,
+    /// When the thread was last within its overdraft, and how many roots it has had since then.
+    solvent_at_ns: u64,
+    roots_since: u64,
     /// The debtors have had the budget of all time before this.
     paid_until_ns: u64,
     draws: u64,
@@ -88,33 +98,26 @@ pub(super) struct Decision {
 
 impl Budget {
     pub(super) fn new(share: f64, least_run: u64) -> Self {
-        let (indices, accounts, debts, callsite_prices_ns, paid_until_ns, draws) =
-            Default::default();
-        Self {
-            share,
-            least_run,
-            indices,
-            accounts,
-            debts,
-            callsite_prices_ns,
-            paid_until_ns,
-            draws,
-        }
+        Self { share, least_run, ..Self::default() }
     }
 
     /// Decides on a root that begins now.
     pub(super) fn decide(&mut self, series: SeriesId, callsite: Option<u32>, now: u64) -> Decision {
         let at = *self.indices.entry(series).or_insert_with(|| {
             self.accounts.push(Account { callsite, ..Account::default() });
+            if let Some(callsite) = callsite {
+                self.callsites.entry(callsite).or_default().series += 1;
+            }
             self.debts.open()
         });
+        self.roots_since += 1;
         let run = &self.accounts[at].run;
         let has_planned = run.seen == run.length || now > run.deadline_ns;
         if has_planned {
             self.begin_run(at, now);
         }
         let Account { run, wraps_after_ns, .. } = &mut self.accounts[at];
-        let pick = (run.pick == Some(run.seen))
+        let pick = (run.pick == run.seen)
             .then(|| Pick { others: run.length - 1, is_wrapper: wraps_after_ns.is_some() });
         run.seen += 1;
         Decision { pick, has_planned }
@@ -135,8 +138,8 @@ impl Budget {
         let paid_ns = account.price_ns;
         account.price_ns = Some(paid_ns.map_or(cost_ns, |price_ns| price_ns.midpoint(cost_ns)));
         if let Some(callsite) = account.callsite.filter(|_| account.wraps_after_ns.is_none()) {
-            let price_ns = self.callsite_prices_ns.entry(callsite).or_insert(cost_ns);
-            *price_ns = price_ns.midpoint(cost_ns);
+            let price_ns = &mut self.callsites.entry(callsite).or_default().price_ns;
+            *price_ns = Some(price_ns.unwrap_or(cost_ns).midpoint(cost_ns));
         }
         self.debts.add(at, cost_ns - paid_ns.unwrap_or(0.0));
     }
@@ -149,7 +152,7 @@ impl Budget {
         account.wraps_after_ns = Some(lasted_ns.saturating_sub(cost_ns).min(SECOND) / 2);
         account.run.length = account.run.seen;
         if let Some(callsite) = account.callsite {
-            self.callsite_prices_ns.remove(&callsite);
+            self.callsites.entry(callsite).or_default().price_ns = None;
         }
         let paid_ns = account.price_ns.take().unwrap_or(0.0);
         self.debts.add(at, cost_ns as f64 - paid_ns);
@@ -159,42 +162,47 @@ impl Budget {
     fn begin_run(&mut self, at: usize, now: u64) {
         let since = std::mem::replace(&mut self.paid_until_ns, now);
         self.debts.pay(self.share * now.saturating_sub(since) as f64);
-        let run = match self.accounts[at].run.seen {
-            0 => self.first_run(at, now),
-            _ => self.next_run(at, now),
-        };
-        self.accounts[at].run = run;
-        self.debts.add(at, self.accounts[at].price_ns.unwrap_or(0.0));
-    }
-
-    /// A run of one root. In a crowd that root is left out, and is charged for all the same: as a
-    /// debtor, the series then counts when the others plan their runs.
-    fn first_run(&mut self, at: usize, now: u64) -> Run {
-        let is_crowded =
-            self.debts.debtors() >= CROWD && self.debts.total_ns() > self.share * OVERDRAFT_NS;
-        let account = &mut self.accounts[at];
-        if is_crowded && let Some(callsite) = account.callsite {
-            account.price_ns = self.callsite_prices_ns.get(&callsite).copied();
+        if self.debts.total_ns() <= self.share * OVERDRAFT_NS {
+            (self.solvent_at_ns, self.roots_since) = (now, 0);
         }
-        let pick = account.price_ns.is_none().then_some(0);
-        Run { length: 1, pick, seen: 0, began_ns: now, deadline_ns: u64::MAX }
-    }
-
-    fn next_run(&mut self, at: usize, now: u64) -> Run {
-        let Account { ref run, wraps_after_ns, .. } = self.accounts[at];
-        let planned_ns = self.time_to_afford(at);
-        // Roots are expected to come as fast as they did in the last run.
-        let expected =
-            planned_ns * run.seen as f64 / now.saturating_sub(run.began_ns).max(1) as f64;
-        let least = if wraps_after_ns.is_some() { 1 } else { self.least_run };
+        let (expected, planned_ns) = self.plan_in_crowd(at, now).unwrap_or_else(|| {
+            let (run, planned_ns) = (&self.accounts[at].run, self.time_to_afford(at));
+            // Roots are expected to come as fast as they did in the last run.
+            let lasted_ns = now.saturating_sub(run.began_ns).max(1) as f64;
+            (planned_ns * run.seen as f64 / lasted_ns, planned_ns)
+        });
+        let Account { ref run, price_ns, wraps_after_ns, .. } = self.accounts[at];
+        let is_first = run.seen == 0;
+        let least = if is_first || wraps_after_ns.is_some() { 1 } else { self.least_run };
         let length = (expected.round() as u64).max(least);
         let deadline_ns = match length > least {
             true => now.saturating_add(((PATIENCE * planned_ns) as u64).max(SECOND)),
             false => u64::MAX,
         };
         self.draws += 1;
-        let pick = Some(FixedState::default().hash_one(self.draws) % length);
-        Run { length, pick, seen: 0, began_ns: now, deadline_ns }
+        let pick = FixedState::default().hash_one(self.draws) % length;
+        self.accounts[at].run = Run { length, pick, seen: 0, began_ns: now, deadline_ns };
+        self.debts.add(at, price_ns.unwrap_or(0.0));
+    }
+
+    /// Plans for a series of a crowd that owes nothing, though it has not proved to be rare: it is
+    /// new, or the thread has paused, or it has just paid off a run. This gives the run's length, and
+    /// how long that should take. A new series also gets the price of its siblings.
+    fn plan_in_crowd(&mut self, at: usize, now: u64) -> Option<(f64, f64)> {
+        let account = &mut self.accounts[at];
+        let Run { length, seen, began_ns, .. } = account.run;
+        let has_finished_a_long_run = length > 1 && seen == length;
+        let may_be_busy = began_ns <= self.solvent_at_ns || has_finished_a_long_run;
+        let is_clear = self.debts.owed_ns(at) <= 0.0;
+        if self.roots_since == 0 || !is_clear || !may_be_busy || account.wraps_after_ns.is_some() {
+            return None;
+        }
+        let crowd = self.callsites.get(&account.callsite?).filter(|all| all.series > CROWD)?;
+        let price_ns = *account.price_ns.get_or_insert(crowd.price_ns?);
+        let between_roots_ns =
+            now.saturating_sub(self.solvent_at_ns).max(1) as f64 / self.roots_since as f64;
+        let to_afford_ns = price_ns / self.share;
+        Some((to_afford_ns / between_roots_ns, to_afford_ns * crowd.series as f64))
     }
 
     /// How long an account's part of the budget takes to pay for one more root. It is zero if the

@@ -211,7 +211,7 @@ fn ten_thousand_series_stay_within_it_from_their_first_roots_on() {
         let mut costs = Vec::new();
         for _ in 0..4 {
             costs.push(cost_of(|| jobs(10_000, 10_000)));
-            assert_within(costs.iter().sum::<f64>() / costs.len() as f64, 0.0..=1.2);
+            assert_within(costs.iter().sum::<f64>() / costs.len() as f64, 0.8..=1.25);
         }
         let cost = cost_of(|| jobs(10_000, 80_000));
         assert_within(cost, 0.8..=1.1);
@@ -220,6 +220,17 @@ fn ten_thousand_series_stay_within_it_from_their_first_roots_on() {
         let jobs = snapshot.spans().iter().filter(|series| series.name() == "job");
         let total = jobs.map(|job| job.estimated_gpu_time().or(job.gpu_time())).sum();
         assert_near(total, ms(120_000 / 5), 2.0);
+    });
+}
+
+#[test]
+fn thousands_of_series_save_up_nothing_in_a_pause() {
+    with_many_series(|_| {
+        for _ in 0..4 {
+            // A burst takes a second, and the overdraft adds a quarter of a second's budget.
+            assert_within(cost_of(|| jobs(5000, 5000)), 1.0..=1.45);
+            pass(3_600_000);
+        }
     });
 }
 
