@@ -100,6 +100,21 @@ fn a_snapshot_that_was_saved_from_an_address_can_be_subtracted_from_it() {
 }
 
 #[test]
+fn the_address_that_a_process_prints_reads_its_details() {
+    isolated(|| {
+        let (desk, (profiler, _)) = (Desk::new(), serve(listening().detail("request_id")));
+        let _in_flight = tracing::info_span!("request", request_id = "r-4711").entered();
+        work(60_000);
+        let printed = profiler.page_address().unwrap();
+        let (bare, token) = printed.split_once("?token=").unwrap();
+        let with_token = desk.out(&format!("report {printed} -f json"));
+        assert!(with_token.contains("r-4711") && !with_token.contains(token), "{with_token}");
+        let without = desk.out(&format!("report {bare} -f json"));
+        assert!(without.contains("\"work\"") && !without.contains("r-4711"), "{without}");
+    });
+}
+
+#[test]
 fn the_token_is_sent_as_a_bearer_and_follows_no_redirect_or_proxy() {
     let other = TcpListener::bind("127.0.0.1:0").unwrap();
     let elsewhere = format!("http://{}", other.local_addr().unwrap());
