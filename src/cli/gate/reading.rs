@@ -14,6 +14,8 @@ pub(super) struct Reading {
     pub(super) own_ns: f64,
     /// The standard error of `mean_ns`, as a part of it. It is zero where that is not known.
     pub(super) luck: f64,
+    /// The mean without the two longest calls, which may be stalls. It is zero where that is not known.
+    pub(super) trimmed_ns: f64,
     /// `None` where no histogram of whole calls is kept.
     pub(super) fast: Option<Fast>,
     /// Whether it is an old GPU time, against which a new host time is judged.
@@ -45,6 +47,17 @@ fn luck(times: &Distribution, calls: f64) -> f64 {
         squares += count as f64 * ns * ns;
     }
     if sum == 0.0 { 0.0 } else { (squares / (sum * sum) - 1.0 / calls).max(0.0).sqrt() }
+}
+
+/// The mean without the two longest calls, or zero if there are no others.
+fn trimmed_ns(times: &Distribution) -> f64 {
+    let (mut to_skip, mut sum) = (2, 0.0);
+    for &(index, count) in times.buckets().iter().rev() {
+        let skipped = count.min(to_skip);
+        to_skip -= skipped;
+        sum += (count - skipped) as f64 * edge(f64::from(index) + 0.5);
+    }
+    sum / (times.count() as f64 - 2.0).max(1.0)
 }
 
 impl Fast {
@@ -87,13 +100,15 @@ impl Reading {
             mean_ns,
             own_ns: mean_ns,
             luck: 0.0,
+            trimmed_ns: 0.0,
             fast: None,
             is_gpu_for_host: false,
         })
     }
 
     fn with_histogram(self, times: &Distribution) -> Self {
-        Self { luck: luck(times, times.count() as f64), fast: Fast::of(times), ..self }
+        let luck = luck(times, times.count() as f64);
+        Self { luck, trimmed_ns: trimmed_ns(times), fast: Fast::of(times), ..self }
     }
 
     pub(super) fn of_span(
@@ -168,6 +183,7 @@ impl Reading {
             calls: parts.iter().map(|(_, part)| part.calls).sum(),
             mean_ns,
             own_ns: mean(|part| part.own_ns),
+            trimmed_ns: mean(|part| part.trimmed_ns),
             fast,
             is_gpu_for_host: parts.iter().all(|(_, part)| part.is_gpu_for_host),
         }
@@ -176,7 +192,9 @@ impl Reading {
     /// The same calls, if each took this many times as long.
     pub(super) fn times(self, ratio: f64) -> Self {
         let fast = self.fast.map(|fast| Fast { ns: fast.ns * ratio, ..fast });
-        Self { mean_ns: self.mean_ns * ratio, own_ns: self.own_ns * ratio, fast, ..self }
+        let [mean_ns, own_ns, trimmed_ns] =
+            [self.mean_ns, self.own_ns, self.trimmed_ns].map(|ns| ns * ratio);
+        Self { mean_ns, own_ns, trimmed_ns, fast, ..self }
     }
 
     pub(super) fn total_ns(&self) -> f64 {

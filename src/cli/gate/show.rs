@@ -28,8 +28,10 @@ const HOW_TO_QUIETEN: &str =
 const ALL_SLOWER: &str = "everything is slower, as it would be on a slower machine; take the old \
     and the new runs in turn, on one machine";
 
-const ONE_RUN: &str =
-    "one run a side decides only changes as large as a doubling, so give three or more";
+const ONE_RUN: &str = "one run a side cannot tell a change from noise here, so give three or more";
+
+const FEW_LONG_CALLS: &str =
+    "a few long calls raised the mean, and more runs would show whether they were stalls";
 
 const IF_IT_IS_MEANT: &str = "if the work was meant to change, pass --allow-different-work";
 
@@ -250,8 +252,14 @@ impl Page<'_> {
     /// How to get an answer for the inconclusive rows.
     fn advice(&self, rows: &[&Judged<'_>]) -> Vec<Line> {
         let open = || rows.iter().copied().filter(|row| row.verdict == Verdict::Inconclusive);
+        let stalled = Vec::from_iter(open().filter(|row| row.may_have_stalled()));
+        let mut lines = Vec::new();
+        if !stalled.is_empty() {
+            lines.push(("inconclusive", format!("{FEW_LONG_CALLS}: {}", self.titles(&stalled))));
+        }
         if self.has_one_run_a_side() {
-            return Vec::from_iter(open().next().map(|_| ("inconclusive", ONE_RUN.to_owned())));
+            lines.extend(open().next().map(|_| ("inconclusive", ONE_RUN.to_owned())));
+            return lines;
         }
         let (lone, known): (Vec<_>, Vec<_>) = open().partition(|row| row.mean.is_lone());
         let (near, far): (Vec<_>, Vec<_>) =
@@ -270,7 +278,8 @@ impl Page<'_> {
             ),
         ];
         let advice = advice.into_iter().filter(|(rows, _)| !rows.is_empty());
-        advice.map(|(rows, how)| ("inconclusive", format!("{how}: {rows}"))).collect()
+        lines.extend(advice.map(|(rows, how)| ("inconclusive", format!("{how}: {rows}"))));
+        lines
     }
 
     fn slow_run(&self, slow: &SlowRun) -> Line {

@@ -3,7 +3,7 @@
 use std::f64::consts::SQRT_2;
 
 use super::reading::Reading;
-use super::shift::{Doubts, Sample, Shift, shifts};
+use super::shift::{Doubts, Sample, Shift, log, shifts};
 use super::subjects::Subject;
 
 /// The chance of a false "slower" among all the fastest quarters, and among all the means, if the
@@ -16,6 +16,8 @@ const MEAN_RISK: f64 = 0.005;
 /// so that a doubling fails. A busy machine moves a mean far more than a fastest quarter.
 const FAST_NOISE_OF_ONE_RUN: f64 = 1.6;
 pub(super) const MEAN_NOISE_OF_ONE_RUN: f64 = 1.8;
+/// Stalls can move a mean much further, but seldom this far once its two longest calls are left out.
+const TRIMMED_NOISE_OF_ONE_RUN: f64 = 2.5;
 
 /// A fastest quarter under this part of the mean is of calls that leave early, and stands for nothing.
 const LEAST_FAST_PART: f64 = 0.1;
@@ -50,6 +52,12 @@ pub(super) struct Judged<'a> {
 }
 
 impl Judged<'_> {
+    /// Whether the mean of one run a side would be slower, but for the chance that a few calls stalled.
+    pub(super) fn may_have_stalled(&self) -> bool {
+        let mean = self.mean;
+        mean.is_lone() && mean.change > MEAN_NOISE_OF_ONE_RUN.ln() && mean.low() <= 0.0
+    }
+
     /// The change of whichever figure has surely grown the most, as a logarithm.
     pub(super) fn change(&self) -> f64 {
         self.fast.filter(|fast| fast.low() >= self.mean.low()).unwrap_or(self.mean).change
@@ -60,12 +68,23 @@ fn means(subject: &Subject<'_>, has_fast: bool) -> Option<Sample> {
     let ns = |side: &Vec<Reading>| side.iter().map(|reading| reading.mean_ns).collect();
     let squares = || subject.readings.iter().flatten().map(|reading| reading.luck.powi(2));
     let luck = (squares().sum::<f64>() / squares().count() as f64).sqrt();
-    // A mean that grows alone does so by its tail, as it does on a busier machine. So where a fastest
-    // quarter is there to catch a doubling, one run a side must also clear two standard errors.
-    // If a few calls took most of the time, nothing is left of the mean, and this is endless.
-    let tail = if has_fast { -(1.0 - 2.0 * SQRT_2 * luck).max(0.0).ln() } else { 0.0 };
-    let doubts = Doubts { luck, blur: 0.0, assumed: MEAN_NOISE_OF_ONE_RUN.ln() + tail };
+    // A doubling must fail. If there is no fastest quarter to catch it, the mean cannot allow for stalls.
+    let assumed =
+        if has_fast { noise_with_stalls(subject, luck) } else { MEAN_NOISE_OF_ONE_RUN.ln() };
+    let doubts = Doubts { luck, blur: 0.0, assumed };
     Some(Sample::new(subject.readings.each_ref().map(ns), doubts))
+}
+
+/// How far noise may move a mean with one run a side, as a logarithm.
+///
+/// A few stalls can multiply a mean. So it must either clear the usual bar by two standard errors,
+/// or clear a higher bar without the two longest calls of the slower run.
+fn noise_with_stalls(subject: &Subject<'_>, luck: f64) -> f64 {
+    // This is infinite if a few calls took most of the time.
+    let two_errors = -(1.0 - 2.0 * SQRT_2 * luck).max(0.0).ln();
+    let slower = subject.readings.iter().flatten().max_by(|a, b| a.mean_ns.total_cmp(&b.mean_ns));
+    let two_longest = slower.map_or(0.0, |run| log(run.mean_ns) - log(run.trimmed_ns));
+    (MEAN_NOISE_OF_ONE_RUN.ln() + two_errors).min(TRIMMED_NOISE_OF_ONE_RUN.ln() + two_longest)
 }
 
 fn fastest_quarters(subject: &Subject<'_>) -> Option<Sample> {

@@ -1,4 +1,4 @@
-//! Finds a new run that did far less than every old one: fewer calls, or less of a quantity.
+//! Finds a new run that did less than every old one: fewer calls, or less of a quantity.
 //!
 //! Times are compared per call, so a longer run is no difference.
 
@@ -16,16 +16,36 @@ const FAR_LESS: f64 = 0.5;
 /// A cache can spare a parent some calls of its child, and a run may lack a child by chance. But
 /// calls that are under this part in every new run have as good as gone.
 const NEXT_TO_NONE: f64 = 0.1;
-/// A quantity that keeps this part of its sum shows that fewer calls did the same work.
+/// An amount that keeps this part of the least old run's has not fallen. Under it is a doubt.
 const KEPT: f64 = 0.9;
 
 pub(super) fn check(work: &Work<'_>) -> Vec<Difference> {
-    // The new runs are mostly alike, so only the first of the worst is named.
-    let worst = |check: fn(&Work<'_>, usize) -> Option<Difference>| {
-        let each = (0..work.runs[1].len()).rev().filter_map(|run| check(work, run));
-        each.max_by_key(|difference| difference.severity)
+    // Only the first of the worst runs is named, since the new runs are mostly alike.
+    let worst = |check: fn(&Work<'_>, usize, Fall) -> Option<Difference>| {
+        [Fall::Far, Fall::Slight].into_iter().find_map(|fall| {
+            let each = (0..work.runs[1].len()).rev().filter_map(|run| check(work, run, fall));
+            each.max_by_key(|difference| difference.severity)
+        })
     };
     worst(fewer_calls).into_iter().chain(worst(smaller_quantities)).collect()
+}
+
+/// The size of fall that a check looks for. Only a far one can fail the gate.
+#[derive(Clone, Copy, PartialEq)]
+enum Fall {
+    Far,
+    Slight,
+}
+
+impl Fall {
+    fn has_happened(self, then: f64, now: f64) -> bool {
+        now < then * if self == Self::Far { FAR_LESS } else { KEPT }
+    }
+
+    /// The word that goes before "fewer" or "less".
+    fn adverb(self) -> &'static str {
+        if self == Self::Far { "far " } else { "" }
+    }
 }
 
 fn least_old<'a>(work: &Work<'a>, of: impl Fn(&Outline<'a>) -> f64) -> f64 {
@@ -41,7 +61,7 @@ struct Above {
     is_steady: bool,
 }
 
-fn fewer_calls(work: &Work<'_>, run: usize) -> Option<Difference> {
+fn fewer_calls(work: &Work<'_>, run: usize, fall: Fall) -> Option<Difference> {
     let (old, new) = (work.typical(0), &work.runs[1][run]);
     let processes = old.run.snapshot.processes.len().max(1) as f64;
     let (mut passed_down, mut named) = (Vec::<Above>::new(), HashSet::default());
@@ -51,7 +71,7 @@ fn fewer_calls(work: &Work<'_>, run: usize) -> Option<Difference> {
         let (span, id) = (row.span(), &row.series.id);
         let mut above = row.parent.map(|at| passed_down[at]).unwrap_or_default();
         let (then, now) = (least_old(work, |old| old.of_span(span).calls), new.of_span(span).calls);
-        let has_fallen = now < then * FAR_LESS;
+        let has_fallen = fall.has_happened(then, now);
         above.is_regrouped |= has_fallen && keeps_quantities(work, new, span);
         // A span or a series that no new run has is left to the check of those.
         if !above.is_regrouped && has_fallen && work.spans[1].contains(&span) {
@@ -67,7 +87,7 @@ fn fewer_calls(work: &Work<'_>, run: usize) -> Option<Difference> {
             // Its calls may have gone to another label, such as that of a status. Chance moves a few.
             let (then, now) =
                 (least_old(work, |old| old.of_series(id).calls), new.of_series(id).calls);
-            if now < then * FAR_LESS && then - now > 3.0 * (then + now).sqrt() {
+            if fall.has_happened(then, now) && then - now > 3.0 * (then + now).sqrt() {
                 fallen.push(row);
                 items.push((work.names.of(id, None), then, now));
             }
@@ -79,14 +99,18 @@ fn fewer_calls(work: &Work<'_>, run: usize) -> Option<Difference> {
     if old.share_of(&fallen) < LARGE_SHARE {
         return None;
     }
-    let is_sure = old.share_of(&surely_fallen) >= LARGE_SHARE;
+    let is_sure = fall == Fall::Far && old.share_of(&surely_fallen) >= LARGE_SHARE;
     let item = |(name, then, now): (String, f64, f64)| {
         format!("{name} ({} → {})", count(then as u64), count(now as u64))
     };
     let items = work.list(items.into_iter().map(item));
     Some(Difference {
         severity: if is_sure { Severity::Failure } else { Severity::Doubt },
-        text: format!("{} finished far fewer calls than any old run: {items}", new.run.name),
+        text: format!(
+            "{} finished {}fewer calls than any old run: {items}",
+            new.run.name,
+            fall.adverb()
+        ),
     })
 }
 
@@ -115,7 +139,7 @@ fn quantities<'a>(run: &Outline<'a>, counts: impl Fn(Span<'a>) -> bool) -> BTree
     largest
 }
 
-fn smaller_quantities(work: &Work<'_>, run: usize) -> Option<Difference> {
+fn smaller_quantities(work: &Work<'_>, run: usize, fall: Fall) -> Option<Difference> {
     let (typical, new) = (work.typical(0), &work.runs[1][run]);
     let is_large = |span| typical.share(typical.of_span(span).total_ns) >= LARGE_SHARE;
     let old: Vec<_> = work.runs[0].iter().map(|old| quantities(old, is_large)).collect();
@@ -126,12 +150,12 @@ fn smaller_quantities(work: &Work<'_>, run: usize) -> Option<Difference> {
         let (then, now) = (old.iter().map(sum).fold(f64::INFINITY, f64::min), sum(&sums));
         let units = [typical, new].map(|run| run.run.snapshot.unit(field));
         // The new program may no longer ask for the quantity.
-        if then <= 0.0 || now >= then * FAR_LESS || units[0] != units[1] {
+        if then <= 0.0 || !fall.has_happened(then, now) || units[0] != units[1] {
             continue;
         }
         // Fewer bytes or seconds can be the very aim of a change, as with smaller weights.
         let unit = units[0].unwrap_or(Unit::Count);
-        if unit == Unit::Count {
+        if unit == Unit::Count && fall == Fall::Far {
             severity = Severity::Failure;
         }
         let [then, now] = [then, now].map(|sum| amount(sum, unit));
@@ -139,6 +163,7 @@ fn smaller_quantities(work: &Work<'_>, run: usize) -> Option<Difference> {
     }
     let is_any = !items.is_empty();
     let items = work.list(items.into_iter());
-    let text = format!("{} has far less of a quantity than any old run: {items}", new.run.name);
+    let (name, far) = (&new.run.name, fall.adverb());
+    let text = format!("{name} has {far}less of a quantity than any old run: {items}");
     is_any.then_some(Difference { severity, text })
 }

@@ -6,7 +6,7 @@ use super::outline::{Figures, Outline, Span};
 use super::{Difference, Severity, Work};
 use crate::cli::gate::Sides;
 use crate::render::human::count;
-use crate::snapshot::Identity;
+use crate::snapshot::{Identity, Series};
 
 /// A rise of this many standard errors is no chance,
 const SURE: f64 = 3.0;
@@ -57,40 +57,77 @@ impl Tally {
     }
 }
 
+/// The rise in the share of bad endings, in standard errors. It is zero if the share hardly grew.
+fn score(old: Tally, new: Tally) -> f64 {
+    let (then, now) = (old.share(), new.share());
+    if now * (1.0 - then) <= LEAST_GROWTH * then * (1.0 - now) {
+        return 0.0;
+    }
+    let both = Tally::sum(&[old, new]).share();
+    (old.surprise(both) + new.surprise(both)).sqrt()
+}
+
 /// How the share of bad endings moved from the old runs to the new ones.
 struct Rise {
+    /// The runs that have any calls, from the lowest share to the highest.
+    runs: Sides<Vec<Tally>>,
     old: Tally,
     new: Tally,
-    /// The rise, in standard errors. It is zero if the share hardly grew.
-    score: f64,
 }
 
 impl Rise {
     fn of<'a>(runs: &Sides<Vec<Outline<'a>>>, tally: impl Fn(&Outline<'a>) -> Tally) -> Self {
-        let [each_old, each_new] =
-            runs.each_ref().map(|side| Vec::from_iter(side.iter().map(&tally)));
-        let (old, new) = (Tally::sum(&each_old), Tally::sum(&each_new));
-        let (then, now) = (old.share(), new.share());
-        if now * (1.0 - then) <= LEAST_GROWTH * then * (1.0 - now) {
-            return Self { old, new, score: 0.0 };
-        }
-        // Failures come in bursts, so the old runs may differ by more than chance alone would make them.
-        let scatter: f64 = each_old.iter().map(|run| run.surprise(then)).sum();
-        let burstiness = (scatter / (each_old.len() - 1).max(1) as f64).max(1.0);
-        let both = Tally::sum(&[old, new]).share();
-        Self { old, new, score: ((old.surprise(both) + new.surprise(both)) / burstiness).sqrt() }
+        let runs = runs.each_ref().map(|side| {
+            let mut tallies = Vec::from_iter(side.iter().map(&tally).filter(|run| run.all > 0.0));
+            tallies.sort_by(|a, b| a.share().total_cmp(&b.share()));
+            tallies
+        });
+        Self { old: Tally::sum(&runs[0]), new: Tally::sum(&runs[1]), runs }
     }
 
-    /// Whether the old calls all ended well, and so many new ones did not that no statistics are needed.
+    fn median_runs(&self) -> Sides<Tally> {
+        let median = |side: &Vec<Tally>| side.get(side.len().saturating_sub(1) / 2).copied();
+        self.runs.each_ref().map(|side| median(side).unwrap_or_default())
+    }
+
+    /// Whether the share rose by this many standard errors, in all or in the median run. The median
+    /// shows a rise that one bad old run would hide.
+    fn exceeds(&self, errors: f64) -> bool {
+        let [old, new] = self.median_runs();
+        score(self.old, self.new).max(score(old, new)) > errors
+    }
+
+    /// Whether it rose by this many standard errors, and bursts do not explain that.
+    ///
+    /// Failures come in bursts, so the error is widened by as much as the old runs differ beyond chance.
+    fn is_sure(&self, errors: f64) -> bool {
+        let scatter: f64 = self.runs[0].iter().map(|run| run.surprise(self.old.share())).sum();
+        let burstiness = (scatter / (self.runs[0].len() as f64 - 1.0).max(1.0)).max(1.0);
+        score(self.old, self.new) > errors * burstiness.sqrt()
+            || self.exceeds(errors) && self.is_collapse()
+    }
+
+    /// Whether the new runs went so badly that no burst excuses them: the median run's share has
+    /// doubled to half or more, or more of the runs have no call that ended well.
+    fn is_collapse(&self) -> bool {
+        let [then, now] = self.median_runs().map(Tally::share);
+        let [old_ruined, new_ruined] = self.runs.each_ref().map(|side| {
+            side.iter().filter(|run| run.bad == run.all).count() as f64 / side.len().max(1) as f64
+        });
+        now >= 0.5 && now > 2.0 * then || new_ruined > old_ruined
+    }
+
+    /// Whether the old calls all ended well, and so many new ones did not that no statistics are
+    /// needed. A call or two in each run are too few, since they may be retries.
     fn is_plain(&self) -> bool {
-        let is_many = self.new.share() >= 0.5 || self.new.share() >= 0.1 && self.new.bad >= 3.0;
-        self.old.all > 0.0 && self.old.bad == 0.0 && is_many
+        let is_many = self.new.share() >= 0.1 && self.runs[1].iter().any(|run| run.bad >= 3.0);
+        self.old.all > 0.0 && self.old.bad == 0.0 && (is_many || self.new.share() == 1.0)
     }
 
     fn severity(&self) -> Option<Severity> {
-        if self.is_plain() || self.score > SURE {
+        if self.is_plain() || self.is_sure(SURE) {
             Some(Severity::Failure)
-        } else if self.score > LIKELY || self.old.bad == 0.0 && self.new.bad > 0.0 {
+        } else if self.exceeds(LIKELY) || self.old.bad == 0.0 && self.new.bad > 0.0 {
             Some(Severity::Doubt)
         } else {
             None
@@ -132,30 +169,46 @@ fn failures<'a>(work: &Work<'a>, spans: &BTreeSet<Span<'a>>) -> Vec<(Severity, S
     let others = work.series[1].iter().copied().filter(|id| !has_failed(Span::of(id)));
     for id in others.filter(|_| !is_old_unknown).collect::<BTreeSet<&Identity>>() {
         let rise = Rise::of(&work.runs, |run| Tally::failed(run.of_series(id)));
-        if rise.score > SURE_OF_ONE_SERIES {
-            let item = (Severity::Failure, rise.words(&work.names.of(id, None)));
-            found.entry(Span::of(id)).or_default().push(item);
-        }
+        let severity = if rise.is_sure(SURE_OF_ONE_SERIES) {
+            Severity::Failure
+        } else if rise.exceeds(SURE_OF_ONE_SERIES) && !found.contains_key(&Span::of(id)) {
+            Severity::Doubt
+        } else {
+            continue;
+        };
+        let item = (severity, rise.words(&work.names.of(id, None)));
+        found.entry(Span::of(id)).or_default().push(item);
     }
     found.into_values().flatten().collect()
+}
+
+/// Whether the old runs have this figure. Earlier releases did not count calls that are in flight or
+/// stuck, so their runs may have had any number.
+fn old_runs_count(work: &Work<'_>, figure: fn(&Series) -> Option<u64>) -> bool {
+    work.runs[0].iter().flat_map(|run| run.rows.first()).all(|row| figure(row.series).is_some())
 }
 
 fn stuck<'a>(work: &Work<'a>, span: Span<'a>) -> Option<(Severity, String)> {
     let most =
         |side: &Vec<Outline<'a>>| side.iter().map(|run| run.of_span(span).stuck as u64).max();
     let [old, new] = work.runs.each_ref().map(|side| most(side).unwrap_or(0));
-    let words = || format!("{} ({} → {})", work.name(span), count(old), count(new));
-    (new > old.saturating_mul(2)).then(|| (Severity::Failure, words()))
+    if new <= old.saturating_mul(2) {
+        return None;
+    }
+    let (severity, old) = match old_runs_count(work, |series| series.stuck) {
+        true => (Severity::Failure, count(old)),
+        false => (Severity::Doubt, "not counted".to_owned()),
+    };
+    Some((severity, format!("{} ({old} → {})", work.name(span), count(new))))
 }
 
 fn left_in_flight<'a>(work: &Work<'a>, span: Span<'a>) -> Option<(Severity, String)> {
     let rise = Rise::of(&work.runs, |run| Tally::in_flight(run.of_span(span)));
-    // Earlier releases did not count calls in flight, so their runs may have had as many.
-    let is_counted = work.runs[0]
-        .iter()
-        .flat_map(|run| run.rows.first())
-        .all(|row| row.series.in_flight.is_some());
     let is_many = rise.old.all > 0.0 && rise.new.share() >= LEAST_IN_FLIGHT;
     let severity = rise.severity().filter(|_| is_many)?;
-    Some((if is_counted { severity } else { Severity::Doubt }, rise.words(&work.name(span))))
+    let name = work.name(span);
+    Some(match old_runs_count(work, |series| series.in_flight) {
+        true => (severity, rise.words(&name)),
+        false => (Severity::Doubt, format!("{name} (not counted → {})", rise.new.words())),
+    })
 }

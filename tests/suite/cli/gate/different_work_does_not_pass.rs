@@ -132,10 +132,59 @@ fn a_rise_in_failures_is_told_from_chance() {
             1,
             "(0 of 3,000 → 1,000 of 3,000)",
         );
+    });
+}
 
-        let bursts = |sizes: [u64; 3]| sizes.map(|size| failing(1000, |at| at < size).remove(0));
-        let outcome = gate(&bursts([10, 90, 30]), &bursts([95, 40, 80]), "");
-        assert!(outcome.status == 0 && !outcome.out.contains("failed"), "{}", outcome.out);
+#[test]
+fn bursts_in_the_old_runs_leave_a_rise_a_doubt_and_do_not_excuse_a_collapse() {
+    isolated(|| {
+        let bursts = |sizes: &[u64]| {
+            Vec::from_iter(sizes.iter().map(|&size| failing(200, |at| at < size).remove(0)))
+        };
+        let against = |old: &[u64], new: &[u64]| gate(&bursts(old), &bursts(new), "");
+        let doubt = "\ninconclusive: more calls failed";
+        says(&against(&[0, 0, 20], &[40, 40, 40]), 0, doubt);
+        says(&against(&[0, 30], &[80, 80]), 0, doubt);
+        says(&against(&[0, 0, 200], &[60, 60, 60]), 0, doubt);
+        let failure = "\ndifferent work: more calls failed";
+        for old in [[0, 0, 100], [0, 0, 200], [0, 200, 200], [60, 120, 180]] {
+            says(&against(&old, &[200, 200, 200]), 1, failure);
+        }
+        says(&against(&[0, 0, 200], &[150, 150, 150]), 1, failure);
+        says(&against(&[0, 0, 20], &[0, 0, 200]), 1, failure);
+        for sizes in [&[0, 200][..], &[2, 40, 10]] {
+            let outcome = against(sizes, sizes);
+            assert!(
+                outcome.status == 0 && !outcome.out.contains("calls failed"),
+                "{}",
+                outcome.out
+            );
+        }
+    });
+}
+
+#[test]
+fn one_retry_or_one_call_in_flight_is_only_a_doubt() {
+    isolated(|| {
+        let connects = |retries: u64| {
+            runs(|_| {
+                (0..retries).for_each(|_| info_span!("connect").in_scope(|| tracing::error!("no")));
+                info_span!("connect").in_scope(|| {});
+                span("step", 100);
+            })
+        };
+        doubts(&connects(0), &connects(1), "more calls failed in the new runs: connect");
+        fails(&connects(0), &connects(3), "more calls failed in the new runs: connect");
+
+        let ticks = |is_ticking: bool| {
+            runs(|_| {
+                let tick = pending(2, info_span!("tick"), || {});
+                span("step", 100);
+                drop(tick);
+                std::mem::forget(is_ticking.then(|| pending(1, info_span!("tick"), || {})));
+            })
+        };
+        doubts(&ticks(false), &ticks(true), "left in flight in the new runs: tick");
     });
 }
 
@@ -173,6 +222,8 @@ fn one_route_that_always_fails_is_not_lost_among_the_others() {
             })
         };
         fails(&routes(false), &routes(true), "request route=rare (0 of ");
+        let one_burst = [&routes(false)[..2], &routes(true)[..1]].concat();
+        says(&gate(&one_burst, &routes(true), ""), 1, "request route=rare (15 of 45 → 45 of 45)");
     });
 }
 
@@ -231,6 +282,9 @@ fn calls_that_are_stuck_or_left_in_flight_fail() {
             &serve(40, 0),
             "more calls were left in flight in the new runs: request",
         );
+        let earlier = without(&["failed", "in_flight", "stuck"], serve(0, 0));
+        doubts(&earlier, &serve(1, 60_000), "stuck in the new runs: request (not counted → 1)");
+        doubts(&earlier, &serve(40, 0), "in flight in the new runs: request (not counted → ");
         passes(&serve(0, 0), &serve(3, 0));
         passes(&serve(35, 0), &serve(40, 0));
         passes(&serve(1, 60_000), &serve(1, 60_000));
@@ -252,7 +306,10 @@ fn far_fewer_calls_fail_and_a_longer_run_does_not() {
         let plain = |calls: u64| steps(calls, |_| span("attn", 10));
         let why = "new-1.json finished far fewer calls than any old run: step (100 → 20), attn (100 → 20)";
         fails(&plain(100), &plain(20), why);
-        passes(&plain(100), &plain(60));
+        let why = "new-1.json finished fewer calls than any old run: step (1,000 → 510)";
+        doubts(&plain(1000), &plain(510), why);
+        doubts(&plain(100), &plain(89), "fewer calls");
+        passes(&plain(100), &plain(91));
         passes(&plain(100), &plain(1000));
         let one_crashed = [&plain(100)[..2], &plain(5)[..1]].concat();
         says(&gate(&plain(100), &one_crashed, ""), 1, "new-3.json finished far fewer calls");
@@ -293,7 +350,9 @@ fn quantities_say_how_much_was_done() {
             "less of a quantity than any old run: tokens (800 → 100)",
         );
         doubts(&old, &batches(100, 8, 256), "bytes (100 KiB → 25.0 KiB)");
+        doubts(&old, &batches(100, 5, 1024), "has less of a quantity than any old run: tokens");
         passes(&old, &batches(5, 160, 20_480));
+        passes(&old, &batches(80, 10, 1280));
     });
 }
 

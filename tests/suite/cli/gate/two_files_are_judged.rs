@@ -67,7 +67,7 @@ step  host    1.00 s    2.00 s         +100.0%             +100.0%        slower
 same  host    100 ms    100 ms           +0.0%               +0.0%  inconclusive
 
 slower: step, in own time
-inconclusive: one run a side decides only changes as large as a doubling, so give three or more
+inconclusive: one run a side cannot tell a change from noise here, so give three or more
 only in the new runs: fresh
 only in the old runs: gone
 left out: under 1% of the time or 1 ms on both sides: tiny
@@ -86,9 +86,25 @@ left out: under 1% of the time or 1 ms on both sides: tiny
 fn one_stall_is_no_regression_however_far_it_moves_the_mean() {
     isolated(|| {
         let stalled = run(|| (0..100).for_each(|at| span("step", if at == 7 { 3000 } else { 1 })));
-        says(&diff(&calls(100, 1), &stalled, ""), 0, "1 inconclusive");
+        let outcome = diff(&calls(100, 1), &stalled, "");
+        says(&outcome, 0, "1 inconclusive");
+        says(&outcome, 0, "more runs would show whether they were stalls: step\n");
         let tail = run(|| (0..1000).for_each(|at| span("step", if at % 5 == 0 { 11 } else { 1 })));
         says(&diff(&calls(1000, 1), &tail, ""), 1, "1 slower");
+    });
+}
+
+#[test]
+fn more_than_two_long_calls_that_multiply_the_mean_are_a_regression() {
+    isolated(|| {
+        let against = |all: u32, long: u32, ms: u64| {
+            let new = run(|| (0..all).for_each(|at| span("step", if at < long { ms } else { 1 })));
+            diff(&calls(all, 1), &new, "")
+        };
+        says(&against(200, 4, 200), 1, "regression: 1 slower");
+        says(&against(20, 3, 100), 1, "regression: 1 slower");
+        says(&against(20, 2, 100), 0, "a few long calls raised the mean");
+        says(&against(200, 4, 100), 0, "a few long calls raised the mean");
     });
 }
 

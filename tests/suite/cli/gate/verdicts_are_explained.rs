@@ -74,7 +74,7 @@ fn only_slower_fails_and_inconclusive_says_how_to_get_an_answer() {
         says(&judge(&[100; 3], &[111; 3]), 1, "regression: 1 slower");
         says(&judge(&[100; 3], &[110; 3]), 0, "no regression: 1 unchanged");
         says(&judge(&[100; 3], &[50; 3]), 0, "no regression: 1 faster");
-        says(&judge(&[100], &[150]), 0, "as large as a doubling, so give three or more\n");
+        says(&judge(&[100], &[150]), 0, "from noise here, so give three or more\n");
         says(&judge(&[100, 200, 400], &[110, 230, 450]), 0, "even 30 runs a side may not decide");
 
         let (old, new) = ([90, 100, 110], [108, 120, 132]);
