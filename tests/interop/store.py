@@ -67,6 +67,7 @@ def check(url: str, folder: Path, example: str, cuda_example: str, driver: str) 
     top, tail, slow = (query(url, expression) for expression in blocks("metricsql"))
 
     print("Top spans by GPU self time:", {labels["span_name"]: round(seconds, 4) for labels, seconds in top})
+    # The example sets no budget, so its estimates are the measured times.
     timed = {span["name"]: span["gpu_self_ns"] / 1e9 for span in gpu["spans"] if span["gpu_entries"]}
     assert [labels["span_name"] for labels, _ in top] == sorted(timed, key=lambda name: -timed[name]), (top, timed)
     assert all(math.isclose(seconds, timed[labels["span_name"]], rel_tol=1e-6) for labels, seconds in top)

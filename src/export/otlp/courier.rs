@@ -6,7 +6,7 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest;
 
 use super::encode::{Batch, Encoder};
-use super::history::History;
+use super::history::{FailureCounts, History};
 use super::target::{Failure, Receipt, Target, Transport};
 use crate::base::warn;
 use crate::export::ExportFailures;
@@ -45,6 +45,9 @@ pub(super) enum Stop<I> {
 struct Parcel {
     request: ExportMetricsServiceRequest,
     points: u64,
+    /// The number of clears before its snapshot.
+    clears: u64,
+    failures: FailureCounts,
 }
 
 /// Makes the exports of one thread, and keeps what one has to know of the last.
@@ -76,6 +79,7 @@ impl<'a> Courier<'a> {
         deadline: Option<Instant>,
         sleep: Sleep<'_, I>,
     ) -> Result<(), Stop<I>> {
+        self.unsettled.take_if(|parcel| parcel.clears != snapshot.clears);
         if snapshot.is_off() && self.unsettled.is_none() {
             return Ok(());
         }
@@ -108,9 +112,10 @@ impl<'a> Courier<'a> {
             self.history.changes(instruments, snapshot, last_sent_at, *exemplars).into_iter();
         while let Some(Batch { request, readings }) = encoder.batch(instruments, &mut changes, time)
         {
-            let parcel = Parcel { request, points: readings.len() as u64 };
+            let (points, clears) = (readings.len() as u64, snapshot.clears);
+            let mut parcel = Parcel { request, points, clears, failures: FailureCounts::default() };
             if encoder.delta {
-                self.history.note_sent(readings, time);
+                parcel.failures = self.history.note_sent(instruments, readings, time);
                 if changes.len() == 0 {
                     self.history.note_whole_export(time);
                 }
@@ -144,6 +149,10 @@ impl<'a> Courier<'a> {
                 // Running totals lose nothing, since the next export has them all.
                 if is_delta {
                     self.plan.failures.add_dropped(rejected.min(parcel.points));
+                }
+                // If only some points were rejected, the store may have the counts already.
+                if rejected >= parcel.points {
+                    self.history.note_refused(parcel.failures);
                 }
                 Ok(Some(reason))
             }

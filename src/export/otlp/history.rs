@@ -2,13 +2,13 @@
 //!
 //! A delta is the total now less the total that was last put in a request, whatever became of that
 //! request. So no two deltas overlap, and the points that wait through an outage take the memory of
-//! one snapshot.
+//! one snapshot. Only the counts of failed exports outlive a refusal: see [`FailureCounts`].
 
 use foldhash::HashMap;
 
 use crate::export::catalogue::exemplars::Exemplar;
 use crate::export::catalogue::{Attributes, Instrument, Kind, Point};
-use crate::snapshot::{Distribution, Snapshot};
+use crate::snapshot::{Distribution, Loss, Snapshot};
 
 #[derive(Clone)]
 pub(super) enum Value {
@@ -31,6 +31,16 @@ pub(super) struct Change {
     pub(super) reading: Reading,
     pub(super) value: Value,
     pub(super) start_unix_ns: u64,
+}
+
+/// What a request adds to the counters of failed exports and dropped points, by instrument. If it is
+/// refused, the next one carries these too. Otherwise a store would hear only of an outage's last failure.
+#[derive(Default)]
+pub(super) struct FailureCounts(Vec<(usize, u64)>);
+
+fn counts_failures(instrument: &Instrument) -> bool {
+    let keys = [Loss::ExportFailed.key(), Loss::ExportPointsDropped.key()];
+    instrument.name.strip_prefix("tracing_gpu.health.").is_some_and(|key| keys.contains(&key))
 }
 
 #[derive(Default)]
@@ -87,9 +97,33 @@ impl History {
         changes
     }
 
-    pub(super) fn note_sent(&mut self, readings: Vec<Reading>, time_unix_ns: u64) {
+    pub(super) fn note_sent(
+        &mut self,
+        instruments: &[Instrument],
+        readings: Vec<Reading>,
+        time_unix_ns: u64,
+    ) -> FailureCounts {
+        let count = |total: &Value| if let Value::Count(count) = total { *count } else { 0 };
+        let mut failures = FailureCounts::default();
         for Reading { instrument, attributes, total } in readings {
-            self.sent[instrument].insert(attributes, (total, time_unix_ns));
+            let now = count(&total);
+            let earlier = self.sent[instrument].insert(attributes, (total, time_unix_ns));
+            if counts_failures(&instruments[instrument]) {
+                let then = earlier.map_or(0, |(total, _)| count(&total));
+                failures.0.push((instrument, now.saturating_sub(then)));
+            }
+        }
+        failures
+    }
+
+    /// Has the next delta carry these counts. It still starts where the refused one ended.
+    pub(super) fn note_refused(&mut self, failures: FailureCounts) {
+        for (instrument, refused) in failures.0 {
+            for (total, _) in self.sent[instrument].values_mut() {
+                if let Value::Count(sent) = total {
+                    *sent = sent.saturating_sub(refused);
+                }
+            }
         }
     }
 

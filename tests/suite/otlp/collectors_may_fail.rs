@@ -143,7 +143,7 @@ fn an_outage_takes_no_memory_and_running_totals_are_whole_after_it() {
 
         let after = collector.only().export;
         let totals = ["span.entries", "health.export_failed"].map(|name| total(&after, name));
-        assert_eq!(totals, if delta { [1.0, 1.0] } else { [202.0, 200.0] });
+        assert_eq!(totals, [if delta { 1.0 } else { 202.0 }, 200.0]);
         let [before, after] =
             [&before, &after].map(|export| histogram(export, "span.host.duration").unwrap());
         assert_eq!(after.count as f64, totals[0]);

@@ -93,3 +93,48 @@ fn one_that_never_left_is_not_dropped() {
     assert!(error.to_string().contains("certificate"), "{error}");
     assert_eq!(dropped(error.snapshot().unwrap()), 0);
 }
+
+#[test]
+fn the_first_that_is_taken_tells_of_all_that_were_refused() {
+    isolated(|| {
+        let collector = Collector::start();
+        let profiler = install(mocked().otlp_endpoint(&collector.url).otlp_delta(true));
+        collector.answer([Answer::status("401 Unauthorized")]);
+        for _ in 0..60 {
+            work(1);
+            profiler.flush().unwrap_err();
+        }
+        let refused = Vec::from_iter(collector.all().into_iter().map(|request| request.export));
+        collector.answer([Answer::status("200 OK")]);
+        let [taken, next] = [(); 2].map(|()| {
+            profiler.flush().unwrap();
+            collector.only().export
+        });
+        let lost_points = refused.iter().map(points).sum::<u64>() as f64;
+        for (name, count) in
+            [("health.export_failed", 60.0), ("health.export_points_dropped", lost_points)]
+        {
+            assert_eq!([total(&taken, name), total(&next, name)], [count, 0.0], "{name}");
+            assert_eq!(numbers(&taken, name)[0].start_time_unix_nano, interval(&refused[59]).1);
+        }
+    });
+}
+
+#[test]
+fn one_that_is_kept_is_discarded_by_a_clear() {
+    isolated(|| {
+        let collector = Collector::start();
+        let builder = mocked().otlp_endpoint(&collector.url).otlp_delta(true);
+        let profiler = install(builder.otlp_timeout(ms(1000)).finish_timeout(ms(60_000)));
+        collector.answer([Answer::Hang]);
+        (0..3).for_each(|_| work(1));
+        profiler.flush().unwrap_err();
+        assert_eq!(total(&collector.next().export, "span.entries"), 3.0);
+
+        profiler.clear();
+        collector.answer([Answer::status("200 OK")]);
+        work(1);
+        assert!((0..60).any(|_| profiler.flush().is_ok()));
+        assert_eq!(total(&collector.next().export, "span.entries"), 1.0);
+    });
+}
