@@ -12,6 +12,9 @@ use crate::base::sync::lock_in_parent;
 use crate::record::{Control, Recorder};
 use crate::snapshot::{Error, ErrorKind, Snapshot};
 
+/// NVML is taken to hang once it has needed this long to start, or for one sample.
+const PATIENCE_NS: u64 = 30_000_000_000;
+
 pub(crate) struct Settings {
     pub(crate) is_on: bool,
     pub(crate) all: bool,
@@ -31,6 +34,7 @@ struct Shared {
     state: Mutex<State>,
     changed: Condvar,
     pid: u32,
+    recorder: Weak<Recorder>,
 }
 
 #[derive(Default)]
@@ -39,9 +43,43 @@ struct State {
     /// How many samples were asked for out of turn, and how many of those have been taken.
     asked: u64,
     taken: u64,
-    /// Someone has given up waiting for the sample that is under way.
-    is_late: bool,
+    under_way: Option<UnderWay>,
+    /// How many samples have been counted as late, and the number of clears before that count began.
+    late: u64,
+    clears: u64,
     is_stopped: bool,
+}
+
+/// The sample that is being taken. The first includes NVML's start.
+#[derive(Default)]
+struct UnderWay {
+    began_ns: u64,
+    /// Whether a `flush` or `finish` has given up waiting for it.
+    is_given_up: bool,
+    is_counted: bool,
+}
+
+impl UnderWay {
+    fn begin(recorder: &Recorder) -> Self {
+        Self { began_ns: recorder.clock.now(), ..Self::default() }
+    }
+}
+
+impl State {
+    /// Counts the sample under way if it is late. It stays counted once it has come, since an
+    /// exported counter must not fall.
+    fn count_if_late(&mut self, now: u64, clears: u64) {
+        let is_cleared = std::mem::replace(&mut self.clears, clears) != clears;
+        if is_cleared {
+            self.late = 0;
+        }
+        let Some(sample) = &mut self.under_way else { return };
+        let is_late = sample.is_given_up || now.saturating_sub(sample.began_ns) > PATIENCE_NS;
+        if is_late && (is_cleared || !sample.is_counted) {
+            sample.is_counted = true;
+            self.late += 1;
+        }
+    }
 }
 
 impl Sampler {
@@ -49,10 +87,15 @@ impl Sampler {
         if !settings.is_on {
             return Ok(Self(None));
         }
-        let state = Mutex::new(State { samples: Samples::new(settings.all), ..State::default() });
-        let shared = Arc::new(Shared { state, changed: Condvar::new(), pid: std::process::id() });
-        let (for_thread, recorder) = (shared.clone(), Arc::downgrade(recorder));
-        let run = move || for_thread.run(settings.interval, &recorder);
+        let (samples, under_way) = (Samples::new(settings.all), Some(UnderWay::begin(recorder)));
+        let shared = Arc::new(Shared {
+            state: Mutex::new(State { samples, under_way, ..State::default() }),
+            changed: Condvar::new(),
+            pid: std::process::id(),
+            recorder: Arc::downgrade(recorder),
+        });
+        let for_thread = shared.clone();
+        let run = move || for_thread.run(settings.interval);
         let failed =
             |error| Error::new(ErrorKind::Io, format!("cannot start the sampler: {error}"));
         crate::base::threads::spawn("tracing-gpu-dev", run).map_err(failed)?;
@@ -89,7 +132,9 @@ impl Sampler {
         let is_due = |state: &mut State| state.taken < asked && !state.is_stopped;
         let waited = shared.changed.wait_timeout_while(state, timeout, is_due);
         let (mut state, wait) = waited.unwrap_or_else(PoisonError::into_inner);
-        state.is_late |= wait.timed_out() && !timeout.is_zero();
+        if let Some(sample) = &mut state.under_way {
+            sample.is_given_up |= wait.timed_out() && !timeout.is_zero();
+        }
     }
 
     pub(crate) fn stop(&self) {
@@ -100,12 +145,13 @@ impl Sampler {
     }
 
     pub(crate) fn add_to(&self, snapshot: &mut Snapshot) {
-        if let Some(shared) = self.shared() {
-            let state = lock_in_parent(&shared.state);
-            state.samples.add_to(snapshot);
-            if state.is_late {
-                snapshot.health.miss_device_samples(1, "NVML: it has not answered in time");
-            }
+        let Some(shared) = self.shared() else { return };
+        let now = shared.recorder.upgrade().map_or(0, |recorder| recorder.clock.now());
+        let mut state = lock_in_parent(&shared.state);
+        state.samples.add_to(snapshot);
+        state.count_if_late(now, snapshot.clears);
+        if state.late > 0 {
+            snapshot.health.miss_device_samples(state.late, "NVML: it has not answered in time");
         }
     }
 }
@@ -117,7 +163,7 @@ impl Drop for Sampler {
 }
 
 impl Shared {
-    fn run(&self, interval: Duration, recorder: &Weak<Recorder>) {
+    fn run(&self, interval: Duration) {
         let sampled = nvml::with(|nvml, count| {
             let devices: Vec<_> = (0..count).map(|index| nvml.device_by_index(index)).collect();
             let read = |index: usize, with: fn(&Device<'_>) -> Gpu| {
@@ -125,7 +171,7 @@ impl Shared {
             };
             let known = (0..devices.len()).map(|index| read(index, nvml::identity)).collect();
             lock_in_parent(&self.state).samples.list(known);
-            self.repeat(interval, recorder, |control| {
+            self.repeat(interval, |control| {
                 let wanted = lock_in_parent(&self.state).samples.wanted(control.enabled);
                 for index in wanted {
                     let reading = read(index, nvml::sample);
@@ -135,25 +181,20 @@ impl Shared {
         });
         if let Err(cause) = sampled {
             lock_in_parent(&self.state).samples.fail(cause);
-            self.repeat(Duration::MAX, recorder, |_| {});
+            self.repeat(Duration::MAX, |_| {});
         }
     }
 
-    fn repeat(
-        &self,
-        interval: Duration,
-        recorder: &Weak<Recorder>,
-        mut sample: impl FnMut(Control),
-    ) {
+    fn repeat(&self, interval: Duration, mut sample: impl FnMut(Control)) {
         loop {
             // Read first, so that a sample which answers a request sees the state that led to it.
             let asked = lock_in_parent(&self.state).asked;
-            let Some(control) = recorder.upgrade().map(|recorder| recorder.control()) else {
-                return;
-            };
+            let begin = |recorder: Arc<Recorder>| (recorder.control(), UnderWay::begin(&recorder));
+            let Some((control, under_way)) = self.recorder.upgrade().map(begin) else { return };
+            lock_in_parent(&self.state).under_way.get_or_insert(under_way);
             sample(control);
             let mut state = lock_in_parent(&self.state);
-            (state.taken, state.is_late) = (asked, false);
+            (state.taken, state.under_way) = (asked, None);
             self.changed.notify_all();
             let is_idle = |state: &mut State| state.asked == state.taken && !state.is_stopped;
             let waited = self.changed.wait_timeout_while(state, interval, is_idle);

@@ -189,6 +189,39 @@ fn nvml_that_hangs_holds_up_nothing() {
     });
 }
 
+#[test]
+fn a_hang_shows_without_a_flush_and_stays_counted_until_a_clear() {
+    with_nvml(|| {
+        fail(SYSTEM, c"nvmlInit", HANG);
+        let profiler = install(mocked().sample_devices(true).device_interval(ms(3_600_000)));
+        let missed = || profiler.snapshot().health().device_samples_missed;
+        crate::support::advance(29_000);
+        assert_eq!(missed(), 0);
+        crate::support::advance(2000);
+        assert_eq!([missed(), missed()], [1, 1]);
+
+        fail(SYSTEM, c"nvmlInit", 0);
+        eventually(|| profiler.snapshot().devices().len() == 3);
+        sample(&profiler);
+        assert_eq!(missed(), 1);
+        profiler.clear();
+        assert_eq!(missed(), 0);
+    });
+}
+
+#[test]
+fn a_sample_that_a_flush_gave_up_on_stays_counted() {
+    with_nvml(|| {
+        fail(SYSTEM, c"nvmlInit", HANG);
+        let builder = mocked().sample_devices(true).device_interval(ms(1));
+        let profiler = install(builder.finish_timeout(ms(20)));
+        assert_eq!(sample(&profiler).health().device_samples_missed, 1);
+        fail(SYSTEM, c"nvmlInit", 0);
+        eventually(|| profiler.snapshot().devices().iter().any(|device| device.samples > 1));
+        assert_eq!(profiler.snapshot().health().device_samples_missed, 1);
+    });
+}
+
 #[cfg(feature = "cuda")]
 mod attached {
     use super::*;
