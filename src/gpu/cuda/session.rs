@@ -168,8 +168,9 @@ impl Session {
 
     /// Collects what completes in time, then has the collector free our events and end.
     pub(super) fn finish(&self, timeout: Duration) {
-        // A forked child has no collector.
+        // A forked child has no collector, and that of an exiting process collects no more.
         if is_exiting_or_forked() {
+            self.is_stopping.store(true, SeqCst);
             return;
         }
         let start = Instant::now();

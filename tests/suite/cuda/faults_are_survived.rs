@@ -276,6 +276,25 @@ fn a_negative_time_between_events_is_a_failure_and_not_a_zero() {
 
 /// The handler stands for the driver's own, which is also registered before a stream is attached.
 #[test]
+fn a_finish_in_an_exit_handler_warns_of_the_work_that_it_leaves() {
+    static PROFILER: std::sync::OnceLock<Profiler> = std::sync::OnceLock::new();
+    extern "C" fn during_exit() {
+        let last = PROFILER.get().unwrap().finish().unwrap();
+        eprint!("{} unfinished", last.health().gpu_unfinished);
+    }
+    let stderr = with_driver(&[], || {
+        let builder = tracing_gpu::builder().clock(test_now).report_stderr(false);
+        let profiler = PROFILER.get_or_init(|| crate::support::install(builder));
+        let stream = CudaContext::new(0).unwrap().default_stream();
+        // SAFETY: the handler uses only statics.
+        unsafe { libc::atexit(during_exit) };
+        profiler.attach(&stream).unwrap();
+        info_span!("stuck").in_scope(|| launch(&stream, u64::MAX));
+    });
+    assert_eq!(stderr, "1 unfinished");
+}
+
+#[test]
 fn no_driver_call_is_made_once_the_process_is_exiting() {
     static PROFILER: std::sync::OnceLock<Profiler> = std::sync::OnceLock::new();
     fn calls_for_a_snapshot() -> u64 {
