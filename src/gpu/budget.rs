@@ -50,6 +50,8 @@ struct Account {
     /// What its latest roots cost. A run is charged this as it begins, and the difference later.
     price_ns: Option<f64>,
     run: Run,
+    /// Whether any of its roots has been left out yet.
+    has_left_out: bool,
     /// If its entries have proved too large to time whole, how long one lasts at least to be such.
     wraps_after_ns: Option<u64>,
 }
@@ -65,8 +67,9 @@ struct Siblings {
 /// A root that is to be timed.
 #[derive(Clone, Copy)]
 pub(super) struct Pick {
-    /// How many roots that were left out it stands for.
-    pub(super) others: u64,
+    /// How many roots that were left out it stands for. It is `None` if its series has left out none
+    /// so far. Such a root may be a warm-up, and so tells nothing of the later ones.
+    pub(super) others: Option<u64>,
     /// Whether only its own two marks are paid for, so that the entries inside it are roots too.
     pub(super) is_wrapper: bool,
 }
@@ -116,9 +119,11 @@ impl Budget {
         if has_planned {
             self.begin_run(at, now);
         }
-        let Account { run, wraps_after_ns, .. } = &mut self.accounts[at];
+        let Account { run, has_left_out, wraps_after_ns, .. } = &mut self.accounts[at];
+        let others = (*has_left_out || run.length > 1).then_some(run.length - 1);
         let pick = (run.pick == run.seen)
-            .then(|| Pick { others: run.length - 1, is_wrapper: wraps_after_ns.is_some() });
+            .then(|| Pick { others, is_wrapper: wraps_after_ns.is_some() });
+        *has_left_out |= pick.is_none();
         run.seen += 1;
         Decision { pick, has_planned }
     }

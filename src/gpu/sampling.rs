@@ -71,11 +71,11 @@ impl Sampling {
     pub(super) fn pick(&self, series: SeriesId) -> Option<Pick> {
         let every = u64::from(self.every.get());
         if every == 1 {
-            return Some(Pick { others: 0, is_wrapper: false });
+            return Some(Pick { others: None, is_wrapper: false });
         }
         let passed = self.roots.at(series.0).fetch_add(1, Relaxed);
         let jitter = (passed / every).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
-        let others = if passed == 0 { 0 } else { every - 1 };
+        let others = (passed > 0).then_some(every - 1);
         (passed % every == (jitter * every) >> 32).then_some(Pick { others, is_wrapper: false })
     }
 }

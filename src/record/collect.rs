@@ -6,9 +6,9 @@ use std::time::UNIX_EPOCH;
 
 use foldhash::HashMap;
 
-use super::Recorder;
 use super::places::{NodeId, SeriesId};
 use super::shard::{OpenEntries, SeriesCells, Shard};
+use super::{Recorder, untimed_series};
 use crate::snapshot::{
     Figures, GpuCost, Health, Identity, Loss, OVERFLOW_LABEL, Series, Snapshot, TreeNode,
 };
@@ -170,7 +170,9 @@ impl Recorder {
     }
 
     fn add_gpu(&self, sums: &mut Sums) {
-        let totals = self.gpu.read(self.current_shards().map(|shard| &shard.gpu));
+        let mut totals = self.gpu.read(self.current_shards().map(|shard| &shard.gpu));
+        untimed_series::estimate(&mut totals, &self.places, &sums.nodes);
+        sums.health.gpu_unestimated = totals.unestimated.values().sum();
         sums.gpu_cost = totals.cost;
         sums.health.add(Loss::GpuFailed, totals.failed);
         for (id, gpu) in totals.nodes {

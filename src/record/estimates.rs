@@ -4,6 +4,9 @@
 //! Runs differ in length as the load changes, so each is weighted by its own. The last run is never
 //! complete, and some are given up. A snapshot therefore scales the weights of each series of roots,
 //! so that they add up to the number that really were left out.
+//!
+//! The roots that are timed before their series has left any out have no weight. They are often a
+//! warm-up, and an exported counter could not take back what they would add.
 
 use foldhash::HashMap;
 
@@ -11,7 +14,7 @@ use super::gpu::GpuEntry;
 use super::places::{Place, SeriesId};
 use crate::snapshot::GpuSums;
 
-/// What a root that stands for no others counts for. It is next to nothing, unless the series has
+/// What a root counts for if it is the only one of its run. It is next to nothing, unless the series has
 /// had no other pick: the scaling then makes it stand for all that were left out.
 const LEAST_WEIGHT: f32 = 1e-12;
 /// Past this many sums, the weights of new ones are not scaled.
@@ -26,8 +29,8 @@ pub(crate) struct Weight {
 }
 
 impl Weight {
-    pub(crate) fn new(root: SeriesId, others: u64) -> Self {
-        Self { root, others: (others as f32).max(LEAST_WEIGHT) }
+    pub(crate) fn new(root: SeriesId, others: Option<u64>) -> Self {
+        Self { root, others: others.map_or(0.0, |others| (others as f32).max(LEAST_WEIGHT)) }
     }
 
     /// The weight of a root inside a wrapper, which may stand for other wrappers.
@@ -61,10 +64,27 @@ struct Key {
     is_nested: bool,
 }
 
+/// Timed entries, each counted once whatever it stands for.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Unweighted {
+    pub(super) entries: u64,
+    pub(super) ns: f64,
+    pub(super) self_ns: f64,
+}
+
+impl Unweighted {
+    pub(super) fn add(&mut self, other: Self) {
+        self.entries += other.entries;
+        self.ns += other.ns;
+        self.self_ns += other.self_ns;
+    }
+}
+
 #[derive(Clone, Copy, Default)]
 struct Weighted {
     ns: f64,
     self_ns: f64,
+    unweighted: Unweighted,
 }
 
 #[derive(Clone, Default)]
@@ -82,11 +102,12 @@ impl Estimates {
         }
         let Some(place) = entry.place else { return };
         let sum = self.sum(weight.root, place, entry.is_nested);
-        sum.ns += f64::from(weight.others) * entry.untimed_ns as f64;
-        sum.self_ns += f64::from(weight.others) * entry.untimed_self_ns as f64;
+        let (ns, self_ns) = (entry.untimed_ns as f64, entry.untimed_self_ns as f64);
+        sum.ns += f64::from(weight.others) * ns;
+        sum.self_ns += f64::from(weight.others) * self_ns;
+        sum.unweighted.add(Unweighted { entries: 1, ns, self_ns });
         if let Some((place, others)) = wrapper {
-            self.sum(weight.root, place, false).self_ns -=
-                f64::from(others) * entry.untimed_ns as f64;
+            self.sum(weight.root, place, false).self_ns -= f64::from(others) * ns;
         }
     }
 
@@ -94,6 +115,25 @@ impl Estimates {
         let key = Key { root: Some(root), place, is_nested };
         let has_room = self.sums.len() < MAX_SCALED_SUMS || self.sums.contains_key(&key);
         self.sums.entry(if has_room { key } else { Key { root: None, ..key } }).or_default()
+    }
+
+    /// Whether any root of this series has been timed.
+    pub(super) fn has_timed(&self, root: SeriesId) -> bool {
+        self.weights.contains_key(&root)
+    }
+
+    /// The sum of the weights of a series' timed roots, if any of them can stand for others.
+    pub(super) fn weight_of(&self, root: SeriesId) -> Option<f64> {
+        self.weights.get(&root).copied().filter(|&weight| weight > 0.0)
+    }
+
+    /// The timed entries, by their root's series, their own series, and whether they were nested.
+    pub(super) fn unweighted(
+        &self,
+    ) -> impl Iterator<Item = (SeriesId, SeriesId, bool, Unweighted)> {
+        self.sums.iter().filter_map(|(key, sum)| {
+            Some((key.root?, key.place.series, key.is_nested, sum.unweighted))
+        })
     }
 
     /// The estimates for each place, given how many roots of each series were left out. The flag
@@ -104,16 +144,22 @@ impl Estimates {
     ) -> impl Iterator<Item = (Place, bool, GpuSums)> {
         self.sums.iter().filter_map(|(key, sum)| {
             let scale = match key.root {
-                Some(root) => *left_out.get(&root)? as f64 / self.weights.get(&root)?,
+                Some(root) => *left_out.get(&root)? as f64 / self.weight_of(root)?,
                 None => 1.0,
             };
-            let [ns, self_ns] = [sum.ns, sum.self_ns].map(|ns| (ns * scale).round() as i64);
-            let rest = GpuSums {
-                gpu_estimated_rest_ns: Some(ns),
-                gpu_estimated_rest_self_ns: Some(self_ns),
-                ..GpuSums::default()
-            };
-            (ns != 0 || self_ns != 0).then_some((key.place, key.is_nested, rest))
+            let rest = rest(sum.ns * scale, sum.self_ns * scale);
+            let is_zero =
+                [rest.gpu_estimated_rest_ns, rest.gpu_estimated_rest_self_ns] == [Some(0); 2];
+            (!is_zero).then_some((key.place, key.is_nested, rest))
         })
+    }
+}
+
+/// Sums that hold only an estimate for entries that were left out.
+pub(super) fn rest(ns: f64, self_ns: f64) -> GpuSums {
+    GpuSums {
+        gpu_estimated_rest_ns: Some(ns.round() as i64),
+        gpu_estimated_rest_self_ns: Some(self_ns.round() as i64),
+        ..GpuSums::default()
     }
 }

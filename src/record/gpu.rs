@@ -21,10 +21,12 @@ pub(super) struct Totals {
     /// By metric, how many scopes were timed, and their time.
     metrics: HashMap<u32, (u64, u64)>,
     pub(super) failed: u64,
-    estimates: Estimates,
+    pub(super) estimates: Estimates,
     budget: Option<f64>,
     /// It is filled in by `read`.
     pub(super) cost: Option<GpuCost>,
+    /// By series, the roots that were left out and are in no estimate. It too is filled in by `read`.
+    pub(super) unestimated: HashMap<SeriesId, u64>,
 }
 
 #[derive(Clone, Default)]
@@ -137,6 +139,8 @@ impl GpuTotals {
                 series.sums.add(if is_nested { &own } else { &whole });
             }
         }
+        left_out.retain(|&root, _| totals.estimates.weight_of(root).is_none());
+        totals.unestimated = left_out;
         totals
     }
 }

@@ -14,6 +14,7 @@ mod pace;
 mod places;
 mod shard;
 pub(crate) mod timeline;
+mod untimed_series;
 mod variants;
 
 use std::hash::{BuildHasher, RandomState};

@@ -32,14 +32,26 @@ fn estimates(gpu: &GpuSums) -> [Cell; 2] {
     })
 }
 
+/// A number of entries in words, unless it is zero.
+fn some_entries(entries: u64) -> Option<String> {
+    match entries {
+        0 => None,
+        1 => Some("1 entry".to_owned()),
+        _ => Some(format!("{} entries", count(entries))),
+    }
+}
+
 /// Entries that will never be collected have a warning instead.
 pub(super) fn pending_note(health: &Health) -> Option<String> {
-    let entries = match health.gpu_pending.saturating_sub(health.gpu_unfinished) {
-        0 => return None,
-        1 => "1 entry".to_owned(),
-        pending => format!("{} entries", count(pending)),
-    };
+    let entries = some_entries(health.gpu_pending.saturating_sub(health.gpu_unfinished))?;
     Some(format!("the GPU times lack {entries} whose work had not finished yet"))
+}
+
+pub(super) fn unestimated_note(health: &Health) -> Option<String> {
+    let entries = some_entries(health.gpu_unestimated)?;
+    Some(format!(
+        "the estimated GPU times lack {entries} that sampling left out, since too few were timed"
+    ))
 }
 
 pub(super) fn budget_note(cost: GpuCost) -> Option<String> {

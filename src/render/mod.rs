@@ -268,6 +268,7 @@ impl<'a> Report<'a> {
             .chain(notes)
             .chain(snapshot.static_max_level.map(compiled_out))
             .chain(gpu::pending_note(&snapshot.health))
+            .chain(gpu::unestimated_note(&snapshot.health))
             .chain(budget)
             .chain(self.pageable_note())
             .collect()

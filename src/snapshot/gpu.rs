@@ -116,7 +116,8 @@ macro_rules! gpu_accessors {
 
         /// An estimate of the GPU time of all entries: that of the timed ones, plus what the others
         /// are likely to have taken. It is `None` unless a budget or sampling left some out, and
-        /// [`gpu_time`](Self::gpu_time) is then the whole.
+        /// [`gpu_time`](Self::gpu_time) is then the whole. It is also `None` while the entries that were
+        /// left out count in [`Health::gpu_unestimated`](crate::Health::gpu_unestimated).
         pub fn estimated_gpu_time(&self) -> Option<Duration> {
             self.gpu.estimated_ns().map(Duration::from_nanos)
         }

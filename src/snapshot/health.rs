@@ -14,7 +14,7 @@ use crate::base::text::{MAX_BYTES, cut};
 macro_rules! counters {
     ($($variant:ident $field:ident $meaning:literal)*) => {
         /// Counts of what was lost or could not be measured. In a healthy run all are zero, except
-        /// for `gpu_pending`, which is no loss.
+        /// for `gpu_pending` and `gpu_unestimated`, which are no losses.
         #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
         #[serde(default)]
         #[non_exhaustive]
@@ -23,6 +23,9 @@ macro_rules! counters {
             /// The entries that have exited, and whose GPU work has not been collected yet. A program
             /// that runs ahead of its GPU always has some.
             pub gpu_pending: u64,
+            /// The outermost entries that sampling left out, and that are in no estimate yet because
+            /// none that could stand for them has been timed.
+            pub gpu_unestimated: u64,
             /// The driver's latest error, if `gpu_failed` is not zero; or else why the latest
             /// `attach` or `name_stream` failed, if it did.
             pub gpu_error: Option<String>,
@@ -36,6 +39,9 @@ macro_rules! counters {
             /// Whether kernel timing was asked for, and could not start or has had a fatal error.
             #[serde(skip)]
             pub(crate) is_kernel_timing_down: bool,
+            /// Whether the latest stream was refused while there was no other.
+            #[serde(skip)]
+            pub(crate) is_stream_timing_down: bool,
             /// The counters that a later release stored. They are written by [`in_snapshot`].
             #[serde(skip)]
             pub(crate) unknown: UnknownCounters,
@@ -234,17 +240,21 @@ pub(super) mod in_snapshot {
         known: Health,
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         is_kernel_timing_down: bool,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        is_stream_timing_down: bool,
         #[serde(flatten)]
         unknown: UnknownCounters,
     }
 
     pub(crate) fn serialize<S: Serializer>(health: &Health, to: S) -> Result<S::Ok, S::Error> {
         let (known, unknown) = (health.clone(), health.unknown.clone());
-        Stored { is_kernel_timing_down: known.is_kernel_timing_down, known, unknown }.serialize(to)
+        let Health { is_kernel_timing_down, is_stream_timing_down, .. } = known;
+        Stored { known, is_kernel_timing_down, is_stream_timing_down, unknown }.serialize(to)
     }
 
     pub(crate) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Health, D::Error> {
-        let Row(Stored { known, is_kernel_timing_down, unknown }) = Row::deserialize(from)?;
-        Ok(Health { is_kernel_timing_down, unknown, ..known })
+        let Row(Stored { known, is_kernel_timing_down, is_stream_timing_down, unknown }) =
+            Row::deserialize(from)?;
+        Ok(Health { is_kernel_timing_down, is_stream_timing_down, unknown, ..known })
     }
 }

@@ -73,7 +73,7 @@ def points(request: ExportMetricsServiceRequest) -> dict[Key, float]:
     found: dict[Key, float] = {}
     for resource in request.resource_metrics:
         for metric in (metric for scope in resource.scope_metrics for metric in scope.metrics):
-            assert metric.sum.is_monotonic or metric.name.endswith((".p50", ".p99", ".gpu_pending", ".source_down")), metric
+            assert metric.sum.is_monotonic or metric.name.endswith((".p50", ".p99", ".gpu_pending", ".gpu_unestimated", ".source_down")), metric
             for point in getattr(metric, metric.WhichOneof("data")).data_points:
                 attributes = frozenset((pair.key, pair.value.string_value) for pair in point.attributes)
                 found[metric.name, metric.unit, attributes] = getattr(point, point.WhichOneof("value"))

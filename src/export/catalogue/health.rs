@@ -10,8 +10,7 @@ fn sources_down(snapshot: &Snapshot) -> Vec<(Attributes, &bool)> {
     let health = snapshot.health();
     let sources = [
         ("kernels", health.is_kernel_timing_down),
-        // With no failed entry, the error is that of an `attach` or a `name_stream`.
-        ("streams", health.gpu_error.is_some() && health.gpu_failed == 0),
+        ("streams", health.is_stream_timing_down),
         ("devices", health.device_error.is_some() && snapshot.devices().is_empty()),
     ];
     let row =
@@ -33,7 +32,10 @@ pub(super) fn add(all: &mut Vec<Instrument>) {
         })
     });
     let about = "Entries whose GPU work has not been collected yet";
-    family.level("gpu_pending", "{entry}", about, |health| Some(health.gpu_pending as f64));
+    let family =
+        family.level("gpu_pending", "{entry}", about, |health| Some(health.gpu_pending as f64));
+    let about = "Outermost entries that sampling left out, and that are in no estimate yet";
+    family.level("gpu_unestimated", "{entry}", about, |health| Some(health.gpu_unestimated as f64));
     Family { all, prefix: PREFIX, rows: Arc::new(sources_down) }.level(
         "source_down",
         "",

@@ -51,8 +51,16 @@ pub(crate) struct Streams {
     /// The stream of each name, by the name's number.
     named: Paged<Mutex<Option<names::Named>>>,
     pools: pool::Pools,
-    /// Why the latest stream was refused, so that a stored report can say why it has no GPU time.
-    refusal: Mutex<Option<String>>,
+    /// That of the latest stream, so that a stored report can say why it has no GPU time.
+    refusal: Mutex<Option<Refusal>>,
+}
+
+/// Why a stream was refused.
+#[derive(Clone)]
+struct Refusal {
+    message: String,
+    /// Whether the profiler had no other stream at that time.
+    leaves_none: bool,
 }
 
 impl Streams {
@@ -69,7 +77,11 @@ impl Streams {
         owner: Arc<dyn Stream>,
     ) -> Result<(Arc<TimedStream>, Placement), Error> {
         let opened = self.try_open(&owner).map_err(|problem| format!("{operation}: {problem}"));
-        *lock(&self.refusal) = opened.as_ref().err().cloned();
+        let refusal = opened.as_ref().err().map(|message| Refusal {
+            message: message.clone(),
+            leaves_none: self.session.get().is_none_or(|session| lock(&session.streams).is_empty()),
+        });
+        *lock(&self.refusal) = refusal;
         opened.map_err(|message| Error::new(ErrorKind::Cuda, message))
     }
 
@@ -129,7 +141,9 @@ impl Streams {
         snapshot.health.gpu_unfinished = if has_stopped { pending } else { 0 };
         let failure =
             session.filter(|_| snapshot.health.gpu_failed > 0).and_then(|s| s.last_error());
-        snapshot.health.gpu_error = failure.or_else(|| lock(&self.refusal).clone());
+        let refusal = lock(&self.refusal).clone();
+        snapshot.health.is_stream_timing_down = refusal.as_ref().is_some_and(|r| r.leaves_none);
+        snapshot.health.gpu_error = failure.or(refusal.map(|refusal| refusal.message));
         snapshot
     }
 

@@ -173,8 +173,10 @@ impl Merger {
         let (health, theirs) = (&mut head.health, &other.health);
         Loss::ALL.into_iter().for_each(|loss| health.add(loss, theirs.get(loss)));
         health.gpu_pending.add(&theirs.gpu_pending);
+        health.gpu_unestimated.add(&theirs.gpu_unestimated);
         theirs.unknown.iter().for_each(|(name, count)| health.unknown.add(name, count));
         health.is_kernel_timing_down |= theirs.is_kernel_timing_down;
+        health.is_stream_timing_down |= theirs.is_stream_timing_down;
         for (error, other) in [
             (&mut health.gpu_error, &theirs.gpu_error),
             (&mut health.kernel_error, &theirs.kernel_error),

@@ -223,6 +223,41 @@ fn ten_thousand_series_stay_within_it_from_their_first_roots_on() {
     });
 }
 
+/// The sum of a span's estimates over all its series, or of what was measured where there is none.
+fn whole(snapshot: &Snapshot, name: &str) -> [Option<Duration>; 2] {
+    let rows = || snapshot.spans().iter().filter(|series| series.name() == name);
+    let total = rows().filter_map(|row| row.estimated_gpu_time().or(row.gpu_time()));
+    let own = rows().filter_map(|row| row.estimated_gpu_self_time().or(row.gpu_self_time()));
+    [Some(total.sum()), Some(own.sum())]
+}
+
+#[test]
+fn series_that_wait_for_their_turn_are_estimated_from_the_others_of_their_span() {
+    with_many_series(|Rig { profiler, .. }| {
+        root(info_span!("job", shard = "warm-up"), 1, || work(1_000_000));
+        jobs(9_999, 9_999);
+        let snapshot = settle(profiler);
+        let [job, job_self] = whole(&snapshot, "job");
+        assert_near(job, ms(3000), 1.0);
+        assert!(job_self < Some(ms(20)), "{job_self:?}");
+        assert_near(whole(&snapshot, "leaf")[1], ms(3000), 1.0);
+        let nodes = snapshot.tree().iter().filter(|node| node.name() == "leaf");
+        let in_tree = nodes.map(|node| node.estimated_gpu_time().or(node.gpu_time())).sum();
+        assert_near(in_tree, ms(3000), 1.0);
+        assert!(!snapshot.to_string().contains("times lack"));
+    });
+}
+
+#[test]
+fn their_estimates_are_no_part_of_the_self_time_of_a_wrapper() {
+    with_many_series(|Rig { profiler, .. }| {
+        info_span!("main").in_scope(|| jobs(5000, 5000));
+        let snapshot = settle(profiler);
+        assert_near(whole(&snapshot, "leaf")[1], ms(1000), 1.0);
+        assert!(whole(&snapshot, "main")[1] < Some(ms(20)), "{:?}", whole(&snapshot, "main"));
+    });
+}
+
 #[test]
 fn thousands_of_series_save_up_nothing_in_a_pause() {
     with_many_series(|_| {
@@ -427,7 +462,7 @@ fn estimates_survive_json_merge_since_and_clear() {
             {"name": "leaf", "target": "TARGET", "entries": 1, "host_ns": 1,
              "gpu_entries": 1, "gpu_ns": 7000000}]}"#;
         let other = Snapshot::from_json(&other.replace("TARGET", module_path!())).unwrap();
-        assert!(!other.to_json().contains("estimated"));
+        assert!(!other.to_json().contains("gpu_estimated"));
         let merged = Snapshot::merge([&all, &other]).unwrap();
         assert_eq!(estimate(&merged, "leaf"), estimate(&all, "leaf").map(|all| all + ms(7)));
         assert_eq!(cost_ns(&merged), cost_ns(&all) + 5);

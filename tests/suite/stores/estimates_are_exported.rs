@@ -94,20 +94,75 @@ fn a_counter_waits_for_an_estimate_that_has_fallen_and_starts_again_at_a_clear()
             let estimate = |snapshot: &Snapshot| {
                 snapshot.spans()[0].estimated_gpu_time().unwrap().as_secs_f64()
             };
-            // The slow first step is the only sample so far, and so stands for the next four.
+            // The seventeenth step is the first to be drawn, and so stands for all that were left out.
+            steps(16, 10);
             steps(1, 100);
-            let early = steps(4, 10);
-            assert_near(exported(&early), 0.5);
-            let revised = steps(15, 10);
-            assert_near(estimate(&revised), 0.29);
+            let early = steps(5, 10);
+            assert_near(exported(&early), 2.11);
+            let revised = steps(8, 10);
+            assert_near(estimate(&revised), 1.605);
             assert_eq!(exported(&revised), exported(&early));
-            let later = steps(80, 10);
-            assert_near(exported(&later), 1.09);
-            assert_near(exported(&later.since(&revised).unwrap()), 0.8);
+            let later = steps(270, 10);
+            assert_near(exported(&later), 3.93);
+            assert_near(exported(&later.since(&revised).unwrap()), 2.32);
 
             profiler.clear();
             assert_near(exported(&steps(20, 10)), 0.2);
             assert_eq!(exported(&revised), exported(&later), "it was taken before the clear");
+        },
+    );
+}
+
+/// Runs slow steps and then quick ones, and compares the counter with the truth after each of those.
+fn assert_follows_a_warm_up(Rig { profiler, .. }: &Rig, slow_steps: u64, step_ms: u64) {
+    test_set_record_cost(2500);
+    let step = |ms: u64| {
+        let leaves = || (0..100).for_each(|_| info_span!("leaf").in_scope(|| {}));
+        info_span!("step").in_scope(|| (leaves(), pass(ms)));
+    };
+    (0..slow_steps).for_each(|_| step(30_000));
+    let mut shortfall = 0.0;
+    for _ in 0..250 {
+        step(step_ms);
+        eventually(|| profiler.snapshot().health().gpu_pending == 0);
+        let snapshot = profiler.snapshot();
+        let truth = snapshot.find("step", &[]).unwrap().host_time().as_secs_f64();
+        shortfall = truth - scraped(&snapshot, &of(TIME, "step"));
+        assert!(shortfall > -0.1, "the counter is {} s above {truth} s", -shortfall);
+    }
+    assert!(shortfall < 0.1, "the counter ends {shortfall} s short");
+}
+
+#[test]
+fn a_slow_first_step_stands_for_no_others_at_a_fixed_rate() {
+    strictly(|builder| builder.gpu_sample_every(100), |rig| assert_follows_a_warm_up(rig, 1, 1000));
+}
+
+#[test]
+fn nor_does_a_longer_warm_up_under_a_budget() {
+    strictly(at_one_percent, |rig| assert_follows_a_warm_up(rig, 3, 2));
+}
+
+#[test]
+fn roots_that_are_in_no_estimate_yet_are_counted_and_told() {
+    strictly(
+        |builder| builder.gpu_sample_every(10),
+        |Rig { profiler, .. }| {
+            let steps = |count| {
+                (0..count).for_each(|_| info_span!("step").in_scope(|| pass(10)));
+                settle(profiler)
+            };
+            let early = steps(5);
+            assert_eq!(scraped(&early, "health_gpu_unestimated"), 4.0);
+            let note = "note: the estimated GPU times lack 4 entries that sampling left out";
+            assert!(early.to_string().contains(note), "{early}");
+            let other = r#"{"version": 1, "spans": [], "health": {"gpu_unestimated": 2}}"#;
+            let both = [&early.to_json(), other].map(|json| Snapshot::from_json(json).unwrap());
+            assert_eq!(scraped(&Snapshot::merge(both).unwrap(), "health_gpu_unestimated"), 6.0);
+
+            let later = steps(15);
+            assert_eq!(scraped(&later, "health_gpu_unestimated"), 0.0);
+            assert!(!later.to_string().contains("times lack"), "{later}");
         },
     );
 }

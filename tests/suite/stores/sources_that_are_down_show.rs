@@ -43,9 +43,27 @@ fn streams_are_down_from_a_refusal_until_an_attach_works() {
         crate::cuda::fail(c"cuInit", 100, 1);
         profiler.attach(&stream).unwrap_err();
         assert_eq!(down(&profiler.snapshot()), [0.0, 1.0, 0.0]);
+        let stored = Snapshot::from_json(&profiler.snapshot().to_json()).unwrap();
+        let healthy = mocked().build().unwrap().1.snapshot();
+        assert_eq!(down(&Snapshot::merge([healthy, stored]).unwrap()), [0.0, 1.0, 0.0]);
         profiler.attach(&stream).unwrap();
         assert_eq!(down(&profiler.snapshot()), [0.0; 3]);
     });
+}
+
+#[cfg(feature = "cuda")]
+#[test]
+fn streams_are_not_down_while_another_one_works() {
+    crate::cuda::strictly(
+        |builder| builder,
+        |crate::cuda::Rig { profiler, other, .. }| {
+            crate::cuda::fail(c"cuStreamIsCapturing", 400, 1);
+            profiler.name_stream("copy", other).unwrap_err();
+            let snapshot = profiler.snapshot();
+            assert_eq!(down(&snapshot), [0.0; 3]);
+            assert!(snapshot.to_string().contains("warning: name_stream: "), "{snapshot}");
+        },
+    );
 }
 
 #[cfg(feature = "devices")]
