@@ -48,31 +48,38 @@ impl CallTimes {
         }
     }
 
+    /// Notes the exit of the entry that began at `start`, which is 0 if that is not known.
     #[inline]
-    pub(super) fn exited(&self, now: u64, clears: u64) {
-        // An exit on another thread may have written over the mark of this entry's enter.
-        let again = if self.has_exited() { IS_ENTERED_AGAIN } else { 0 };
-        self.marks.store(self.marks.load(Relaxed) & !CLEARS | again | clears & CLEARS, Relaxed);
+    pub(super) fn exited(&self, start: u64, now: u64, control: &Control) {
+        // An exit on another thread may have written over the mark that this entry's enter left.
+        let again = if start > self.start(control) { IS_ENTERED_AGAIN } else { 0 };
+        let kept = self.marks.load(Relaxed) & !CLEARS;
+        self.marks.store(kept | again | (control.clears & CLEARS), Relaxed);
         self.last_exit.store(now, Release);
     }
 
     /// Adds the time of an entry that is not the span's only one. It comes before `exited`.
     #[inline]
     pub(super) fn add_busy(&self, ns: u64, control: &Control) {
-        // Zero would mean that the time is not kept yet.
-        let busy_ns =
-            self.busy_ns(control).saturating_add(ns).min((u64::MAX >> BUSY_SHIFT) - 1) + 1;
-        self.marks
-            .store(busy_ns << BUSY_SHIFT | self.marks.load(Relaxed) % (1 << BUSY_SHIFT), Relaxed);
+        let busy_ns = self.busy_ns(self.start(control), control.clears).saturating_add(ns);
+        // One is added, since zero would mean that the time is not kept yet.
+        let stored = busy_ns.min((u64::MAX >> BUSY_SHIFT) - 1) + 1;
+        let kept = self.marks.load(Relaxed) & (CLEARS | IS_ENTERED_AGAIN);
+        self.marks.store((stored << BUSY_SHIFT) | kept, Relaxed);
     }
 
-    /// The time of the entries that have exited since the last clear.
+    /// The time of the entries that have exited, in a call that counts from `start`.
     #[inline]
-    pub(super) fn busy_ns(&self, control: &Control) -> u64 {
-        let Some(last_exit) = self.last_exit(control.clears) else { return 0 };
-        let of_the_first_entry =
-            || last_exit.saturating_sub(self.first_enter.load(Relaxed).max(control.cleared_at));
-        (self.marks.load(Relaxed) >> BUSY_SHIFT).checked_sub(1).unwrap_or_else(of_the_first_entry)
+    pub(super) fn busy_ns(&self, start: u64, clears: u64) -> u64 {
+        let Some(last_exit) = self.last_exit(clears) else { return 0 };
+        let of_the_first_entry = last_exit.saturating_sub(start);
+        (self.marks.load(Relaxed) >> BUSY_SHIFT).checked_sub(1).unwrap_or(of_the_first_entry)
+    }
+
+    /// When the call began to count. It is far in the future for a call that does not.
+    #[inline]
+    fn start(&self, control: &Control) -> u64 {
+        self.first_enter.load(Relaxed).max(control.cleared_at)
     }
 
     /// Takes the call out of flight, and keeps it from being counted from now on.

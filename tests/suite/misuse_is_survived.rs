@@ -169,6 +169,20 @@ fn spans_in_a_thread_locals_destructor_are_counted_or_reported() {
 }
 
 #[test]
+fn the_late_exit_of_an_entry_that_was_cut_short_is_no_second_entry() {
+    isolated(|| {
+        let profiler = install(mocked());
+        let spans: Vec<_> = (0..5000).map(|_| info_span!(parent: None, "deep")).collect();
+        spans.iter().for_each(enter);
+        advance(1);
+        spans.iter().rev().for_each(exit);
+        advance(1000);
+        drop(spans);
+        assert_eq!(row(&profiler, "deep", &[]).lifetime_distribution().max(), Some(ms(1)));
+    });
+}
+
+#[test]
 fn one_stray_exit_does_not_spoil_a_span_that_workers_share() {
     isolated(|| {
         let profiler = install(mocked());

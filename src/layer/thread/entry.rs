@@ -62,7 +62,7 @@ impl<'a> Thread<'a> {
         let (slot, cells) = (frame.slot, frame.cells);
         self.self_ns = self.self_ns.wrapping_add(self_ns);
         slot.set_inherited(frame.from.inherited);
-        slot.call.exited(now, self.control.clears);
+        slot.call.exited(frame.start, now, &self.control);
         // A series that is entered inside itself has one host time, that of its outermost entry.
         let is_outermost = cells.end();
         cells.add_entry(host_ns, self_ns);

@@ -50,7 +50,8 @@ impl Thread<'_> {
         }
         self.hand_over(entry, pace_ns, slot, &[], |call| {
             if entry.kind == Kind::Call {
-                call.entry.self_ns = slot.call.busy_ns(&self.control).min(entry.ns);
+                call.entry.self_ns =
+                    slot.call.busy_ns(ended.start, self.control.clears).min(entry.ns);
             }
             call.links =
                 slot.extras().map(|extras| extras.links.all(entry.span)).unwrap_or_default();

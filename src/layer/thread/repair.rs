@@ -203,7 +203,7 @@ impl<'a> Thread<'a> {
         }
         // This thread has no entry for it.
         if self.control.enabled && slot.inherited().is_some() {
-            slot.call.exited(now, self.control.clears);
+            slot.call.exited(0, now, &self.control);
         }
         let extras = slot.extras_or_init();
         if extras.take_owed_exit() {
