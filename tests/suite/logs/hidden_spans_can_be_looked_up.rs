@@ -17,9 +17,11 @@ use super::at_info;
 use crate::support::allocator::growth_in;
 use crate::support::*;
 
+type Job = fn() -> Span;
+
 /// Runs each job on its number of threads. A job's threads start once the earlier jobs have run,
 /// and all of them stay alive to the end.
-fn on_many_threads(jobs: &[(usize, fn() -> Span)]) {
+fn on_many_threads(jobs: &[(usize, Job)]) {
     let all_alive = Barrier::new(jobs.iter().map(|(threads, _)| threads).sum());
     let panics = AtomicUsize::new(0);
     std::thread::scope(|scope| {
@@ -126,5 +128,33 @@ fn the_id_that_a_job_keeps_for_a_link_never_names_a_later_request() {
         trace_span!("batch").follows_from(&trace_span!("request"));
         let cancelled = trace_span!("request").id();
         assert!((0..1000).all(|_| trace_span!("request").id() != cancelled));
+    });
+}
+
+fn assert_that_ids_are_not_reused_after(name_a_request: fn(&Span)) {
+    isolated(|| {
+        let _profiler = mocked().init_with(at_info()).unwrap();
+        name_a_request(&trace_span!("request"));
+        let cancelled = trace_span!("request").id();
+        assert!((0..1000).all(|_| trace_span!("request").id() != cancelled));
+    });
+}
+
+#[test]
+fn the_id_that_a_job_keeps_for_its_parent_never_names_a_later_request() {
+    assert_that_ids_are_not_reused_after(|request| drop(trace_span!(parent: request, "job")));
+}
+
+#[test]
+fn the_id_that_a_job_keeps_for_its_errors_never_names_a_later_request() {
+    assert_that_ids_are_not_reused_after(|request| tracing::error!(parent: request, "refused"));
+}
+
+#[test]
+fn hidden_spans_on_new_threads_never_overfill_a_registry_that_is_nearly_full() {
+    isolated(|| {
+        let profiler = mocked().init_with(at_info()).unwrap();
+        on_many_threads(&[(4094, || info_span!("visible")), (2000, || trace_span!("hidden"))]);
+        assert_eq!(row(&profiler, "hidden", &[]).entries(), 2000);
     });
 }

@@ -87,6 +87,16 @@ impl<L: Layer<Registry>> Beside<L> {
         }
     }
 
+    /// Finds a span that the program names as a parent. It may have kept that id after the span closed.
+    #[inline]
+    fn find_parent(&self, parent: &Id) -> Found {
+        let found = self.find(parent);
+        if found.is_hidden {
+            self.seats.start_renewing();
+        }
+        found
+    }
+
     #[inline]
     fn link(&self, span: &Id, Found { ours, is_hidden }: Found) {
         let link = self.links.at(span.into_u64());
@@ -143,7 +153,7 @@ impl<L: Layer<Registry>> Subscriber for Beside<L> {
     fn new_span(&self, attrs: &Attributes<'_>) -> Id {
         let (metadata, values) = (attrs.metadata(), attrs.values());
         let is_hidden = !self.interests.app_takes(metadata) || is_unprofiled();
-        let parent = attrs.parent().map(|parent| self.find(parent));
+        let parent = attrs.parent().map(|parent| self.find_parent(parent));
         let visible = (!is_hidden).then(|| self.new_visible_span(attrs, parent.as_ref()));
         let with_our_parent =
             parent.map(|found| Attributes::child_of(found.ours, metadata, values));
@@ -197,7 +207,7 @@ impl<L: Layer<Registry>> Subscriber for Beside<L> {
                 _ => log(event),
             }
         }
-        self.ours.tracker().event(event, |parent| self.find(parent).ours.into_u64());
+        self.ours.tracker().event(event, |parent| self.find_parent(parent).ours.into_u64());
     }
 
     // Ours is entered last and exited first, so that the other layers' work is not in its time.

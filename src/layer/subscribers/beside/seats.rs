@@ -21,7 +21,9 @@ const BATCH: usize = 512;
 /// A batch is made while this many are left, which serve the threads that can no longer make any.
 const RESERVE: usize = 64;
 /// Renewing seats adds a thread to the `Registry` only while that has fewer than this.
-const MAX_THREADS: usize = 1024;
+const MAX_THREADS_TO_RENEW: usize = 1024;
+/// The same for making a batch. A span that gets no seat is still profiled.
+const MAX_THREADS_TO_FILL: usize = 3072;
 
 /// The callsite of every seat. It is never registered.
 struct Seat;
@@ -79,7 +81,7 @@ impl Seats {
             return None;
         }
         let mut unused = lock(&self.unused);
-        if unused.len() <= RESERVE && standing() != Standing::Ending {
+        if unused.len() <= RESERVE && may_use_the_registry(MAX_THREADS_TO_FILL) {
             unused.extend((0..BATCH).map_while(|_| app.new_unseen(&SEAT)));
         }
         IS_TAKING.set(false);
@@ -87,16 +89,19 @@ impl Seats {
     }
 }
 
+fn may_use_the_registry(max_threads: usize) -> bool {
+    match standing() {
+        Standing::Known => true,
+        Standing::New => known_threads() < max_threads,
+        Standing::Ending => false,
+    }
+}
+
 /// Swaps a used seat for a new one, if the thread can do that at no risk to the program.
 #[inline(never)]
 fn renew<L: Layer<Registry>>(app: &App<L>, used: Id) -> Id {
-    let has_room = match standing() {
-        Standing::Known => true,
-        Standing::New => known_threads() < MAX_THREADS,
-        Standing::Ending => false,
-    };
     // The `Registry` never frees a span that closes while the layers are closing another.
-    if !has_room || is_the_registry_calling() || IS_TAKING.get() {
+    if !may_use_the_registry(MAX_THREADS_TO_RENEW) || is_the_registry_calling() || IS_TAKING.get() {
         return used;
     }
     let Some(new) = app.new_unseen(&SEAT) else { return used };
