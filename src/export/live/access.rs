@@ -72,7 +72,7 @@ impl Access {
             if let Some(answer) = login::by_address(token, request) {
                 return Verdict::TurnAway(answer);
             }
-            if token.is_bearer_in(headers) || login::has_cookie(token, headers) {
+            if token.is_in(headers) || login::has_cookie(token, headers) {
                 return Verdict::Admit(Details::Shown);
             }
         }

@@ -2,7 +2,8 @@
 
 use std::convert::Infallible;
 use std::fmt;
-use std::pin::Pin;
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
@@ -93,9 +94,15 @@ impl HttpService {
         if question.is_for_a_dump() {
             question.dump_turn = link.dump_turns.clone().acquire_owned().await.ok();
         }
-        let (reply, answer) = oneshot::channel();
+        let (reply, mut answer) = oneshot::channel();
         link.queue.send((question, reply)).await.map_err(|_| unavailable(HAS_FINISHED))?;
-        answer.await.map_err(|_| unavailable(HAS_FINISHED))
+        // A question that is queued just as our thread ends is neither answered nor dropped.
+        let mut has_ended = pin!(link.queue.closed());
+        let answer = poll_fn(|context| match Pin::new(&mut answer).poll(context) {
+            Poll::Ready(answer) => Poll::Ready(answer.ok()),
+            Poll::Pending => has_ended.as_mut().poll(context).map(|()| None),
+        });
+        answer.await.ok_or_else(|| unavailable(HAS_FINISHED))
     }
 }
 
@@ -107,10 +114,11 @@ impl Link {
     /// A cookie never does here, so no other site can have a browser change the settings.
     fn admit_to_control(&self, headers: &HeaderMap) -> Result<(), Refusal> {
         match &self.token {
-            Some(token) if token.is_bearer_in(headers) => Ok(()),
+            Some(token) if token.is_in(headers) => Ok(()),
             Some(_) => Err(Refusal(
                 StatusCode::UNAUTHORIZED,
-                "this needs the process's token in `Authorization: Bearer`".to_owned(),
+                "this needs the process's token in `Authorization: Bearer` or `Tracing-GPU-Token`"
+                    .to_owned(),
             )),
             None => Err(Refusal(
                 StatusCode::FORBIDDEN,

@@ -41,12 +41,15 @@ impl Token {
         text.as_ref().ct_eq(self.0.as_bytes()).into()
     }
 
-    pub(super) fn is_bearer_in(&self, headers: &HeaderMap) -> bool {
+    /// Whether the request has it as a bearer token. It may also be in a header of ours, for where
+    /// the application's own login has taken `Authorization`.
+    pub(super) fn is_in(&self, headers: &HeaderMap) -> bool {
         let given =
             headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-        given.is_some_and(|(scheme, token)| {
+        let is_bearer = given.is_some_and(|(scheme, token)| {
             scheme.eq_ignore_ascii_case("bearer") && self.is(token.trim_start())
-        })
+        });
+        is_bearer || headers.get("tracing-gpu-token").is_some_and(|token| self.is(token))
     }
 }
 

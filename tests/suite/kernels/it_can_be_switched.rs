@@ -173,7 +173,7 @@ mod through_control {
                 step(1);
             }
             profiler.flush().unwrap();
-            assert_eq!(rows(&client.snapshot("")), ["step k 2 2"]);
+            assert_eq!(rows(&profiler.snapshot()), ["step k 2 2"]);
         });
     }
 

@@ -167,6 +167,20 @@ fn control_needs_a_token_that_the_user_set() {
 }
 
 #[test]
+fn control_works_where_the_login_of_the_application_has_taken_authorization() {
+    let profiler = mocked().token(TOKEN).build().unwrap().1;
+    let app = App::with(profiler.http_service());
+    let turn_off = |token: &str| {
+        let request = Request::post("/admin/profile/control")
+            .header("authorization", "Basic YWRtaW46cHc=")
+            .header("Tracing-GPU-Token", token);
+        app.send(request.body(r#"{"enabled": false}"#.into()).unwrap()).status().as_u16()
+    };
+    assert_eq!((turn_off("wrong"), profiler.is_enabled()), (401, true));
+    assert_eq!((turn_off(TOKEN), profiler.is_enabled()), (200, false));
+}
+
+#[test]
 fn where_there_is_nothing_to_serve_it_says_why() {
     isolated(|| {
         let refusal = |service| App::with(service).text("/metrics", 503);

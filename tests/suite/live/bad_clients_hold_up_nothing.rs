@@ -78,14 +78,18 @@ fn a_crowd_of_silent_clients_takes_few_sockets_and_keeps_no_scrape_out() {
 #[test]
 fn clients_that_stop_reading_hold_bounded_memory_and_neither_a_scrape_nor_finish() {
     isolated(|| {
-        let (profiler, client) = serve(listening().label("a").label("b"));
+        let (profiler, client) =
+            serve(listening().label("a").label("b").buckets("1,2,3,4,5,6,7,8,9"));
         a_thousand_large_series();
-        let size = client.get("/metrics").body.len();
-        assert!(size > 16 << 20, "it must not fit in a socket's buffers");
+        let mib = client.get("/metrics").body.len() >> 20;
+        assert!(
+            (16..32).contains(&mib),
+            "two must fit in the cap, and none in a socket: {mib} MiB"
+        );
         let before = bytes_held();
         let mut stalled = Vec::from_iter((0..8).map(|_| stops_reading(client)));
-        // Another snapshot may be under way, for the history.
-        assert!(bytes_held() < before + (80 << 20), "{} MiB", (bytes_held() - before) >> 20);
+        // An old answer is freed just after the new one has begun.
+        soon(|| bytes_held() < before + (80 << 20));
 
         assert!(client.get("/metrics").is_whole());
         assert!(Answer::read(stalled.pop().unwrap()).is_whole(), "it was waiting all along");
