@@ -26,6 +26,8 @@ candle: setup
 
 test: setup loom abort max-level unload target/libcuda/libcuda.so
 	cargo test --locked --all-features
+	@# These tests are of a build that lacks features.
+	cargo test --locked --no-default-features --test suite -- bad_settings
 	for example in demo query_engine ranks; do \
 		TRACING_GPU_REPORT=none cargo run --locked --all-features --example $$example || exit 1; \
 	done

@@ -121,8 +121,8 @@ impl Budget {
         }
         let Account { run, has_left_out, wraps_after_ns, .. } = &mut self.accounts[at];
         let others = (*has_left_out || run.length > 1).then_some(run.length - 1);
-        let pick = (run.pick == run.seen)
-            .then(|| Pick { others, is_wrapper: wraps_after_ns.is_some() });
+        let pick =
+            (run.pick == run.seen).then(|| Pick { others, is_wrapper: wraps_after_ns.is_some() });
         *has_left_out |= pick.is_none();
         run.seen += 1;
         Decision { pick, has_planned }
