@@ -1,9 +1,10 @@
 //! Finds calls that ended worse in the new runs: they failed, are stuck, or were left in flight.
+//! It also doubts old runs whose own calls failed.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::outline::{Figures, Outline, Span};
-use super::{Difference, Severity, Work};
+use super::{Difference, LARGE_SHARE, Severity, Work};
 use crate::cli::gate::Sides;
 use crate::render::human::count;
 use crate::snapshot::{Identity, Series};
@@ -146,7 +147,17 @@ pub(super) fn check(work: &Work<'_>) -> Vec<Difference> {
     found.extend(work.grouped("more calls are stuck in the new runs", &stuck));
     let left = Vec::from_iter(spans.iter().filter_map(|&span| left_in_flight(work, span)));
     found.extend(work.grouped("more calls were left in flight in the new runs", &left));
+    let poor = Vec::from_iter(spans.iter().filter_map(|&span| failed_before(work, span)));
+    found.extend(work.grouped("most calls failed in the old runs, so they are no baseline", &poor));
     found
+}
+
+/// Calls that fail are often quick, so both a mended program and a broken one would be misjudged.
+fn failed_before<'a>(work: &Work<'a>, span: Span<'a>) -> Option<(Severity, String)> {
+    let (rise, old) =
+        (Rise::of(&work.runs, |run| Tally::failed(run.of_span(span))), work.typical(0));
+    let is_large = old.share(old.of_span(span).total_ns) >= LARGE_SHARE;
+    (is_large && rise.old.share() > 0.5).then(|| (Severity::Doubt, rise.words(&work.name(span))))
 }
 
 fn failures<'a>(work: &Work<'a>, spans: &BTreeSet<Span<'a>>) -> Vec<(Severity, String)> {

@@ -90,6 +90,16 @@ fn pending(polls: u64, span: tracing::Span, each: impl Fn()) -> impl Sized {
 }
 
 #[test]
+fn old_runs_whose_calls_failed_are_no_baseline() {
+    isolated(|| {
+        let broken = || steps(100, |_| (advance(1), tracing::error!("no")).0);
+        let why = "most calls failed in the old runs, so they are no baseline: step (";
+        doubts(&broken(), &broken(), why);
+        says(&gate(&broken(), &failing(100, |_| false), ""), 1, why);
+    });
+}
+
+#[test]
 fn calls_that_all_fail_at_once_are_not_faster() {
     isolated(|| {
         let (old, new) = (failing(100, |_| false), failing(100, |_| true));
