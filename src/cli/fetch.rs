@@ -1,7 +1,7 @@
 //! Asks a running process for its snapshot.
 
 use std::fmt;
-use std::io::Read;
+use std::io::{Read, Write};
 use std::time::Duration;
 
 use ureq::http::StatusCode;
@@ -64,7 +64,9 @@ impl<'a> Address<'a> {
 
     fn snapshot_url(&self) -> String {
         let login = self.login.map(|login| format!("{login}@")).unwrap_or_default();
-        let folder = self.path.trim_end_matches("/snapshot.json").trim_end_matches('/');
+        let routes = ["/snapshot.json", "/report.txt", "/metrics"];
+        let folder = routes.iter().find_map(|route| self.path.strip_suffix(route));
+        let folder = folder.unwrap_or(self.path).trim_end_matches('/');
         format!("http://{login}{}{folder}/snapshot.json{}", self.host, self.query())
     }
 
@@ -107,7 +109,18 @@ impl<'a> Address<'a> {
             request = request.header("Authorization", format!("Bearer {token}"));
         }
         let (head, body) = request.call()?.into_parts();
+        let token_advice = match &bearer {
+            Some((_, source)) => format!("it did not accept the token in {source}"),
+            None => format!(
+                "set {TOKEN_VARIABLE} to the process's token, or give the address with `?token=` \
+                 that it printed"
+            ),
+        };
         if head.status.is_success() {
+            if head.headers.contains_key("tracing-gpu-details") {
+                let warning = format!("warning: {self} left out the details; {token_advice}");
+                let _ = writeln!(std::io::stderr(), "{warning}");
+            }
             return Ok(input::text(body.into_reader(), MAX_JSON_BYTES)?);
         }
         let mut reason = input::text(body.into_reader().take(4000), 4000).unwrap_or_default();
@@ -115,14 +128,14 @@ impl<'a> Address<'a> {
             // Some servers repeat a request's headers in their error pages.
             reason = reason.replace(token, "…");
         }
-        let advice = match (head.status, &bearer) {
-            (StatusCode::UNAUTHORIZED, Some((_, source))) => {
-                format!("; it did not accept the token in {source}")
+        let challenge = head.headers.get("www-authenticate");
+        let wants_a_login = challenge.is_some_and(|value| value.as_bytes().starts_with(b"Basic"));
+        let advice = match head.status {
+            StatusCode::UNAUTHORIZED if self.login.is_some() && bearer.is_none() => String::new(),
+            StatusCode::UNAUTHORIZED if wants_a_login => {
+                "; give its login in the address, as in http://user:password@host".to_owned()
             }
-            (StatusCode::UNAUTHORIZED, None) if self.login.is_none() => format!(
-                "; set {TOKEN_VARIABLE} to the process's token, or give the address with `?token=` \
-                 that it printed"
-            ),
+            StatusCode::UNAUTHORIZED => format!("; {token_advice}"),
             _ => String::new(),
         };
         Err(format!("it answered {}: {}{advice}", head.status, excerpt(reason.trim())).into())

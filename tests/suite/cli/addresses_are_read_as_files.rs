@@ -109,8 +109,11 @@ fn the_address_that_a_process_prints_reads_its_details() {
         let (bare, token) = printed.split_once("?token=").unwrap();
         let with_token = desk.out(&format!("report {printed} -f json"));
         assert!(with_token.contains("r-4711") && !with_token.contains(token), "{with_token}");
-        let without = desk.out(&format!("report {bare} -f json"));
-        assert!(without.contains("\"work\"") && !without.contains("r-4711"), "{without}");
+        for (query, why) in [("", "set TRACING_GPU_TOKEN"), ("?token=old", "it did not accept")] {
+            let Outcome { out, errors, .. } = desk.run(&format!("report {bare}{query} -f json"));
+            assert!(out.contains("\"work\"") && !out.contains("r-4711"), "{out}");
+            assert!(errors.contains(&format!("left out the details; {why}")), "{errors}");
+        }
     });
 }
 
@@ -134,6 +137,7 @@ fn an_address_with_a_secret_of_its_own_gets_no_other_and_is_shown_without_it() {
     for (address, authorization) in [
         ("http://HOST/?token=s3cret#span=step", "Bearer s3cret"),
         ("http://HOST/snapshot.json?token=s3cret", "Bearer s3cret"),
+        ("http://HOST/report.txt?token=s3cret", "Bearer s3cret"),
         ("http://me:s3cret@HOST", "Basic bWU6czNjcmV0"),
     ] {
         let (outcome, head) =
@@ -158,6 +162,8 @@ fn a_401_says_whether_the_token_is_missing_or_wrong() {
     assert!(errors.contains("bad header") && !errors.contains(TOKEN), "{errors}");
     let errors = against_address("http://HOST/?token=abc", "401 No\r\n\r\n", &[]).0.errors;
     assert!(errors.contains("did not accept the token in the address"), "{errors}");
+    let errors = against("401 No\r\nWWW-Authenticate: Basic realm=\"x\"\r\n\r\n", &[]).0.errors;
+    assert!(errors.contains("user:password@") && !errors.contains("token"), "{errors}");
 }
 
 #[test]

@@ -88,8 +88,10 @@ fn clients_that_stop_reading_hold_bounded_memory_and_neither_a_scrape_nor_finish
         );
         let before = bytes_held();
         let mut stalled = Vec::from_iter((0..8).map(|_| stops_reading(client)));
-        // An old answer is freed just after the new one has begun.
-        soon(|| bytes_held() < before + (80 << 20));
+        // An old answer is freed just after the new one has begun, and so before this one comes.
+        assert_eq!(client.get("/none").status, 404);
+        // Another snapshot may be under way, for the history.
+        assert!(bytes_held() < before + (80 << 20), "{} MiB", (bytes_held() - before) >> 20);
 
         assert!(client.get("/metrics").is_whole());
         assert!(Answer::read(stalled.pop().unwrap()).is_whole(), "it was waiting all along");

@@ -11,6 +11,7 @@ use std::sync::Mutex;
 
 use hyper::StatusCode;
 use hyper::body::Bytes;
+use hyper::header::HeaderValue;
 use hyper::http::request::Parts;
 use tokio::sync::OwnedSemaphorePermit;
 
@@ -31,7 +32,7 @@ const PROMETHEUS_PROTOBUF: &str =
     "application/vnd.google.protobuf; proto=io.prometheus.client.MetricFamily; encoding=delimited";
 
 const DETAILS_ARE_HIDDEN: &str = "Details, such as the ids of requests, are left out. To see them, \
-    open the address that the process printed when it started.";
+    open the address that the process printed when it started, or send its token as a bearer.";
 
 /// Whether a reader may see the values of the fields that were chosen with `Builder::detail`.
 #[derive(Clone, Copy, PartialEq)]
@@ -89,6 +90,10 @@ impl Routes {
             Route::Timeline => answer(PERFETTO, self.one_call(&request, details)?),
             Route::Control => answer(JSON, self.change(&body)?),
         };
+        if route == Route::Snapshot && details == Details::Hidden {
+            // The JSON has no place to say so, and `tracing-gpu` warns of it.
+            answer.headers_mut().insert("tracing-gpu-details", HeaderValue::from_static("hidden"));
+        }
         formats::compress(&mut answer, &request.headers)?;
         Ok(answer)
     }
