@@ -74,8 +74,10 @@ fn opentelemetry_sets_the_parent_of_a_hidden_span_on_any_number_of_threads() {
             let _ = span.set_parent(opentelemetry::Context::new());
             span
         };
+        // The visible spans of these leave the `Registry` little room, and no seats have been made.
+        on_many_threads(&[(3800, || info_span!("visible")), (1000, hidden)]);
         on_many_threads(&[(4200, hidden), (2100, || info_span!("visible"))]);
-        assert_eq!(row(&profiler, "hidden", &[]).entries(), 4200);
+        assert_eq!(row(&profiler, "hidden", &[]).entries(), 5200);
     });
 }
 

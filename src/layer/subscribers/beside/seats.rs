@@ -22,8 +22,9 @@ const BATCH: usize = 512;
 const RESERVE: usize = 64;
 /// Renewing seats adds a thread to the `Registry` only while that has fewer than this.
 const MAX_THREADS_TO_RENEW: usize = 1024;
-/// The same for making a batch. A span that gets no seat is still profiled.
-const MAX_THREADS_TO_FILL: usize = 3072;
+/// The same for making a batch. It is near the limit, since one thread makes a whole batch, and a
+/// span that gets no seat cannot be looked up.
+const MAX_THREADS_TO_FILL: usize = 4000;
 
 /// The callsite of every seat. It is never registered.
 struct Seat;
