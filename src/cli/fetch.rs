@@ -1,14 +1,14 @@
 //! Asks a running process for its snapshot.
 
 use std::fmt;
-use std::io::{Read, Write};
+use std::io::Read;
 use std::time::Duration;
 
 use ureq::http::StatusCode;
 
 use super::Fallible;
-use crate::base::input;
 use crate::base::text::excerpt;
+use crate::base::{input, warn};
 use crate::snapshot::MAX_JSON_BYTES;
 
 const TIME_TO_CONNECT: Duration = Duration::from_secs(5);
@@ -118,8 +118,7 @@ impl<'a> Address<'a> {
         };
         if head.status.is_success() {
             if head.headers.contains_key("tracing-gpu-details") {
-                let warning = format!("warning: {self} left out the details; {token_advice}");
-                let _ = writeln!(std::io::stderr(), "{warning}");
+                warn(format_args!("warning: {self} left out the details; {token_advice}"));
             }
             return Ok(input::text(body.into_reader(), MAX_JSON_BYTES)?);
         }

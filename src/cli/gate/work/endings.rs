@@ -154,10 +154,12 @@ pub(super) fn check(work: &Work<'_>) -> Vec<Difference> {
 
 /// Calls that fail are often quick, so both a mended program and a broken one would be misjudged.
 fn failed_before<'a>(work: &Work<'a>, span: Span<'a>) -> Option<(Severity, String)> {
-    let (rise, old) =
-        (Rise::of(&work.runs, |run| Tally::failed(run.of_span(span))), work.typical(0));
-    let is_large = old.share(old.of_span(span).total_ns) >= LARGE_SHARE;
-    (is_large && rise.old.share() > 0.5).then(|| (Severity::Doubt, rise.words(&work.name(span))))
+    let old = work.typical(0);
+    if old.share(old.of_span(span).total_ns) < LARGE_SHARE {
+        return None;
+    }
+    let rise = Rise::of(&work.runs, |run| Tally::failed(run.of_span(span)));
+    (rise.old.share() > 0.5).then(|| (Severity::Doubt, rise.words(&work.name(span))))
 }
 
 fn failures<'a>(work: &Work<'a>, spans: &BTreeSet<Span<'a>>) -> Vec<(Severity, String)> {
