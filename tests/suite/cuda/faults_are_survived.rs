@@ -274,7 +274,6 @@ fn a_negative_time_between_events_is_a_failure_and_not_a_zero() {
     );
 }
 
-/// The handler stands for the driver's own, which is also registered before a stream is attached.
 #[test]
 fn a_finish_in_an_exit_handler_warns_of_the_work_that_it_leaves() {
     static PROFILER: std::sync::OnceLock<Profiler> = std::sync::OnceLock::new();
@@ -294,6 +293,7 @@ fn a_finish_in_an_exit_handler_warns_of_the_work_that_it_leaves() {
     assert_eq!(stderr, "1 unfinished");
 }
 
+/// The handler stands for the driver's own, which is also registered before a stream is attached.
 #[test]
 fn no_driver_call_is_made_once_the_process_is_exiting() {
     static PROFILER: std::sync::OnceLock<Profiler> = std::sync::OnceLock::new();

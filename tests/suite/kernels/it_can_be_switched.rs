@@ -151,7 +151,7 @@ fn a_bad_value_in_the_environment_is_named() {
 #[cfg(feature = "live")]
 mod through_control {
     use super::*;
-    use crate::live::{TOKEN, serve};
+    use crate::live::{BEARER, TOKEN, serve};
 
     fn listening() -> Builder {
         timing_kernels().kernels(false).listen("0").token(TOKEN)
@@ -173,7 +173,8 @@ mod through_control {
                 step(1);
             }
             profiler.flush().unwrap();
-            assert_eq!(rows(&profiler.snapshot()), ["step k 2 2"]);
+            let served = client.ask("GET /snapshot.json", &[BEARER], "").text();
+            assert_eq!(rows(&tracing_gpu::Snapshot::from_json(&served).unwrap()), ["step k 2 2"]);
         });
     }
 

@@ -38,6 +38,20 @@ fn it_turns_the_profiler_on_and_its_detail_up_and_down() {
 }
 
 #[test]
+fn an_answer_that_is_posted_again_puts_the_default_filter_back() {
+    crate::support::isolated(|| {
+        let (profiler, client) = serve(listening().token(TOKEN));
+        let before = client.control("{}").text();
+        change(client, json!({"filter": "info,h2=trace"}));
+        assert_eq!(client.control(&before).text(), before);
+        tracing::trace_span!(target: "model", "matmul").in_scope(|| {});
+        tracing::trace_span!(target: "h2::proto", "poll").in_scope(|| {});
+        let snapshot = profiler.snapshot();
+        assert_eq!(Vec::from_iter(snapshot.spans().iter().map(|row| row.name())), ["matmul"]);
+    });
+}
+
+#[test]
 fn a_bad_request_is_explained_and_changes_nothing() {
     crate::support::isolated(|| {
         let (_profiler, client) = serve(listening().token(TOKEN).filter("info"));

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use opentelemetry::trace::TracerProvider;
 use opentelemetry_sdk::trace::SdkTracerProvider;
 use tracing::{Span, info_span, trace_span};
+use tracing_gpu::Builder;
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 use tracing_subscriber::filter::LevelFilter;
 use tracing_subscriber::prelude::*;
@@ -122,34 +123,35 @@ fn a_hidden_span_is_found_while_a_layer_closes_a_span_and_while_its_thread_ends(
     });
 }
 
-#[cfg(feature = "timeline")]
-#[test]
-fn the_id_that_a_job_keeps_for_a_link_never_names_a_later_request() {
+fn assert_that_ids_are_not_reused_after(builder: fn() -> Builder, name_a_request: fn(&Span)) {
     isolated(|| {
-        let _profiler = mocked().timeline("on").init_with(at_info()).unwrap();
-        trace_span!("batch").follows_from(&trace_span!("request"));
-        let cancelled = trace_span!("request").id();
-        assert!((0..1000).all(|_| trace_span!("request").id() != cancelled));
-    });
-}
-
-fn assert_that_ids_are_not_reused_after(name_a_request: fn(&Span)) {
-    isolated(|| {
-        let _profiler = mocked().init_with(at_info()).unwrap();
+        let _profiler = builder().init_with(at_info()).unwrap();
         name_a_request(&trace_span!("request"));
         let cancelled = trace_span!("request").id();
         assert!((0..1000).all(|_| trace_span!("request").id() != cancelled));
     });
 }
 
+#[cfg(feature = "timeline")]
+#[test]
+fn the_id_that_a_job_keeps_for_a_link_never_names_a_later_request() {
+    let link = |request: &Span| _ = trace_span!("batch").follows_from(request);
+    assert_that_ids_are_not_reused_after(|| mocked().timeline("on"), link);
+}
+
 #[test]
 fn the_id_that_a_job_keeps_for_its_parent_never_names_a_later_request() {
-    assert_that_ids_are_not_reused_after(|request| drop(trace_span!(parent: request, "job")));
+    assert_that_ids_are_not_reused_after(mocked, |request| {
+        drop(trace_span!(parent: request, "job"))
+    });
 }
 
 #[test]
 fn the_id_that_a_job_keeps_for_its_errors_never_names_a_later_request() {
-    assert_that_ids_are_not_reused_after(|request| tracing::error!(parent: request, "refused"));
+    assert_that_ids_are_not_reused_after(
+        mocked,
+        |request| tracing::error!(parent: request, "refused"),
+    );
 }
 
 #[test]
