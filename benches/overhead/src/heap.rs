@@ -3,7 +3,7 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::sync::Barrier;
-use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicIsize, Ordering::Relaxed};
 
 use tracing::info_span;
 
@@ -20,12 +20,11 @@ struct Counting;
 static ALLOCATOR: Counting = Counting;
 /// Off while timing, where shared counters would slow the subscribers that allocate.
 static IS_ON: AtomicBool = AtomicBool::new(false);
-static CALLS: AtomicUsize = AtomicUsize::new(0);
 static BYTES: AtomicIsize = AtomicIsize::new(0);
 
 fn count(calls: usize, bytes: isize) {
     if IS_ON.load(Relaxed) {
-        CALLS.fetch_add(calls, Relaxed);
+        CALLS.set(CALLS.get() + calls);
         BYTES.fetch_add(bytes, Relaxed);
     }
 }
@@ -52,6 +51,8 @@ unsafe impl GlobalAlloc for Counting {
 }
 
 thread_local! {
+    /// Each thread counts its own, since the thread that explains slow calls may allocate.
+    static CALLS: Cell<usize> = const { Cell::new(0) };
     static NOW: Cell<u64> = const { Cell::new(0) };
     static STEP: Cell<u64> = const { Cell::new(1000) };
 }
@@ -64,12 +65,12 @@ fn install_on_a_steady_clock(ours: &str) -> Fallible<tracing_gpu::ProfilerGuard>
     )
 }
 
-/// Allocations for each call after the warm-up, the subscriber's included.
+/// The calling thread's allocations for each call after the warm-up, the subscriber's included.
 pub fn allocations(kind: &str, ours: &str) -> Fallible<f64> {
     const SPANS: usize = 100_000;
     let _profiler = install_on_a_steady_clock(ours)?;
     work::time(kind, SPANS, &|| IS_ON.store(true, Relaxed));
-    Ok(CALLS.load(Relaxed) as f64 / SPANS as f64)
+    Ok(CALLS.get() as f64 / SPANS as f64)
 }
 
 /// The bytes that the profiler and its subscriber hold while all the threads are alive.
