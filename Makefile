@@ -1,7 +1,8 @@
 FEATURES := nvtx cuda-raw cuda kernels devices otel otlp otlp-grpc html timeline live cli
 
-# Crates of their own, which share the main one's build folder and start from its lock file.
-SIDE_CRATES := benches/overhead examples/demo examples/server fuzz tests/abort tests/html/program tests/loom tests/max_level tests/unload
+# The workspace's other members, by the ends of their names.
+MEMBERS := abort demo fuzz loom max-level overhead puppet server unload
+# For the crates outside the workspace, so that they reuse what has been built.
 SHARE_TARGET = --target-dir "$${CARGO_TARGET_DIR:-target}"
 
 # The test double of the driver, on the real clock.
@@ -10,15 +11,15 @@ WITH_TEST_DRIVER = LD_LIBRARY_PATH="$(CURDIR)/target/libcuda$${LD_LIBRARY_PATH:+
 .PHONY: demo serve test test-release lint loom abort max-level unload valgrind soak fuzz test-html test-fleet test-proxy test-gpu gpu-binaries \
 	check-package interop interop-cupti interop-store replay bench bench-against bench-in-flight bench-slow-calls bench-server bench-cuda bench-kernels bench-timeline bench-export bench-live bench-merge bench-candle candle setup
 
-DEMO = --release --manifest-path examples/demo/Cargo.toml $(SHARE_TARGET)
-demo: examples/demo/Cargo.lock
+DEMO = --locked --release --package tracing-gpu-demo
+demo:
 	@sh scripts/setup.sh libclang cargo build $(DEMO)
 	cargo run --quiet $(DEMO)
 
 # It runs until it is interrupted. `make serve TRACING_GPU_LISTEN=0` takes any free port.
 TRACING_GPU_LISTEN ?= 9464
-serve: examples/server/Cargo.lock
-	TRACING_GPU_LISTEN='$(TRACING_GPU_LISTEN)' cargo run --release --manifest-path examples/server/Cargo.toml $(SHARE_TARGET)
+serve:
+	TRACING_GPU_LISTEN='$(TRACING_GPU_LISTEN)' cargo run --locked --release --package tracing-gpu-server
 
 # The first build takes about ten minutes on two cores, and the first run downloads 270 MB.
 candle: setup
@@ -39,31 +40,35 @@ test: setup loom abort max-level unload target/libcuda/libcuda.so
 test-release: setup
 	cargo test --locked --release --features cuda,kernels,timeline --test suite
 
-lint: setup $(SIDE_CRATES:%=%/Cargo.lock)
-	for crate in . examples/candle tests/consumer $(SIDE_CRATES); do \
-		cargo fmt --check --manifest-path $$crate/Cargo.toml || exit 1; \
+lint: setup
+	for crate in . examples/candle tests/consumer; do \
+		cargo fmt --check --all --manifest-path $$crate/Cargo.toml || exit 1; \
 	done
 	cargo clippy --locked --all-targets --test gpu --test soak --all-features -- -D warnings
 	RUSTDOCFLAGS="-D warnings" cargo doc --locked --no-deps --all-features
 	for features in "" $(FEATURES); do \
 		cargo clippy --locked --all-targets --no-default-features --features "$$features" -- -D warnings || exit 1; \
 	done
-	for crate in examples/candle tests/consumer $(SIDE_CRATES); do \
+	@# One at a time, since a member must not lean on a feature that only another turns on.
+	for member in $(MEMBERS); do \
+		cargo clippy --locked --all-targets --package tracing-gpu-$$member -- -D warnings || exit 1; \
+	done
+	for crate in examples/candle tests/consumer; do \
 		cargo clippy --all-targets --manifest-path $$crate/Cargo.toml $(SHARE_TARGET) -- -D warnings || exit 1; \
 	done
 
-loom: tests/loom/Cargo.lock
-	cargo test --manifest-path tests/loom/Cargo.toml $(SHARE_TARGET)
+loom:
+	cargo test --locked --package tracing-gpu-loom --config profile.dev.opt-level=1
 
-abort: setup tests/abort/Cargo.lock
-	cargo run --manifest-path tests/abort/Cargo.toml $(SHARE_TARGET)
+abort: setup
+	cargo run --locked --package tracing-gpu-abort --config 'profile.dev.panic="abort"'
 
-max-level: tests/max_level/Cargo.lock
-	cargo run --manifest-path tests/max_level/Cargo.toml $(SHARE_TARGET)
+max-level:
+	cargo run --locked --package tracing-gpu-max-level --features tracing/max_level_info
 
-unload: setup tests/unload/Cargo.lock
-	cargo build --manifest-path tests/unload/Cargo.toml $(SHARE_TARGET)
-	cargo run --manifest-path tests/unload/Cargo.toml $(SHARE_TARGET)
+unload: setup
+	cargo build --locked --package tracing-gpu-unload
+	cargo run --locked --package tracing-gpu-unload
 
 valgrind: setup
 	sh scripts/valgrind.sh
@@ -71,7 +76,7 @@ valgrind: setup
 soak: setup target/libcuda/libcuda.so
 	$(WITH_TEST_DRIVER) cargo test --locked --release --all-features --test soak
 
-fuzz: fuzz/Cargo.lock
+fuzz:
 	sh scripts/fuzz.sh
 
 # It installs Chromium if it is missing, and needs Node.js.
@@ -79,11 +84,11 @@ test-html: setup
 	sh scripts/test-html.sh
 
 # It unpacks Debian's Prometheus into the build folder, and needs Python.
-test-fleet: examples/server/Cargo.lock
+test-fleet:
 	sh scripts/test-fleet.sh
 
 # It unpacks Debian's nginx into the build folder, and needs Python.
-test-proxy: examples/server/Cargo.lock
+test-proxy:
 	sh scripts/test-proxy.sh
 
 # It fails where there is no GPU.
@@ -113,30 +118,34 @@ interop-store: setup target/libcuda/libcuda.so
 	examples="$${CARGO_TARGET_DIR:-target}/release/examples"; \
 		python3 tests/interop/store.py "$(VICTORIA_METRICS)" "$$examples/otlp" "$$examples/cuda" target/libcuda
 
-bench: setup benches/overhead/Cargo.lock
-	cargo run --release --manifest-path benches/overhead/Cargo.toml $(SHARE_TARGET)
+# How code falls into units decides what is inlined in the registry. That moves the baseline by 8%
+# between builds, and one unit gives its fastest form.
+ONE_UNIT = --config profile.release.package.tracing-gpu-overhead.codegen-units=1
+OVERHEAD = --locked --release --package tracing-gpu-overhead $(ONE_UNIT)
+bench: setup
+	cargo run $(OVERHEAD)
 
 # It compares two builds, one of which lacks the feature.
-OVERHEAD = --release --manifest-path benches/overhead/Cargo.toml $(SHARE_TARGET)
-bench-timeline: setup benches/overhead/Cargo.lock
+bench-timeline: setup
 	cargo build $(OVERHEAD)
 	lean="$${CARGO_TARGET_DIR:-target}/release/overhead"; cp "$$lean" "$$lean-lean" && \
 		cargo run $(OVERHEAD) --features timeline -- --timeline "$$lean-lean"
 
 # `make bench-against COMMIT=main` compares the working tree with that commit, in one run.
-bench-against: setup benches/overhead/Cargo.lock
+bench-against: setup
 	$(if $(COMMIT),,$(error name the commit to compare with, as in `make bench-against COMMIT=main`))
 	rm -rf target/against/tree && mkdir -p target/against/tree
 	git archive '$(COMMIT)' | tar -x -m -C target/against/tree
+	@# In a commit that has no workspace, the benchmark has no lock file either.
 	cp target/against/tree/Cargo.lock target/against/tree/benches/overhead
-	cargo build --release --manifest-path target/against/tree/benches/overhead/Cargo.toml --target-dir target/against
+	cargo build --release --manifest-path target/against/tree/benches/overhead/Cargo.toml --target-dir target/against $(ONE_UNIT)
 	cargo run $(OVERHEAD) -- --against target/against/release/overhead
 
 bench-slow-calls: setup
 	cargo bench --locked --features timeline --bench slow_calls
 
-bench-server: examples/server/Cargo.lock
-	cargo run --release --manifest-path examples/server/Cargo.toml $(SHARE_TARGET) --example cost
+bench-server:
+	cargo run --locked --release --package tracing-gpu-server --example cost
 
 bench-in-flight: setup
 	cargo bench --locked --bench in_flight
@@ -164,9 +173,6 @@ bench-candle: setup
 setup:
 	@sh scripts/setup.sh libclang cargo check --quiet --locked --package nvtx-sys
 	@sh scripts/setup.sh openssl
-
-$(SIDE_CRATES:%=%/Cargo.lock): Cargo.lock
-	cp $< $@
 
 target/libcuda/libcuda.so: $(wildcard tests/libcuda/*)
 	mkdir -p $(@D)

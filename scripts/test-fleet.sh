@@ -12,7 +12,7 @@ if [ -z "${PROMETHEUS_BIN:-}" ] && [ ! -x "$target/prometheus/promtool" ]; then
     unpack prometheus usr/bin promtool
 fi
 # Clients and servers share two cores in CI, and a debug build would fall behind its load.
-cargo build --release --bins --examples --manifest-path examples/server/Cargo.toml --target-dir "$target"
+cargo build --locked --release --bins --examples --package tracing-gpu-server
 tools="${PROMETHEUS_BIN:-$target/prometheus}"
 python3 tests/fleet/check.py "$tools" "$target/release/server" "$target/release/examples/expose"
 python3 tests/fleet/drills.py "$tools" "$target/release/server"

@@ -40,8 +40,7 @@ fi
 
 make target/libcuda/libcuda.so
 target="${CARGO_TARGET_DIR:-target}"
-cp Cargo.lock tests/html/program/
-cargo build --manifest-path tests/html/program/Cargo.toml --target-dir "$target"
+cargo build --locked --package tracing-gpu-puppet
 TEST_PROGRAMS="$(cd "$target" && pwd)/debug"
 TEST_DRIVER="$PWD/target/libcuda"
 export TEST_PROGRAMS TEST_DRIVER

@@ -11,5 +11,5 @@ if [ -z "${NGINX:-}" ] && [ ! -x "$target/nginx/nginx" ]; then
     unpack nginx usr/sbin
 fi
 # `make test-fleet` has the same build.
-cargo build --release --bins --manifest-path examples/server/Cargo.toml --target-dir "$target"
+cargo build --locked --release --bins --package tracing-gpu-server
 python3 tests/proxy/check.py "${NGINX:-$target/nginx/nginx}" "$target/release/server"
