@@ -16,6 +16,7 @@
 //!
 //! A [`Profiler`] gives a [`Snapshot`] at any time. It also
 //! hands out instruments: a [`Metric`], [`Timers`], a [`Stat`], a [`Ledger`] and [`Memory`].
+//! A [`GpuQueue`] takes the timestamps of any GPU, and credits that work to spans.
 //! The snapshots of a job's ranks [merge](Snapshot::merge) into one, whose report names any straggler.
 //!
 //! # Span fields
@@ -76,8 +77,8 @@ mod slow;
 mod snapshot;
 
 pub use api::handles::{
-    Allocation, Lease, Ledger, Memory, Metric, Scope, ScopeBuilder, Stat, TimerGuard, Timers,
-    Tracked,
+    Allocation, GpuQueue, GpuWork, Lease, Ledger, Memory, Metric, Scope, ScopeBuilder, Stat,
+    TimerGuard, Timers, Tracked,
 };
 #[cfg(feature = "otel")]
 pub use api::otel;

@@ -71,6 +71,7 @@ impl Outputs {
         tracker.gpu.streams.finish(deadline.time_left() / if others_wait { 2 } else { 1 });
         #[cfg(feature = "kernels")]
         self.sources.kernels.finish(deadline.time_left() / 2);
+        self.sources.recorder.finish_queues();
         devices.sample(deadline.time_left() / if self.has_collector { 4 } else { 2 });
         devices.stop();
         #[cfg(feature = "timeline")]

@@ -193,7 +193,7 @@ pub(super) fn run(arguments: &Arguments) -> Fallible<ExitCode> {
         return Err("--gpu: no span has GPU time".into());
     } else if arguments.kernels && !has_kernels(&snapshot) {
         return Err(
-            "--kernels: no kernel was timed; set TRACING_GPU_KERNELS=on in the program".into()
+            "--kernels: no kernel was timed; set TRACING_GPU_KERNELS=on in a CUDA program, or use `Profiler::gpu_queue`".into()
         );
     }
     let clock = match (arguments.gpu, arguments.kernels) {

@@ -4,6 +4,7 @@
 
 use foldhash::HashMap;
 
+use crate::record::kernels::Began;
 use crate::record::timeline::{GpuWork, What};
 use crate::record::{GpuEntry, Place, Recorder, Sample};
 
@@ -199,8 +200,9 @@ impl<M> Nesting<M> {
         let self_ns = innermost_ns.saturating_sub(started.children.ns);
         if let Some((timeline, place)) = recorder.timeline().zip(ending.place) {
             let (series, stream, what) = (place.series, measure.track(), What::Entry { self_ns });
-            let (began_ns, host_ns) = (started.began_ns, ending.host_ns);
-            timeline.add_gpu(recorder, &[GpuWork { series, stream, began_ns, ns, host_ns, what }]);
+            let (began, host_ns) =
+                (started.began_ns.map_or(Began::Unknown, Began::At), ending.host_ns);
+            timeline.add_gpu(recorder, &GpuWork { series, stream, began, ns, host_ns, what });
             self.reached_ns = started.began_ns.map_or(self.reached_ns, |began_ns| began_ns + ns);
         }
         let stalls = ending.costs.stalls(started.queue_ns, host_ns, ns);

@@ -269,6 +269,7 @@ impl<'a> Report<'a> {
             .chain(snapshot.static_max_level.map(compiled_out))
             .chain(gpu::pending_note(&snapshot.health))
             .chain(gpu::unestimated_note(&snapshot.health))
+            .chain(kernels::pending_note(&snapshot.health))
             .chain(budget)
             .chain(self.pageable_note())
             .collect()
@@ -277,8 +278,13 @@ impl<'a> Report<'a> {
     pub(crate) fn warnings(&self) -> Vec<String> {
         let health = &self.snapshot.health;
         let losses = Loss::ALL.into_iter().filter(|&loss| health.get(loss) > 0);
-        let errors =
-            [&health.export_error, &health.gpu_error, &health.kernel_error, &health.device_error];
+        let errors = [
+            &health.export_error,
+            &health.gpu_error,
+            &health.kernel_error,
+            &health.queue_error,
+            &health.device_error,
+        ];
         losses
             .map(|loss| (loss.key(), health.get(loss), loss.meaning()))
             .chain(health.unknown.iter().map(|(name, amount)| (name, amount, UNKNOWN_COUNTER)))

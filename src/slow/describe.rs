@@ -282,7 +282,7 @@ impl<'a> Describer<'a> {
         });
         let on_gpu = explanation.gpu.slices.iter();
         let on_gpu = on_gpu.filter_map(|work| {
-            Some((work.series, Track::Stream(work.stream), work.began_ns?, work.ns))
+            Some((work.series, Track::Stream(work.stream), work.began.known_ns()?, work.ns))
         });
         // Threads may share a name, so a track is known by a number.
         let mut tracks: Vec<Track> = Vec::new();

@@ -144,7 +144,7 @@ pub(super) fn explain(
         other_ns,
         unexplained_ns: entry.self_ns.saturating_sub(explained_ns),
         unseen_ns,
-        gpu: GpuShare::new(&members, &threads, recorder.kernels.is_on()),
+        gpu: GpuShare::new(&members, &threads, recorder.kernels.has_a_source()),
         threads,
         slices: longest(members),
         links: links.into_iter().map(|(_, link)| link).collect(),

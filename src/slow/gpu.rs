@@ -65,7 +65,7 @@ impl GpuShare {
         };
         *sums = (sums.0 + 1, sums.1.saturating_add(ns));
         let at = self.slices.partition_point(|longer| longer.ns >= work.ns);
-        if work.began_ns.is_some() && at < MAX_SLICES / 2 {
+        if work.began.known_ns().is_some() && at < MAX_SLICES / 2 {
             self.slices.truncate(MAX_SLICES / 2 - 1);
             self.slices.insert(at, *work);
         }

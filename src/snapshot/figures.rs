@@ -175,7 +175,13 @@ figures!(KernelTotals {
     span: other,
 });
 
-figures!(KernelDevice { process: other, device: other, busy_ns: total, observed_ns: total });
+figures!(KernelDevice {
+    process: other,
+    device: other,
+    queue: other,
+    busy_ns: total,
+    observed_ns: total
+});
 
 figures!(TreeNode {
     parent: other,

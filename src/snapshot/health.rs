@@ -14,7 +14,7 @@ use crate::base::text::{MAX_BYTES, cut};
 macro_rules! counters {
     ($($variant:ident $field:ident $meaning:literal)*) => {
         /// Counts of what was lost or could not be measured. In a healthy run all are zero, except
-        /// for `gpu_pending` and `gpu_unestimated`, which are no losses.
+        /// for `gpu_pending`, `gpu_unestimated` and `kernels_pending`, which are no losses.
         #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
         #[serde(default)]
         #[non_exhaustive]
@@ -26,6 +26,9 @@ macro_rules! counters {
             /// The outermost entries that sampling left out, and that are in no estimate yet because
             /// none that could stand for them has been timed.
             pub gpu_unestimated: u64,
+            /// The pieces of work that have begun on a [`GpuQueue`](crate::GpuQueue), and have not been
+            /// given their times yet.
+            pub kernels_pending: u64,
             /// The driver's latest error, if `gpu_failed` is not zero; or else why the latest
             /// `attach` or `name_stream` failed, if it did.
             pub gpu_error: Option<String>,
@@ -36,6 +39,8 @@ macro_rules! counters {
             /// Why the latest flush failed, if `kernel_flushes_failed` is not zero; or else why kernel
             /// timing could not start, or why it should not be left on.
             pub kernel_error: Option<String>,
+            /// Why the work on a [`GpuQueue`](crate::GpuQueue) cannot be timed, if its program has said so.
+            pub queue_error: Option<String>,
             /// Whether kernel timing was asked for, and could not start or has had a fatal error.
             #[serde(skip)]
             pub(crate) is_kernel_timing_down: bool,
@@ -117,15 +122,17 @@ counters! {
     DeviceSamplesMissed device_samples_missed
         "samples of a device that could not be taken"
     KernelsDropped kernels_dropped
-        "kernels, copies and sets whose records were dropped, because they came faster than they could be taken"
+        "kernels, copies and sets left out because they came faster than they could be taken, or too many were pending"
     KernelFlushesFailed kernel_flushes_failed
         "times that CUPTI did not hand over its records when asked"
     KernelsUntimed kernels_untimed
-        "kernels, copies and sets left out because CUPTI gave them no time, as when they still ran at `finish`"
+        "kernels, copies and sets left out because they got no time, as when they were given up or were still pending at `finish`"
     KernelsLaunchUnseen kernels_launch_unseen
         "kernels, copies and sets credited to no span, because their launch was not seen or was too long ago"
     KernelRowsOverflowed kernel_rows_overflowed
         "kernels, copies and sets in an overflow row, past 4,096 names or 20,000 pairs of a name and a span"
+    QueuesOverflowed queues_overflowed
+        "pieces of work that are in no queue's busy time, because the program has over 256 GPU queues"
     GpuDropped gpu_dropped
         "entries not timed on the GPU, because their stream had too many pending"
     GpuSkippedInCapture gpu_skipped_in_capture

@@ -27,7 +27,8 @@ pub(crate) struct KernelSums {
 macro_rules! kernel_accessors {
     () => {
         /// The summed run time of the kernels that were launched inside it, by its descendants too.
-        /// Like the next four, it is `None` unless kernel timing saw it launch something.
+        /// Like the next four, it is `None` unless kernel timing or a
+        /// [`GpuQueue`](crate::GpuQueue) has timed something that it launched.
         pub fn kernel_time(&self) -> Option<Duration> {
             self.kernels.kernel_ns.map(Duration::from_nanos)
         }
@@ -125,17 +126,27 @@ impl KernelTotals {
     }
 }
 
-/// How busy one process kept one device.
+/// How busy one process kept one CUDA device, or one of its own queues.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct KernelDevice {
     #[serde(default)]
     pub(crate) process: Process,
-    /// CUDA's number for it, in that process.
+    /// CUDA's number for it in that process, or the number of the queue.
     pub(crate) device: u32,
+    /// The name that was given to `Profiler::gpu_queue`. A CUDA device has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) queue: Option<String>,
     /// The time in which it ran at least one kernel, copy or set of the process.
     pub(crate) busy_ns: u64,
-    /// The time for which kernel timing was on.
+    /// The time for which kernel timing was on, or for which the queue has existed.
     pub(crate) observed_ns: u64,
+}
+
+impl KernelDevice {
+    /// What tells it from the other rows of a snapshot.
+    pub(super) fn key(&self) -> (Process, Option<String>, u32) {
+        (self.process.clone(), self.queue.clone(), self.device)
+    }
 }
 
 /// Sums the rows that have one name, kind and span.

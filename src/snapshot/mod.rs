@@ -189,7 +189,7 @@ impl Snapshot {
         });
         self.devices.sort_by(|a, b| a.order().cmp(&b.order()));
         self.kernels.sort_by(|a, b| a.order().cmp(&b.order()));
-        self.kernel_devices.sort_by(|a, b| (&a.process, a.device).cmp(&(&b.process, b.device)));
+        self.kernel_devices.sort_by_cached_key(KernelDevice::key);
         self.open_calls.sort_by(|a, b| a.order().cmp(&b.order()));
         self.slow_calls.sort_by(|a, b| a.order().cmp(&b.order()));
     }

@@ -8,7 +8,7 @@ fn is_shared<T: Clone + Debug + Send + Sync + Unpin + 'static>() {}
 fn is_movable<T: Debug + Send + Sync + 'static>() {}
 
 /// These hold at compile time.
-const _: [fn(); 17] = [
+const _: [fn(); 19] = [
     is_shared::<Profiler>,
     is_shared::<SpanFilter>,
     is_shared::<Metric>,
@@ -16,6 +16,7 @@ const _: [fn(); 17] = [
     is_shared::<Stat>,
     is_shared::<Ledger>,
     is_shared::<Memory>,
+    is_shared::<GpuQueue>,
     is_shared::<Snapshot>,
     is_shared::<Unit>,
     is_movable::<Builder>,
@@ -23,6 +24,7 @@ const _: [fn(); 17] = [
     is_movable::<ProfilerGuard>,
     is_movable::<Error>,
     is_movable::<Lease>,
+    is_movable::<GpuWork>,
     is_movable::<TimerGuard>,
     is_movable::<Allocation>,
     is_movable::<Tracked<Vec<u8>>>,

@@ -36,6 +36,7 @@ mod other_layers_are_undisturbed;
 mod other_subscribers_work;
 #[cfg(all(feature = "otlp", target_os = "linux"))]
 mod otlp;
+mod queues;
 mod random_programs_match_a_model;
 #[cfg(all(feature = "nvtx", target_os = "linux"))]
 mod ranges_reach_the_tool;

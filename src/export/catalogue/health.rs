@@ -11,6 +11,7 @@ fn sources_down(snapshot: &Snapshot) -> Vec<(Attributes, &bool)> {
     let sources = [
         ("kernels", health.is_kernel_timing_down),
         ("streams", health.is_stream_timing_down),
+        ("queues", health.queue_error.is_some()),
         ("devices", health.device_error.is_some() && snapshot.devices().is_empty()),
     ];
     let row =
@@ -34,6 +35,10 @@ pub(super) fn add(all: &mut Vec<Instrument>) {
     let about = "Entries whose GPU work has not been collected yet";
     let family =
         family.level("gpu_pending", "{entry}", about, |health| Some(health.gpu_pending as f64));
+    let about =
+        "Pieces of work on the program's GPU queues that have not been given their times yet";
+    let family = family
+        .level("kernels_pending", "{run}", about, |health| Some(health.kernels_pending as f64));
     let about = "Outermost entries that sampling left out, and that are in no estimate yet";
     family.level("gpu_unestimated", "{entry}", about, |health| Some(health.gpu_unestimated as f64));
     Family { all, prefix: PREFIX, rows: Arc::new(sources_down) }.level(

@@ -68,12 +68,14 @@ fn by_name(snapshot: &Snapshot) -> Sums {
     named.collect()
 }
 
-/// In a merged snapshot, the processes' devices of one number are summed, as memory pools are.
+/// In a merged snapshot, the processes' devices of one number or name are summed, as memory pools are.
 fn by_device(snapshot: &Snapshot) -> Vec<(Attributes, KernelDevice)> {
-    let mut sums: BTreeMap<u32, KernelDevice> = BTreeMap::new();
-    snapshot.kernel_devices.iter().for_each(|row| sums.entry(row.device).or_default().add(row));
-    let named = |(device, sums): (u32, _)| (owned([("gpu.device", &*device.to_string())]), sums);
-    sums.into_iter().map(named).collect()
+    let mut sums: BTreeMap<String, KernelDevice> = BTreeMap::new();
+    for row in &snapshot.kernel_devices {
+        let device = row.queue.clone().unwrap_or_else(|| row.device.to_string());
+        sums.entry(device).or_default().add(row);
+    }
+    sums.into_iter().map(|(device, sums)| (owned([("gpu.device", &*device)]), sums)).collect()
 }
 
 /// A counter with a point for each of `rows`. If its unit is `s`, `read` gives nanoseconds.
@@ -122,7 +124,7 @@ pub(super) fn instruments() -> [Instrument; 8] {
             |device| Some(device.busy_ns),
         ),
         counter(
-            ("device.observed_time", "s", "Time for which kernel timing was on"),
+            ("device.observed_time", "s", "Time for which a device's work was being timed"),
             by_device,
             |device| Some(device.observed_ns),
         ),

@@ -7,8 +7,7 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use super::Site;
-use crate::record::kernels::Origin;
+use crate::record::kernels::{Origin, Site};
 use crate::record::timeline::SpanKey;
 use crate::record::{Inherited, Place, SeriesId};
 

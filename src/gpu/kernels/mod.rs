@@ -11,22 +11,12 @@ use std::sync::Arc;
 
 use self::graphs::Graphs;
 use self::launches::{CLEARS_MASK, Launches};
-use crate::record::kernels::{Batch, NameId, Origin, Run};
+use crate::record::kernels::{Batch, Began, Device, NameId, Run, Site};
 use crate::record::{Place, Recorder, VariantId};
 use crate::snapshot::KernelKind;
 
 /// A launch that was noted longer ago is taken for an earlier one with the same id.
 const MAX_AGE_NS: u64 = 3_600_000_000_000;
-
-/// Where a thread is as it launches something.
-#[derive(Clone, Copy)]
-pub(crate) struct Site {
-    /// That of its innermost entry, if it is in one.
-    pub(crate) place: Option<Place>,
-    pub(crate) origin: Origin,
-    /// The number of clears, or `None` while the profiler is disabled.
-    pub(crate) clears: Option<u64>,
-}
 
 /// Tells of the calling thread's entries. It knows nothing during one of our own hooks.
 pub(crate) trait Stack: Send + Sync {
@@ -84,13 +74,7 @@ impl Attribution {
     /// Adds records to the totals. `source_now_ns` is a reading of their clock that was just taken.
     pub(crate) fn take(&self, records: &[Record], dropped: u64, source_now_ns: u64) {
         let (now_ns, control) = (self.recorder.clock.now(), self.recorder.control());
-        let mut batch = Batch {
-            runs: Vec::with_capacity(records.len()),
-            clears: control.clears,
-            to_our_clock: now_ns.wrapping_sub(source_now_ns),
-            dropped: if control.enabled { dropped } else { 0 },
-            ..Batch::default()
-        };
+        let (mut runs, mut untimed, mut unseen) = (Vec::with_capacity(records.len()), 0, 0);
         let is_fresh = |site: &Site| now_ns.saturating_sub(site.origin.launch_ns) < MAX_AGE_NS;
         for record in records {
             let Record { name, kind, launch, graph_node, device, stream, start_ns, end_ns, bytes } =
@@ -103,17 +87,28 @@ impl Attribution {
                 continue;
             }
             let Some(ns) = end_ns.checked_sub(start_ns).filter(|_| start_ns > 0) else {
-                batch.untimed += 1;
+                untimed += 1;
                 continue;
             };
-            batch.unseen += u64::from(site.is_none());
+            unseen += u64::from(site.is_none());
             let place = site.and_then(|site| match graph_node {
                 0 => site.place,
                 node => self.graphs.place_of(&self.recorder, node, site.place),
             });
-            let origin = site.filter(|site| site.place.is_some()).map(|site| site.origin);
-            batch.runs.push(Run { name, kind, place, origin, device, stream, start_ns, ns, bytes });
+            runs.push(Run {
+                name,
+                kind,
+                place,
+                origin: site.and_then(Site::origin_in_a_span),
+                device: Device::Cuda(device),
+                stream,
+                start_ns: Some(start_ns),
+                began: Began::from_offset(start_ns, now_ns.wrapping_sub(source_now_ns)),
+                ns,
+                bytes,
+            });
         }
-        self.recorder.add_kernels(&batch);
+        let dropped = if control.enabled { dropped } else { 0 };
+        self.recorder.add_kernels(&Batch { runs: &runs, dropped, untimed, unseen }, control.clears);
     }
 }

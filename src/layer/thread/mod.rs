@@ -12,7 +12,6 @@ mod frame;
 mod general;
 mod hand_over;
 mod inherit;
-#[cfg(feature = "kernels")]
 mod launches;
 mod memory;
 mod repair;

@@ -1,4 +1,5 @@
-//! The totals of what the GPU ran. They arrive late and in batches, so maps under a lock hold them.
+//! The totals of what the GPU ran, as CUPTI and the program's own queues tell of it. Runs arrive late
+//! and on any thread, so maps under a lock hold them.
 //!
 //! A run is added only where it was launched. A snapshot passes the sums up the call tree.
 
@@ -6,6 +7,10 @@
 
 mod busy;
 mod names;
+mod queue_clock;
+mod queues;
+mod run;
+mod stopwatch;
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
@@ -17,51 +22,25 @@ use self::busy::Busy;
 #[cfg(feature = "kernels")]
 pub(crate) use self::names::MAX_NAME_BYTES;
 pub(crate) use self::names::{KernelNames, NameId};
+pub(crate) use self::queues::{Outcome, QueueId, Ticket};
+use self::queues::{QueueStates, Queues};
+pub(crate) use self::run::{Began, Device, Origin, Run, Site};
+use self::stopwatch::Stopwatch;
 use super::collect::Sums;
 use super::places::NodeId;
-use super::timeline::SpanKey;
-use super::{Place, Recorder, SeriesId};
+use super::{Recorder, SeriesId};
 use crate::base::sync::lock;
 use crate::snapshot::Loss;
 use crate::snapshot::{Figures, KernelDevice, KernelKind, KernelRows, KernelSums, KernelTotals};
 
 const MAX_ROWS: usize = 20_000;
 const MAX_PLACES: usize = 200_000;
-const MAX_DEVICES: usize = 256;
-
-/// One kernel, copy or set that has run.
-#[derive(Clone, Copy)]
-pub(crate) struct Run {
-    pub(crate) name: NameId,
-    pub(crate) kind: KernelKind,
-    /// Where it is credited, unless that is to no span.
-    pub(crate) place: Option<Place>,
-    pub(crate) origin: Option<Origin>,
-    pub(crate) device: u32,
-    pub(crate) stream: u32,
-    /// Its start on the source's clock, which the runs of all batches share.
-    pub(crate) start_ns: u64,
-    pub(crate) ns: u64,
-    pub(crate) bytes: u64,
-}
-
-/// The entry in which a run was launched, as the flight recorder knows it.
-#[derive(Clone, Copy)]
-pub(crate) struct Origin {
-    pub(crate) thread: u64,
-    pub(crate) span: SpanKey,
-    pub(crate) entry_start_ns: u64,
-    pub(crate) launch_ns: u64,
-}
+const MAX_CUDA_DEVICES: usize = 256;
 
 /// Runs that arrived together, and what was lost with them.
 #[derive(Default)]
-pub(crate) struct Batch {
-    pub(crate) runs: Vec<Run>,
-    /// The number of clears that they belong after.
-    pub(crate) clears: u64,
-    /// What turns a time of the source's into one of ours, by a wrapping addition.
-    pub(crate) to_our_clock: u64,
+pub(crate) struct Batch<'a> {
+    pub(crate) runs: &'a [Run],
     pub(crate) dropped: u64,
     pub(crate) untimed: u64,
     pub(crate) unseen: u64,
@@ -70,7 +49,9 @@ pub(crate) struct Batch {
 #[derive(Default)]
 pub(crate) struct KernelBook {
     pub(crate) names: KernelNames,
+    /// Whether CUPTI is timing kernels.
     is_on: AtomicBool,
+    queues: Queues,
     totals: Mutex<Totals>,
 }
 
@@ -81,11 +62,11 @@ struct Totals {
     places: HashMap<(NodeId, SeriesId), KernelSums>,
     /// The count, the time and the bytes.
     rows: HashMap<(Option<SeriesId>, NameId), [u64; 3]>,
-    devices: BTreeMap<u32, Busy>,
+    devices: BTreeMap<Device, Busy>,
     losses: [u64; 4],
-    /// How long devices have been observed, before the time since which they are observed now.
-    observed_ns: u64,
-    on_since: Option<u64>,
+    /// It runs while CUPTI is timing kernels and the profiler is enabled.
+    cuda_observed: Stopwatch,
+    queues: QueueStates,
 }
 
 const LOSSES: [Loss; 4] = [
@@ -100,21 +81,43 @@ impl KernelBook {
         self.is_on.load(Relaxed)
     }
 
+    /// Whether spans may launch work that will be told of here.
+    pub(crate) fn has_a_source(&self) -> bool {
+        self.is_on() || self.queues.is_in_use()
+    }
+
+    /// The name that the program gave to a queue, unless that was past the limit.
+    pub(crate) fn queue_name(&self, queue: QueueId) -> Option<&str> {
+        self.queues.name(queue)
+    }
+
     pub(super) fn clear(&self, clears: u64, now_ns: u64) {
         let totals = &mut *lock(&self.totals);
-        *totals = Totals { clears, on_since: totals.on_since.map(|_| now_ns), ..Totals::default() };
+        let Totals { mut cuda_observed, mut queues, .. } = std::mem::take(totals);
+        cuda_observed.reset(now_ns);
+        queues.clear(now_ns);
+        self.queues.give_up_pending();
+        *totals = Totals { clears, cuda_observed, queues, ..Totals::default() };
     }
 }
 
 impl Totals {
-    fn observed_ns(&self, now_ns: u64) -> u64 {
-        self.observed_ns + self.on_since.map_or(0, |since| now_ns.saturating_sub(since))
+    fn add(&mut self, batch: &Batch<'_>) {
+        let overflowed = batch.runs.iter().filter(|run| self.add_run(run)).count() as u64;
+        let losses = [batch.dropped, batch.untimed, batch.unseen, overflowed];
+        self.losses.iter_mut().zip(losses).for_each(|(sum, count)| sum.add(&count));
     }
 
     /// Returns whether it went to an overflow row.
-    fn add(&mut self, run: &Run) -> bool {
-        if self.devices.len() < MAX_DEVICES || self.devices.contains_key(&run.device) {
-            self.devices.entry(run.device).or_default().add(run.start_ns, run.start_ns + run.ns);
+    fn add_run(&mut self, run: &Run) -> bool {
+        let has_busy_time = match run.device {
+            Device::Cuda(_) => {
+                self.devices.len() < MAX_CUDA_DEVICES || self.devices.contains_key(&run.device)
+            }
+            Device::Queue(queue) => queue != QueueId::OTHERS,
+        };
+        if has_busy_time {
+            self.devices.entry(run.device).or_default().add(run.start_ns, run.ns);
         }
         if let Some(place) = run.place {
             let has_room = self.places.len() < MAX_PLACES || !place.is_folded;
@@ -148,25 +151,28 @@ impl Recorder {
         self.follow_kernel_switches();
     }
 
-    /// Devices are observed while kernel timing is on and the profiler is enabled.
+    /// Nothing is observed while the profiler is disabled.
     pub(super) fn follow_kernel_switches(&self) {
-        let now_ns = self.clock.now();
-        let totals = &mut *lock(&self.kernels.totals);
-        totals.observed_ns = totals.observed_ns(now_ns);
-        totals.on_since = (self.kernels.is_on() && self.is_enabled()).then_some(now_ns);
+        let (book, now_ns) = (&self.kernels, self.clock.now());
+        let totals = &mut *lock(&book.totals);
+        totals.cuda_observed.set_running(self.is_enabled() && book.is_on(), now_ns);
+        totals.queues.enabled.set_running(self.is_enabled() && !book.queues.is_finished(), now_ns);
     }
 
-    pub(crate) fn add_kernels(&self, batch: &Batch) {
-        {
-            let totals = &mut *lock(&self.kernels.totals);
-            if totals.clears != batch.clears {
-                return;
-            }
-            let overflowed = batch.runs.iter().filter(|run| totals.add(run)).count() as u64;
-            let losses = [batch.dropped, batch.untimed, batch.unseen, overflowed];
-            totals.losses.iter_mut().zip(losses).for_each(|(sum, count)| sum.add(&count));
+    /// Adds a batch of CUPTI's, unless the totals have been cleared more than `clears` times by now.
+    pub(crate) fn add_kernels(&self, batch: &Batch<'_>, clears: u64) {
+        let mut totals = lock(&self.kernels.totals);
+        if totals.clears == clears {
+            totals.add(batch);
+            drop(totals);
+            self.draw_kernels(batch.runs);
         }
-        self.timeline().into_iter().for_each(|timeline| timeline.add_kernels(self, batch));
+    }
+
+    fn draw_kernels(&self, runs: &[Run]) {
+        if let Some(timeline) = self.timeline() {
+            timeline.add_kernels(self, runs);
+        }
     }
 
     /// Adds the kernels' figures to the series and the nodes, and returns the snapshot's two lists.
@@ -177,14 +183,8 @@ impl Recorder {
     ) -> (Vec<KernelTotals>, Vec<KernelDevice>) {
         let mut totals = lock(&self.kernels.totals);
         let (places, rows, losses) = (totals.places.clone(), totals.rows.clone(), totals.losses);
-        let observed_ns = totals.observed_ns(now_ns);
-        let device = |(&device, busy): (&u32, &mut Busy)| KernelDevice {
-            process: self.process(),
-            device,
-            busy_ns: busy.total_ns(),
-            observed_ns,
-        };
-        let devices: Vec<KernelDevice> = totals.devices.iter_mut().map(device).collect();
+        let devices = self.busy_devices(&mut totals, now_ns);
+        self.kernels.queues.add_to(&mut sums.health);
         drop(totals);
 
         LOSSES.into_iter().zip(losses).for_each(|(loss, count)| sums.health.add(loss, count));
@@ -198,6 +198,28 @@ impl Recorder {
             named.add(&KernelTotals { name: name.to_owned(), kind, count, total_ns, bytes, span });
         }
         (named.finish(), devices)
+    }
+
+    fn busy_devices(&self, totals: &mut Totals, now_ns: u64) -> Vec<KernelDevice> {
+        let Totals { devices, cuda_observed, queues, .. } = totals;
+        let row = |(&device, busy): (&Device, &mut Busy)| {
+            let (process, busy_ns) = (self.process(), busy.union_ns());
+            match device {
+                Device::Cuda(device) => {
+                    let observed_ns = cuda_observed.read(now_ns);
+                    KernelDevice { process, device, queue: None, busy_ns, observed_ns }
+                }
+                Device::Queue(queue) => {
+                    // The queue's clock may run faster than ours, and work that has only a length
+                    // may have overlapped. Neither may make the queue more than 100% busy.
+                    let observed_ns = queues.observed_ns(queue, now_ns).max(busy_ns);
+                    let busy_ns = busy_ns.saturating_add(busy.unplaced_ns).min(observed_ns);
+                    let name = self.kernels.queue_name(queue).map(str::to_owned);
+                    KernelDevice { process, device: queue.0, queue: name, busy_ns, observed_ns }
+                }
+            }
+        };
+        devices.iter_mut().map(row).collect()
     }
 
     /// Adds what one place launched to it and to its ancestors. A series that is among them twice

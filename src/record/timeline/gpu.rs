@@ -11,11 +11,13 @@ use super::{Timeline, start_block};
 use crate::base::interner::Names;
 use crate::base::sync::lock;
 use crate::record::cell::Cell;
-use crate::record::kernels::{Batch, NameId, Origin};
+use crate::record::kernels::{Began, Device, NameId, Origin, Run};
 use crate::record::{Place, Recorder, SeriesId};
 use crate::snapshot::Loss;
 
 const MAX_STREAMS: usize = 4096;
+/// It is set in the word for the start of a piece of work, if that start is an estimate.
+const IS_ESTIMATE: u64 = 1 << 63;
 
 /// All that the GPU did is in one chain of blocks, since it arrives on threads of ours, which can share a lock.
 pub(super) struct GpuLane {
@@ -29,6 +31,8 @@ pub(super) struct GpuLane {
 struct GpuWriter {
     cursor: Cursor,
     latest_ns: u64,
+    /// The number among `streams` for each stream or queue that has run kernels.
+    kernel_streams: HashMap<(Device, u32), u32>,
 }
 
 /// How far the GPU's chain has been read: a block's serial, and a number of its records.
@@ -41,8 +45,7 @@ pub(crate) struct GpuWork {
     pub(crate) series: SeriesId,
     /// The number that [`Timeline::stream`] gave.
     pub(crate) stream: u32,
-    /// When the GPU began it, on the host's clock, if that is known.
-    pub(crate) began_ns: Option<u64>,
+    pub(crate) began: Began,
     pub(crate) ns: u64,
     /// When its entry exited, by which the two are joined; or when the kernel was launched.
     pub(crate) host_ns: u64,
@@ -64,8 +67,12 @@ pub(crate) enum What {
 impl GpuWork {
     /// The head and the tail of its record.
     fn words(&self) -> ([u64; 5], ArrayVec<u64, 5>) {
-        let Self { series, stream, began_ns, ns, host_ns, what } = *self;
-        let mut more = ArrayVec::from_iter([began_ns.unwrap_or(0)]);
+        let Self { series, stream, began, ns, host_ns, what } = *self;
+        let mut more = ArrayVec::from_iter([match began {
+            Began::At(ns) => ns & !IS_ESTIMATE,
+            Began::About(ns) => ns | IS_ESTIMATE,
+            Began::Unknown => 0,
+        }]);
         let self_ns = match what {
             What::Entry { self_ns } => self_ns,
             What::Kernel { name, origin } => {
@@ -100,11 +107,15 @@ impl GpuWork {
             ),
             _ => What::Entry { self_ns: entry.self_ns },
         };
-        let began_ns = tail.ancestors.first().copied().filter(|&ns| ns > 0);
+        let began = match tail.ancestors.first() {
+            None | Some(0) => Began::Unknown,
+            Some(word) if word & IS_ESTIMATE != 0 => Began::About(word & !IS_ESTIMATE),
+            Some(&ns) => Began::At(ns),
+        };
         Self {
             series: entry.series,
             stream: entry.span.0,
-            began_ns,
+            began,
             ns: entry.ns,
             host_ns: entry.end_ns,
             what,
@@ -132,18 +143,19 @@ impl Timeline {
         self.gpu.streams.name(number).unwrap_or("other GPU streams")
     }
 
-    pub(crate) fn add_gpu(&self, recorder: &Recorder, all: &[GpuWork]) {
-        let (ring, GpuLane { chain, writer, .. }) = (&self.ring, &self.gpu);
-        let GpuWriter { cursor, latest_ns } = &mut *lock(writer);
-        for work in all {
-            *latest_ns = work.host_ns.max(*latest_ns);
-            let ((head, tail), owner) = (work.words(), ThreadName::default());
-            let record = [&head[..], &tail];
-            if !ring.append(cursor, *latest_ns, record)
-                && !start_block(ring, cursor, (chain, &owner), *latest_ns, record)
-            {
-                recorder.count(Loss::TimelineDropped);
-            }
+    pub(crate) fn add_gpu(&self, recorder: &Recorder, work: &GpuWork) {
+        self.write_gpu(recorder, &mut lock(&self.gpu.writer), work);
+    }
+
+    fn write_gpu(&self, recorder: &Recorder, writer: &mut GpuWriter, work: &GpuWork) {
+        let GpuWriter { cursor, latest_ns, .. } = writer;
+        *latest_ns = work.host_ns.max(*latest_ns);
+        let ((head, tail), owner) = (work.words(), ThreadName::default());
+        let record = [&head[..], &tail];
+        if !self.ring.append(cursor, *latest_ns, record)
+            && !start_block(&self.ring, cursor, (&self.gpu.chain, &owner), *latest_ns, record)
+        {
+            recorder.count(Loss::TimelineDropped);
         }
     }
 
@@ -167,22 +179,39 @@ impl Timeline {
         oldest_first.flat_map(read_block).filter(move |(position, _)| *position > after)
     }
 
-    pub(in crate::record) fn add_kernels(&self, recorder: &Recorder, batch: &Batch) {
-        let mut streams: HashMap<(u32, u32), u32> = HashMap::default();
-        let all = Vec::from_iter(batch.runs.iter().map(|run| {
-            let name =
-                || self.stream(&format!("GPU {}, kernels on stream {}", run.device, run.stream));
-            let began_ns = run.start_ns.wrapping_add(batch.to_our_clock);
-            GpuWork {
+    pub(in crate::record) fn add_kernels(&self, recorder: &Recorder, runs: &[Run]) {
+        let writer = &mut *lock(&self.gpu.writer);
+        for run in runs {
+            let work = GpuWork {
                 series: run.place.unwrap_or(Place::NOWHERE).series,
-                stream: *streams.entry((run.device, run.stream)).or_insert_with(name),
-                // Work from before our clock's origin would wrap round.
-                began_ns: Some(began_ns).filter(|&ns| ns as i64 > 0),
+                stream: self.stream_of(recorder, writer, run),
+                began: run.began,
                 ns: run.ns,
                 host_ns: run.origin.map_or_else(|| recorder.clock.now(), |origin| origin.launch_ns),
                 what: What::Kernel { name: run.name, origin: run.origin },
+            };
+            self.write_gpu(recorder, writer, &work);
+        }
+    }
+
+    fn stream_of(&self, recorder: &Recorder, writer: &mut GpuWriter, run: &Run) -> u32 {
+        let (known, key) = (&mut writer.kernel_streams, (run.device, run.stream));
+        if let Some(&number) = known.get(&key) {
+            return number;
+        }
+        if known.len() == MAX_STREAMS {
+            return 0;
+        }
+        let number = match run.device {
+            Device::Cuda(device) => {
+                self.stream(&format!("GPU {device}, kernels on stream {}", run.stream))
             }
-        }));
-        self.add_gpu(recorder, &all);
+            Device::Queue(queue) => {
+                let name = recorder.kernels.queue_name(queue);
+                name.map_or(0, |name| self.stream(&format!("GPU queue {name}")))
+            }
+        };
+        known.insert(key, number);
+        number
     }
 }

@@ -12,9 +12,9 @@ use self::names::{IN_TABLES, KernelNames};
 use super::human::{bytes, count, nanos, share, total};
 use super::table::{Cell, Table, split};
 use super::{Report, more};
-use crate::base::text::within;
+use crate::base::text::{MAX_BYTES, within};
+use crate::snapshot::{Health, SlowCall, Snapshot};
 use crate::snapshot::{Identity, KernelKind, KernelSums, KernelTotals, PAGEABLE, Series};
-use crate::snapshot::{SlowCall, Snapshot};
 
 /// What stands for the span of work that was launched outside any, or whose launch was not seen.
 pub(super) const NO_SPAN: &str = "(no span)";
@@ -142,18 +142,36 @@ pub(super) fn flat(report: &Report<'_>) -> Table {
     table.ordered_by("total")
 }
 
-/// How busy each process kept each device.
+/// How busy each process kept each CUDA device, and each of its own queues.
 pub(super) fn devices(report: &Report<'_>) -> Table {
     let snapshot = report.snapshot;
-    let headings = ["CUDA device", "busy", "observed", "share"];
+    let queues = snapshot.kernel_devices.iter().filter(|device| device.queue.is_some()).count();
+    let heading = match queues {
+        0 => "CUDA device",
+        _ if queues == snapshot.kernel_devices.len() => "GPU queue",
+        _ => "device or queue",
+    };
+    let headings = [heading, "busy", "observed", "share"];
     Table::of(headings, &snapshot.kernel_devices, report.full, |device| {
-        let name = match snapshot.processes.len() {
-            ..=1 => format!("device {}", device.device),
-            _ => format!("device {} of {}", device.device, device.process),
+        let mut name = match &device.queue {
+            Some(queue) => within(queue, MAX_BYTES),
+            None => format!("device {}", device.device),
         };
+        if snapshot.processes.len() > 1 {
+            name = format!("{name} of {}", device.process);
+        }
         let [busy, observed] = [device.busy_ns, device.observed_ns].map(Cell::nanos);
         [name.into(), busy, observed, share_cell(device.busy_ns, device.observed_ns)]
     })
+}
+
+pub(super) fn pending_note(health: &Health) -> Option<String> {
+    let pieces = match health.kernels_pending {
+        0 => return None,
+        1 => "1 piece".to_owned(),
+        pieces => format!("{} pieces", count(pieces)),
+    };
+    Some(format!("the kernel times lack {pieces} of work whose times had not come yet"))
 }
 
 impl Report<'_> {

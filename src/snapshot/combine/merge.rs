@@ -174,12 +174,14 @@ impl Merger {
         Loss::ALL.into_iter().for_each(|loss| health.add(loss, theirs.get(loss)));
         health.gpu_pending.add(&theirs.gpu_pending);
         health.gpu_unestimated.add(&theirs.gpu_unestimated);
+        health.kernels_pending.add(&theirs.kernels_pending);
         theirs.unknown.iter().for_each(|(name, count)| health.unknown.add(name, count));
         health.is_kernel_timing_down |= theirs.is_kernel_timing_down;
         health.is_stream_timing_down |= theirs.is_stream_timing_down;
         for (error, other) in [
             (&mut health.gpu_error, &theirs.gpu_error),
             (&mut health.kernel_error, &theirs.kernel_error),
+            (&mut health.queue_error, &theirs.queue_error),
             (&mut health.export_error, &theirs.export_error),
             (&mut health.device_error, &theirs.device_error),
         ] {

@@ -5,7 +5,7 @@ use std::hash::Hash;
 use foldhash::HashMap;
 
 use crate::snapshot::{DeviceTotals, Error, Figures, Identity, Loss, ResourceTotals, Series};
-use crate::snapshot::{KernelTotals, Snapshot, StatTotals, TreeNode, slow};
+use crate::snapshot::{KernelDevice, KernelTotals, Snapshot, StatTotals, TreeNode, slow};
 
 impl Snapshot {
     /// What was recorded after `earlier`, a snapshot of the same processes: one epoch, say.
@@ -85,12 +85,7 @@ impl Snapshot {
         );
         rows(devices, &earlier.devices, |device| device.uuid.clone(), device);
         rows(kernels, &earlier.kernels, KernelTotals::key, figures);
-        rows(
-            kernel_devices,
-            &earlier.kernel_devices,
-            |row| (row.process.clone(), row.device),
-            figures,
-        );
+        rows(kernel_devices, &earlier.kernel_devices, KernelDevice::key, kernel_device);
         slow::subtract(slow_calls, &earlier.slow_calls);
         for loss in Loss::ALL {
             health.counter(loss).subtract(&earlier.health.get(loss));
@@ -114,6 +109,13 @@ fn rows<R, K: Eq + Hash>(
 
 fn figures<R: Figures>(row: &mut R, then: &R) -> bool {
     row.subtract(then);
+    !row.is_nothing()
+}
+
+fn kernel_device(row: &mut KernelDevice, then: &KernelDevice) -> bool {
+    row.subtract(then);
+    // Work is counted when its times come, so an interval can get more than fits in it.
+    row.busy_ns = row.busy_ns.min(row.observed_ns);
     !row.is_nothing()
 }
 

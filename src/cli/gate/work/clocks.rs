@@ -6,7 +6,7 @@ use super::outline::{Outline, Row, own_gpu_ns};
 use super::{Difference, LARGE_SHARE, Severity, Work};
 use crate::cli::gate::SIDE_NAMES;
 use crate::render::human::{percent, total};
-use crate::snapshot::{Series, Snapshot};
+use crate::snapshot::{KernelDevice, Series, Snapshot};
 
 /// Runs whose kernel timing saw parts that differ by more than this cannot be compared.
 const COVERAGE_GAP: f64 = 0.1;
@@ -62,11 +62,17 @@ fn only_on(work: &Work<'_>, side: usize, what: &str, clock: Clock) -> Option<Dif
 
 /// About what part of its kernels a run has credited to spans, if it timed any.
 fn coverage(snapshot: &Snapshot) -> Option<f64> {
-    let observed_ns = snapshot.kernel_devices.iter().map(|device| device.observed_ns).max()?;
+    // A program's own queue is timed from its first piece of work, however late that comes.
+    let observed = |device: &KernelDevice| match device.queue {
+        Some(_) => snapshot.elapsed_ns,
+        None => device.observed_ns,
+    };
+    let observed_ns = snapshot.kernel_devices.iter().map(observed).min()?;
     let health = &snapshot.health;
     let seen = total(snapshot.kernels.iter().map(|row| row.count)) as f64;
     let credited = (seen - health.kernels_launch_unseen as f64).max(0.0);
-    let all = seen + health.kernels_dropped as f64 + health.kernels_untimed as f64;
+    let missing = [health.kernels_dropped, health.kernels_untimed, health.kernels_pending];
+    let all = seen + total(missing.into_iter()) as f64;
     let while_on = (observed_ns as f64 / snapshot.elapsed_ns.max(1) as f64).min(1.0);
     Some(if all > 0.0 { while_on * credited / all } else { while_on })
 }

@@ -41,7 +41,7 @@ fn launch_ns(work: &GpuWork) -> Option<u64> {
 /// When the GPU says that the work began, if that can be believed.
 fn stamp_ns(work: &GpuWork) -> Option<u64> {
     let earliest_ns = launch_ns(work).unwrap_or(0).saturating_sub(MAX_LEAD_NS);
-    work.began_ns.filter(|&began_ns| began_ns >= earliest_ns)
+    work.began.best_ns().filter(|&began_ns| began_ns >= earliest_ns)
 }
 
 impl GpuPlaces {
@@ -88,7 +88,8 @@ impl GpuPlaces {
                 (stamp_ns.unwrap_or(guess_ns).max(earliest_ns), from)
             }
         };
-        GpuPlace { start_ns, is_start_known: stamp_ns.is_some(), from }
+        let is_start_known = stamp_ns.is_some() && work.began.known_ns().is_some();
+        GpuPlace { start_ns, is_start_known, from }
     }
 
     /// The span and the start of the entry whose GPU time this is. Of several entries of one series

@@ -1,0 +1,65 @@
+//! Relates the clock of a program's queue to the host's, so that the timeline can draw its work.
+//!
+//! If the program has not compared the two clocks, the offset between them is estimated. Work cannot
+//! start before `work` was called, or end after `done` was. The estimate moves only when a piece of work
+//! would break one of those rules, so the pieces keep their spacing.
+
+use super::Began;
+
+/// A timestamp counter may have as few as 36 bits, and wrap round every 68 seconds. A smaller step
+/// back than this is taken for work that came out of order.
+const LEAST_STEP_BACK_NS: u64 = 30_000_000_000;
+
+/// The times of one piece of work.
+#[derive(Clone, Copy)]
+pub(super) struct Times {
+    /// These two are on the queue's clock.
+    pub(super) start_ns: u64,
+    pub(super) end_ns: u64,
+    /// These two are on the host's: when `work` was called, and when `done` was.
+    pub(super) launch_ns: u64,
+    pub(super) done_ns: u64,
+}
+
+#[derive(Default)]
+pub(super) struct QueueClock {
+    /// The host's time minus the queue's.
+    offset_ns: Option<i128>,
+    is_calibrated: bool,
+    /// The work that has ended latest by the queue's clock.
+    latest: Option<Times>,
+}
+
+impl QueueClock {
+    pub(super) fn calibrate(&mut self, queue_ns: u64, host_ns: u64) {
+        self.offset_ns = Some(i128::from(host_ns) - i128::from(queue_ns));
+        self.is_calibrated = true;
+    }
+
+    /// Notes a piece of work, and returns whether the queue's clock has wrapped round or restarted.
+    /// That shows in work that was launched after another had ended, and is stamped long before it.
+    pub(super) fn has_stepped_back(&mut self, work: Times) -> bool {
+        let latest = self.latest.unwrap_or(work);
+        let has_stepped_back = work.launch_ns >= latest.done_ns
+            && latest.end_ns.saturating_sub(work.end_ns) > LEAST_STEP_BACK_NS;
+        if has_stepped_back || work.end_ns >= latest.end_ns {
+            self.latest = Some(work);
+        }
+        has_stepped_back
+    }
+
+    /// When the work began, on the host's clock.
+    pub(super) fn began(&mut self, work: Times) -> Began {
+        let least = i128::from(work.launch_ns) - i128::from(work.start_ns);
+        let most = i128::from(work.done_ns) - i128::from(work.end_ns);
+        let offset_ns = self.offset_ns.unwrap_or(least);
+        // A comparison from before the clock wrapped round is of no more use.
+        self.is_calibrated &= least - offset_ns < i128::from(LEAST_STEP_BACK_NS);
+        if self.is_calibrated {
+            return Began::from_offset(work.start_ns, offset_ns as u64);
+        }
+        let offset_ns = offset_ns.min(most).max(least);
+        self.offset_ns = Some(offset_ns);
+        Began::About(work.start_ns.wrapping_add(offset_ns as u64))
+    }
+}

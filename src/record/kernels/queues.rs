@@ -1,0 +1,273 @@
+//! The queues of `Profiler::gpu_queue`, on which a program times its own work for any GPU.
+//!
+//! A piece of work carries all that is known of its launch, so a queue only counts how many are
+//! pending. Work that is done becomes a [`Run`], as one of CUPTI's kernels does.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use super::queue_clock::{QueueClock, Times};
+use super::stopwatch::Stopwatch;
+use super::{Batch, Began, Device, NameId, Run, Site};
+use crate::base::interner::Names;
+use crate::base::sync::{OnceLock, lock};
+use crate::base::text::{MAX_BYTES, within};
+use crate::record::Recorder;
+use crate::snapshot::{Health, KernelKind, Loss};
+
+const MAX_QUEUES: usize = 256;
+const MAX_PENDING: u32 = 65_536;
+const MAX_REASON_BYTES: usize = 1024;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct QueueId(pub(super) u32);
+
+impl QueueId {
+    /// It stands for the queues past the limit. Their clocks differ, so it has no busy time.
+    pub(super) const OTHERS: Self = Self(0);
+}
+
+/// A piece of work that has begun, and is counted as pending.
+pub(crate) struct Ticket {
+    queue: QueueId,
+    round: u32,
+    name: NameId,
+    /// It is `None` if the thread's spans could not be read.
+    site: Option<Site>,
+}
+
+/// What became of a piece of work.
+pub(crate) enum Outcome {
+    /// It ran between these two times of the queue's clock.
+    Ran {
+        start_ns: u64,
+        end_ns: u64,
+    },
+    Lasted {
+        ns: u64,
+    },
+    /// It never ran.
+    Cancelled,
+    Untimed,
+}
+
+/// What threads can read of the queues with no lock.
+pub(super) struct Queues {
+    names: Names<Pending>,
+    is_in_use: AtomicBool,
+    is_finished: AtomicBool,
+    /// The first reason that a program gave for a queue that cannot be timed.
+    error: OnceLock<String>,
+}
+
+/// The rest, which is under the lock of the totals.
+#[derive(Default)]
+pub(super) struct QueueStates {
+    /// It runs while the profiler is enabled, until `finish`.
+    pub(super) enabled: Stopwatch,
+    states: BTreeMap<QueueId, State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// The reading of `enabled` when the queue was made.
+    made_at_ns: u64,
+    clock: QueueClock,
+}
+
+/// The number of a *round* in the upper half, and that round's pending work in the lower. `clear` and
+/// `finish` start a new round, and work from an earlier one no longer counts.
+#[derive(Default)]
+struct Pending(AtomicU64);
+
+impl Pending {
+    fn count(&self) -> u64 {
+        (self.0.load(Relaxed) as u32).into()
+    }
+
+    /// Returns the round, or `None` if too much work is pending.
+    fn add_one(&self) -> Option<u32> {
+        let add = |word: u64| ((word as u32) < MAX_PENDING).then_some(word + 1);
+        self.0.fetch_update(Relaxed, Relaxed, add).ok().map(|word| (word >> 32) as u32)
+    }
+
+    /// Returns false if that round is over.
+    fn take_one(&self, round: u32) -> bool {
+        let take = |word: u64| ((word >> 32) as u32 == round).then(|| word - 1);
+        self.0.fetch_update(Relaxed, Relaxed, take).is_ok()
+    }
+
+    /// Returns how much work was pending.
+    fn start_a_round(&self) -> u64 {
+        let next = |word: u64| Some((word | u64::from(u32::MAX)).wrapping_add(1));
+        self.0.fetch_update(Relaxed, Relaxed, next).map_or(0, |word| (word as u32).into())
+    }
+}
+
+impl Default for Queues {
+    fn default() -> Self {
+        Self {
+            names: Names::new(MAX_QUEUES, [Pending::default()]),
+            is_in_use: AtomicBool::new(false),
+            is_finished: AtomicBool::new(false),
+            error: OnceLock::new(),
+        }
+    }
+}
+
+impl Queues {
+    pub(super) fn name(&self, queue: QueueId) -> Option<&str> {
+        self.names.name(queue.0)
+    }
+
+    pub(super) fn is_in_use(&self) -> bool {
+        self.is_in_use.load(Relaxed)
+    }
+
+    pub(super) fn is_finished(&self) -> bool {
+        self.is_finished.load(Relaxed)
+    }
+
+    fn all(&self) -> impl Iterator<Item = &Pending> {
+        self.names.numbers().filter_map(|number| self.names.get(number))
+    }
+
+    /// Gives up the pending work, and returns how much there was. The caller holds the lock of the totals.
+    pub(super) fn give_up_pending(&self) -> u64 {
+        self.all().map(Pending::start_a_round).sum()
+    }
+
+    /// The caller holds the lock of the totals, so no work is both pending and done, or neither.
+    pub(super) fn add_to(&self, health: &mut Health) {
+        health.kernels_pending = self.all().map(Pending::count).sum();
+        health.queue_error = self.error.get().cloned();
+    }
+}
+
+impl QueueStates {
+    pub(super) fn observed_ns(&self, queue: QueueId, now_ns: u64) -> u64 {
+        let made_at_ns = self.states.get(&queue).map_or(0, |state| state.made_at_ns);
+        self.enabled.read(now_ns).saturating_sub(made_at_ns)
+    }
+
+    pub(super) fn clear(&mut self, now_ns: u64) {
+        self.enabled.reset(now_ns);
+        for state in self.states.values_mut() {
+            state.made_at_ns = 0;
+        }
+    }
+}
+
+impl Recorder {
+    /// The queue of this name, which is made if it is new.
+    pub(crate) fn queue(&self, name: &str) -> QueueId {
+        let book = &self.kernels;
+        book.queues.is_in_use.store(true, Relaxed);
+        if name.len() > MAX_BYTES {
+            self.count(Loss::TextCut);
+        }
+        let Some(queue) = book.queues.names.number(name, Pending::default).map(QueueId) else {
+            return QueueId::OTHERS;
+        };
+        let now_ns = self.clock.now();
+        let QueueStates { enabled, states } = &mut lock(&book.totals).queues;
+        let made_at_ns = enabled.read(now_ns);
+        states.entry(queue).or_insert_with(|| State { made_at_ns, ..State::default() });
+        queue
+    }
+
+    pub(crate) fn calibrate_queue(&self, queue: QueueId, queue_ns: u64) {
+        let now_ns = self.clock.now();
+        if let Some(state) = lock(&self.kernels.totals).queues.states.get_mut(&queue) {
+            state.clock.calibrate(queue_ns, now_ns);
+        }
+    }
+
+    pub(crate) fn note_queue_error(&self, queue: QueueId, reason: &str) {
+        let queues = &self.kernels.queues;
+        queues.error.get_or_init(|| {
+            let name = queues.name(queue).unwrap_or("a GPU queue");
+            format!("work on {name} is not timed: {}", within(reason, MAX_REASON_BYTES))
+        });
+    }
+
+    /// Counts a piece of work as pending, unless its times are not wanted.
+    #[inline]
+    pub(crate) fn begin_work(
+        &self,
+        queue: QueueId,
+        name: &str,
+        site: impl FnOnce() -> Option<Site>,
+    ) -> Option<Ticket> {
+        let book = &self.kernels;
+        if !self.is_enabled() || book.queues.is_finished() {
+            return None;
+        }
+        let Some(round) = book.queues.names.get(queue.0)?.add_one() else {
+            self.count(Loss::KernelsDropped);
+            return None;
+        };
+        let as_it_is = |name: &[u8]| String::from_utf8_lossy(name).into_owned();
+        let name = book.names.number(KernelKind::Kernel, name.as_bytes(), as_it_is);
+        Some(Ticket { queue, round, name, site: site() })
+    }
+
+    /// Adds a piece of work to the totals, unless it began before a `clear` or `finish` has given it up.
+    pub(crate) fn end_work(&self, ticket: Ticket, outcome: Outcome) {
+        let Ticket { queue, round, name, site } = ticket;
+        let (book, done_ns) = (&self.kernels, self.clock.now());
+        let mut totals = lock(&book.totals);
+        if !book.queues.names.get(queue.0).is_some_and(|pending| pending.take_one(round)) {
+            return;
+        }
+        let (start_ns, ns) = match outcome {
+            Outcome::Cancelled => return,
+            Outcome::Ran { start_ns, end_ns } if 0 < start_ns && start_ns <= end_ns => {
+                (Some(start_ns), end_ns - start_ns)
+            }
+            Outcome::Lasted { ns } if ns > 0 => (None, ns),
+            _ => {
+                totals.add(&Batch { untimed: 1, ..Batch::default() });
+                return;
+            }
+        };
+
+        let (device, mut began) = (Device::Queue(queue), Began::Unknown);
+        if let (Some(start_ns), Some(state)) = (start_ns, totals.queues.states.get_mut(&queue)) {
+            let launch_ns = site.map_or(done_ns.saturating_sub(ns), |site| site.origin.launch_ns);
+            let times = Times { start_ns, end_ns: start_ns + ns, launch_ns, done_ns };
+            began = state.clock.began(times);
+            if state.clock.has_stepped_back(times) {
+                totals.devices.entry(device).or_default().start_again();
+            }
+        }
+        let runs = &[Run {
+            name,
+            kind: KernelKind::Kernel,
+            place: site.and_then(|site| site.place),
+            origin: site.and_then(Site::origin_in_a_span),
+            device,
+            stream: 0,
+            start_ns,
+            began,
+            ns,
+            bytes: 0,
+        }];
+        totals.add(&Batch { runs, unseen: site.is_none().into(), ..Batch::default() });
+        drop(totals);
+        if queue == QueueId::OTHERS {
+            self.count(Loss::QueuesOverflowed);
+        }
+        self.draw_kernels(runs);
+    }
+
+    /// Ends the timing of queues. The work that is still pending counts as untimed.
+    pub(crate) fn finish_queues(&self) {
+        let book = &self.kernels;
+        book.queues.is_finished.store(true, Relaxed);
+        self.follow_kernel_switches();
+        let mut totals = lock(&book.totals);
+        totals.add(&Batch { untimed: book.queues.give_up_pending(), ..Batch::default() });
+    }
+}
