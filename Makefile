@@ -1,20 +1,26 @@
 FEATURES := nvtx cuda-raw cuda kernels devices otel otlp otlp-grpc html timeline live cli
 
 # The workspace's other members, by the ends of their names.
-MEMBERS := abort demo fuzz loom max-level overhead puppet server unload
+MEMBERS := abort demo demo-gpu fuzz loom max-level overhead puppet server unload wgpu
 # For the crates outside the workspace, so that they reuse what has been built.
 SHARE_TARGET = --target-dir "$${CARGO_TARGET_DIR:-target}"
 
 # The test double of the driver, on the real clock.
 WITH_TEST_DRIVER = LD_LIBRARY_PATH="$(CURDIR)/target/libcuda$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}" TEST_LIBCUDA_REAL_TIME=1
 
-.PHONY: demo serve test test-release lint loom abort max-level unload valgrind soak fuzz test-html test-fleet test-proxy test-gpu gpu-binaries \
-	check-package interop interop-cupti interop-store replay bench bench-against bench-in-flight bench-slow-calls bench-server bench-cuda bench-kernels bench-timeline bench-export bench-live bench-merge bench-candle candle setup
+.PHONY: demo demo-gpu serve burn cross test test-wgpu test-release lint loom abort max-level unload valgrind soak fuzz test-html test-fleet test-proxy test-gpu gpu-binaries \
+	check-package interop interop-cupti interop-store replay bench bench-against bench-in-flight bench-slow-calls bench-server bench-cuda bench-kernels bench-queues bench-wgpu bench-timeline bench-export bench-live bench-merge bench-candle candle setup
 
 DEMO = --locked --release --package tracing-gpu-demo
 demo:
 	@sh scripts/setup.sh libclang cargo build $(DEMO)
 	cargo run --quiet $(DEMO)
+
+# Mesa prints an error, though a harmless one, if this variable is not set.
+WITH_VULKAN = XDG_RUNTIME_DIR="$${XDG_RUNTIME_DIR:-$(CURDIR)/target}"
+demo-gpu:
+	@sh scripts/setup.sh vulkan
+	$(WITH_VULKAN) cargo run --locked --release --package tracing-gpu-demo-gpu
 
 # It runs until it is interrupted. `make serve TRACING_GPU_LISTEN=0` takes any free port.
 TRACING_GPU_LISTEN ?= 9464
@@ -25,7 +31,12 @@ serve:
 candle: setup
 	cargo run --locked --release --manifest-path examples/candle/Cargo.toml -- --compare
 
-test: setup loom abort max-level unload target/libcuda/libcuda.so
+# It needs Rust 1.95, and the first build takes about ten minutes on two cores.
+burn:
+	@sh scripts/setup.sh vulkan
+	$(WITH_VULKAN) cargo run --locked --release --manifest-path examples/burn/Cargo.toml
+
+test: setup loom abort max-level unload test-wgpu target/libcuda/libcuda.so
 	cargo test --locked --all-features
 	@# These tests are of a build that lacks features.
 	cargo test --locked --no-default-features --test suite -- bad_settings
@@ -36,16 +47,21 @@ test: setup loom abort max-level unload target/libcuda/libcuda.so
 	! $(WITH_TEST_DRIVER) cargo run --locked --all-features --example cuda 2>target/libcuda/example.log
 	grep 'error: only 0 of .* sums are right' target/libcuda/example.log
 
+test-wgpu:
+	@sh scripts/setup.sh lavapipe
+	$(WITH_VULKAN) cargo test --locked --package tracing-gpu-wgpu --package tracing-gpu-demo-gpu
+
 # The suite's core, which is the tests that need no exporter, in the build that users ship.
 test-release: setup
 	cargo test --locked --release --features cuda,kernels,timeline --test suite
 
 lint: setup
-	for crate in . examples/candle tests/consumer; do \
+	for crate in . examples/burn examples/candle tests/consumer; do \
 		cargo fmt --check --all --manifest-path $$crate/Cargo.toml || exit 1; \
 	done
 	cargo clippy --locked --all-targets --test gpu --test soak --all-features -- -D warnings
 	RUSTDOCFLAGS="-D warnings" cargo doc --locked --no-deps --all-features
+	RUSTDOCFLAGS="-D warnings" cargo doc --locked --no-deps --package tracing-gpu-wgpu
 	for features in "" $(FEATURES); do \
 		cargo clippy --locked --all-targets --no-default-features --features "$$features" -- -D warnings || exit 1; \
 	done
@@ -69,6 +85,9 @@ max-level:
 unload: setup
 	cargo build --locked --package tracing-gpu-unload
 	cargo run --locked --package tracing-gpu-unload
+
+cross:
+	sh scripts/cross.sh
 
 valgrind: setup
 	sh scripts/valgrind.sh
@@ -157,6 +176,13 @@ bench-cuda: setup target/libcuda/libcuda.so
 # It shows our own share of the cost too, on the test double of CUPTI.
 bench-kernels:
 	cargo bench --locked --no-default-features --features kernels,timeline --bench kernels
+
+bench-queues:
+	cargo bench --locked --no-default-features --features timeline --bench queues
+
+bench-wgpu:
+	@sh scripts/setup.sh lavapipe
+	$(WITH_VULKAN) cargo bench --locked --package tracing-gpu-wgpu --bench passes
 
 bench-export: setup
 	cargo bench --locked --all-features --bench export

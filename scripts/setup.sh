@@ -1,8 +1,11 @@
 #!/bin/sh
-# Installs a system library that the build needs, if it is missing.
+# Installs a part of the system that a build or a test needs, if it is missing.
 #
 #     setup.sh libclang COMMAND...   runs a build, and installs libclang if it fails for want of it
 #     setup.sh openssl               installs OpenSSL's headers
+#     setup.sh vulkan                installs lavapipe, if Linux has no Vulkan driver
+#     setup.sh lavapipe              installs lavapipe and Vulkan's validation layers
+#     setup.sh arm                   installs qemu and a C compiler for Arm
 set -eu
 cd "$(dirname "$0")/.."
 
@@ -12,10 +15,10 @@ run() {
     "$@"
 }
 
-# Installs a library. The arguments are its name, the variable that can name its folder instead,
+# Installs something. The arguments are its name, the variable that can name its place instead or "",
 # and its packages for apt-get, dnf, pacman and zypper.
 provide() {
-    echo "The build needs $1. Installing that with the system's package manager:"
+    echo "This needs $1. Installing that with the system's package manager:"
     if command -v apt-get >/dev/null; then
         run apt-get update -qq
         run env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $3
@@ -26,9 +29,18 @@ provide() {
     elif command -v zypper >/dev/null; then
         run zypper install -y $6
     else
-        echo "No known package manager was found. Install $1, or set $2 to its folder." >&2
+        echo "No known package manager was found. Install $1${2:+, or set $2 to its folder}." >&2
         exit 1
     fi
+}
+
+# Whether Vulkan's loader would find a manifest that matches, such as 'icd.d/*.json'.
+has_vulkan() {
+    /sbin/ldconfig -p | grep -q 'libvulkan\.so\.1' || return 1
+    for manifest in /usr/share/vulkan/$1 /usr/local/share/vulkan/$1 /etc/vulkan/$1; do
+        [ -e "$manifest" ] && return 0
+    done
+    return 1
 }
 
 library=$1
@@ -53,8 +65,28 @@ openssl)
             "openssl pkgconf" "libopenssl-devel pkg-config"
     fi
     ;;
+vulkan)
+    # macOS and Windows have Metal and Direct3D. lavapipe is a Vulkan driver that runs on the CPU.
+    if [ "$(uname)" = Linux ] && [ -z "${VK_DRIVER_FILES:-}${VK_ICD_FILENAMES:-}" ] && ! has_vulkan 'icd.d/*.json'; then
+        provide "a Vulkan driver" "" "mesa-vulkan-drivers libvulkan1" "mesa-vulkan-drivers vulkan-loader" \
+            "vulkan-swrast vulkan-icd-loader" "libvulkan_lvp libvulkan1"
+    fi
+    ;;
+lavapipe)
+    if ! has_vulkan 'icd.d/lvp_*.json' || ! has_vulkan 'explicit_layer.d/VkLayer_khronos_validation.json'; then
+        provide "lavapipe and Vulkan's validation layers" "" "mesa-vulkan-drivers libvulkan1 vulkan-validationlayers" \
+            "mesa-vulkan-drivers vulkan-loader vulkan-validation-layers" \
+            "vulkan-swrast vulkan-icd-loader vulkan-validation-layers" "libvulkan_lvp libvulkan1 vulkan-validationlayers"
+    fi
+    ;;
+arm)
+    if ! command -v qemu-aarch64 >/dev/null || [ ! -e /usr/aarch64-linux-gnu/include/stdio.h ]; then
+        provide "qemu and a C compiler for Arm" "" "qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross" \
+            "qemu-user gcc-aarch64-linux-gnu" "qemu-user aarch64-linux-gnu-gcc" "qemu-linux-user cross-aarch64-gcc"
+    fi
+    ;;
 *)
-    echo "setup.sh knows libclang and openssl, but not $library." >&2
+    echo "setup.sh knows libclang, openssl, vulkan, lavapipe and arm, but not $library." >&2
     exit 1
     ;;
 esac

@@ -1,0 +1,218 @@
+//! One query set, and the way of its timestamps back to the host.
+//!
+//! A pass has a *slot*, which is two queries. Its times arrive in three steps:
+//!
+//! 1. wgpu says that the pass's encoder has finished on the GPU. Metal gives zeros to a query that is read sooner.
+//! 2. A later encoder of the program's resolves the slot, and copies it to a buffer that the host can map.
+//! 3. wgpu says that this buffer is mapped, and the times go to the profiler.
+//!
+//! wgpu also says that an invalid encoder has finished, though it never ran. If slots were reused, its
+//! passes would then get the times of earlier ones. So no slot is ever used twice, and a full batch is
+//! replaced. wgpu resolves a query that was never written as zero, so a slot holds either its own
+//! pass's times or zeros.
+//!
+//! If an encoder is dropped, wgpu drops its callbacks. That drops the `GpuWork` of its passes, which
+//! counts them as lost.
+
+use std::ops::Range;
+use std::pin::pin;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::{Context, Poll, Waker};
+
+use tracing_gpu::GpuWork;
+use wgpu::{BufferUsages, ErrorFilter};
+
+const SLOT_BYTES: u64 = 2 * wgpu::QUERY_SIZE as u64;
+/// A resolve must begin at a slot that is a multiple of this.
+const SLOT_ALIGNMENT: u32 = (wgpu::QUERY_RESOLVE_BUFFER_ALIGNMENT / SLOT_BYTES) as u32;
+/// A slot also reads as zeros if the encoder that was to copy it was invalid, or if the driver copied
+/// it before it was resolved (wgpu #6406). So it is read this many times before its pass is given up.
+const MAX_READS: u8 = 3;
+
+pub(crate) struct Batch {
+    pub(crate) query_set: wgpu::QuerySet,
+    pub(crate) slots: u32,
+    /// A slot has the same offset in both buffers.
+    resolved: wgpu::Buffer,
+    mappable: wgpu::Buffer,
+    tick_ns: f32,
+    /// wgpu's callbacks take this lock, so it is never held during a call into wgpu.
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// The passes that have finished, and whose times no encoder is fetching.
+    finished: Vec<Finished>,
+    /// Whether an encoder has the buffers. To use a buffer while it is mapped is a validation error.
+    is_being_read: bool,
+}
+
+struct Finished {
+    slot: u32,
+    work: GpuWork,
+    reads: u8,
+}
+
+/// The passes whose times one encoder is fetching. Those that it still has when it is dropped, as
+/// with its encoder, are left for another.
+struct Reading {
+    batch: Arc<Batch>,
+    passes: Vec<Finished>,
+    bytes: Range<u64>,
+}
+
+/// Ignores poison, so that a panic on one thread does not spread through the timer.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Batch {
+    pub(crate) fn new(
+        device: &wgpu::Device,
+        slots: u32,
+        tick_ns: f32,
+    ) -> Result<Self, wgpu::Error> {
+        // An error outside any scope would go to the program's handler, which by default panics.
+        let scopes = [ErrorFilter::OutOfMemory, ErrorFilter::Validation, ErrorFilter::Internal]
+            .map(|filter| device.push_error_scope(filter));
+        let (label, size) = (Some("tracing-gpu"), u64::from(slots) * SLOT_BYTES);
+        let buffer = |usage| {
+            device.create_buffer(&wgpu::BufferDescriptor {
+                label,
+                size,
+                usage,
+                mapped_at_creation: false,
+            })
+        };
+        let queries =
+            wgpu::QuerySetDescriptor { label, ty: wgpu::QueryType::Timestamp, count: 2 * slots };
+        let mut outcome = Ok(Self {
+            query_set: device.create_query_set(&queries),
+            slots,
+            resolved: buffer(BufferUsages::QUERY_RESOLVE | BufferUsages::COPY_SRC),
+            mappable: buffer(BufferUsages::COPY_DST | BufferUsages::MAP_READ),
+            tick_ns,
+            state: Mutex::default(),
+        });
+        for scope in scopes.into_iter().rev() {
+            // Outside a browser, the answer is ready at once.
+            if let Poll::Ready(Some(error)) =
+                pin!(scope.pop()).poll(&mut Context::from_waker(Waker::noop()))
+            {
+                outcome = Err(error);
+            }
+        }
+        outcome
+    }
+
+    /// About how many of its passes have no times yet. It is zero only if none is left.
+    pub(crate) fn pending(self: &Arc<Self>) -> u32 {
+        // Besides the timer, each callback that wgpu holds has a reference. A callback adds to
+        // `finished` before it lets go, so the references are counted first.
+        let callbacks = Arc::strong_count(self) - 1;
+        (callbacks + lock(&self.state).finished.len()) as u32
+    }
+
+    pub(crate) fn note_finished(&self, slot: u32, work: GpuWork) {
+        lock(&self.state).finished.push(Finished { slot, work, reads: 0 });
+    }
+
+    pub(crate) fn can_be_read(&self) -> bool {
+        lock(&self.state).can_be_read()
+    }
+
+    /// Has `encoder` fetch the times of the passes that have finished, if there are any.
+    pub(crate) fn read_finished_passes(self: &Arc<Self>, encoder: &mut wgpu::CommandEncoder) {
+        let mut state = lock(&self.state);
+        if !state.can_be_read() {
+            return;
+        }
+        state.is_being_read = true;
+        let passes = std::mem::take(&mut state.finished);
+        drop(state);
+
+        let slots = passes.iter().map(|pass| pass.slot);
+        let first = slots.clone().min().unwrap_or(0) / SLOT_ALIGNMENT * SLOT_ALIGNMENT;
+        let end = slots.max().unwrap_or(0) + 1;
+        let bytes = u64::from(first) * SLOT_BYTES..u64::from(end) * SLOT_BYTES;
+        let (offset, size) = (bytes.start, bytes.end - bytes.start);
+        encoder.resolve_query_set(&self.query_set, 2 * first..2 * end, &self.resolved, offset);
+        encoder.copy_buffer_to_buffer(&self.resolved, offset, &self.mappable, offset, size);
+        let reading = Reading { batch: self.clone(), passes, bytes: bytes.clone() };
+        encoder.map_buffer_on_submit(&self.mappable, wgpu::MapMode::Read, bytes, |_| {
+            reading.deliver()
+        });
+    }
+}
+
+impl State {
+    fn can_be_read(&self) -> bool {
+        !self.is_being_read && !self.finished.is_empty()
+    }
+}
+
+impl Reading {
+    /// Gives the profiler the times that the mapped buffer has. If the mapping failed, it has none.
+    fn deliver(mut self) {
+        let Batch { mappable, tick_ns, .. } = &*self.batch;
+        let view = mappable.get_mapped_range(self.bytes.clone());
+        let bytes = view.as_deref().unwrap_or_default();
+        for pass in std::mem::take(&mut self.passes) {
+            let offset = (u64::from(pass.slot) * SLOT_BYTES - self.bytes.start) as usize;
+            match bytes.get(offset..).and_then(|slot| times_ns(slot, *tick_ns)) {
+                Some((start_ns, end_ns)) => pass.work.done(start_ns, end_ns),
+                None if pass.reads + 1 < MAX_READS => {
+                    self.passes.push(Finished { reads: pass.reads + 1, ..pass });
+                }
+                None => drop(pass.work),
+            }
+        }
+        drop(view);
+        mappable.unmap();
+    }
+}
+
+impl Drop for Reading {
+    fn drop(&mut self) {
+        let mut state = lock(&self.batch.state);
+        state.finished.append(&mut self.passes);
+        state.is_being_read = false;
+    }
+}
+
+/// The start and the end in the slot with which `bytes` begins, if both were written.
+fn times_ns(bytes: &[u8], tick_ns: f32) -> Option<(u64, u64)> {
+    // Ticks can be too large for a float to keep their last digits, so this works in fixed point.
+    let scale = (f64::from(tick_ns) * 2_f64.powi(32)) as u128;
+    let in_ns = |bytes: &[u8]| match u64::from_le_bytes(*bytes.first_chunk()?) {
+        // Metal gives all ones for a sample that it failed to take.
+        0 | u64::MAX => None,
+        ticks => Some((u128::from(ticks).wrapping_mul(scale) >> 32) as u64),
+    };
+    Some((in_ns(bytes)?, in_ns(bytes.get(8..)?)?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::times_ns;
+
+    fn slot(start: u64, end: u64) -> Vec<u8> {
+        [start, end].map(u64::to_le_bytes).concat()
+    }
+
+    /// A tick of lavapipe is one nanosecond, so the tests on it cannot show this.
+    #[test]
+    fn ticks_become_nanoseconds_with_all_their_digits() {
+        assert_eq!(times_ns(&slot(2, 10), 52.5), Some((105, 525)));
+        let (start_ns, end_ns) = times_ns(&slot(1 << 57, (1 << 57) + 3), 40.0).unwrap();
+        assert_eq!(end_ns - start_ns, 120);
+    }
+
+    #[test]
+    fn a_slot_that_lacks_either_stamp_has_no_times() {
+        for (start, end) in [(0, 9), (9, 0), (9, u64::MAX), (u64::MAX, u64::MAX)] {
+            assert_eq!(times_ns(&slot(start, end), 1.0), None);
+        }
+    }
+}

@@ -1,0 +1,149 @@
+use super::*;
+
+/// Makes the encoder invalid, as a mistake of the program's would.
+fn spoil(encoder: &mut wgpu::CommandEncoder) {
+    encoder.pop_debug_group();
+}
+
+#[test]
+fn dropped_and_invalid_encoders_lose_their_own_passes_and_no_others() {
+    on_lavapipe(|rig| {
+        // There are enough passes to go through several query sets.
+        for frame in 1..=1100 {
+            match frame % 22 {
+                3 => drop(rig.encode("dropped", 1)),
+                7 => drop(rig.encode("finished and dropped", 1).finish()),
+                11 => {
+                    let mut encoder = rig.encode("invalid", 1);
+                    spoil(&mut encoder);
+                    rig.gpu.run(encoder);
+                    assert!(rig.take_errors() > 0);
+                }
+                15 => {
+                    let mut invalid = rig.gpu.encoder();
+                    spoil(&mut invalid);
+                    rig.gpu.queue.submit([
+                        rig.encode("beside an invalid one", 1).finish(),
+                        invalid.finish(),
+                    ]);
+                    assert!(rig.take_errors() > 0);
+                }
+                19 => {
+                    let mut encoder = rig.gpu.encoder();
+                    drop(rig.timer.pass("never begun", &mut encoder));
+                    rig.gpu.run(encoder);
+                }
+                _ => rig.gpu.run(rig.encode("good", 1)),
+            }
+            let (timed, pending, lost) = rig.counts();
+            assert_eq!((timed + pending + lost, rig.take_errors()), (frame, 0));
+        }
+        rig.collect_all();
+        assert_eq!((rig.counts(), rig.row("good").0), ((850, 0, 250), 850));
+    });
+}
+
+#[test]
+fn encoders_that_are_submitted_out_of_order_keep_their_own_times() {
+    on_lavapipe(|rig| {
+        rig.gpu.run(rig.encode("earlier", 0));
+        // This one also carries the commands that read the time of the first.
+        let held = rig.encode("long", 4000);
+        for _ in 0..100 {
+            let encoders = [(); 3].map(|()| rig.encode("short", 0).finish());
+            encoders.into_iter().rev().for_each(|commands| _ = rig.gpu.queue.submit([commands]));
+            rig.gpu.wait();
+        }
+        rig.collect_all();
+        assert_eq!((rig.row("long").0, rig.counts().2), (0, 0));
+
+        let start = std::time::Instant::now();
+        rig.gpu.run(held);
+        let waited = start.elapsed();
+        rig.collect_all();
+        assert_eq!((rig.counts(), rig.row("short").0), ((302, 0, 0), 300));
+        let (long, short) = (rig.row("long").1, rig.row("short").1 / 300);
+        assert!(10 * short < long && long <= waited, "{short:?} {long:?} {waited:?}");
+    });
+}
+
+#[test]
+fn threads_that_share_a_timer_each_get_their_own_passes() {
+    on_lavapipe(|rig| {
+        let start = std::time::Instant::now();
+        std::thread::scope(|scope| {
+            for phase in ["a", "b", "c", "d"] {
+                scope.spawn(move || {
+                    let _worker = info_span!("worker", phase).entered();
+                    for frame in 0..300 {
+                        if frame % 10 == 0 {
+                            drop(rig.encode("dropped", 1));
+                        }
+                        rig.gpu.queue.submit([rig.encode(phase, 1).finish()]);
+                    }
+                });
+            }
+        });
+        rig.collect_all();
+        assert_eq!(rig.counts(), (1200, 0, 120));
+        let snapshot = rig.profiler.snapshot();
+        for row in snapshot.kernels() {
+            assert_eq!((row.count(), &*row.span().unwrap().1["phase"]), (300, row.name()));
+        }
+        // lavapipe runs one pass at a time.
+        assert!(
+            snapshot.kernels().iter().map(|row| row.time()).sum::<Duration>() < start.elapsed()
+        );
+    });
+}
+
+#[test]
+fn past_the_cap_passes_are_counted_as_lost_and_timing_then_goes_on() {
+    on_lavapipe(|rig| {
+        let mut encoder = rig.gpu.encoder();
+        let passes = Vec::from_iter((0..11_000).map(|_| rig.timer.pass("held", &mut encoder)));
+        assert_eq!(passes.iter().filter(|pass| pass.compute().is_some()).count(), 10_240);
+        assert_eq!(rig.counts(), (0, 10_240, 760));
+        drop(encoder);
+        rig.gpu.run(rig.encode("later", 1));
+        rig.collect_all();
+        assert_eq!(rig.counts(), (1, 0, 11_000));
+    });
+}
+
+#[test]
+fn a_device_that_is_destroyed_loses_its_passes_and_gives_no_error() {
+    on_lavapipe(|rig| {
+        rig.gpu.run(rig.encode("unread", 1));
+        let open = rig.encode("open", 1);
+        rig.gpu.device.destroy();
+        rig.gpu.wait();
+        drop(open);
+        // These need new query sets, which the device can no longer make.
+        for _ in 0..600 {
+            drop(rig.encode("afterwards", 1).finish());
+        }
+        drop(rig.timer.collect());
+        let (timed, pending, lost) = rig.counts();
+        assert_eq!((timed, pending + lost), (0, 602));
+    });
+}
+
+#[test]
+fn a_timer_that_is_dropped_counts_what_it_has_not_read() {
+    on_lavapipe(|rig| {
+        let timer =
+            Timer::on_queue(rig.profiler.gpu_queue("mine"), &rig.gpu.device, &rig.gpu.queue);
+        let encode = |name| {
+            let mut encoder = rig.gpu.encoder();
+            rig.gpu.timed(&timer, name, &mut encoder, 1);
+            encoder
+        };
+        rig.gpu.run(encode("first"));
+        let second = encode("second");
+        drop(timer);
+        rig.gpu.run(second);
+        assert_eq!((rig.counts(), rig.row("first").0), ((1, 0, 1), 1));
+        assert!(rig.profiler.snapshot().to_string().contains("\nmine "));
+    });
+}
