@@ -10,6 +10,7 @@ use tokio::net::TcpListener;
 const FREE: i32 = -1;
 
 /// The sockets' descriptors. A process with more listeners than this leaves the rest open in a child.
+#[cfg(unix)]
 static DESCRIPTORS: [AtomicI32; 16] = [const { AtomicI32::new(FREE) }; 16];
 
 /// Has a socket closed in each child that is forked while this lives. Drop it before the socket,

@@ -3,7 +3,7 @@
 //! A frame has 100 empty passes. Its cost is the processor time of the program's thread, from the first
 //! pass until the times are in hand, so the driver's own threads and the wait for them are left out. Each
 //! profiler is on another version of wgpu, so each is measured against an untimed frame on its own version.
-//! The four kinds of frame take turns, so that they meet the same noise.
+//! The kinds of frame take turns, so that they meet the same noise.
 
 #[path = "../tests/support/ours.rs"]
 mod ours;
@@ -32,6 +32,20 @@ fn our_frame(gpu: &ours::Gpu, timer: Option<&Timer>) {
             Some(timer) => gpu.timed(timer, "pass", &mut encoder, 0),
             None => gpu.compute(&mut encoder, 0, None),
         }
+    }
+    gpu.run(encoder);
+}
+
+/// The least that any profiler costs: wgpu writes the timestamps, and no one reads them.
+fn unread_frame(gpu: &ours::Gpu, query_set: &wgpu::QuerySet) {
+    let mut encoder = gpu.encoder();
+    for pass in 0..PASSES {
+        let writes = wgpu::ComputePassTimestampWrites {
+            query_set,
+            beginning_of_pass_write_index: Some(2 * pass),
+            end_of_pass_write_index: Some(2 * pass + 1),
+        };
+        gpu.compute(&mut encoder, 0, Some(writes));
     }
     gpu.run(encoder);
 }
@@ -68,19 +82,24 @@ fn median(values: impl Iterator<Item = f64>) -> f64 {
 fn cost(gpu: &ours::Gpu, timer: &Timer) -> f64 {
     let theirs = peer::Gpu::new(peer::wgpu::Features::TIMESTAMP_QUERY, false);
     let mut profiler = theirs.profiler();
+    let queries =
+        wgpu::QuerySetDescriptor { label: None, ty: wgpu::QueryType::Timestamp, count: 2 * PASSES };
+    let query_set = gpu.device.create_query_set(&queries);
     let round = |_| {
         let our_plain = ns_a_pass(|| our_frame(gpu, None));
         let our_cost = ns_a_pass(|| our_frame(gpu, Some(timer))) - our_plain;
         let their_plain = ns_a_pass(|| their_untimed_frame(&theirs));
         let their_cost = ns_a_pass(|| their_timed_frame(&theirs, &mut profiler)) - their_plain;
-        [our_plain, our_cost, their_plain, their_cost]
+        let least = ns_a_pass(|| unread_frame(gpu, &query_set)) - our_plain;
+        [our_plain, our_cost, their_plain, their_cost, least]
     };
     let rounds = Vec::from_iter((0..WARM_UP_ROUNDS + ROUNDS).map(round).skip(WARM_UP_ROUNDS));
-    let [our_plain, our_cost, their_plain, their_cost] =
-        [0, 1, 2, 3].map(|at| median(rounds.iter().map(|round| round[at])));
+    let [our_plain, our_cost, their_plain, their_cost, least] =
+        [0, 1, 2, 3, 4].map(|at| median(rounds.iter().map(|round| round[at])));
     println!("| | An untimed pass | Timing adds |\n|---|---|---|");
     println!("| tracing-gpu-wgpu | {our_plain:.0} ns | {our_cost:.0} ns |");
     println!("| wgpu-profiler | {their_plain:.0} ns | {their_cost:.0} ns |");
+    println!("| Timestamps that are never read | {our_plain:.0} ns | {least:.0} ns |");
     println!("\nOurs is {:.2} times wgpu-profiler's", our_cost / their_cost);
     our_cost / their_cost
 }

@@ -10,9 +10,6 @@
 //! passes would then get the times of earlier ones. So no slot is ever used twice, and a full batch is
 //! replaced. wgpu resolves a query that was never written as zero, so a slot holds either its own
 //! pass's times or zeros.
-//!
-//! If an encoder is dropped, wgpu drops its callbacks. That drops the `GpuWork` of its passes, which
-//! counts them as lost.
 
 use std::ops::Range;
 use std::pin::pin;
@@ -43,22 +40,24 @@ pub(crate) struct Batch {
 #[derive(Default)]
 struct State {
     /// The passes that have finished, and whose times no encoder is fetching.
-    finished: Vec<Finished>,
+    finished: Vec<Timed>,
     /// Whether an encoder has the buffers. To use a buffer while it is mapped is a validation error.
     is_being_read: bool,
 }
 
-struct Finished {
-    slot: u32,
-    work: GpuWork,
-    reads: u8,
+/// A pass that has been given a slot.
+pub(crate) struct Timed {
+    pub(crate) slot: u32,
+    pub(crate) work: GpuWork,
+    /// How many times the slot has been read, and had no times.
+    pub(crate) reads: u8,
 }
 
 /// The passes whose times one encoder is fetching. Those that it still has when it is dropped, as
 /// with its encoder, are left for another.
 struct Reading {
     batch: Arc<Batch>,
-    passes: Vec<Finished>,
+    passes: Vec<Timed>,
     bytes: Range<u64>,
 }
 
@@ -106,16 +105,15 @@ impl Batch {
         outcome
     }
 
-    /// About how many of its passes have no times yet. It is zero only if none is left.
-    pub(crate) fn pending(self: &Arc<Self>) -> u32 {
+    /// Whether any of its passes still waits for its times.
+    pub(crate) fn has_pending(self: &Arc<Self>) -> bool {
         // Besides the timer, each callback that wgpu holds has a reference. A callback adds to
         // `finished` before it lets go, so the references are counted first.
-        let callbacks = Arc::strong_count(self) - 1;
-        (callbacks + lock(&self.state).finished.len()) as u32
+        Arc::strong_count(self) > 1 || !lock(&self.state).finished.is_empty()
     }
 
-    pub(crate) fn note_finished(&self, slot: u32, work: GpuWork) {
-        lock(&self.state).finished.push(Finished { slot, work, reads: 0 });
+    pub(crate) fn note_finished(&self, passes: &mut Vec<Timed>) {
+        lock(&self.state).finished.append(passes);
     }
 
     pub(crate) fn can_be_read(&self) -> bool {
@@ -163,7 +161,7 @@ impl Reading {
             match bytes.get(offset..).and_then(|slot| times_ns(slot, *tick_ns)) {
                 Some((start_ns, end_ns)) => pass.work.done(start_ns, end_ns),
                 None if pass.reads + 1 < MAX_READS => {
-                    self.passes.push(Finished { reads: pass.reads + 1, ..pass });
+                    self.passes.push(Timed { reads: pass.reads + 1, ..pass });
                 }
                 None => drop(pass.work),
             }

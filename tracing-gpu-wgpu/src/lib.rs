@@ -39,6 +39,7 @@
 #![warn(unreachable_pub, missing_debug_implementations)]
 
 mod batch;
+mod encoded;
 mod timer;
 
 pub use self::timer::{Pass, Timer};

@@ -4,18 +4,23 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 
 use tracing_gpu::{GpuQueue, Profiler};
+use wgpu::wgc::resource::ParentDevice;
 
-use crate::batch::{Batch, lock};
+use crate::batch::{Batch, Timed, lock};
+use crate::encoded::OpenEncoders;
 
 /// Metal allows a device 32 query sets, and the program may need some of its own.
 const MAX_BATCHES: usize = 8;
-/// A render pass costs wgpu more the larger its query set is, so batches are small while few passes
-/// are pending. The largest fills the largest query set that wgpu allows.
+/// A render pass costs wgpu more the larger its query set is, so batches are small while few of them
+/// have pending passes. The largest fills the largest query set that wgpu allows.
 const MIN_PASSES: u32 = 256;
 const MAX_PASSES: u32 = wgpu::QUERY_SET_MAX_QUERIES / 2;
 
 const NO_FEATURE: &str = "the device was made without `wgpu::Features::TIMESTAMP_QUERY`; put that \
     among its `required_features` if the adapter has it";
+
+const OTHER_DEVICE: &str = "its `Timer` was given an encoder of another device, and each device needs a `Timer` of its own";
+const NO_CORE: &str = "its device has a custom backend";
 
 /// Times the passes of one device. It is cheap to clone, and any number of threads may share it.
 #[derive(Clone)]
@@ -24,6 +29,7 @@ pub struct Timer(Option<Arc<Active>>);
 /// A timer whose device has timestamps.
 struct Active {
     device: wgpu::Device,
+    core: Arc<wgpu::wgc::device::Device>,
     queue: GpuQueue,
     tick_ns: f32,
     batches: Mutex<Batches>,
@@ -35,6 +41,7 @@ struct Batches {
     all: Vec<Arc<Batch>>,
     /// How many passes the newest has been given.
     used: u32,
+    encoders: OpenEncoders,
 }
 
 impl Timer {
@@ -55,8 +62,13 @@ impl Timer {
             gpu_queue.report_error(NO_FEATURE);
             return Self(None);
         }
+        let Some(core) = device.as_core() else {
+            gpu_queue.report_error(NO_CORE);
+            return Self(None);
+        };
         Self(Some(Arc::new(Active {
             device: device.clone(),
+            core,
             queue: gpu_queue,
             tick_ns: queue.get_timestamp_period(),
             batches: Mutex::default(),
@@ -67,21 +79,31 @@ impl Timer {
     /// Give the result's [`compute`](Pass::compute) or [`render`](Pass::render) to that pass.
     ///
     /// It may add commands to `encoder`, which read the times of earlier passes. So, as for any command,
-    /// the encoder must belong to this timer's device and must have no pass open.
+    /// the encoder must have no pass open. Only `forget_lifetime` lets a program break that rule.
     pub fn pass(&self, name: &str, encoder: &mut wgpu::CommandEncoder) -> Pass {
         let Some(timer) = &self.0 else { return Pass(None) };
+        // Wherever this returns early, `work` is dropped, which counts the pass as lost.
         let work = timer.queue.work(name);
-        let mut batches = lock(&timer.batches);
+        let Some(core) = encoder.as_core().filter(|core| Arc::ptr_eq(core.device(), &timer.core))
+        else {
+            timer.queue.report_error(OTHER_DEVICE);
+            return Pass(None);
+        };
+        let batches = &mut *lock(&timer.batches);
         batches.read_finished_passes(encoder);
         if !work.is_wanted() {
             return Pass(None);
         }
-        // If there is no room, `work` is dropped, and so the pass is counted as lost.
-        let Some((batch, slot)) = batches.take_slot(timer) else { return Pass(None) };
-        drop(batches);
-        let query_set = batch.query_set.clone();
-        encoder.on_submitted_work_done(move || batch.note_finished(slot, work));
-        Pass(Some((query_set, slot)))
+        if batches.all.last().is_none_or(|newest| batches.used >= newest.slots) {
+            batches.add_batch(timer);
+        }
+        let slot = batches.used;
+        let Some(batch) = batches.all.last().filter(|newest| slot < newest.slots) else {
+            return Pass(None);
+        };
+        batches.used += 1;
+        batches.encoders.add(encoder, &core, batch, Timed { slot, work, reads: 0 });
+        Pass(Some((batch.query_set.clone(), slot)))
     }
 
     /// Commands that read the times of the passes that have finished, or `None` if there are none.
@@ -123,32 +145,23 @@ impl Batches {
         }
     }
 
-    /// A batch and a slot of it that no pass has had, unless too many passes are pending.
-    fn take_slot(&mut self, timer: &Active) -> Option<(Arc<Batch>, u32)> {
-        if self.all.last().is_none_or(|newest| self.used >= newest.slots) {
-            self.add_batch(timer)?;
-        }
-        self.used += 1;
-        Some((self.all.last()?.clone(), self.used - 1))
-    }
-
-    fn add_batch(&mut self, timer: &Active) -> Option<()> {
-        // This keeps the newest batch full until another has been made, even if it is dropped here.
+    /// Drops the batches that are done with, and adds one unless too many are left.
+    fn add_batch(&mut self, timer: &Active) {
+        // No slot is free until a new batch has been made, whichever is now the last.
         self.used = u32::MAX;
-        self.all.retain(|batch| batch.pending() > 0);
+        self.encoders = OpenEncoders::default();
+        self.all.retain(Batch::has_pending);
         if self.all.len() == MAX_BATCHES {
-            return None;
+            return;
         }
-        let pending: u32 = self.all.iter().map(Batch::pending).sum();
-        match Batch::new(&timer.device, pending.clamp(MIN_PASSES, MAX_PASSES), timer.tick_ns) {
+        let slots = (MIN_PASSES << self.all.len().saturating_sub(1)).min(MAX_PASSES);
+        match Batch::new(&timer.device, slots, timer.tick_ns) {
             Ok(batch) => {
                 self.all.push(Arc::new(batch));
                 self.used = 0;
-                Some(())
             }
             Err(error) => {
-                timer.queue.report_error(&format!("wgpu could not make a query set: {error}"));
-                None
+                timer.queue.report_error(&format!("wgpu could not make a query set: {error}"))
             }
         }
     }

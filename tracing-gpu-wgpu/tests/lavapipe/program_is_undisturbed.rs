@@ -89,3 +89,22 @@ fn a_disabled_profiler_asks_for_no_timestamps_and_still_gets_those_that_it_asked
         assert_eq!((rig.counts(), rig.row("before").0), ((1, 0, 0), 1));
     });
 }
+
+#[test]
+fn an_encoder_of_another_device_is_left_alone_and_the_report_says_so() {
+    on_lavapipe(|rig| {
+        let other = Gpu::new(wgpu::Features::TIMESTAMP_QUERY, true);
+        let profiler = tracing_gpu::builder().build().unwrap().1;
+        let timer = Timer::new(&profiler, &rig.gpu.device, &rig.gpu.queue);
+        // The other device has no handler, so an error there would panic.
+        for gpu in [&rig.gpu, &other] {
+            let mut encoder = gpu.encoder();
+            gpu.timed(&timer, "blur", &mut encoder, 1);
+            gpu.run(encoder);
+        }
+        rig.gpu.collect_all(&timer);
+        let snapshot = profiler.snapshot();
+        assert_eq!((snapshot.kernels()[0].count(), snapshot.health().kernels_untimed), (1, 1));
+        assert!(snapshot.to_string().contains("an encoder of another device"), "{snapshot}");
+    });
+}

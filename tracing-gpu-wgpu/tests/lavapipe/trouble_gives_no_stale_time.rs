@@ -147,3 +147,29 @@ fn a_timer_that_is_dropped_counts_what_it_has_not_read() {
         assert!(rig.profiler.snapshot().to_string().contains("\nmine "));
     });
 }
+
+#[test]
+fn encoders_that_are_recorded_by_turns_keep_their_own_passes() {
+    on_lavapipe(|rig| {
+        for count in [2, 40] {
+            rig.profiler.clear();
+            let mut encoders = Vec::from_iter((0..count).map(|_| rig.gpu.encoder()));
+            for _ in 0..600 / count {
+                for (at, encoder) in encoders.iter_mut().enumerate() {
+                    rig.gpu.timed(&rig.timer, ["submitted", "held"][at % 2], encoder, 0);
+                }
+            }
+            let mut held = Vec::new();
+            for (at, encoder) in encoders.into_iter().enumerate() {
+                if at % 2 == 0 { rig.gpu.run(encoder) } else { held.push(encoder.finish()) }
+            }
+            // A new encoder may get the address of one that has been finished.
+            rig.gpu.run(rig.encode("submitted", 0));
+            rig.collect_all();
+            assert_eq!((rig.counts(), rig.row("submitted").0), ((301, 300, 0), 301));
+            rig.gpu.queue.submit(held);
+            rig.collect_all();
+            assert_eq!(rig.counts(), (601, 0, 0));
+        }
+    });
+}

@@ -1,0 +1,48 @@
+//! The passes of one encoder, until wgpu says that the encoder has finished on the GPU.
+//!
+//! They share one callback, since each callback costs the program time in its `submit`. If the encoder
+//! is dropped, wgpu drops the callback. That drops the `GpuWork` of each pass, which counts it as lost.
+
+use std::sync::{Arc, Mutex, Weak};
+
+use wgpu::wgc::command::CommandEncoder as CoreEncoder;
+
+use crate::batch::{Batch, Timed, lock};
+
+/// The encoders that are still being recorded, and that have passes in the newest batch.
+#[derive(Default)]
+pub(crate) struct OpenEncoders(Vec<Open>);
+
+struct Open {
+    /// While this reference exists, no later encoder can get the same address.
+    encoder: Weak<CoreEncoder>,
+    /// The callback owns them.
+    passes: Weak<Mutex<Vec<Timed>>>,
+}
+
+/// Past this many, the oldest is forgotten, and its next pass gets a callback of its own.
+const MAX_OPEN: usize = 32;
+
+impl OpenEncoders {
+    /// Has `batch` get the pass when `encoder`, whose core is `core`, has finished.
+    pub(crate) fn add(
+        &mut self,
+        encoder: &wgpu::CommandEncoder,
+        core: &Arc<CoreEncoder>,
+        batch: &Arc<Batch>,
+        pass: Timed,
+    ) {
+        let open = self.0.iter().find(|open| open.encoder.as_ptr() == Arc::as_ptr(core));
+        if let Some(passes) = open.and_then(|open| open.passes.upgrade()) {
+            lock(&passes).push(pass);
+            return;
+        }
+        self.0.retain(|open| open.encoder.strong_count() > 0);
+        if self.0.len() == MAX_OPEN {
+            self.0.remove(0);
+        }
+        let (batch, passes) = (batch.clone(), Arc::new(Mutex::new(vec![pass])));
+        self.0.push(Open { encoder: Arc::downgrade(core), passes: Arc::downgrade(&passes) });
+        encoder.on_submitted_work_done(move || batch.note_finished(&mut lock(&passes)));
+    }
+}
