@@ -69,7 +69,7 @@ lint: setup
 	for member in $(MEMBERS); do \
 		cargo clippy --locked --all-targets --package tracing-gpu-$$member -- -D warnings || exit 1; \
 	done
-	for crate in examples/candle tests/consumer; do \
+	for crate in examples/burn examples/candle tests/consumer; do \
 		cargo clippy --all-targets --manifest-path $$crate/Cargo.toml $(SHARE_TARGET) -- -D warnings || exit 1; \
 	done
 

@@ -62,7 +62,7 @@ groups:
         annotations:
           summary: "{{ $labels.span_name }} takes {{ $value | humanize }} times as long on {{ $labels.instance }} as is usual in {{ $labels.job }}"
 
-      # Kernel timing, GPU time from streams or device sampling was asked for, and gives nothing.
+      # Kernel timing, GPU time from streams, a GPU queue or device sampling was asked for, and gives nothing.
       # The live page and /report.txt of the instance say why.
       - alert: SourceIsDown
         expr: max by (job, instance, source) (tracing_gpu_health_source_down) > 0

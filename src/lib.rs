@@ -142,6 +142,8 @@ mod manual {
     struct Nsight;
     #[doc = include_str!("../docs/instruments.md")]
     struct Instruments;
+    #[doc = include_str!("../docs/queues.md")]
+    struct Queues;
     #[cfg(feature = "live")]
     #[doc = include_str!("../docs/live.md")]
     struct Live;

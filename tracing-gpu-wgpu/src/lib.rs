@@ -43,3 +43,8 @@ mod encoded;
 mod timer;
 
 pub use self::timer::{Pass, Timer};
+
+/// Runs the manual's example as a test.
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/wgpu.md")]
+struct Manual;
