@@ -34,11 +34,16 @@ provide() {
     fi
 }
 
-# Whether Vulkan's loader would find a manifest that matches, such as 'icd.d/*.json'.
+# Whether the system has Vulkan's loader. One that has no list of its libraries is taken to.
+has_loader() {
+    [ ! -x /sbin/ldconfig ] || /sbin/ldconfig -p | grep -q 'libvulkan\.so\.1'
+}
+
+# Whether Vulkan's loader is there, and would find a manifest that matches, such as 'icd.d/*.json'.
 has_vulkan() {
-    /sbin/ldconfig -p | grep -q 'libvulkan\.so\.1' || return 1
-    for manifest in /usr/share/vulkan/$1 /usr/local/share/vulkan/$1 /etc/vulkan/$1; do
-        [ -e "$manifest" ] && return 0
+    has_loader || return 1
+    for folder in /etc /usr/share /usr/local/share $(echo "${XDG_DATA_DIRS:-}" | tr : ' '); do
+        ls "$folder"/vulkan/$1 >/dev/null 2>&1 && return 0
     done
     return 1
 }
@@ -80,7 +85,8 @@ lavapipe)
     fi
     ;;
 arm)
-    if ! command -v qemu-aarch64 >/dev/null || [ ! -e /usr/aarch64-linux-gnu/include/stdio.h ]; then
+    # Of the four, only Debian's packages have been tried.
+    if ! command -v qemu-aarch64 >/dev/null || ! echo '#include <stdio.h>' | aarch64-linux-gnu-gcc -E - >/dev/null 2>&1; then
         provide "qemu and a C compiler for Arm" "" "qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross" \
             "qemu-user gcc-aarch64-linux-gnu" "qemu-user aarch64-linux-gnu-gcc" "qemu-linux-user cross-aarch64-gcc"
     fi

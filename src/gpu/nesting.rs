@@ -5,7 +5,7 @@
 use foldhash::HashMap;
 
 use crate::record::kernels::Began;
-use crate::record::timeline::{GpuWork, What};
+use crate::record::timeline::{GpuInterval, What};
 use crate::record::{GpuEntry, Place, Recorder, Sample};
 
 /// An end mark that is later than this shows a backlog. Launch latency and the error in tying the
@@ -202,7 +202,7 @@ impl<M> Nesting<M> {
             let (series, stream, what) = (place.series, measure.track(), What::Entry { self_ns });
             let (began, host_ns) =
                 (started.began_ns.map_or(Began::Unknown, Began::At), ending.host_ns);
-            timeline.add_gpu(recorder, &GpuWork { series, stream, began, ns, host_ns, what });
+            timeline.add_gpu(recorder, &GpuInterval { series, stream, began, ns, host_ns, what });
             self.reached_ns = started.began_ns.map_or(self.reached_ns, |began_ns| began_ns + ns);
         }
         let stalls = ending.costs.stalls(started.queue_ns, host_ns, ns);

@@ -153,8 +153,8 @@ impl Recorder {
 
     pub(crate) fn set_enabled(&self, enabled: bool) {
         self.change_control(|control| {
-            control.enabled = enabled;
             self.published.enabled.store(enabled, Release);
+            Control { enabled, ..control }
         });
         self.follow_kernel_switches();
     }
@@ -163,19 +163,22 @@ impl Recorder {
         let (since, since_wall) = (self.clock.now(), SystemTime::now());
         self.change_control(|control| {
             let (clears, since) = (control.clears + 1, since.max(control.cleared_at));
-            *control = Control { clears, cleared_at: since, since, since_wall, ..*control };
             if let Some(timeline) = self.timeline() {
                 timeline.inbox.reset();
             }
             self.gpu.clear(clears);
             self.kernels.clear(clears, since);
             self.losses.iter().for_each(|count| count.store(0, Release));
+            Control { clears, cleared_at: since, since, since_wall, ..control }
         });
     }
 
-    fn change_control(&self, change: impl FnOnce(&mut Control)) {
+    fn change_control(&self, change: impl FnOnce(Control) -> Control) {
         let _alone = self.reading.write();
-        change(&mut lock(&self.control));
+        // `change` runs without the lock of `control`, since it takes that of the kernels' totals. A thread
+        // that holds the latter may allocate, and an allocator that opens spans may then need the former.
+        let changed = change(self.control());
+        *lock(&self.control) = changed;
         self.advance_epoch();
         self.instruments.follow_control(self);
     }

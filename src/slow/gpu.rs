@@ -5,7 +5,7 @@ use foldhash::HashMap;
 use super::explain::{MAX_SLICES, Member};
 use crate::record::SeriesId;
 use crate::record::kernels::{NameId, Origin};
-use crate::record::timeline::{GpuWork, Kind, ThreadName, What};
+use crate::record::timeline::{GpuInterval, Kind, ThreadName, What};
 
 /// The most timed entries, and the most outermost ones, for which a call waits.
 const MAX_ENTRIES: usize = 4096;
@@ -23,7 +23,7 @@ pub(super) struct GpuShare {
     /// The count and the time of each kernel, copy and set.
     pub(super) kernels: HashMap<(SeriesId, NameId), (u64, u64)>,
     /// The longest pieces of work whose start is known, the longest first.
-    pub(super) slices: Vec<GpuWork>,
+    pub(super) slices: Vec<GpuInterval>,
 }
 
 impl GpuShare {
@@ -49,7 +49,7 @@ impl GpuShare {
     }
 
     /// Adds a piece of work if it is the call's.
-    pub(super) fn take(&mut self, work: &GpuWork) {
+    pub(super) fn take(&mut self, work: &GpuInterval) {
         let (sums, ns) = match work.what {
             What::Entry { self_ns } if self.stop_waiting_for(work) => {
                 (self.parts.entry(work.series).or_default(), self_ns)
@@ -72,7 +72,7 @@ impl GpuShare {
     }
 
     /// Returns whether it was waiting for that entry.
-    fn stop_waiting_for(&mut self, work: &GpuWork) -> bool {
+    fn stop_waiting_for(&mut self, work: &GpuInterval) -> bool {
         let key = (work.series, work.host_ns);
         let Some(count) = self.waiting.remove(&key) else { return false };
         if count > 1 {

@@ -39,7 +39,7 @@ macro_rules! counters {
             /// Why the latest flush failed, if `kernel_flushes_failed` is not zero; or else why kernel
             /// timing could not start, or why it should not be left on.
             pub kernel_error: Option<String>,
-            /// Why the work on a [`GpuQueue`](crate::GpuQueue) cannot be timed, if its program has said so.
+            /// Why work on a [`GpuQueue`](crate::GpuQueue) is not timed, if its program has said so.
             pub queue_error: Option<String>,
             /// Whether kernel timing was asked for, and could not start or has had a fatal error.
             #[serde(skip)]

@@ -15,6 +15,7 @@ use std::ops::Range;
 use std::pin::pin;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, Waker};
+use std::time::Instant;
 
 use tracing_gpu::GpuWork;
 use wgpu::{BufferUsages, ErrorFilter};
@@ -25,6 +26,8 @@ const SLOT_ALIGNMENT: u32 = (wgpu::QUERY_RESOLVE_BUFFER_ALIGNMENT / SLOT_BYTES) 
 /// A slot also reads as zeros if the encoder that was to copy it was invalid, or if the driver copied
 /// it before it was resolved (wgpu #6406). So it is read this many times before its pass is given up.
 const MAX_READS: u8 = 3;
+/// The most encoders that are passed over after a reading has failed.
+const MAX_PASSED_OVER: u32 = 64;
 
 pub(crate) struct Batch {
     pub(crate) query_set: wgpu::QuerySet,
@@ -40,25 +43,38 @@ pub(crate) struct Batch {
 #[derive(Default)]
 struct State {
     /// The passes that have finished, and whose times no encoder is fetching.
-    finished: Vec<Timed>,
+    finished: Vec<PendingPass>,
     /// Whether an encoder has the buffers. To use a buffer while it is mapped is a validation error.
     is_being_read: bool,
+    /// How many readings in a row have brought no times.
+    failures: u32,
+    /// A program may drop the first encoder of every frame. So each failure has one more encoder passed
+    /// over, until the reading lands on one that is submitted.
+    encoders_to_pass_over: u32,
 }
 
 /// A pass that has been given a slot.
-pub(crate) struct Timed {
-    pub(crate) slot: u32,
-    pub(crate) work: GpuWork,
+pub(crate) struct PendingPass {
+    slot: u32,
+    work: GpuWork,
+    encoded_at: Instant,
     /// How many times the slot has been read, and had no times.
-    pub(crate) reads: u8,
+    reads: u8,
+}
+
+impl PendingPass {
+    pub(crate) fn new(slot: u32, work: GpuWork) -> Self {
+        Self { slot, work, encoded_at: Instant::now(), reads: 0 }
+    }
 }
 
 /// The passes whose times one encoder is fetching. Those that it still has when it is dropped, as
 /// with its encoder, are left for another.
 struct Reading {
     batch: Arc<Batch>,
-    passes: Vec<Timed>,
+    passes: Vec<PendingPass>,
     bytes: Range<u64>,
+    has_brought_times: bool,
 }
 
 /// Ignores poison, so that a panic on one thread does not spread through the timer.
@@ -107,17 +123,25 @@ impl Batch {
 
     /// Whether any of its passes still waits for its times.
     pub(crate) fn has_pending(self: &Arc<Self>) -> bool {
-        // Besides the timer, each callback that wgpu holds has a reference. A callback adds to
-        // `finished` before it lets go, so the references are counted first.
+        // Besides `Batches`, each `Pass` and each callback that wgpu holds has a reference. A callback
+        // adds to `finished` before it lets go, so the references are counted first.
         Arc::strong_count(self) > 1 || !lock(&self.state).finished.is_empty()
     }
 
-    pub(crate) fn note_finished(&self, passes: &mut Vec<Timed>) {
+    pub(crate) fn note_finished(&self, passes: &mut Vec<PendingPass>) {
         lock(&self.state).finished.append(passes);
     }
 
     pub(crate) fn can_be_read(&self) -> bool {
         lock(&self.state).can_be_read()
+    }
+
+    /// Whether a new encoder of the program's should read this batch. Ask once for each encoder.
+    pub(crate) fn wants_this_encoder(&self) -> bool {
+        let mut state = lock(&self.state);
+        let is_its_turn = state.encoders_to_pass_over == 0;
+        state.encoders_to_pass_over = state.encoders_to_pass_over.saturating_sub(1);
+        is_its_turn
     }
 
     /// Has `encoder` fetch the times of the passes that have finished, if there are any.
@@ -137,7 +161,8 @@ impl Batch {
         let (offset, size) = (bytes.start, bytes.end - bytes.start);
         encoder.resolve_query_set(&self.query_set, 2 * first..2 * end, &self.resolved, offset);
         encoder.copy_buffer_to_buffer(&self.resolved, offset, &self.mappable, offset, size);
-        let reading = Reading { batch: self.clone(), passes, bytes: bytes.clone() };
+        let reading =
+            Reading { batch: self.clone(), passes, bytes: bytes.clone(), has_brought_times: false };
         encoder.map_buffer_on_submit(&self.mappable, wgpu::MapMode::Read, bytes, |_| {
             reading.deliver()
         });
@@ -153,21 +178,35 @@ impl State {
 impl Reading {
     /// Gives the profiler the times that the mapped buffer has. If the mapping failed, it has none.
     fn deliver(mut self) {
-        let Batch { mappable, tick_ns, .. } = &*self.batch;
-        let view = mappable.get_mapped_range(self.bytes.clone());
-        let bytes = view.as_deref().unwrap_or_default();
+        let (bytes, now) = (self.copy_and_unmap().unwrap_or_default(), Instant::now());
         for pass in std::mem::take(&mut self.passes) {
             let offset = (u64::from(pass.slot) * SLOT_BYTES - self.bytes.start) as usize;
-            match bytes.get(offset..).and_then(|slot| times_ns(slot, *tick_ns)) {
-                Some((start_ns, end_ns)) => pass.work.done(start_ns, end_ns),
+            let passed_ns = (now - pass.encoded_at).as_nanos() as u64;
+            match bytes.get(offset..).and_then(|slot| times_ns(slot, self.batch.tick_ns, passed_ns))
+            {
+                Some((start_ns, end_ns)) => {
+                    self.has_brought_times = true;
+                    pass.work.done(start_ns, end_ns);
+                }
                 None if pass.reads + 1 < MAX_READS => {
-                    self.passes.push(Timed { reads: pass.reads + 1, ..pass });
+                    self.passes.push(PendingPass { reads: pass.reads + 1, ..pass });
                 }
                 None => drop(pass.work),
             }
         }
-        drop(view);
+    }
+
+    /// It reads through wgpu-core. While a view from wgpu's own `get_mapped_range` lives, the program's
+    /// `device.destroy()` on another thread would panic.
+    fn copy_and_unmap(&self) -> Option<Vec<u8>> {
+        let (mappable, Range { start, end }) = (&self.batch.mappable, self.bytes.clone());
+        // SAFETY: the core's buffer is only read, which changes nothing that wgpu keeps track of.
+        let core = unsafe { mappable.as_core() }?;
+        let bytes = core
+            .get_mapped_range(start, Some(end - start))
+            .map(|mapping| mapping.read_slice().to_vec());
         mappable.unmap();
+        bytes.ok()
     }
 }
 
@@ -176,11 +215,15 @@ impl Drop for Reading {
         let mut state = lock(&self.batch.state);
         state.finished.append(&mut self.passes);
         state.is_being_read = false;
+        state.failures =
+            if self.has_brought_times { 0 } else { state.failures % MAX_PASSED_OVER + 1 };
+        state.encoders_to_pass_over = state.failures;
     }
 }
 
-/// The start and the end in the slot with which `bytes` begins, if both were written.
-fn times_ns(bytes: &[u8], tick_ns: f32) -> Option<(u64, u64)> {
+/// The start and the end in the slot with which `bytes` begins, if both were written and can be true
+/// of a pass that was encoded `passed_ns` ago.
+fn times_ns(bytes: &[u8], tick_ns: f32, passed_ns: u64) -> Option<(u64, u64)> {
     // Ticks can be too large for a float to keep their last digits, so this works in fixed point.
     let scale = (f64::from(tick_ns) * 2_f64.powi(32)) as u128;
     let in_ns = |bytes: &[u8]| match u64::from_le_bytes(*bytes.first_chunk()?) {
@@ -188,7 +231,9 @@ fn times_ns(bytes: &[u8], tick_ns: f32) -> Option<(u64, u64)> {
         0 | u64::MAX => None,
         ticks => Some((u128::from(ticks).wrapping_mul(scale) >> 32) as u64),
     };
-    Some((in_ns(bytes)?, in_ns(bytes.get(8..)?)?))
+    let (start_ns, end_ns) = (in_ns(bytes)?, in_ns(bytes.get(8..)?)?);
+    // The margin is wide, since a driver may know the length of its tick only roughly.
+    (end_ns.checked_sub(start_ns)? / 2 <= passed_ns).then_some((start_ns, end_ns))
 }
 
 #[cfg(test)]
@@ -202,15 +247,22 @@ mod tests {
     /// A tick of lavapipe is one nanosecond, so the tests on it cannot show this.
     #[test]
     fn ticks_become_nanoseconds_with_all_their_digits() {
-        assert_eq!(times_ns(&slot(2, 10), 52.5), Some((105, 525)));
-        let (start_ns, end_ns) = times_ns(&slot(1 << 57, (1 << 57) + 3), 40.0).unwrap();
+        assert_eq!(times_ns(&slot(2, 10), 52.5, 420), Some((105, 525)));
+        let (start_ns, end_ns) = times_ns(&slot(1 << 57, (1 << 57) + 3), 40.0, 120).unwrap();
         assert_eq!(end_ns - start_ns, 120);
     }
 
     #[test]
     fn a_slot_that_lacks_either_stamp_has_no_times() {
         for (start, end) in [(0, 9), (9, 0), (9, u64::MAX), (u64::MAX, u64::MAX)] {
-            assert_eq!(times_ns(&slot(start, end), 1.0), None);
+            assert_eq!(times_ns(&slot(start, end), 1.0, u64::MAX), None);
         }
+    }
+
+    #[test]
+    fn a_pass_cannot_be_reversed_or_far_longer_than_the_time_since_it_was_encoded() {
+        assert_eq!(times_ns(&slot(9, 8), 1.0, 1000), None);
+        assert_eq!(times_ns(&slot(1, 3000), 1.0, 1000), None);
+        assert_eq!(times_ns(&slot(1, 1100), 1.0, 1000), Some((1, 1100)));
     }
 }

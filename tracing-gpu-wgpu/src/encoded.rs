@@ -7,33 +7,40 @@ use std::sync::{Arc, Mutex, Weak};
 
 use wgpu::wgc::command::CommandEncoder as CoreEncoder;
 
-use crate::batch::{Batch, Timed, lock};
+use crate::batch::{Batch, PendingPass, lock};
 
 /// The encoders that are still being recorded, and that have passes in the newest batch.
 #[derive(Default)]
 pub(crate) struct OpenEncoders(Vec<Open>);
 
 struct Open {
-    /// While this reference exists, no later encoder can get the same address.
+    /// A `Weak` keeps the allocation, so no later encoder can get the same address.
     encoder: Weak<CoreEncoder>,
     /// The callback owns them.
-    passes: Weak<Mutex<Vec<Timed>>>,
+    passes: Weak<Mutex<Vec<PendingPass>>>,
 }
 
 /// Past this many, the oldest is forgotten, and its next pass gets a callback of its own.
 const MAX_OPEN: usize = 32;
 
 impl OpenEncoders {
+    pub(crate) fn contains(&self, core: &Arc<CoreEncoder>) -> bool {
+        self.find(core).is_some()
+    }
+
+    fn find(&self, core: &Arc<CoreEncoder>) -> Option<&Open> {
+        self.0.iter().find(|open| open.encoder.as_ptr() == Arc::as_ptr(core))
+    }
+
     /// Has `batch` get the pass when `encoder`, whose core is `core`, has finished.
     pub(crate) fn add(
         &mut self,
         encoder: &wgpu::CommandEncoder,
         core: &Arc<CoreEncoder>,
         batch: &Arc<Batch>,
-        pass: Timed,
+        pass: PendingPass,
     ) {
-        let open = self.0.iter().find(|open| open.encoder.as_ptr() == Arc::as_ptr(core));
-        if let Some(passes) = open.and_then(|open| open.passes.upgrade()) {
+        if let Some(passes) = self.find(core).and_then(|open| open.passes.upgrade()) {
             lock(&passes).push(pass);
             return;
         }

@@ -39,6 +39,7 @@
 #![warn(unreachable_pub, missing_debug_implementations)]
 
 mod batch;
+mod batches;
 mod encoded;
 mod timer;
 

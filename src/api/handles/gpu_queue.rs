@@ -64,7 +64,7 @@ impl GpuQueue {
         }
     }
 
-    /// Has the report say why this queue's work cannot be timed, as on a device with no timestamps.
+    /// Has the report say why work on this queue is not timed, as on a device with no timestamps.
     /// A profiler keeps the first such reason, as [`Health::queue_error`](crate::Health::queue_error).
     pub fn report_error(&self, reason: &str) {
         if let Some((tracker, queue)) = &self.0 {

@@ -8,10 +8,11 @@ use crate::snapshot::{Health, Loss, Snapshot};
 /// Whether each source was asked for, and gives nothing.
 fn sources_down(snapshot: &Snapshot) -> Vec<(Attributes, &bool)> {
     let health = snapshot.health();
+    let has_queue_times = snapshot.kernel_devices.iter().any(|device| device.queue.is_some());
     let sources = [
         ("kernels", health.is_kernel_timing_down),
         ("streams", health.is_stream_timing_down),
-        ("queues", health.queue_error.is_some()),
+        ("queues", health.queue_error.is_some() && !has_queue_times),
         ("devices", health.device_error.is_some() && snapshot.devices().is_empty()),
     ];
     let row =

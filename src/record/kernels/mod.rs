@@ -153,8 +153,10 @@ impl Recorder {
 
     /// Nothing is observed while the profiler is disabled.
     pub(super) fn follow_kernel_switches(&self) {
-        let (book, now_ns) = (&self.kernels, self.clock.now());
+        let book = &self.kernels;
         let totals = &mut *lock(&book.totals);
+        // It is read under the lock, so that no snapshot has already shown a later time.
+        let now_ns = self.clock.now();
         totals.cuda_observed.set_running(self.is_enabled() && book.is_on(), now_ns);
         totals.queues.enabled.set_running(self.is_enabled() && !book.queues.is_finished(), now_ns);
     }

@@ -1,13 +1,13 @@
 //! Relates the clock of a program's queue to the host's, so that the timeline can draw its work.
 //!
-//! If the program has not compared the two clocks, the offset between them is estimated. Work cannot
+//! If the program has not called `calibrate`, the offset between them is estimated. Work cannot
 //! start before `work` was called, or end after `done` was. The estimate moves only when a piece of work
 //! would break one of those rules, so the pieces keep their spacing.
 
 use super::Began;
 
-/// A timestamp counter may have as few as 36 bits, and wrap round every 68 seconds. A smaller step
-/// back than this is taken for work that came out of order.
+/// A timestamp counter may have as few as 36 bits, which with ticks of a nanosecond wrap round every
+/// 68 seconds. A difference of this much between two clocks is no drift.
 const LEAST_STEP_BACK_NS: u64 = 30_000_000_000;
 
 /// The times of one piece of work.
@@ -37,11 +37,15 @@ impl QueueClock {
     }
 
     /// Notes a piece of work, and returns whether the queue's clock has wrapped round or restarted.
-    /// That shows in work that was launched after another had ended, and is stamped long before it.
+    /// That shows in work that was launched after another had ended, and is stamped before it.
     pub(super) fn has_stepped_back(&mut self, work: Times) -> bool {
         let latest = self.latest.unwrap_or(work);
+        // A program that calls `work` only once it has the times tells us nothing of the launch.
+        let is_launch_true =
+            work.done_ns.saturating_sub(work.launch_ns) >= work.end_ns - work.start_ns;
+        let least_step_ns = if is_launch_true { 0 } else { LEAST_STEP_BACK_NS };
         let has_stepped_back = work.launch_ns >= latest.done_ns
-            && latest.end_ns.saturating_sub(work.end_ns) > LEAST_STEP_BACK_NS;
+            && latest.start_ns.saturating_sub(work.end_ns) > least_step_ns;
         if has_stepped_back || work.end_ns >= latest.end_ns {
             self.latest = Some(work);
         }
@@ -53,7 +57,7 @@ impl QueueClock {
         let least = i128::from(work.launch_ns) - i128::from(work.start_ns);
         let most = i128::from(work.done_ns) - i128::from(work.end_ns);
         let offset_ns = self.offset_ns.unwrap_or(least);
-        // A comparison from before the clock wrapped round is of no more use.
+        // A calibration from before the clock wrapped round is of no more use.
         self.is_calibrated &= least - offset_ns < i128::from(LEAST_STEP_BACK_NS);
         if self.is_calibrated {
             return Began::from_offset(work.start_ns, offset_ns as u64);

@@ -14,7 +14,7 @@ use crate::base::interner::Names;
 use crate::base::sync::{OnceLock, lock};
 use crate::base::text::{MAX_BYTES, within};
 use crate::record::Recorder;
-use crate::snapshot::{Health, KernelKind, Loss};
+use crate::snapshot::{Health, KernelKind, Loss, OVERFLOW_NAME};
 
 const MAX_QUEUES: usize = 256;
 const MAX_PENDING: u32 = 65_536;
@@ -187,8 +187,8 @@ impl Recorder {
     pub(crate) fn note_queue_error(&self, queue: QueueId, reason: &str) {
         let queues = &self.kernels.queues;
         queues.error.get_or_init(|| {
-            let name = queues.name(queue).unwrap_or("a GPU queue");
-            format!("work on {name} is not timed: {}", within(reason, MAX_REASON_BYTES))
+            let name = queues.name(queue).unwrap_or(OVERFLOW_NAME);
+            format!("GPU queue {name}: {}", within(reason, MAX_REASON_BYTES))
         });
     }
 

@@ -36,7 +36,7 @@ pub(crate) enum Device {
 #[derive(Clone, Copy)]
 pub(crate) enum Began {
     At(u64),
-    /// The two clocks have not been compared, so this is an estimate.
+    /// The queue has not been calibrated, so this is an estimate.
     About(u64),
     Unknown,
 }

@@ -41,7 +41,7 @@ pub(crate) struct GpuPosition(u64, usize);
 
 /// One interval on a stream.
 #[derive(Clone, Copy)]
-pub(crate) struct GpuWork {
+pub(crate) struct GpuInterval {
     pub(crate) series: SeriesId,
     /// The number that [`Timeline::stream`] gave.
     pub(crate) stream: u32,
@@ -64,7 +64,7 @@ pub(crate) enum What {
     },
 }
 
-impl GpuWork {
+impl GpuInterval {
     /// The head and the tail of its record.
     fn words(&self) -> ([u64; 5], ArrayVec<u64, 5>) {
         let Self { series, stream, began, ns, host_ns, what } = *self;
@@ -143,11 +143,11 @@ impl Timeline {
         self.gpu.streams.name(number).unwrap_or("other GPU streams")
     }
 
-    pub(crate) fn add_gpu(&self, recorder: &Recorder, work: &GpuWork) {
+    pub(crate) fn add_gpu(&self, recorder: &Recorder, work: &GpuInterval) {
         self.write_gpu(recorder, &mut lock(&self.gpu.writer), work);
     }
 
-    fn write_gpu(&self, recorder: &Recorder, writer: &mut GpuWriter, work: &GpuWork) {
+    fn write_gpu(&self, recorder: &Recorder, writer: &mut GpuWriter, work: &GpuInterval) {
         let GpuWriter { cursor, latest_ns, .. } = writer;
         *latest_ns = work.host_ns.max(*latest_ns);
         let ((head, tail), owner) = (work.words(), ThreadName::default());
@@ -165,7 +165,7 @@ impl Timeline {
         &self,
         after: GpuPosition,
         since_ns: u64,
-    ) -> impl Iterator<Item = (GpuPosition, GpuWork)> {
+    ) -> impl Iterator<Item = (GpuPosition, GpuInterval)> {
         let chain = self.ring.chain_from(self.gpu.chain.get());
         let wanted =
             chain.take_while(|&(serial, latest_ns)| serial >= after.0 && latest_ns >= since_ns);
@@ -173,7 +173,7 @@ impl Timeline {
         let read_block = move |(serial, _)| {
             let words = if self.ring.copy(serial, 0, &mut block) { &block.words[..] } else { &[] };
             let positions = (1..).map(|records| GpuPosition(serial, records));
-            Vec::from_iter(positions.zip(records(words).map(GpuWork::read)))
+            Vec::from_iter(positions.zip(records(words).map(GpuInterval::read)))
         };
         let oldest_first = Vec::from_iter(wanted).into_iter().rev();
         oldest_first.flat_map(read_block).filter(move |(position, _)| *position > after)
@@ -182,7 +182,7 @@ impl Timeline {
     pub(in crate::record) fn add_kernels(&self, recorder: &Recorder, runs: &[Run]) {
         let writer = &mut *lock(&self.gpu.writer);
         for run in runs {
-            let work = GpuWork {
+            let work = GpuInterval {
                 series: run.place.unwrap_or(Place::NOWHERE).series,
                 stream: self.stream_of(recorder, writer, run),
                 began: run.began,

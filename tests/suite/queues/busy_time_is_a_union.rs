@@ -79,3 +79,15 @@ fn a_clock_that_wraps_round_loses_no_busy_time() {
         );
     });
 }
+
+#[test]
+fn a_clock_that_restarts_soon_loses_no_busy_time() {
+    with_a_queue(|profiler, queue| {
+        for start in [1, 21, 41, 1, 21, 41] {
+            let work = queue.work("a");
+            advance(20);
+            work.done(start * MS, (start + 10) * MS);
+        }
+        assert_eq!(busy(&profiler.snapshot()), ["vulkan:0 60 of 120"]);
+    });
+}

@@ -52,9 +52,14 @@ fn the_report_gives_the_first_reason_why_a_queue_cannot_be_timed_once() {
                 .filter(|line| line.starts_with("warning"))
                 .map(str::to_owned),
         );
-        assert_eq!(warnings, ["warning: work on vulkan:0 is not timed: it has no timestamps"]);
+        assert_eq!(warnings, ["warning: GPU queue vulkan:0: it has no timestamps"]);
         #[cfg(feature = "live")]
-        assert!(snapshot.to_prometheus().contains("source_down{source=\"queues\"} 1"));
+        {
+            assert!(snapshot.to_prometheus().contains("source_down{source=\"queues\"} 1"));
+            assert!(
+                frames(profiler, 5).to_prometheus().contains("source_down{source=\"queues\"} 0")
+            );
+        }
     });
 }
 

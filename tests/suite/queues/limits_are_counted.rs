@@ -41,7 +41,11 @@ fn names_and_queues_past_their_limits_keep_the_spans_figures_exact() {
 
 #[test]
 fn absurd_times_and_names_break_no_output() {
-    with_a_queue(|profiler, _| {
+    isolated(|| {
+        let builder = mocked();
+        #[cfg(feature = "timeline")]
+        let builder = builder.timeline("on");
+        let profiler = install(builder);
         let queue = profiler.gpu_queue(&"\u{1b}[2Jé\n".repeat(100));
         queue.calibrate(u64::MAX);
         queue.report_error(&"\u{1b}[2J".repeat(10_000));
@@ -55,6 +59,8 @@ fn absurd_times_and_names_break_no_output() {
         let snapshot = profiler.snapshot();
         assert_eq!((counts(&snapshot), snapshot.health().text_cut), ((6, 0, 0), 1));
         assert_eq!(Snapshot::from_json(&snapshot.to_json()).unwrap(), snapshot);
+        #[cfg(feature = "timeline")]
+        assert!(profiler.to_pftrace().unwrap().len() < 100_000);
         let report = format!("{snapshot:#}");
         assert!(report.len() < 12_000 && !report.contains('\u{1b}'), "{report}");
     });

@@ -50,7 +50,7 @@ fn any_other_queue_keeps_its_spacing_and_is_marked() {
 }
 
 #[test]
-fn a_comparison_from_before_the_clock_restarted_is_not_believed() {
+fn a_calibration_from_before_the_clock_restarted_is_not_believed() {
     recorded(|profiler, queue| {
         queue.calibrate(EPOCH_NS + now() + 68_000 * MS);
         assert_eq!(three_passes(profiler, queue), [(0, true), (15, true), (30, true)]);

@@ -105,6 +105,6 @@ fn an_encoder_of_another_device_is_left_alone_and_the_report_says_so() {
         rig.gpu.collect_all(&timer);
         let snapshot = profiler.snapshot();
         assert_eq!((snapshot.kernels()[0].count(), snapshot.health().kernels_untimed), (1, 1));
-        assert!(snapshot.to_string().contains("an encoder of another device"), "{snapshot}");
+        assert!(snapshot.to_string().contains("its encoder is of another device"), "{snapshot}");
     });
 }

@@ -1,30 +1,35 @@
-//! lavapipe shares the machine's cores, so anything else that runs makes a pass longer. Each length
-//! here is therefore the least of several runs, and runs are added until the lengths agree.
+//! lavapipe shares the machine's cores, so anything else that runs makes a pass longer. The passes here
+//! last many of the scheduler's time slices, so that a steady load stretches them all alike. Each length
+//! is the median of several runs, and runs are added until the lengths agree.
 
 use std::time::Instant;
 
 use super::*;
 
-const MAX_ROUNDS: usize = 60;
-/// A compute pass of this length takes some milliseconds.
-const UNIT: u32 = 200;
+const MAX_ROUNDS: usize = 41;
+/// A compute pass of this length takes about 20 ms on two idle cores.
+const UNIT: u32 = 1600;
 
-/// Repeats `round`, which gives some lengths in seconds, until the least of each satisfy `agree`.
+/// Repeats `round`, which gives some lengths in seconds, until their medians satisfy `agree`.
 #[track_caller]
-fn least_lengths_agree<const N: usize>(
+fn lengths_agree<const N: usize>(
     mut round: impl FnMut() -> [f64; N],
     agree: impl Fn([f64; N]) -> bool,
 ) {
-    let mut least = [f64::MAX; N];
-    for rounds in 1..=MAX_ROUNDS {
-        let lengths = round();
-        least = std::array::from_fn(|at| least[at].min(lengths[at]));
-        if rounds >= 5 && agree(least) {
-            println!("{least:?} after {rounds} rounds");
+    let mut rounds = Vec::new();
+    while rounds.len() < MAX_ROUNDS {
+        rounds.push(round());
+        let medians = std::array::from_fn(|at| {
+            let mut lengths = Vec::from_iter(rounds.iter().map(|lengths: &[f64; N]| lengths[at]));
+            lengths.sort_by(f64::total_cmp);
+            lengths[lengths.len() / 2]
+        });
+        if rounds.len() >= 5 && agree(medians) {
+            println!("{medians:?} after {} rounds", rounds.len());
             return;
         }
     }
-    panic!("the least lengths were {least:?}");
+    panic!("the lengths were {rounds:?}");
 }
 
 fn is_near(value: f64, expected: f64) -> bool {
@@ -57,7 +62,7 @@ fn compute_passes_keep_their_ratios() {
                 }
             })
         };
-        least_lengths_agree(round, |[four, one, eight, two]| {
+        lengths_agree(round, |[four, one, eight, two]| {
             is_near(two / one, 2.0) && is_near(four / one, 4.0) && is_near(eight / one, 8.0)
         });
     });
@@ -69,13 +74,13 @@ fn render_passes_keep_their_ratios() {
         let canvas = canvas::Canvas::new(&rig.gpu.device);
         let round = || {
             measure(rig, ["long", "short"], |encoder| {
-                for (name, length) in [("long", 240), ("short", 60)] {
+                for (name, length) in [("long", 600), ("short", 150)] {
                     let pass = rig.timer.pass(name, encoder);
                     canvas.draw(encoder, length, pass.render());
                 }
             })
         };
-        least_lengths_agree(round, |[long, short]| is_near(long / short, 4.0));
+        lengths_agree(round, |[long, short]| is_near(long / short, 4.0));
     });
 }
 
@@ -84,7 +89,7 @@ fn a_pass_lasts_as_long_as_the_host_waits_for_it() {
     on_lavapipe(|rig| {
         let round = || {
             rig.profiler.clear();
-            let commands = rig.encode("pass", 16 * UNIT).finish();
+            let commands = rig.encode("pass", 4 * UNIT).finish();
             let start = Instant::now();
             rig.gpu.queue.submit([commands]);
             rig.gpu.wait();
@@ -94,7 +99,7 @@ fn a_pass_lasts_as_long_as_the_host_waits_for_it() {
             assert!(time <= waited, "{time:?} in a wait of {waited:?}");
             [time, waited].map(|time| time.as_secs_f64())
         };
-        least_lengths_agree(round, |[time, waited]| is_near(time, waited));
+        lengths_agree(round, |[time, waited]| is_near(time, waited));
     });
 }
 
@@ -106,17 +111,17 @@ fn wgpu_profiler_gives_the_same_work_the_same_time() {
         let mut profiler = theirs.profiler();
         let round = || {
             let mut encoder = theirs.encoder();
-            theirs.timed(&profiler, "pass", &mut encoder, 8 * UNIT);
+            theirs.timed(&profiler, "pass", &mut encoder, 4 * UNIT);
             profiler.resolve_queries(&mut encoder);
             theirs.queue.submit([encoder.finish()]);
             profiler.end_frame().unwrap();
             theirs.wait();
             let [ours] = measure(rig, ["pass"], |encoder| {
-                rig.gpu.timed(&rig.timer, "pass", encoder, 8 * UNIT)
+                rig.gpu.timed(&rig.timer, "pass", encoder, 4 * UNIT)
             });
             [ours, theirs.take_frame(&mut profiler)[0]]
         };
-        least_lengths_agree(round, |[ours, theirs]| is_near(ours, theirs));
+        lengths_agree(round, |[ours, theirs]| is_near(ours, theirs));
     });
 }
 

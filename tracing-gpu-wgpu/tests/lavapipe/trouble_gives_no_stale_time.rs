@@ -103,12 +103,22 @@ fn past_the_cap_passes_are_counted_as_lost_and_timing_then_goes_on() {
         let mut encoder = rig.gpu.encoder();
         let passes = Vec::from_iter((0..11_000).map(|_| rig.timer.pass("held", &mut encoder)));
         assert_eq!(passes.iter().filter(|pass| pass.compute().is_some()).count(), 10_240);
-        assert_eq!(rig.counts(), (0, 10_240, 760));
-        drop(encoder);
+        // The cap is the device's, and another timer gets no more.
+        let another = Timer::new(rig.profiler, &rig.gpu.device, &rig.gpu.queue);
+        assert!(another.pass("held", &mut encoder).compute().is_none());
+        assert_eq!(rig.counts(), (0, 10_240, 761));
+        drop((passes, encoder));
         rig.gpu.run(rig.encode("later", 1));
         rig.collect_all();
-        assert_eq!(rig.counts(), (1, 0, 11_000));
+        assert_eq!(rig.counts(), (1, 0, 11_001));
     });
+}
+
+/// A device with no other timer, and no handler for errors, so that any error panics.
+fn device_of_its_own(rig: &Rig) -> (Gpu, Timer) {
+    let gpu = Gpu::new(wgpu::Features::TIMESTAMP_QUERY, true);
+    let timer = Timer::on_queue(rig.profiler.gpu_queue("mine"), &gpu.device, &gpu.queue);
+    (gpu, timer)
 }
 
 #[test]
@@ -118,33 +128,75 @@ fn a_device_that_is_destroyed_loses_its_passes_and_gives_no_error() {
         let open = rig.encode("open", 1);
         rig.gpu.device.destroy();
         rig.gpu.wait();
-        drop(open);
+        rig.gpu.queue.submit([open.finish()]);
         // These need new query sets, which the device can no longer make.
         for _ in 0..600 {
-            drop(rig.encode("afterwards", 1).finish());
+            rig.gpu.queue.submit([rig.encode("afterwards", 1).finish()]);
         }
-        drop(rig.timer.collect());
-        let (timed, pending, lost) = rig.counts();
-        assert_eq!((timed, pending + lost), (0, 602));
+        rig.collect_all();
+        assert_eq!(rig.counts(), (0, 0, 602));
     });
 }
 
 #[test]
-fn a_timer_that_is_dropped_counts_what_it_has_not_read() {
+fn a_device_can_be_destroyed_while_another_thread_gets_its_times() {
     on_lavapipe(|rig| {
-        let timer =
-            Timer::on_queue(rig.profiler.gpu_queue("mine"), &rig.gpu.device, &rig.gpu.queue);
-        let encode = |name| {
-            let mut encoder = rig.gpu.encoder();
-            rig.gpu.timed(&timer, name, &mut encoder, 1);
-            encoder
-        };
-        rig.gpu.run(encode("first"));
-        let second = encode("second");
+        for _ in 0..10 {
+            rig.profiler.clear();
+            let (gpu, timer) = device_of_its_own(rig);
+            let mut encoder = gpu.encoder();
+            (0..250).for_each(|_| gpu.timed(&timer, "pass", &mut encoder, 0));
+            gpu.run(encoder);
+            std::thread::scope(|scope| {
+                let collector = scope.spawn(|| gpu.collect_all(&timer));
+                while rig.counts().0 == 0 && !collector.is_finished() {}
+                gpu.device.destroy();
+            });
+            assert_eq!(rig.counts(), (250, 0, 0));
+        }
+    });
+}
+
+#[test]
+fn a_timer_that_outlives_its_queue_or_is_dropped_counts_what_it_has_not_read() {
+    on_lavapipe(|rig| {
+        let (gpu, timer) = device_of_its_own(rig);
+        for name in ["first", "second"] {
+            let mut encoder = gpu.encoder();
+            gpu.timed(&timer, name, &mut encoder, 1);
+            gpu.run(encoder);
+        }
+        drop(gpu);
+        assert!(timer.collect().is_none());
         drop(timer);
-        rig.gpu.run(second);
         assert_eq!((rig.counts(), rig.row("first").0), ((1, 0, 1), 1));
         assert!(rig.profiler.snapshot().to_string().contains("\nmine "));
+    });
+}
+
+#[test]
+fn passes_are_timed_though_the_first_encoders_of_every_frame_are_thrown_away() {
+    on_lavapipe(|rig| {
+        for _ in 0..200 {
+            let thrown_away = [(); 3].map(|()| rig.encode("dropped", 0));
+            rig.gpu.run(rig.encode("good", 0));
+            drop(thrown_away);
+        }
+        assert!(rig.row("good").0 > 190, "{:?}", rig.counts());
+    });
+}
+
+#[test]
+fn passes_are_timed_though_the_first_encoder_of_every_frame_is_invalid() {
+    on_lavapipe(|rig| {
+        for _ in 0..200 {
+            let (mut invalid, good) = (rig.encode("invalid", 0), rig.encode("good", 0));
+            spoil(&mut invalid);
+            rig.gpu.queue.submit([invalid.finish()]);
+            rig.gpu.run(good);
+        }
+        rig.collect_all();
+        assert_eq!((rig.counts(), rig.take_errors()), ((200, 0, 200), 400));
     });
 }
 

@@ -6,7 +6,7 @@ use super::outline::{Outline, Row, own_gpu_ns};
 use super::{Difference, LARGE_SHARE, Severity, Work};
 use crate::cli::gate::SIDE_NAMES;
 use crate::render::human::{percent, total};
-use crate::snapshot::{KernelDevice, Series, Snapshot};
+use crate::snapshot::{Series, Snapshot};
 
 /// Runs whose kernel timing saw parts that differ by more than this cannot be compared.
 const COVERAGE_GAP: f64 = 0.1;
@@ -62,12 +62,10 @@ fn only_on(work: &Work<'_>, side: usize, what: &str, clock: Clock) -> Option<Dif
 
 /// About what part of its kernels a run has credited to spans, if it timed any.
 fn coverage(snapshot: &Snapshot) -> Option<f64> {
+    let cuda = snapshot.kernel_devices.iter().filter(|device| device.queue.is_none());
     // A program's own queue is timed from its first piece of work, however late that comes.
-    let observed = |device: &KernelDevice| match device.queue {
-        Some(_) => snapshot.elapsed_ns,
-        None => device.observed_ns,
-    };
-    let observed_ns = snapshot.kernel_devices.iter().map(observed).min()?;
+    let on_queues = (!snapshot.kernel_devices.is_empty()).then_some(snapshot.elapsed_ns);
+    let observed_ns = cuda.map(|device| device.observed_ns).max().or(on_queues)?;
     let health = &snapshot.health;
     let seen = total(snapshot.kernels.iter().map(|row| row.count)) as f64;
     let credited = (seen - health.kernels_launch_unseen as f64).max(0.0);

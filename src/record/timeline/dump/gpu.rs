@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use foldhash::HashMap;
 
 use super::key_of;
-use crate::record::timeline::{Entry, GpuWork, SpanKey, What};
+use crate::record::timeline::{Entry, GpuInterval, SpanKey, What};
 
 /// A kernel that is stamped more than this before its launch has met a step of the clock. Its stamp
 /// is not believed, so that it does not move the rest of its stream.
@@ -34,19 +34,19 @@ pub(super) struct GpuPlace {
 }
 
 /// When a kernel was launched, if that was seen.
-fn launch_ns(work: &GpuWork) -> Option<u64> {
+fn launch_ns(work: &GpuInterval) -> Option<u64> {
     matches!(work.what, What::Kernel { origin: Some(_), .. }).then_some(work.host_ns)
 }
 
 /// When the GPU says that the work began, if that can be believed.
-fn stamp_ns(work: &GpuWork) -> Option<u64> {
+fn stamp_ns(work: &GpuInterval) -> Option<u64> {
     let earliest_ns = launch_ns(work).unwrap_or(0).saturating_sub(MAX_LEAD_NS);
     work.began.best_ns().filter(|&began_ns| began_ns >= earliest_ns)
 }
 
 impl GpuPlaces {
     /// Every kernel must be noted before any is placed.
-    pub(super) fn note_kernel(&mut self, work: &GpuWork) {
+    pub(super) fn note_kernel(&mut self, work: &GpuInterval) {
         if let Some((launch_ns, stamp_ns)) = launch_ns(work).zip(stamp_ns(work)) {
             let lead_ns = self.leads_ns.entry(work.stream).or_default();
             *lead_ns = launch_ns.saturating_sub(stamp_ns).max(*lead_ns);
@@ -69,7 +69,7 @@ impl GpuPlaces {
 
     /// If it is not known when the GPU began, a kernel starts at its launch. Other work ends at its
     /// time on the host.
-    pub(super) fn place(&mut self, work: &GpuWork) -> GpuPlace {
+    pub(super) fn place(&mut self, work: &GpuInterval) -> GpuPlace {
         let stamp_ns = stamp_ns(work);
         let guess_ns = launch_ns(work).unwrap_or(work.host_ns.saturating_sub(work.ns));
         let (start_ns, from) = match work.what {
@@ -94,7 +94,7 @@ impl GpuPlaces {
 
     /// The span and the start of the entry whose GPU time this is. Of several entries of one series
     /// that end together, the innermost has its GPU time first.
-    fn take_timed_entry(&mut self, work: &GpuWork) -> Option<(SpanKey, u64)> {
+    fn take_timed_entry(&mut self, work: &GpuInterval) -> Option<(SpanKey, u64)> {
         let (end_ns, series) = (work.host_ns, work.series.0);
         let candidates = (end_ns, series, 0, 0)..=(end_ns, series, u64::MAX, u32::MAX);
         let found @ (_, _, start_ns, span) = *self.timed.range(candidates).next_back()?;

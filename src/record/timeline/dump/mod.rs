@@ -25,7 +25,7 @@ pub(crate) use self::unfinished::UnfinishedCall;
 use self::unfinished::{OpenDetails, Unfinished, UnfinishedSlice};
 use super::entry::{Entry, Kind, SpanKey, Tail, ThreadName, records};
 use super::ring::Copied;
-use super::{GpuWork, Timeline, What, details};
+use super::{GpuInterval, Timeline, What, details};
 use crate::record::{Control, Recorder};
 use crate::snapshot::{Trace, TraceSlice};
 
@@ -172,7 +172,7 @@ impl Dump {
                     }
                 }
                 Purpose::DrawKernels | Purpose::DrawGpuTimes => {
-                    let work = GpuWork::read((entry, tail));
+                    let work = GpuInterval::read((entry, tail));
                     if Purpose::to_draw(&work) == visit.purpose {
                         slices.push(self.gpu_slice(&work));
                     }
@@ -200,7 +200,7 @@ impl Dump {
         TraceSlice { start_ns, ns, key, is_timed, ..slice }
     }
 
-    fn gpu_slice(&mut self, work: &GpuWork) -> TraceSlice {
+    fn gpu_slice(&mut self, work: &GpuInterval) -> TraceSlice {
         let (name, is_timed) = match work.what {
             What::Entry { .. } => (NameKey::Series(work.series), true),
             What::Kernel { name, .. } => (NameKey::Kernel(name), false),

@@ -11,7 +11,7 @@ use super::unfinished::Unfinished;
 use super::{Drawn, drawn};
 use crate::record::timeline::entry::ThreadName;
 use crate::record::timeline::ring::{Copied, Ring};
-use crate::record::timeline::{GpuWork, What};
+use crate::record::timeline::{GpuInterval, What};
 
 /// Of visits that are due at the same time, the one whose purpose is listed last comes first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,7 +23,7 @@ pub(super) enum Purpose {
 }
 
 impl Purpose {
-    pub(super) fn to_draw(work: &GpuWork) -> Self {
+    pub(super) fn to_draw(work: &GpuInterval) -> Self {
         match work.what {
             What::Entry { .. } => Self::DrawGpuTimes,
             What::Kernel { .. } => Self::DrawKernels,
@@ -111,7 +111,7 @@ fn look_through(
                 times.last_call = Some(ns);
             }
             Drawn::OnAStream => {
-                let work = GpuWork::read((entry, tail));
+                let work = GpuInterval::read((entry, tail));
                 if Purpose::to_draw(&work) == Purpose::DrawKernels {
                     gpu.note_kernel(&work);
                     times.latest_kernel = times.latest_kernel.max(Some(ns));
