@@ -34,8 +34,11 @@ done
 sh scripts/setup.sh arm
 # Each test starts a process of its own, which needs the emulator too.
 emulator="$CARGO_TARGET_DIR/emulator"
-printf '#!/bin/sh\nexec %s -L /usr/aarch64-linux-gnu "$@"\n' "$(command -v qemu-aarch64)" >"$emulator"
+libraries=$(dirname "$(aarch64-linux-gnu-gcc -print-file-name=ld-linux-aarch64.so.1)")
+printf '#!/bin/sh\nexec "%s" -L "%s/.." "$@"\n' "$(command -v qemu-aarch64)" "$libraries" >"$emulator"
 chmod +x "$emulator"
+# qemu keeps memory for each thread that has ended, and the test that is skipped made it take over 9 GB.
 TEST_CHILD_WRAPPER="$emulator" CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER="$emulator" \
     CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc \
-    "$cargo" test --locked --release --target "$arm" --no-default-features --features timeline --test suite -- "$@"
+    "$cargo" test --locked --release --target "$arm" --no-default-features --features timeline --test suite -- \
+    --skip short_threads_keep_their_totals_and_leave_no_memory "$@"
