@@ -20,14 +20,14 @@ use std::time::Instant;
 use tracing_gpu::GpuWork;
 use wgpu::{BufferUsages, ErrorFilter};
 
+use crate::schedule::Schedule;
+
 const SLOT_BYTES: u64 = 2 * wgpu::QUERY_SIZE as u64;
 /// A resolve must begin at a slot that is a multiple of this.
 const SLOT_ALIGNMENT: u32 = (wgpu::QUERY_RESOLVE_BUFFER_ALIGNMENT / SLOT_BYTES) as u32;
 /// A slot also reads as zeros if the encoder that was to copy it was invalid, or if the driver copied
 /// it before it was resolved (wgpu #6406). So it is read this many times before its pass is given up.
 const MAX_READS: u8 = 3;
-/// The most encoders that are passed over after a reading has failed.
-const MAX_PASSED_OVER: u32 = 64;
 
 pub(crate) struct Batch {
     pub(crate) query_set: wgpu::QuerySet,
@@ -46,11 +46,7 @@ struct State {
     finished: Vec<PendingPass>,
     /// Whether an encoder has the buffers. To use a buffer while it is mapped is a validation error.
     is_being_read: bool,
-    /// How many readings in a row have brought no times.
-    failures: u32,
-    /// A program may drop the first encoder of every frame. So each failure has one more encoder passed
-    /// over, until the reading lands on one that is submitted.
-    encoders_to_pass_over: u32,
+    schedule: Schedule,
 }
 
 /// A pass that has been given a slot.
@@ -137,11 +133,8 @@ impl Batch {
     }
 
     /// Whether a new encoder of the program's should read this batch. Ask once for each encoder.
-    pub(crate) fn wants_this_encoder(&self) -> bool {
-        let mut state = lock(&self.state);
-        let is_its_turn = state.encoders_to_pass_over == 0;
-        state.encoders_to_pass_over = state.encoders_to_pass_over.saturating_sub(1);
-        is_its_turn
+    pub(crate) fn wants_this_encoder(&self, is_filling: bool) -> bool {
+        lock(&self.state).schedule.is_due(is_filling)
     }
 
     /// Has `encoder` fetch the times of the passes that have finished, if there are any.
@@ -215,9 +208,7 @@ impl Drop for Reading {
         let mut state = lock(&self.batch.state);
         state.finished.append(&mut self.passes);
         state.is_being_read = false;
-        state.failures =
-            if self.has_brought_times { 0 } else { state.failures % MAX_PASSED_OVER + 1 };
-        state.encoders_to_pass_over = state.failures;
+        state.schedule.note_reading(self.has_brought_times);
     }
 }
 

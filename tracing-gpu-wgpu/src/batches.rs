@@ -15,7 +15,7 @@ const MAX_BATCHES: usize = 8;
 const MAX_BATCHES_ON_METAL: usize = 4;
 /// A render pass costs wgpu more the larger its query set is, so batches are small while few of them
 /// have pending passes. The largest fills the largest query set that wgpu allows.
-const MIN_SLOTS: u32 = 256;
+const MIN_SLOTS: u32 = 512;
 const MAX_SLOTS: u32 = wgpu::QUERY_SET_MAX_QUERIES / 2;
 
 pub(crate) struct Batches {
@@ -68,8 +68,11 @@ impl Batches {
         let state = &mut *lock(&self.state);
         // Each encoder gets one chance to read the times of earlier passes, at its first pass.
         if !state.encoders.contains(core) {
-            for batch in state.all.iter().filter(|batch| batch.wants_this_encoder()) {
-                batch.read_finished_passes(encoder);
+            for (age, batch) in state.all.iter().rev().enumerate() {
+                let is_filling = age == 0 && state.free_slots > 0 && work.is_wanted();
+                if batch.wants_this_encoder(is_filling) {
+                    batch.read_finished_passes(encoder);
+                }
             }
         }
         if !work.is_wanted() {

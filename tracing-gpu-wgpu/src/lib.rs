@@ -41,6 +41,7 @@
 mod batch;
 mod batches;
 mod encoded;
+mod schedule;
 mod timer;
 
 pub use self::timer::{Pass, Timer};

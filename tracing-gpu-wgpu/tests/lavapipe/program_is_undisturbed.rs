@@ -51,7 +51,7 @@ fn the_programs_error_scope_gets_its_own_error_only() {
                 encoder.pop_debug_group();
                 drop(encoder.finish());
             }
-            (0..300).for_each(|_| rig.gpu.run(rig.encode("pass", 0)));
+            (0..600).for_each(|_| rig.gpu.run(rig.encode("pass", 0)));
             assert_eq!(pollster::block_on(scope.pop()).is_some(), is_wrong);
         }
     });

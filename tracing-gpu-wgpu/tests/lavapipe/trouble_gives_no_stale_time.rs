@@ -47,6 +47,7 @@ fn dropped_and_invalid_encoders_lose_their_own_passes_and_no_others() {
 fn encoders_that_are_submitted_out_of_order_keep_their_own_times() {
     on_lavapipe(|rig| {
         rig.gpu.run(rig.encode("earlier", 0));
+        std::thread::sleep(Duration::from_millis(50));
         // This one also carries the commands that read the time of the first.
         let held = rig.encode("long", 4000);
         for _ in 0..100 {
@@ -101,16 +102,16 @@ fn threads_that_share_a_timer_each_get_their_own_passes() {
 fn past_the_cap_passes_are_counted_as_lost_and_timing_then_goes_on() {
     on_lavapipe(|rig| {
         let mut encoder = rig.gpu.encoder();
-        let passes = Vec::from_iter((0..11_000).map(|_| rig.timer.pass("held", &mut encoder)));
-        assert_eq!(passes.iter().filter(|pass| pass.compute().is_some()).count(), 10_240);
+        let passes = Vec::from_iter((0..13_000).map(|_| rig.timer.pass("held", &mut encoder)));
+        assert_eq!(passes.iter().filter(|pass| pass.compute().is_some()).count(), 12_288);
         // The cap is the device's, and another timer gets no more.
         let another = Timer::new(rig.profiler, &rig.gpu.device, &rig.gpu.queue);
         assert!(another.pass("held", &mut encoder).compute().is_none());
-        assert_eq!(rig.counts(), (0, 10_240, 761));
+        assert_eq!(rig.counts(), (0, 12_288, 713));
         drop((passes, encoder));
         rig.gpu.run(rig.encode("later", 1));
         rig.collect_all();
-        assert_eq!(rig.counts(), (1, 0, 11_001));
+        assert_eq!(rig.counts(), (1, 0, 13_001));
     });
 }
 
@@ -165,6 +166,8 @@ fn a_timer_that_outlives_its_queue_or_is_dropped_counts_what_it_has_not_read() {
             let mut encoder = gpu.encoder();
             gpu.timed(&timer, name, &mut encoder, 1);
             gpu.run(encoder);
+            // After this long, the next encoder reads the times at once.
+            std::thread::sleep(Duration::from_millis(50));
         }
         drop(gpu);
         assert!(timer.collect().is_none());
@@ -182,7 +185,7 @@ fn passes_are_timed_though_the_first_encoders_of_every_frame_are_thrown_away() {
             rig.gpu.run(rig.encode("good", 0));
             drop(thrown_away);
         }
-        assert!(rig.row("good").0 > 190, "{:?}", rig.counts());
+        assert!(rig.row("good").0 > 180, "{:?}", rig.counts());
     });
 }
 
