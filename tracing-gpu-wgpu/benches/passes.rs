@@ -22,7 +22,7 @@ type Fallible<T = ()> = Result<T, Box<dyn Error>>;
 const PASSES: u32 = 100;
 const FRAMES_A_ROUND: u32 = 10;
 const WARM_UP_ROUNDS: usize = 10;
-const ROUNDS: usize = 201;
+const ROUNDS: usize = 101;
 const MAX_GROWTH: f64 = 1.05;
 
 fn our_frame(gpu: &ours::Gpu, timer: Option<&Timer>) {

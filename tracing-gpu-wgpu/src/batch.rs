@@ -6,10 +6,10 @@
 //! 2. A later encoder of the program's resolves the slot, and copies it to a buffer that the host can map.
 //! 3. wgpu says that this buffer is mapped, and the times go to the profiler.
 //!
-//! wgpu also says that an invalid encoder has finished, though it never ran. If slots were reused, its
-//! passes would then get the times of earlier ones. So no slot is ever used twice, and a full batch is
-//! replaced. wgpu resolves a query that was never written as zero, so a slot holds either its own
-//! pass's times or zeros.
+//! wgpu also says that an invalid encoder has finished, though it never ran. Its slots then still hold
+//! what they held before: zeros in a new query set, and otherwise the times of earlier passes. To know
+//! those, a batch remembers the start that it last read from each slot. It is used again only if every
+//! one of its passes was timed, since only then has it seen what every slot holds.
 
 use std::ops::Range;
 use std::pin::pin;
@@ -25,7 +25,7 @@ use crate::schedule::Schedule;
 const SLOT_BYTES: u64 = 2 * wgpu::QUERY_SIZE as u64;
 /// A resolve must begin at a slot that is a multiple of this.
 const SLOT_ALIGNMENT: u32 = (wgpu::QUERY_RESOLVE_BUFFER_ALIGNMENT / SLOT_BYTES) as u32;
-/// A slot also reads as zeros if the encoder that was to copy it was invalid, or if the driver copied
+/// A slot also seems unwritten if the encoder that was to copy it was invalid, or if the driver copied
 /// it before it was resolved (wgpu #6406). So it is read this many times before its pass is given up.
 const MAX_READS: u8 = 3;
 
@@ -47,6 +47,10 @@ struct State {
     /// Whether an encoder has the buffers. To use a buffer while it is mapped is a validation error.
     is_being_read: bool,
     schedule: Schedule,
+    /// For each slot, the start of the latest pass that was timed in it.
+    starts_ns: Vec<u64>,
+    /// How many passes have been timed since the batch was made, or was last used again.
+    timed: u32,
 }
 
 /// A pass that has been given a slot.
@@ -104,7 +108,7 @@ impl Batch {
             resolved: buffer(BufferUsages::QUERY_RESOLVE | BufferUsages::COPY_SRC),
             mappable: buffer(BufferUsages::COPY_DST | BufferUsages::MAP_READ),
             tick_ns,
-            state: Mutex::default(),
+            state: Mutex::new(State { starts_ns: vec![0; slots as usize], ..State::default() }),
         });
         for scope in scopes.into_iter().rev() {
             // Outside a browser, the answer is ready at once.
@@ -122,6 +126,13 @@ impl Batch {
         // Besides `Batches`, each `Pass` and each callback that wgpu holds has a reference. A callback
         // adds to `finished` before it lets go, so the references are counted first.
         Arc::strong_count(self) > 1 || !lock(&self.state).finished.is_empty()
+    }
+
+    /// Makes it ready for new passes, if all its slots have been timed. It must have none pending.
+    pub(crate) fn try_reuse(&self) -> bool {
+        let mut state = lock(&self.state);
+        state.schedule = Schedule::default();
+        std::mem::take(&mut state.timed) == self.slots
     }
 
     pub(crate) fn note_finished(&self, passes: &mut Vec<PendingPass>) {
@@ -172,19 +183,24 @@ impl Reading {
     /// Gives the profiler the times that the mapped buffer has. If the mapping failed, it has none.
     fn deliver(mut self) {
         let (bytes, now) = (self.copy_and_unmap().unwrap_or_default(), Instant::now());
+        let state = &mut *lock(&self.batch.state);
         for pass in std::mem::take(&mut self.passes) {
             let offset = (u64::from(pass.slot) * SLOT_BYTES - self.bytes.start) as usize;
             let passed_ns = (now - pass.encoded_at).as_nanos() as u64;
-            match bytes.get(offset..).and_then(|slot| times_ns(slot, self.batch.tick_ns, passed_ns))
-            {
-                Some((start_ns, end_ns)) => {
+            let times =
+                bytes.get(offset..).and_then(|slot| times_ns(slot, self.batch.tick_ns, passed_ns));
+            let last_start_ns = &mut state.starts_ns[pass.slot as usize];
+            match times {
+                Some((start_ns, end_ns)) if start_ns != *last_start_ns => {
+                    *last_start_ns = start_ns;
+                    state.timed += 1;
                     self.has_brought_times = true;
                     pass.work.done(start_ns, end_ns);
                 }
-                None if pass.reads + 1 < MAX_READS => {
+                _ if pass.reads + 1 < MAX_READS => {
                     self.passes.push(PendingPass { reads: pass.reads + 1, ..pass });
                 }
-                None => drop(pass.work),
+                _ => drop(pass.work),
             }
         }
     }

@@ -107,17 +107,22 @@ impl Batches {
         Some(encoder.finish())
     }
 
-    /// Drops the batches that are done with, and adds one unless too many are left.
+    /// Takes out the batches that are done with, and adds one unless too many are left.
     fn add_batch(&self, state: &mut State) -> Result<(), wgpu::Error> {
         state.encoders = OpenEncoders::default();
-        state.all.retain(Batch::has_pending);
+        let done = Vec::from_iter(state.all.extract_if(.., |batch| !batch.has_pending()));
         let (limit, slots) = if self.is_metal {
             (MAX_BATCHES_ON_METAL, MAX_SLOTS)
         } else {
             (MAX_BATCHES, MAX_SLOTS.min(MIN_SLOTS << state.all.len().saturating_sub(1)))
         };
         if state.all.len() < limit {
-            state.all.push(Arc::new(Batch::new(&self.device, slots, self.tick_ns)?));
+            let batch =
+                match done.into_iter().find(|batch| batch.slots == slots && batch.try_reuse()) {
+                    Some(batch) => batch,
+                    None => Arc::new(Batch::new(&self.device, slots, self.tick_ns)?),
+                };
+            state.all.push(batch);
             state.free_slots = slots;
         }
         Ok(())

@@ -228,3 +228,46 @@ fn encoders_that_are_recorded_by_turns_keep_their_own_passes() {
         }
     });
 }
+
+#[test]
+fn passes_that_never_ran_do_not_get_the_times_that_their_slots_held_before() {
+    on_lavapipe(|rig| {
+        let frames = |count, name, is_valid: bool| {
+            for _ in 0..count {
+                let mut encoder = rig.gpu.encoder();
+                (0..64).for_each(|_| rig.gpu.timed(&rig.timer, name, &mut encoder, 0));
+                if !is_valid {
+                    spoil(&mut encoder);
+                }
+                rig.gpu.run(encoder);
+            }
+        };
+        // Each round goes through several query sets, and so uses some of them again.
+        for round in 1..=2 {
+            frames(40, "good", true);
+            frames(12, "invalid", false);
+            rig.collect_all();
+            assert_eq!((rig.row("invalid").0, rig.take_errors()), (0, 24));
+            let (timed, pending, lost) = rig.counts();
+            assert_eq!((timed + lost, pending), (round * 52 * 64, 0));
+            assert!(timed >= round * 30 * 64, "{timed}");
+        }
+    });
+}
+
+#[test]
+fn a_slot_whose_times_were_never_read_is_not_used_again() {
+    on_lavapipe(|rig| {
+        // The passes run, and fill a query set, but every encoder that is to read them is invalid.
+        let mut encoder = rig.gpu.encoder();
+        (0..512).for_each(|_| rig.gpu.timed(&rig.timer, "unread", &mut encoder, 0));
+        rig.gpu.run(encoder);
+        for _ in 0..2000 {
+            let mut encoder = rig.encode("invalid", 0);
+            spoil(&mut encoder);
+            rig.gpu.run(encoder);
+        }
+        rig.collect_all();
+        assert_eq!((rig.counts(), rig.take_errors()), ((0, 0, 2512), 4000));
+    });
+}
