@@ -293,6 +293,7 @@ impl<'a> Report<'a> {
             })
             .chain(errors.into_iter().flatten().map(|error| within(error, MAX_SENTENCE)))
             .chain(self.snapshot.gpu_cost.and_then(gpu::cost_warning))
+            .chain(kernels::clock_warnings(self.snapshot))
             .chain(self.snapshot.devices.iter().flat_map(devices::warnings))
             .collect()
     }

@@ -107,6 +107,10 @@ impl Batches {
         Some(encoder.finish())
     }
 
+    pub(crate) fn has_pending(&self) -> bool {
+        lock(&self.state).all.iter().any(Batch::has_pending)
+    }
+
     /// Takes out the batches that are done with, and adds one unless too many are left.
     fn add_batch(&self, state: &mut State) -> Result<(), wgpu::Error> {
         state.encoders = OpenEncoders::default();

@@ -15,6 +15,8 @@ const NO_CORE: &str = "no pass is timed, because the device has a custom backend
     timestamps to `Profiler::gpu_queue` yourself";
 const OTHER_DEVICE: &str = "a pass was not timed, because its encoder is of another device; give \
     each device a `Timer` of its own";
+const DROPPED_EARLY: &str = "the last passes were not timed, because the `Timer` was dropped while \
+    they were pending; fetch their times with `Timer::collect` first";
 
 /// Times the passes of one device. It is cheap to clone, and any number of threads may share it.
 #[derive(Clone)]
@@ -88,6 +90,15 @@ impl Timer {
     #[must_use = "the commands must be submitted"]
     pub fn collect(&self) -> Option<wgpu::CommandBuffer> {
         self.batches.as_ref()?.collect()
+    }
+}
+
+impl Drop for Timer {
+    fn drop(&mut self) {
+        let batches = self.batches.take().and_then(Arc::into_inner);
+        if batches.is_some_and(|batches| batches.has_pending()) {
+            self.queue.report_error(DROPPED_EARLY);
+        }
     }
 }
 

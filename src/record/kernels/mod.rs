@@ -82,6 +82,7 @@ impl KernelBook {
     }
 
     /// Whether spans may launch work that will be told of here.
+    #[cfg_attr(not(feature = "timeline"), allow(dead_code))]
     pub(crate) fn has_a_source(&self) -> bool {
         self.is_on() || self.queues.is_in_use()
     }

@@ -19,6 +19,8 @@ use crate::snapshot::{Health, KernelKind, Loss, OVERFLOW_NAME};
 const MAX_QUEUES: usize = 256;
 const MAX_PENDING: u32 = 65_536;
 const MAX_REASON_BYTES: usize = 1024;
+const PENDING_AT_FINISH: &str = "work was still pending at `finish`, which does not wait for the GPU; \
+    give that work its times first, as `Timer::collect` does for wgpu";
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct QueueId(pub(super) u32);
@@ -267,6 +269,13 @@ impl Recorder {
         let book = &self.kernels;
         book.queues.is_finished.store(true, Relaxed);
         self.follow_kernel_switches();
+        let mut queues = book.queues.names.numbers();
+        let has_pending = |&number: &u32| {
+            book.queues.names.get(number).is_some_and(|pending| pending.count() > 0)
+        };
+        if let Some(number) = queues.find(has_pending) {
+            self.note_queue_error(QueueId(number), PENDING_AT_FINISH);
+        }
         let mut totals = lock(&book.totals);
         totals.add(&Batch { untimed: book.queues.give_up_pending(), ..Batch::default() });
     }

@@ -165,6 +165,21 @@ pub(super) fn devices(report: &Report<'_>) -> Table {
     })
 }
 
+/// Names each queue that was given far more work than fits in the run.
+pub(super) fn clock_warnings(snapshot: &Snapshot) -> impl Iterator<Item = String> {
+    const MARGIN_NS: u64 = 100_000_000;
+    let most_ns = snapshot.elapsed_ns.saturating_mul(2).saturating_add(MARGIN_NS);
+    snapshot.kernel_devices.iter().filter(move |device| device.busy_ns > most_ns).filter_map(|device| {
+        Some(format!(
+            "GPU queue {}: it was busy for {} of {}, which cannot be; check that its timestamps are \
+             nanoseconds of one clock",
+            within(device.queue.as_ref()?, MAX_BYTES),
+            nanos(device.busy_ns),
+            nanos(snapshot.elapsed_ns),
+        ))
+    })
+}
+
 pub(super) fn pending_note(health: &Health) -> Option<String> {
     let pieces = match health.kernels_pending {
         0 => return None,

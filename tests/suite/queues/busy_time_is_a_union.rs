@@ -91,3 +91,18 @@ fn a_clock_that_restarts_soon_loses_no_busy_time() {
         assert_eq!(busy(&profiler.snapshot()), ["vulkan:0 60 of 120"]);
     });
 }
+
+#[test]
+fn the_report_warns_of_far_more_work_than_fits_in_the_run() {
+    with_a_queue(|profiler, queue| {
+        advance(1000);
+        queue.work("a").done(MS, 1100 * MS);
+        assert!(!profiler.snapshot().to_string().contains("warning"));
+        queue.work("a").done(MS, 9001 * MS);
+        let report = profiler.snapshot().to_string();
+        assert!(
+            report.contains("warning: GPU queue vulkan:0: it was busy for 9.00 s of 1.00 s"),
+            "{report}"
+        );
+    });
+}

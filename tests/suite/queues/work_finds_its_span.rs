@@ -74,6 +74,9 @@ fn work_is_pending_until_finish_gives_it_up() {
         advance(10);
         assert_eq!(counts(&profiler.snapshot()), (1, 0, 2));
         assert_eq!(busy(&profiler.snapshot()), ["vulkan:0 1 of 10"]);
+        assert!(
+            profiler.snapshot().to_string().contains("GPU queue vulkan:0: work was still pending")
+        );
     });
 }
 

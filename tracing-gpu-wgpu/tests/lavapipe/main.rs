@@ -66,14 +66,13 @@ fn with_features(features: wgpu::Features, body: impl FnOnce(&Rig)) {
     let _turn = TURN.lock();
     PROFILER.enable();
     PROFILER.clear();
-    let gpu = Gpu::new(features, true);
+    LOGGED.lock().unwrap().clear();
+    let gpu = set_up(|| Gpu::new(features, true));
     let libraries = std::fs::read_to_string("/proc/self/maps").unwrap();
     assert!(
         libraries.contains("khronos_validation"),
         "`make test-wgpu` installs the validation layers"
     );
-    // The loader may complain of the drivers that it has no hardware for.
-    LOGGED.lock().unwrap().clear();
 
     let errors = Arc::new(AtomicUsize::new(0));
     let counter = errors.clone();
@@ -88,6 +87,19 @@ fn with_features(features: wgpu::Features, body: impl FnOnce(&Rig)) {
     drop(rig);
     let logged = LOGGED.lock().unwrap().clone();
     assert_eq!(logged, [""; 0]);
+}
+
+/// Forgets what is logged while a device is made. The loader may complain then of drivers that it has
+/// no hardware for, and the validation layers of a driver that is newer than they are.
+fn set_up<T>(make: impl FnOnce() -> T) -> T {
+    let logged = LOGGED.lock().unwrap().len();
+    let device = make();
+    LOGGED.lock().unwrap().truncate(logged);
+    device
+}
+
+fn another_gpu() -> Gpu {
+    set_up(|| Gpu::new(wgpu::Features::TIMESTAMP_QUERY, true))
 }
 
 impl Rig {

@@ -93,7 +93,7 @@ fn a_disabled_profiler_asks_for_no_timestamps_and_still_gets_those_that_it_asked
 #[test]
 fn an_encoder_of_another_device_is_left_alone_and_the_report_says_so() {
     on_lavapipe(|rig| {
-        let other = Gpu::new(wgpu::Features::TIMESTAMP_QUERY, true);
+        let other = another_gpu();
         let profiler = tracing_gpu::builder().build().unwrap().1;
         let timer = Timer::new(&profiler, &rig.gpu.device, &rig.gpu.queue);
         // The other device has no handler, so an error there would panic.
@@ -106,5 +106,26 @@ fn an_encoder_of_another_device_is_left_alone_and_the_report_says_so() {
         let snapshot = profiler.snapshot();
         assert_eq!((snapshot.kernels()[0].count(), snapshot.health().kernels_untimed), (1, 1));
         assert!(snapshot.to_string().contains("its encoder is of another device"), "{snapshot}");
+    });
+}
+
+#[test]
+fn a_program_that_forgets_to_collect_is_told_so() {
+    on_lavapipe(|_| {
+        for has_collected in [true, false] {
+            let gpu = another_gpu();
+            let profiler = tracing_gpu::builder().build().unwrap().1;
+            let timer = Timer::new(&profiler, &gpu.device, &gpu.queue);
+            let mut encoder = gpu.encoder();
+            gpu.timed(&timer, "blur", &mut encoder, 1);
+            gpu.run(encoder);
+            drop(timer.clone());
+            if has_collected {
+                gpu.collect_all(&timer);
+            }
+            drop(timer);
+            let report = profiler.finish().unwrap().to_string();
+            assert_eq!(report.contains("`Timer::collect`"), !has_collected, "{report}");
+        }
     });
 }

@@ -106,8 +106,7 @@ fn a_pass_lasts_as_long_as_the_host_waits_for_it() {
 #[test]
 fn wgpu_profiler_gives_the_same_work_the_same_time() {
     on_lavapipe(|rig| {
-        let theirs = peer::Gpu::new(peer::wgpu::Features::TIMESTAMP_QUERY, true);
-        LOGGED.lock().unwrap().clear();
+        let theirs = set_up(|| peer::Gpu::new(peer::wgpu::Features::TIMESTAMP_QUERY, true));
         let mut profiler = theirs.profiler();
         let round = || {
             let mut encoder = theirs.encoder();

@@ -117,7 +117,7 @@ fn past_the_cap_passes_are_counted_as_lost_and_timing_then_goes_on() {
 
 /// A device with no other timer, and no handler for errors, so that any error panics.
 fn device_of_its_own(rig: &Rig) -> (Gpu, Timer) {
-    let gpu = Gpu::new(wgpu::Features::TIMESTAMP_QUERY, true);
+    let gpu = another_gpu();
     let timer = Timer::on_queue(rig.profiler.gpu_queue("mine"), &gpu.device, &gpu.queue);
     (gpu, timer)
 }
