@@ -4,6 +4,8 @@
 mod gpu;
 
 use tracing_gpu_wgpu::Timer;
+// `gpu.rs` takes wgpu from here.
+#[allow(clippy::single_component_path_imports)]
 use wgpu;
 
 pub use self::gpu::Gpu;
