@@ -34,7 +34,7 @@ provide() {
     fi
 }
 
-# Whether the system has Vulkan's loader. One that has no list of its libraries is taken to.
+# Whether the system has Vulkan's loader. Without ldconfig we cannot tell, and assume that it does.
 has_loader() {
     [ ! -x /sbin/ldconfig ] || /sbin/ldconfig -p | grep -q 'libvulkan\.so\.1'
 }
@@ -85,7 +85,7 @@ lavapipe)
     fi
     ;;
 arm)
-    # Of the four, only Debian's packages have been tried.
+    # Only Debian's packages have been tried.
     if ! command -v qemu-aarch64 >/dev/null || ! echo '#include <stdio.h>' | aarch64-linux-gnu-gcc -E - >/dev/null 2>&1; then
         provide "qemu and a C compiler for Arm" "" "qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross" \
             "qemu-user gcc-aarch64-linux-gnu" "qemu-user aarch64-linux-gnu-gcc" "qemu-linux-user cross-aarch64-gcc"
