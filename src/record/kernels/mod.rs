@@ -113,7 +113,8 @@ impl Totals {
     fn add_run(&mut self, run: &Run) -> bool {
         let has_busy_time = match run.device {
             Device::Cuda(_) => {
-                self.devices.len() < MAX_CUDA_DEVICES || self.devices.contains_key(&run.device)
+                let cuda_devices = self.devices.keys().filter(|key| matches!(key, Device::Cuda(_)));
+                self.devices.contains_key(&run.device) || cuda_devices.count() < MAX_CUDA_DEVICES
             }
             Device::Queue(queue) => queue != QueueId::OTHERS,
         };

@@ -57,3 +57,16 @@ fn ranks_are_merged_from_their_json_and_keep_their_own_devices() {
     assert_eq!(times(&merged, "step", &[]), (300, 0, 2));
     assert_eq!(devices(&merged), [[0, 101, 1000], [0, 201, 1000]]);
 }
+
+#[test]
+fn a_device_keeps_its_busy_time_beside_as_many_queues_as_there_can_be() {
+    plainly(|profiler| {
+        for number in 0..256 {
+            profiler.gpu_queue(&format!("queue {number}")).work("blur").done(1, 2);
+        }
+        step(c"gemm", 100);
+        let snapshot = flushed(profiler);
+        assert_eq!((devices(&snapshot).len(), devices(&snapshot)[0]), (257, [0, 101, 1000]));
+        assert!(snapshot.to_string().contains("\ndevice or queue "), "{snapshot}");
+    });
+}
