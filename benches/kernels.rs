@@ -8,6 +8,7 @@ mod cupti;
 #[allow(unused)]
 #[path = "../tests/suite/support/library.rs"]
 mod library;
+mod support;
 
 use std::error::Error;
 use std::ffi::{CStr, CString};
@@ -20,6 +21,7 @@ use tracing::info_span;
 use tracing_gpu::Profiler;
 
 use crate::cupti::Work;
+use crate::support::{median, resident_mib};
 
 type Fallible<T = ()> = Result<T, Box<dyn Error>>;
 
@@ -51,12 +53,6 @@ fn rounds(thread: u32, threads: u32, barrier: &Barrier) -> Vec<(f64, f64)> {
         (span, launch)
     };
     Vec::from_iter((0..WARM_UP_ROUNDS + ROUNDS).map(round)).split_off(WARM_UP_ROUNDS as usize)
-}
-
-fn median(values: impl Iterator<Item = f64>) -> f64 {
-    let mut values = Vec::from_iter(values);
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
 }
 
 /// Prints a row, and returns the ratio of a launch's two callbacks to a span call.
@@ -103,12 +99,6 @@ fn a_million_records(profiler: &Profiler, names: &[&'static CStr]) -> Fallible<f
     let start = Instant::now();
     profiler.flush()?;
     Ok(seconds + start.elapsed().as_secs_f64())
-}
-
-fn resident_mib() -> Fallible<f64> {
-    let status = std::fs::read_to_string("/proc/self/status")?;
-    let kib = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"));
-    Ok(kib.ok_or("/proc/self/status has no VmRSS")?.trim().parse::<f64>()? / 1024.0)
 }
 
 /// Returns the millions of records a second, and the MiB by which memory grew after the first million.

@@ -7,6 +7,7 @@ mod dumps;
 #[cfg(unix)]
 #[path = "live/forks.rs"]
 mod forks;
+mod support;
 
 use std::error::Error;
 use std::io::{BufRead, BufReader, Read, Write};
@@ -17,6 +18,8 @@ use std::time::{Duration, Instant};
 
 use tracing_gpu::Profiler;
 use tracing_subscriber::prelude::*;
+
+use crate::support::median;
 
 type Fallible<T> = Result<T, Box<dyn Error>>;
 
@@ -37,12 +40,6 @@ struct Row {
     times: String,
     ratio: f64,
     limits: Option<(f64, f64)>,
-}
-
-fn median(values: impl Iterator<Item = f64>) -> f64 {
-    let mut values: Vec<f64> = values.collect();
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
 }
 
 /// The size of the answer, which is not kept.

@@ -6,12 +6,15 @@
 #[allow(unused)]
 #[path = "../tests/suite/support/allocator.rs"]
 mod allocator;
+mod support;
 
 use std::error::Error;
 use std::hint::black_box;
 use std::time::Instant;
 
 use tracing::info_span;
+
+use crate::support::median;
 
 const WARM_UP_ROUNDS: u64 = 30;
 const ROUNDS: u64 = 301;
@@ -23,12 +26,6 @@ fn ns_a_call(mut call: impl FnMut(u64)) -> f64 {
     let start = Instant::now();
     (0..CALLS).for_each(&mut call);
     start.elapsed().as_nanos() as f64 / CALLS as f64
-}
-
-fn median(values: impl Iterator<Item = f64>) -> f64 {
-    let mut values = Vec::from_iter(values);
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
 }
 
 fn main() -> Result<(), Box<dyn Error>> {

@@ -9,6 +9,8 @@
 mod ours;
 #[path = "../tests/support/peer.rs"]
 mod peer;
+#[path = "../../benches/support/mod.rs"]
+mod support;
 
 use std::error::Error;
 
@@ -16,6 +18,8 @@ use cpu_time::ThreadTime;
 use tracing::info_span;
 use tracing_gpu::Profiler;
 use tracing_gpu_wgpu::Timer;
+
+use crate::support::{median, resident_mib};
 
 type Fallible<T = ()> = Result<T, Box<dyn Error>>;
 
@@ -72,12 +76,6 @@ fn ns_a_pass(mut frame: impl FnMut()) -> f64 {
     start.elapsed().as_nanos() as f64 / f64::from(FRAMES_A_ROUND * PASSES)
 }
 
-fn median(values: impl Iterator<Item = f64>) -> f64 {
-    let mut values = Vec::from_iter(values);
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
-}
-
 /// Prints the costs, and returns ours over wgpu-profiler's.
 fn cost(gpu: &ours::Gpu, timer: &Timer) -> f64 {
     let theirs = peer::Gpu::new(peer::wgpu::Features::TIMESTAMP_QUERY, false);
@@ -102,12 +100,6 @@ fn cost(gpu: &ours::Gpu, timer: &Timer) -> f64 {
     println!("| Timestamps that are never read | {our_plain:.0} ns | {least:.0} ns |");
     println!("\nOurs is {:.2} times wgpu-profiler's", our_cost / their_cost);
     our_cost / their_cost
-}
-
-fn resident_mib() -> Fallible<f64> {
-    let status = std::fs::read_to_string("/proc/self/status")?;
-    let kib = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"));
-    Ok(kib.ok_or("/proc/self/status has no VmRSS")?.trim().parse::<f64>()? / 1024.0)
 }
 
 /// Prints the memory after 100,000 passes and after a million, and returns their ratio.

@@ -2,10 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-/// A reading costs as much as timing dozens of passes. So a batch that is still being filled is read
+/// A reading costs as much as timing several passes. So a batch that is still being filled is read
 /// only after this many encoders, or after this long.
 const ENCODERS_APART: u32 = 8;
 const TIME_APART: Duration = Duration::from_millis(50);
+/// Past this many failures in a row, the count starts again, so that readings never get too rare.
 const MAX_FAILURES: u32 = 64;
 
 pub(crate) struct Schedule {

@@ -7,16 +7,16 @@
 use super::Began;
 
 /// A timestamp counter may have as few as 36 bits, which with ticks of a nanosecond wrap round every
-/// 68 seconds. A difference of this much between two clocks is no drift.
+/// 68 seconds. A jump of this size cannot come from drift, so it is taken for such a wrap.
 const LEAST_STEP_BACK_NS: u64 = 30_000_000_000;
 
 /// The times of one piece of work.
 #[derive(Clone, Copy)]
 pub(super) struct Times {
-    /// These two are on the queue's clock.
+    /// The start and the end are on the queue's clock.
     pub(super) start_ns: u64,
     pub(super) end_ns: u64,
-    /// These two are on the host's: when `work` was called, and when `done` was.
+    /// When `work` was called, and when `done` was, on the host's clock.
     pub(super) launch_ns: u64,
     pub(super) done_ns: u64,
 }

@@ -57,13 +57,12 @@ pub(crate) enum Outcome {
 /// What threads can read of the queues with no lock.
 pub(super) struct Queues {
     names: Names<Pending>,
-    is_in_use: AtomicBool,
     is_finished: AtomicBool,
     /// The first reason that a program gave for a queue that cannot be timed.
     error: OnceLock<String>,
 }
 
-/// The rest, which is under the lock of the totals.
+/// The queues' clocks and observed times, which are under the lock of the totals.
 #[derive(Default)]
 pub(super) struct QueueStates {
     /// It runs while the profiler is enabled, until `finish`.
@@ -111,7 +110,6 @@ impl Default for Queues {
     fn default() -> Self {
         Self {
             names: Names::new(MAX_QUEUES, [Pending::default()]),
-            is_in_use: AtomicBool::new(false),
             is_finished: AtomicBool::new(false),
             error: OnceLock::new(),
         }
@@ -124,7 +122,7 @@ impl Queues {
     }
 
     pub(super) fn is_in_use(&self) -> bool {
-        self.is_in_use.load(Relaxed)
+        self.names.numbers().any(|number| QueueId(number) != QueueId::OTHERS)
     }
 
     pub(super) fn is_finished(&self) -> bool {
@@ -165,7 +163,6 @@ impl Recorder {
     /// The queue of this name, which is made if it is new.
     pub(crate) fn queue(&self, name: &str) -> QueueId {
         let book = &self.kernels;
-        book.queues.is_in_use.store(true, Relaxed);
         if name.len() > MAX_BYTES {
             self.count(Loss::TextCut);
         }

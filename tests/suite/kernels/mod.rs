@@ -23,7 +23,7 @@ use tracing::info_span;
 use tracing_gpu::{Builder, Profiler, Snapshot};
 
 use self::cupti::*;
-use crate::support::{Child, elsewhere, eventually, install, library};
+use crate::support::{Child, elsewhere, eventually, install, kernel_lines, library};
 
 fn build_cupti(flags: &[&str], file: &Path) {
     library::build("libcupti", &[flags, &["-O1", "-Wl,-soname,libcupti.so.12"]].concat(), file);
@@ -112,16 +112,8 @@ fn times(snapshot: &Snapshot, name: &str, labels: &[(&str, &str)]) -> (u64, u64,
     (ns(row.kernel_time()), ns(row.kernel_self_time()), row.launches().unwrap_or(0))
 }
 
-/// A sorted line for each row: its span, name, count and nanoseconds.
 fn rows(snapshot: &Snapshot) -> Vec<String> {
-    let mut lines = Vec::from_iter(snapshot.kernels().iter().map(|row| {
-        let span = row.span().map_or("-".to_owned(), |(name, labels)| {
-            labels.values().fold(name.to_owned(), |text, value| format!("{text}:{value}"))
-        });
-        format!("{span} {} {} {}", row.name(), row.count(), row.time().as_nanos())
-    }));
-    lines.sort();
-    lines
+    kernel_lines(snapshot, Duration::as_nanos)
 }
 
 /// A sorted line for each node that has kernels: its path, kernel time and self time.

@@ -7,6 +7,8 @@ mod limits_are_counted;
 mod timeline_has_the_work;
 mod work_finds_its_span;
 
+use std::time::Duration;
+
 use serde_json::Value;
 use tracing::info_span;
 use tracing_gpu::{GpuQueue, Profiler, Snapshot};
@@ -23,16 +25,8 @@ fn with_a_queue(body: impl FnOnce(&Profiler, &GpuQueue)) {
     });
 }
 
-/// A sorted line for each row of kernels: its span with the labels, its name, its runs and its milliseconds.
 fn kernel_rows(snapshot: &Snapshot) -> Vec<String> {
-    let mut lines = Vec::from_iter(snapshot.kernels().iter().map(|row| {
-        let span = row.span().map_or("-".to_owned(), |(name, labels)| {
-            labels.values().fold(name.to_owned(), |text, value| format!("{text}:{value}"))
-        });
-        format!("{span} {} {} {}", row.name(), row.count(), row.time().as_millis())
-    }));
-    lines.sort();
-    lines
+    kernel_lines(snapshot, Duration::as_millis)
 }
 
 /// The name of each queue, with its busy and its observed milliseconds.

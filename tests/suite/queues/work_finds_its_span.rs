@@ -1,5 +1,3 @@
-use std::time::Duration;
-
 use super::*;
 use crate::set_ups::{in_each_set_up, install_beside};
 

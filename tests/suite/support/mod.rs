@@ -120,6 +120,18 @@ pub fn tree(snapshot: &Snapshot) -> Vec<String> {
     lines
 }
 
+/// A sorted line for each row of kernels: its span with the labels, its name, its runs and its time.
+pub fn kernel_lines(snapshot: &Snapshot, in_unit: fn(&Duration) -> u128) -> Vec<String> {
+    let mut lines = Vec::from_iter(snapshot.kernels().iter().map(|row| {
+        let span = row.span().map_or("-".to_owned(), |(name, labels)| {
+            labels.values().fold(name.to_owned(), |text, value| format!("{text}:{value}"))
+        });
+        format!("{span} {} {} {}", row.name(), row.count(), in_unit(&row.time()))
+    }));
+    lines.sort();
+    lines
+}
+
 /// Runs `work` on a new thread, and waits until that thread's locals are gone too.
 pub fn elsewhere<T: Send>(work: impl FnOnce() -> T + Send) -> T {
     std::thread::scope(|scope| scope.spawn(work).join().unwrap())
