@@ -92,10 +92,10 @@ pub use gpu::cuda::Stream;
 pub use layer::{GpuLayer, SpanFilter};
 pub use record::instruments::MetricLevel;
 pub use snapshot::{
-    ConcurrentEntry, DelayedCalls, DeviceTotals, Distribution, Error, Health, KernelKind,
-    KernelTotals, MemoryKind, MemoryPool, MemoryTotals, MemoryUse, MetricTotals, OpenCall, Process,
-    ProcessShare, Readings, ResourceTotals, Series, SlowCall, SlowLink, SlowPart, Snapshot,
-    StatTotals, Throughput, TimerTotals, TreeNode, Unit,
+    ConcurrentEntry, DelayedCalls, DeviceTotals, Distribution, DriverCalls, Error, GpuIdle, Health,
+    IdleCause, KernelKind, KernelTotals, MemoryKind, MemoryPool, MemoryTotals, MemoryUse,
+    MetricTotals, OpenCall, Process, ProcessShare, Readings, ResourceTotals, Series, SlowCall,
+    SlowLink, SlowPart, Snapshot, StatTotals, Throughput, TimerTotals, TreeNode, Unit,
 };
 
 /// A builder that reads no environment, and prints and writes nothing unless told to.

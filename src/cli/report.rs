@@ -11,7 +11,8 @@ use std::time::Duration;
 use clap::ValueEnum;
 
 use super::{Fallible, load, print};
-use crate::render::{Clock, Report, call_times, csv, folded, html, markdown};
+use crate::render::folded::Weight;
+use crate::render::{Report, call_times, csv, folded, html, markdown};
 use crate::snapshot::{KernelKind, MAX_JSON_BYTES, Series, Snapshot};
 
 /// Merge snapshots, such as those of a job's ranks, and report on them
@@ -50,6 +51,9 @@ pub(super) struct Arguments {
     /// Weigh folded stacks by kernel time, with the kernels as leaves
     #[arg(long, conflicts_with = "gpu")]
     kernels: bool,
+    /// Weigh folded stacks by the time for which the GPU was idle
+    #[arg(long, conflicts_with_all = ["gpu", "kernels"])]
+    idle: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -116,7 +120,7 @@ fn has_kernels(snapshot: &Snapshot) -> bool {
         || snapshot.tree.iter().any(|node| node.kernels.kernel_ns > Some(0))
 }
 
-/// The call tree stays whole, since a part of it would give wrong shares.
+/// The call tree and the idle time stay whole, since a part of either would give wrong shares.
 fn json(report: &Report<'_>) -> Fallible<String> {
     let spans = report.spans.iter().copied().cloned().collect();
     let is_cut = report.snapshot.is_cut || report.is_selection();
@@ -125,6 +129,7 @@ fn json(report: &Report<'_>) -> Fallible<String> {
     snapshot.open_calls.retain(|call| is_shown(&call.id));
     snapshot.slow_calls.retain(|call| is_shown(&call.id));
     snapshot.kernels.retain(|row| row.span.as_ref().is_none_or(&is_shown));
+    snapshot.driver_calls.retain(|row| row.span.as_ref().is_none_or(&is_shown));
     let json = snapshot.to_json() + "\n";
     if json.len() > MAX_JSON_BYTES {
         let problem = crate::base::text::too_large(MAX_JSON_BYTES);
@@ -168,6 +173,10 @@ pub(super) fn run(arguments: &Arguments) -> Fallible<ExitCode> {
         return Err(
             "--kernels goes only with --format folded; the others show kernels anyway".into()
         );
+    } else if arguments.idle && format != Format::Folded {
+        return Err(
+            "--idle goes only with --format folded; the others show idle time anyway".into()
+        );
     } else if let Some(path) = output.filter(|path| is_an_input(path, &inputs)) {
         return Err(format!(
             "{}: it is one of the inputs, and would be overwritten",
@@ -195,11 +204,16 @@ pub(super) fn run(arguments: &Arguments) -> Fallible<ExitCode> {
         return Err(
             "--kernels: no kernel was timed; set TRACING_GPU_KERNELS=on in a CUDA program, or use `Profiler::gpu_queue`".into()
         );
+    } else if arguments.idle && snapshot.gpu_idle.is_empty() {
+        return Err(
+            "--idle: no device was seen to be idle; set TRACING_GPU_KERNELS=on in a CUDA program, or call `GpuQueue::calibrate`".into()
+        );
     }
-    let clock = match (arguments.gpu, arguments.kernels) {
-        (true, _) => Clock::Gpu,
-        (_, true) => Clock::Kernel,
-        _ => Clock::Host,
+    let weight = match arguments {
+        Arguments { gpu: true, .. } => Weight::Gpu,
+        Arguments { kernels: true, .. } => Weight::Kernel,
+        Arguments { idle: true, .. } => Weight::Idle,
+        _ => Weight::Host,
     };
     sort(&mut report.spans, arguments.sort);
     report.spans.truncate(arguments.top.map_or(usize::MAX, NonZeroUsize::get));
@@ -215,7 +229,7 @@ pub(super) fn run(arguments: &Arguments) -> Fallible<ExitCode> {
             Format::Json => out.write_all(json.as_bytes()),
             Format::Csv => csv::write(out, &report),
             Format::Markdown => markdown::report(out, &report),
-            Format::Folded => folded::write(out, &report, clock),
+            Format::Folded => folded::write(out, &report, weight),
             Format::Html => out.write_all(html::page(&report).as_bytes()),
         }
     };

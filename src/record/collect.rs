@@ -6,6 +6,7 @@ use std::time::UNIX_EPOCH;
 
 use foldhash::HashMap;
 
+use super::kernels::KernelLists;
 use super::places::{NodeId, SeriesId};
 use super::shard::{OpenEntries, SeriesCells, Shard};
 use super::{Recorder, untimed_series};
@@ -49,7 +50,8 @@ impl Recorder {
             sums.health.add(loss, count.load(Acquire));
         }
         self.add_gpu(&mut sums);
-        let (kernels, kernel_devices) = self.collect_kernels(&mut sums, now);
+        let KernelLists { kernels, kernel_devices, gpu_idle } =
+            self.collect_kernels(&mut sums, now);
 
         let named = |(id, series): (SeriesId, Series)| series.named(self.identity(id));
         let spans: Vec<Series> = sums.series.into_iter().map(named).collect();
@@ -68,6 +70,8 @@ impl Recorder {
             tree: self.tree(sums.nodes),
             kernels,
             kernel_devices,
+            gpu_idle,
+            driver_calls: self.collect_driver_calls(),
             health: sums.health,
             gpu_cost: sums.gpu_cost,
             ..Snapshot::empty()

@@ -80,6 +80,8 @@ pub(crate) struct SeriesCells {
     pub(crate) last_inner_exit: Cell,
     pub(super) quantities: OnceLock<Box<[Amount]>>,
     memory: OnceLock<Box<[MemoryCells; MemoryKind::ALL.len()]>>,
+    /// The count and the time of its blocking calls to the driver, by the function's number.
+    driver_calls: OnceLock<Box<Paged<[Cell; 2]>>>,
 }
 
 #[derive(Default)]
@@ -203,6 +205,19 @@ impl SeriesCells {
         MemoryKind::ALL.into_iter().zip(used).filter(|(_, used)| *used != MemoryUse::default())
     }
 
+    #[cfg(feature = "kernels")]
+    pub(crate) fn add_driver_call(&self, function: u32, ns: u64) {
+        let [count, total_ns] = self.driver_calls.get_or_init(Box::default).at(function);
+        total_ns.add(ns);
+        count.add(1);
+    }
+
+    /// The number, the count and the time of each function of the driver that it has called.
+    pub(super) fn driver_calls(&self) -> impl Iterator<Item = (u32, u64, u64)> {
+        let all = self.driver_calls.get().into_iter().flat_map(|cells| cells.iter());
+        all.map(|(function, [count, ns])| (function, count.get(), ns.get())).filter(|row| row.1 > 0)
+    }
+
     /// The sum of each of the profiler's `len` quantities.
     pub(crate) fn quantities(&self, len: usize) -> &[Amount] {
         self.quantities.get_or_init(|| (0..len).map(|_| Amount::default()).collect())
@@ -225,6 +240,7 @@ impl SeriesCells {
             last_inner_exit,
             quantities,
             memory,
+            driver_calls,
         } = self;
         [
             entries,
@@ -244,6 +260,9 @@ impl SeriesCells {
         quantities.get().into_iter().flatten().for_each(Amount::reset);
         for memory in memory.get().into_iter().flat_map(|kinds| kinds.iter()) {
             memory.set(MemoryUse::default());
+        }
+        for (_, cells) in driver_calls.get().into_iter().flat_map(|cells| cells.iter()) {
+            cells.iter().for_each(|cell| cell.set(0));
         }
     }
 }

@@ -4,7 +4,16 @@ use std::io::{self, Write};
 
 use crate::render::kernels::NO_SPAN;
 use crate::render::kernels::leaves::Leaves;
-use crate::render::{Clock, Report};
+use crate::render::{Report, idle};
+
+/// The time by which the stacks are weighed.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Weight {
+    Host,
+    Gpu,
+    Kernel,
+    Idle,
+}
 
 /// A semicolon would start a new frame, and `#` a comment. A last word that is a number would
 /// be read as a weight.
@@ -18,14 +27,15 @@ fn frame(name: &str) -> String {
 }
 
 /// By kernel time, each kernel is a frame under the span that launched it.
-pub(crate) fn write(out: &mut dyn Write, report: &Report<'_>, clock: Clock) -> io::Result<()> {
+pub(crate) fn write(out: &mut dyn Write, report: &Report<'_>, weight: Weight) -> io::Result<()> {
     let (nodes, tree) = (report.snapshot.tree(), &report.tree);
-    let weights = match clock {
-        Clock::Host => &tree.weights,
-        Clock::Gpu => &tree.gpu_weights,
-        Clock::Kernel => &tree.kernel_weights,
+    let weights = match weight {
+        Weight::Host => &tree.weights,
+        Weight::Gpu => &tree.gpu_weights,
+        Weight::Kernel => &tree.kernel_weights,
+        Weight::Idle => &tree.idle_weights,
     };
-    let leaves = (clock == Clock::Kernel).then(|| Leaves::new(report.snapshot));
+    let leaves = (weight == Weight::Kernel).then(|| Leaves::new(report.snapshot));
     let under = |node| leaves.iter().flat_map(move |leaves| leaves.under(node));
     let frames: Vec<String> =
         (0..nodes.len()).map(|at| frame(&tree.name(&report.names, at))).collect();
@@ -49,6 +59,11 @@ pub(crate) fn write(out: &mut dyn Write, report: &Report<'_>, clock: Clock) -> i
         }
         if own > 0 {
             writeln!(out, "{stack} {own}")?;
+        }
+    }
+    if weight == Weight::Idle && !report.is_selection() {
+        for (name, ns) in idle::frames_outside_spans(report.snapshot) {
+            writeln!(out, "{name} {ns}")?;
         }
     }
     let mut outside = under(None).filter(|_| !report.is_selection());

@@ -181,7 +181,7 @@ fn verdict(node: &TreeNode, below: Below) -> Option<String> {
 
 impl Report<'_> {
     /// A line for each of the outermost timed spans of which we can tell.
-    pub(crate) fn verdicts(&self) -> Vec<String> {
+    pub(super) fn verdicts_from_events(&self) -> Vec<String> {
         let nodes = self.snapshot.tree();
         let mut below = vec![Below::default(); nodes.len()];
         // A span that wraps entries which were left out does not know their backlog.

@@ -2,8 +2,8 @@
 
 use std::io::{self, Write};
 
-use crate::render::Report;
 use crate::render::table::Table;
+use crate::render::{Report, Verdict};
 
 /// Printable text, with nothing left that Markdown or HTML would act on.
 fn escape(text: &str) -> String {
@@ -42,6 +42,11 @@ pub(crate) fn item(out: &mut dyn Write, label: &str, text: &str) -> io::Result<(
     writeln!(out, "- **{label}:** {}", escape(text))
 }
 
+fn in_one_line(Verdict { sentence, points }: &Verdict) -> String {
+    let points = Vec::from_iter(points.iter().map(|point| point.trim_start())).join("; ");
+    if points.is_empty() { sentence.clone() } else { format!("{sentence}: {points}") }
+}
+
 pub(crate) fn report(out: &mut dyn Write, report: &Report<'_>) -> io::Result<()> {
     report.header().into_iter().try_for_each(|header| writeln!(out, "## {}\n", escape(&header)))?;
     writeln!(out, "**{}**", report.first_line())?;
@@ -49,7 +54,7 @@ pub(crate) fn report(out: &mut dyn Write, report: &Report<'_>) -> io::Result<()>
     let lists = [
         ("stuck", report.stuck_calls().iter().map(|clauses| clauses.join("; ")).collect()),
         ("straggler", report.stragglers()),
-        ("limit", report.verdicts()),
+        ("limit", report.verdicts().iter().map(in_one_line).collect()),
         (
             "slow call",
             report.slow_calls().iter().map(|call| report.explain(call).join("; ")).collect(),

@@ -6,12 +6,14 @@
 #[cfg(feature = "cli")]
 pub(crate) mod csv;
 pub(crate) mod devices;
+mod driver_calls;
 #[cfg(feature = "cli")]
 pub(crate) mod folded;
 mod gpu;
 #[cfg(feature = "html")]
 pub(crate) mod html;
 pub(crate) mod human;
+mod idle;
 mod instruments;
 pub(crate) mod kernels;
 #[cfg(feature = "cli")]
@@ -34,8 +36,6 @@ use foldhash::HashSet;
 use self::human::{count, nanos};
 use self::kernels::names::KernelNames;
 use self::names::{Names, shortened};
-#[cfg(feature = "cli")]
-pub(crate) use self::ranks::Clock;
 #[cfg(feature = "cli")]
 pub(crate) use self::series::call_times;
 use self::table::Table;
@@ -99,6 +99,21 @@ fn blank_if_zero(ns: u64) -> String {
 
 /// Tables, each with a title for the formats that show one.
 pub(crate) type Tables = Vec<(&'static str, Table)>;
+
+/// A sentence on what limits the program, and the figures and remedies that go with it.
+pub(crate) struct Verdict {
+    sentence: String,
+    points: Vec<String>,
+}
+
+impl Verdict {
+    fn lines(&self) -> String {
+        if self.points.is_empty() {
+            return self.sentence.clone();
+        }
+        format!("{}:\n  {}", self.sentence, self.points.join("\n  "))
+    }
+}
 
 /// A snapshot, and what to show of it. All the text that it gives is [printable](crate::base::text::printable).
 pub(crate) struct Report<'a> {
@@ -221,6 +236,18 @@ impl<'a> Report<'a> {
         footnotes.into_iter().flatten().fold(table, |table, footnote| table + footnote + "\n")
     }
 
+    /// What limits each device, and which spans only wait for one.
+    pub(crate) fn verdicts(&self) -> Vec<Verdict> {
+        // The gaps show directly what events can only infer, and two answers could disagree.
+        let mut devices = self.snapshot.kernel_devices.iter();
+        let has_gaps = devices.any(|device| device.queue.is_none() && device.searched_ns > Some(0));
+        let from_events = if has_gaps { Vec::new() } else { self.verdicts_from_events() };
+        let plain = from_events.into_iter().chain(self.blocked_spans());
+        let mut verdicts = self.idle_verdicts();
+        verdicts.extend(plain.map(|sentence| Verdict { sentence, points: Vec::new() }));
+        verdicts
+    }
+
     pub(crate) fn span_tables(&self) -> Tables {
         vec![
             ("Spans", series::times(self)),
@@ -228,6 +255,8 @@ impl<'a> Report<'a> {
             ("Kernel time", kernels::times(self)),
             ("Kernels by span", kernels::by_span(self)),
             ("Busy devices", kernels::devices(self)),
+            ("Idle devices", idle::table(self)),
+            ("Blocking driver calls", driver_calls::table(self)),
             ("Async spans", series::calls(self)),
             ("Calls in flight", open_calls::table(self)),
             ("Quantities", series::quantities(self)),
@@ -272,6 +301,7 @@ impl<'a> Report<'a> {
             .chain(kernels::pending_note(&snapshot.health))
             .chain(budget)
             .chain(self.pageable_note())
+            .chain(kernels::no_span_note(snapshot))
             .collect()
     }
 
@@ -313,7 +343,7 @@ impl fmt::Display for Report<'_> {
         paragraph(f, "stuck: ", &Vec::from_iter(stuck))?;
         paragraph(f, "straggler: ", &self.stragglers())?;
         f.write_str(&self.call_tree())?;
-        paragraph(f, "", &self.verdicts())?;
+        paragraph(f, "", &Vec::from_iter(self.verdicts().iter().map(Verdict::lines)))?;
         paragraph(f, "slow call: ", &self.slow_lines())?;
         for (_, table) in self.span_tables().into_iter().chain(self.other_tables()) {
             table.fmt(f)?;

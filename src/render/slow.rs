@@ -77,6 +77,7 @@ impl<'a> Report<'a> {
         let mut causes = call.causes().into_iter().take(MAX_CAUSES);
         clauses.extend(self.main_cause(call, causes.next()));
         clauses.extend(causes.map(|part| self.cause(call, part)));
+        clauses.extend(self.driver_calls_of(call));
         clauses.extend(self.waited_for(call));
         if !call.inside.is_empty() {
             clauses.push(format!("it is in {}", self.path(&call.inside)));

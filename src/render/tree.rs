@@ -26,6 +26,9 @@ pub(crate) struct Tree<'a> {
     pub(crate) gpu_weights: Vec<u64>,
     /// The kernel time in and under each node.
     pub(crate) kernel_weights: Vec<u64>,
+    /// The time for which a device waited for the host, in and under each node.
+    #[cfg_attr(not(feature = "html"), allow(dead_code))]
+    pub(crate) idle_weights: Vec<u64>,
     /// The children of each node, heaviest first, and last the top level.
     pub(crate) children: Vec<Vec<usize>>,
 }
@@ -65,6 +68,7 @@ impl<'a> Tree<'a> {
         let mut weights = vec![0; nodes.len()];
         let mut gpu_weights = vec![0; nodes.len()];
         let mut kernel_weights = vec![0; nodes.len()];
+        let mut idle_weights = vec![0; nodes.len()];
         let mut children: Vec<Vec<usize>> = vec![Vec::new(); nodes.len() + 1];
         for (at, node) in nodes.iter().enumerate().rev() {
             let below = total(children[at].iter().map(|&child| weights[child]));
@@ -83,9 +87,18 @@ impl<'a> Tree<'a> {
             let below = total(children[at].iter().map(|&child| kernel_weights[child]));
             let own = node.kernels.kernel_self_ns.unwrap_or(0);
             kernel_weights[at] = below.saturating_add(own).max(node.kernels.kernel_ns.unwrap_or(0));
+            let below = total(children[at].iter().map(|&child| idle_weights[child]));
+            idle_weights[at] = below.saturating_add(node.gpu_idle_self_ns);
             children[node.parent.unwrap_or(nodes.len())].push(at);
         }
-        let tree = Self { nodes, weights, gpu_weights, kernel_weights, children: Vec::new() };
+        let tree = Self {
+            nodes,
+            weights,
+            gpu_weights,
+            kernel_weights,
+            idle_weights,
+            children: Vec::new(),
+        };
         for siblings in &mut children {
             siblings.sort_by_key(|&at| (Reverse(tree.size(at)), &nodes[at].id));
         }

@@ -204,6 +204,9 @@ impl<'a> Describer<'a> {
         self.add_links(&mut call, one);
         self.add_slices(&mut call, entry.start_ns(), explanation);
         self.add_kernels(&mut call, &explanation.gpu);
+        let driver_calls = explanation.driver_calls.iter();
+        call.driver_calls =
+            driver_calls.map(|&(key, sums)| self.recorder.name_driver_calls(key, sums)).collect();
         Some(call)
     }
 

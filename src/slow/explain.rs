@@ -15,6 +15,7 @@ use super::gpu::GpuShare;
 use super::meanwhile::Neighbour;
 use crate::layer::Tracker;
 use crate::record::SeriesId;
+use crate::record::kernels::FunctionId;
 use crate::record::timeline::{Direction, Entry, Kind, Lane, LongCall, SpanKey, Tail, ThreadName};
 
 /// The most records that are read for one call, which is as many as a ring of the default size holds.
@@ -25,6 +26,7 @@ pub(super) const FEW_RECORDS: usize = 1 << 12;
 const MAX_PARTS: usize = 32;
 pub(super) const MAX_SLICES: usize = 100;
 const MAX_LINKS: usize = 1024;
+const MAX_DRIVER_CALLS: usize = 8;
 /// A child that has outlasted a call is looked for until this many times the call's length after it.
 const LATE_FACTOR: u64 = 10;
 
@@ -51,6 +53,8 @@ pub(super) struct Explanation {
     /// The spans that it follows from, in the order of the links.
     pub(super) links: Vec<Waiter>,
     pub(super) gpu: GpuShare,
+    /// The count and the time of the blocking calls to the driver that its members made, the longest first.
+    pub(super) driver_calls: Vec<((SeriesId, FunctionId), (u64, u64))>,
 }
 
 #[derive(Default)]
@@ -84,6 +88,7 @@ struct Search<'a> {
     members: Vec<Member>,
     threads: Vec<ThreadName>,
     links: Vec<(u64, Waiter)>,
+    driver_calls: HashMap<(SeriesId, FunctionId), (u64, u64)>,
     /// The long entries of other threads that are no members.
     strangers: Vec<Neighbour>,
     /// The spans of the members on the call's thread. A stored span is not its caller's child, so a
@@ -133,13 +138,17 @@ pub(super) fn explain(
         }
     }
 
-    let Search { members, threads, mut links, strangers, work, .. } = search;
+    let Search { members, threads, mut links, driver_calls, strangers, work, .. } = search;
     let explained_ns = members.iter().filter(|one| one.is_own).map(|one| one.entry.self_ns).sum();
     // A member takes several times as long as a record that is only passed over.
     let work = work + 4 * members.len();
     let (parts, other_ns) = parts(&members);
     links.sort_by_key(|(number, _)| *number);
+    let mut driver_calls = Vec::from_iter(driver_calls);
+    driver_calls.sort_by_key(|&((series, function), (_, ns))| (Reverse(ns), series.0, function.0));
+    driver_calls.truncate(MAX_DRIVER_CALLS);
     let explanation = Explanation {
+        driver_calls,
         parts,
         other_ns,
         unexplained_ns: entry.self_ns.saturating_sub(explained_ns),
@@ -160,6 +169,7 @@ impl<'a> Search<'a> {
             members: Vec::new(),
             threads: vec![call.thread],
             links: Vec::new(),
+            driver_calls: HashMap::default(),
             strangers: Vec::new(),
             own_spans: HashSet::default(),
             inside: None,
@@ -212,12 +222,27 @@ impl<'a> Search<'a> {
             }
             return;
         }
+        if whole.kind == Kind::Driver {
+            return self.add_driver_call(thread, whole);
+        }
         let began_in_time =
             whole.is_within(&call) || (call.start_ns()..call.end_ns).contains(&whole.start_ns());
         let is_member = began_in_time && self.add_if_member(thread, whole, tail);
         let is_long = whole.kind.is_entry() && whole.overlap_ns(&call) >= call.ns / 4;
         if !is_member && is_long && thread != self.call.thread {
             self.strangers.push(Neighbour { entry: whole, thread });
+        }
+    }
+
+    /// Adds a call to the driver if a member made it, as far as it lies within the call.
+    fn add_driver_call(&mut self, thread: ThreadName, record: Entry) {
+        let around = self.inside.filter(|outer| self.threads[outer.thread as usize] == thread);
+        let ns = around.map_or(0, |outer| outer.entry.overlap_ns(&record));
+        if ns > 0 {
+            let key = (record.series, FunctionId(record.self_ns as u32));
+            let (count, total_ns) = self.driver_calls.entry(key).or_default();
+            *count += 1;
+            *total_ns += ns;
         }
     }
 

@@ -17,9 +17,9 @@ const HISTOGRAMS: [(&str, &str); 5] = [
 /// The most bounds that a user may choose. Each costs a series in every histogram of every row.
 const MAX_BOUNDS: usize = 200;
 
-/// For each counter of an estimate, by the number of clears and a hash of its name and labels, the
+/// For each counter that can be revised, by the number of clears and a hash of its name and labels, the
 /// highest value that has been exported.
-type HighestEstimates = BTreeMap<(u64, u64), u64>;
+type HighestTotals = BTreeMap<(u64, u64), u64>;
 
 /// The settings that decide which metrics there are, and their labels' names. They are no part of
 /// a snapshot's value: they are not stored, and two snapshots that differ only in them are equal.
@@ -38,8 +38,8 @@ pub(crate) struct Exported {
     /// and labels. It is shared in the same way, and has at most two entries for each series.
     #[cfg_attr(not(feature = "live"), allow(dead_code))]
     pub(crate) latest_exemplars: Option<Arc<Mutex<BTreeMap<u64, u64>>>>,
-    /// It is shared in the same way, and has at most four entries for each series.
-    pub(crate) highest_estimates: Option<Arc<Mutex<HighestEstimates>>>,
+    /// It is shared in the same way, and has at most six entries for each series or device.
+    pub(crate) highest_totals: Option<Arc<Mutex<HighestTotals>>>,
 }
 
 impl Exported {
@@ -50,7 +50,7 @@ impl Exported {
         buckets: None,
         kernels: None,
         latest_exemplars: None,
-        highest_estimates: None,
+        highest_totals: None,
     };
 }
 
@@ -59,7 +59,7 @@ impl Default for Exported {
         Self {
             kernels: Some(Arc::default()),
             latest_exemplars: Some(Arc::default()),
-            highest_estimates: Some(Arc::default()),
+            highest_totals: Some(Arc::default()),
             ..Self::NOTHING
         }
     }

@@ -4,8 +4,8 @@
 //! all follow from this table. A field that a row has and its table lacks does not compile.
 
 use super::{
-    Distribution, Figures, GpuSums, KernelDevice, KernelShare, KernelSums, KernelTotals,
-    MetricTotals, ProcessShare, Series, TimerTotals, TreeNode,
+    Distribution, DriverCalls, Figures, GpuIdle, GpuSums, KernelDevice, KernelShare, KernelSums,
+    KernelTotals, MetricTotals, ProcessShare, Series, TimerTotals, TreeNode,
 };
 
 /// Where a figure of a series is shown. Each is also in the CSV and in the data of the HTML page.
@@ -180,8 +180,22 @@ figures!(KernelDevice {
     device: other,
     queue: other,
     busy_ns: total,
-    observed_ns: total
+    observed_ns: total,
+    searched_ns: known_total,
 });
+
+figures!(GpuIdle {
+    process: other,
+    device: other,
+    queue: other,
+    cause: other,
+    span: other,
+    total_ns: total,
+    gaps: total,
+    waiting_ns: total,
+});
+
+figures!(DriverCalls { name: other, span: other, count: total, total_ns: total });
 
 figures!(TreeNode {
     parent: other,
@@ -193,6 +207,7 @@ figures!(TreeNode {
     open_before_ns: level,
     gpu: total,
     kernels: total,
+    gpu_idle_self_ns: total,
 });
 
 figures!(ProcessShare {

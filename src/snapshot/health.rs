@@ -131,6 +131,8 @@ counters! {
         "kernels, copies and sets credited to no span, because their launch was not seen or was too long ago"
     KernelRowsOverflowed kernel_rows_overflowed
         "kernels, copies and sets in an overflow row, past 4,096 names or 20,000 pairs of a name and a span"
+    KernelsLate kernels_late
+        "kernels, copies and sets that came after the gaps around them were counted, so that the idle time may be wrong"
     QueuesOverflowed queues_overflowed
         "pieces of work that are in no queue's busy time, because the program has over 256 GPU queues"
     GpuDropped gpu_dropped

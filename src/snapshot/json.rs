@@ -11,9 +11,10 @@ use super::row::Row;
 use super::{FORMAT_VERSION, MAX_TREE_DEPTH};
 use crate::base::text::{excerpt, printable_json, too_large};
 use crate::snapshot::{
-    DeviceTotals, Error, ErrorKind, Exported, GpuCost, Health, KernelDevice, KernelTotals,
-    MemoryPool, MemoryTotals, MetricTotals, OpenCall, Process, ResourceTotals, Series, SlowCall,
-    Snapshot, StatTotals, StaticMaxLevel, Throughput, TimerTotals, TreeNode, Unit,
+    DeviceTotals, DriverCalls, Error, ErrorKind, Exported, GpuCost, GpuIdle, Health, KernelDevice,
+    KernelTotals, MemoryPool, MemoryTotals, MetricTotals, OpenCall, Process, ResourceTotals,
+    Series, SlowCall, Snapshot, StatTotals, StaticMaxLevel, Throughput, TimerTotals, TreeNode,
+    Unit,
 };
 
 pub(crate) const MAX_JSON_BYTES: usize = 256 << 20;
@@ -77,6 +78,10 @@ struct Stored {
     kernels: Vec<KernelTotals>,
     #[serde(default, deserialize_with = "list")]
     kernel_devices: Vec<KernelDevice>,
+    #[serde(default, deserialize_with = "list")]
+    gpu_idle: Vec<GpuIdle>,
+    #[serde(default, deserialize_with = "list")]
+    driver_calls: Vec<DriverCalls>,
     gpu_cost: Option<GpuCost>,
     #[serde(default, with = "super::health::in_snapshot")]
     health: Health,

@@ -117,6 +117,10 @@ impl KernelTotals {
         self.span.as_ref().map(|id| (&*id.name, &id.labels))
     }
 
+    pub(crate) fn is_pageable_copy(&self) -> bool {
+        self.kind == KernelKind::Copy && self.name.ends_with(PAGEABLE)
+    }
+
     pub(crate) fn key(&self) -> (String, KernelKind, Option<Identity>) {
         (self.name.clone(), self.kind, self.span.clone())
     }
@@ -140,6 +144,10 @@ pub(crate) struct KernelDevice {
     pub(crate) busy_ns: u64,
     /// The time for which kernel timing was on, or for which the queue has existed.
     pub(crate) observed_ns: u64,
+    /// The time, from its first work on, whose gaps are in `gpu_idle`. It is `None` if gaps are not
+    /// looked for, as on a queue that has not been calibrated.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) searched_ns: Option<u64>,
 }
 
 impl KernelDevice {

@@ -6,11 +6,13 @@ mod combine;
 mod details;
 mod devices;
 mod distribution;
+mod driver_calls;
 mod error;
 mod exported;
 pub(crate) mod figures;
 mod gpu;
 mod health;
+mod idle;
 mod instruments;
 mod json;
 mod kernels;
@@ -40,12 +42,15 @@ pub(crate) use devices::Placement;
 pub use devices::{DeviceTotals, Readings};
 pub use distribution::Distribution;
 pub(crate) use distribution::{BUCKETS_PER_OCTAVE, bucket_index, bucket_of};
+pub use driver_calls::DriverCalls;
+pub(crate) use driver_calls::DriverWork;
 pub use error::Error;
 pub(crate) use error::ErrorKind;
 pub(crate) use exported::{Exported, histograms_left_out, parse_buckets};
 pub(crate) use gpu::{GpuCost, GpuSums};
 pub use health::Health;
 pub(crate) use health::Loss;
+pub use idle::{GpuIdle, IdleCause};
 pub(crate) use instruments::OVERFLOW_NAME;
 pub use instruments::{
     MemoryKind, MemoryPool, MemoryTotals, MemoryUse, MetricTotals, ResourceTotals, StatTotals,
@@ -130,6 +135,10 @@ pub struct Snapshot {
     pub(crate) kernels: Vec<KernelTotals>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) kernel_devices: Vec<KernelDevice>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) gpu_idle: Vec<GpuIdle>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) driver_calls: Vec<DriverCalls>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) gpu_cost: Option<GpuCost>,
     #[serde(with = "health::in_snapshot")]
@@ -166,6 +175,8 @@ impl Snapshot {
             slow_calls: Vec::new(),
             kernels: Vec::new(),
             kernel_devices: Vec::new(),
+            gpu_idle: Vec::new(),
+            driver_calls: Vec::new(),
             gpu_cost: None,
             health: Health::default(),
             exported: Exported::NOTHING,
@@ -190,6 +201,8 @@ impl Snapshot {
         self.devices.sort_by(|a, b| a.order().cmp(&b.order()));
         self.kernels.sort_by(|a, b| a.order().cmp(&b.order()));
         self.kernel_devices.sort_by_cached_key(KernelDevice::key);
+        self.gpu_idle.sort_by(|a, b| a.order().cmp(&b.order()));
+        self.driver_calls.sort_by(|a, b| a.order().cmp(&b.order()));
         self.open_calls.sort_by(|a, b| a.order().cmp(&b.order()));
         self.slow_calls.sort_by(|a, b| a.order().cmp(&b.order()));
     }
@@ -202,7 +215,10 @@ impl Snapshot {
             self.resources.len(),
             self.memory.len(),
         ];
-        self.spans.is_empty() && self.kernels.is_empty() && instruments == [0; 5]
+        self.spans.is_empty()
+            && self.kernels.is_empty()
+            && self.driver_calls.is_empty()
+            && instruments == [0; 5]
     }
 
     /// Whoever turned the profiler off does not want to hear from it.
@@ -294,6 +310,18 @@ impl Snapshot {
     /// A row for each kernel and innermost span, the largest first. It is empty unless kernel timing was on.
     pub fn kernels(&self) -> &[KernelTotals] {
         &self.kernels
+    }
+
+    /// Why each device was idle between its pieces of work, the largest row first. It is empty unless
+    /// kernel timing was on, or a [`GpuQueue`](crate::GpuQueue) was calibrated.
+    pub fn gpu_idle(&self) -> &[GpuIdle] {
+        &self.gpu_idle
+    }
+
+    /// A row for each blocking function of the CUDA driver and innermost span, the largest first. It is
+    /// empty unless kernel timing was on.
+    pub fn driver_calls(&self) -> &[DriverCalls] {
+        &self.driver_calls
     }
 
     /// Up to eight calls in flight of each series. The stuck come first, and then the oldest.

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use super::{ConcurrentEntry, DelayedCalls, Identity, KernelTotals};
+use super::{ConcurrentEntry, DelayedCalls, DriverCalls, Identity, KernelTotals};
 
 /// The names of the two parts that are no span.
 pub(crate) const BETWEEN_POLLS: &str = "(between polls)";
@@ -82,6 +82,12 @@ pub struct SlowCall {
         skip_serializing_if = "Vec::is_empty"
     )]
     pub(crate) kernels: Vec<KernelTotals>,
+    #[serde(
+        default,
+        deserialize_with = "super::json::list",
+        skip_serializing_if = "Vec::is_empty"
+    )]
+    pub(crate) driver_calls: Vec<DriverCalls>,
     #[serde(default, deserialize_with = "super::json::list")]
     pub(crate) parts: Vec<SlowPart>,
     #[serde(default, deserialize_with = "super::json::list")]
@@ -249,6 +255,11 @@ impl SlowCall {
     /// The eight kernels, copies or sets that took longest in it. They do not have their bytes.
     pub fn kernels(&self) -> &[KernelTotals] {
         &self.kernels
+    }
+
+    /// The eight blocking functions of the CUDA driver that it spent longest in, each with its span.
+    pub fn driver_calls(&self) -> &[DriverCalls] {
+        &self.driver_calls
     }
 
     /// Up to 64 of the spans that it follows from.

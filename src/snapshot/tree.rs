@@ -28,6 +28,8 @@ pub struct TreeNode {
     pub(crate) gpu: GpuSums,
     #[serde(flatten, skip_serializing_if = "Figures::is_nothing")]
     pub(crate) kernels: KernelSums,
+    #[serde(default, skip_serializing_if = "Figures::is_nothing")]
+    pub(crate) gpu_idle_self_ns: u64,
 }
 
 impl TreeNode {
@@ -69,6 +71,12 @@ impl TreeNode {
     /// The time so far of entries that have not exited.
     pub fn open_time(&self) -> Duration {
         Duration::from_nanos(self.open_ns)
+    }
+
+    /// The time in which a device waited for the host, and this was the innermost entry of the thread
+    /// that it waited for. It is summed over the devices.
+    pub fn gpu_idle_self_time(&self) -> Duration {
+        Duration::from_nanos(self.gpu_idle_self_ns)
     }
 
     gpu_accessors!();

@@ -155,7 +155,11 @@ class Stored:
         # The file is of a release that did not count these, and a running process always has them.
         for span in self.totals["spans"]:
             span |= {"failed": 0, "in_flight": 0, "stuck": 0}
-        for row in [*self.totals["spans"], self.totals["health"]]:
+        wait = {key: spans["wait"][key] for key in ("name", "target", "labels")}
+        causes = [("host", wait, 700_000), ("host", None, 200_000), ("launched", None, 50_000)]
+        self.totals["gpu_idle"] = [{"device": 0, "cause": cause, "span": span, "total_ns": ns} for cause, span, ns in causes]
+        self.totals["driver_calls"] = [{"name": "cuStreamSynchronize", "span": wait, "count": 3, "total_ns": 900_000}]
+        for row in [*self.totals["spans"], *self.totals["gpu_idle"], *self.totals["driver_calls"], self.totals["health"]]:
             for key, value in row.items():
                 if isinstance(value, int):
                     row[key] *= times

@@ -39,6 +39,9 @@ RECORDS = {"KERNEL": "Kernel", "COPY": "Memcpy", "SET": "Memset", "PEER_COPY": "
 SOUNDS_LIKE_WORK = re.compile("Launch|Memcpy|Memset|BeginCapture|EndCapture")
 # Host functions, the editing of a graph's nodes, and names that have an id but are not in cuda.h.
 STARTS_NO_WORK = re.compile(r"cuLaunchHostFunc|cuGraph\w*Node|cu64|cuSubgrid")
+# These must be watched too, since they block the host. No query may be, since programs poll those.
+BLOCKS = re.compile(r"cu\w*Synchronize|cuMem(Alloc|Free|HostAlloc)|cu(Module|Library)Load")
+NEVER_BLOCKS = re.compile(r"Query|GetAttribute|GetInfo|cuEventRecord|cuGraph\w*Node")
 TIMEOUT_S = 120
 
 
@@ -71,8 +74,10 @@ def replay(program: str, flags: list[str]) -> set[str]:
 def check_callbacks(root: Path, watched: set[str]) -> None:
     names = re.findall(r"CUPTI_DRIVER_TRACE_CBID_(cu\w+)", next(root.rglob("cupti_driver_cbid.h")).read_text())
     wanted = {name for name in names if SOUNDS_LIKE_WORK.search(name) and not STARTS_NO_WORK.match(name)}
-    assert "cuLaunchKernel" in wanted and watched == wanted, f"missed {wanted - watched}, needless {watched - wanted}"
-    print(f"  Of its {len(names)} driver functions, we watch the {len(wanted)} that launch or capture.")
+    wanted |= {name for name in names if BLOCKS.match(name)}
+    needless = {name for name in watched if NEVER_BLOCKS.search(name) or STARTS_NO_WORK.match(name)}
+    assert "cuLaunchKernel" in wanted and wanted <= watched and not needless, f"missed {wanted - watched}, needless {needless}"
+    print(f"  Of its {len(names)} driver functions, we watch {len(watched)} that launch, capture or block.")
 
 
 def check_failure(program: str, library: Path, libcuda: str | None, words: str) -> None:

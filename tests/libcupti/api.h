@@ -20,6 +20,8 @@ typedef PEER_COPY_RECORD peer_copy_record;
 /* CUDA 12.0 has no such callback. */
 #define CUPTI_CB_DOMAIN_STATE 6
 #define CUPTI_CBID_STATE_FATAL_ERROR 1
+/* Nor has it this attribute. */
+#define CUPTI_ACTIVITY_ATTR_PER_THREAD_ACTIVITY_BUFFER 9
 #endif
 #else
 
@@ -56,6 +58,7 @@ typedef enum {
 enum { CUPTI_CBID_STATE_FATAL_ERROR = 1 };
 typedef enum { CUPTI_API_ENTER = 0, CUPTI_API_EXIT = 1 } CUpti_ApiCallbackSite;
 enum { CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED = 13, CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED = 20 };
+typedef enum { CUPTI_ACTIVITY_ATTR_PER_THREAD_ACTIVITY_BUFFER = 9 } CUpti_ActivityAttribute;
 enum { CUPTI_ACTIVITY_FLAG_FLUSH_FORCED = 1 };
 
 typedef uint32_t CUpti_CallbackId;

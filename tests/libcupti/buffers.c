@@ -9,6 +9,8 @@
 struct buffer {
     uint8_t *bytes;
     size_t size, used;
+    /* The thread that asked for it. */
+    pthread_t thread;
     struct buffer *next;
 };
 
@@ -23,7 +25,7 @@ struct running {
 static _Atomic CUpti_BuffersCallbackRequestFunc request;
 static _Atomic CUpti_BuffersCallbackCompleteFunc complete;
 static _Atomic uint64_t kinds, dropped, forced_flushes;
-static atomic_bool may_force;
+static atomic_bool may_force, is_shared_by_choice;
 /* The newest comes first, and is the one being filled. So they go back in the wrong order. */
 static struct buffer *buffers;
 static struct running *running;
@@ -36,6 +38,14 @@ CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc on_r
     REQUIRE(on_request && on_complete);
     request = on_request;
     complete = on_complete;
+    return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiActivitySetAttribute(CUpti_ActivityAttribute attribute, size_t *size, void *value) {
+    ENTER();
+    REQUIRE(attribute == CUPTI_ACTIVITY_ATTR_PER_THREAD_ACTIVITY_BUFFER && size && *size == 1 && value);
+    if (request) breach("the kind of buffers was chosen after their callbacks");
+    is_shared_by_choice = !*(uint8_t *)value;
     return CUPTI_SUCCESS;
 }
 
@@ -107,7 +117,7 @@ CUptiResult cuptiActivityFlushAll(uint32_t flag) {
 }
 
 static bool add_buffer(void) {
-    struct buffer asked = {0};
+    struct buffer asked = {.thread = pthread_self()};
     size_t most_records = 0;
     CALL_BACK(request(&asked.bytes, &asked.size, &most_records));
     if (!asked.bytes || asked.size < 1024 || (uintptr_t)asked.bytes % 8) {
@@ -122,15 +132,24 @@ static bool add_buffer(void) {
     return true;
 }
 
+/* From CUDA 13 on, each thread fills a buffer of its own by default. */
+static struct buffer *buffer_to_fill(void) {
+    const bool is_shared = version < 130000 || is_shared_by_choice;
+    struct buffer *buffer = buffers;
+    while (buffer && !is_shared && !pthread_equal(buffer->thread, pthread_self())) buffer = buffer->next;
+    return buffer;
+}
+
 static bool append(const struct work *work, bool is_running) {
     LOCK();
     size_t size = record_size(work->kind);
-    if (!buffers || buffers->size - buffers->used < size) return false;
-    uint8_t *record = buffers->bytes + buffers->used;
-    buffers->used += size;
+    struct buffer *buffer = buffer_to_fill();
+    if (!buffer || buffer->size - buffer->used < size) return false;
+    uint8_t *record = buffer->bytes + buffer->used;
+    buffer->used += size;
     struct work written = *work;
     if (is_running) {
-        struct running entry = {buffers, record, *work, running};
+        struct running entry = {buffer, record, *work, running};
         running = memcpy(malloc(sizeof entry), &entry, sizeof entry);
         written.start = written.end = 0;
     }

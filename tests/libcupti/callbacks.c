@@ -3,11 +3,13 @@
 
 enum { DRIVER_IDS = 877, MOST_IDS = 2048 };
 
-/* Some of the driver's functions, under their real ids. The last six launch nothing. */
+/* Some of the driver's functions, under their real ids. Those from `cuInit` on launch nothing. */
 static const char *const names[DRIVER_IDS] = {
     [0] = "INVALID",
     [216] = "cuMemsetD8Async",
     [276] = "cuMemcpyHtoD_v2",
+    [278] = "cuMemcpyDtoH_v2",
+    [279] = "cuMemcpyDtoHAsync_v2",
     [306] = "cuMemcpyAsync",
     [307] = "cuLaunchKernel",
     [319] = "cuMemcpyPeerAsync",
@@ -22,6 +24,14 @@ static const char *const names[DRIVER_IDS] = {
     [652] = "cuLaunchKernelEx",
     [840] = "cuMemcpy3DWithAttributesAsync_ptsz",
     [1] = "cuInit",
+    [17] = "cuCtxSynchronize",
+    [19] = "cuModuleLoadData",
+    [121] = "cuEventSynchronize",
+    [125] = "cuStreamQuery",
+    [126] = "cuStreamSynchronize",
+    [243] = "cuMemAlloc_v2",
+    [245] = "cuMemFree_v2",
+    [440] = "cuStreamSynchronize_ptsz",
     [502] = "cuGraphAddKernelNode",
     [527] = "cuLaunchHostFunc",
     [541] = "cuThreadExchangeStreamCaptureMode",
@@ -37,6 +47,7 @@ static _Atomic CUpti_CallbackFunc subscriber;
 static void *user_data;
 static atomic_bool driver_is_on[MOST_IDS], resource_is_on[MOST_IDS], state_is_on[MOST_IDS];
 static _Atomic uint32_t next_id = 1;
+static atomic_bool is_refused[MOST_IDS], announces_clones_first;
 
 CUptiResult cuptiSubscribe(CUpti_SubscriberHandle *handle, CUpti_CallbackFunc callback, void *user) {
     ENTER();
@@ -77,6 +88,7 @@ CUptiResult cuptiEnableCallback(uint32_t on, CUpti_SubscriberHandle handle,
         state_is_on[id] = on;
     } else {
         REQUIRE(domain == CUPTI_CB_DOMAIN_DRIVER_API && name_of(id, &name) == CUPTI_SUCCESS);
+        if (is_refused[id]) return CUPTI_ERROR_INVALID_PARAMETER;
         driver_is_on[id] = on;
     }
     return CUPTI_SUCCESS;
@@ -102,6 +114,9 @@ uint32_t test_function(const char *wanted) {
         if (strcmp(name, wanted) == 0) return id;
     misuse("there is no such driver function", wanted);
 }
+
+/* CUPTI still names the function, as one that is newer than the driver does. */
+void test_refuse_callback(uint32_t function, bool refuses) { is_refused[function] = refuses; }
 
 /* Ids count every driver call in the process, and wrap. */
 uint32_t test_take_id(void) { return next_id++; }
@@ -139,11 +154,14 @@ static void tell_of_node(CUpti_CallbackId event, uint64_t node, uint64_t origina
     CALL_BACK(subscriber(user_data, CUPTI_CB_DOMAIN_RESOURCE, event, &data));
 }
 
-/* A node's id has its graph's in the high half. A clone is first announced as a new node. */
+/* A node's id has its graph's in the high half. A clone is announced as a new node too. */
 void test_make_node(uint64_t node, uint64_t original) {
-    tell_of_node(CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED, node, 0);
+    if (!announces_clones_first) tell_of_node(CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED, node, 0);
     if (original) tell_of_node(CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED, node, original);
+    if (announces_clones_first) tell_of_node(CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED, node, 0);
 }
+
+void test_announce_clones_first(void) { announces_clones_first = true; }
 
 void test_meet_fatal_error(void) {
     const CUpti_CallbackId id = CUPTI_CBID_STATE_FATAL_ERROR;

@@ -20,7 +20,7 @@ static struct function {
     F(GetVersion), F(GetResultString), F(GetTimestamp), F(GetGraphNodeId),
     F(Subscribe), F(GetCallbackName), F(EnableCallback),
     F(ActivityRegisterCallbacks), F(ActivityEnable), F(ActivityDisable), F(ActivityFlushAll),
-    F(ActivityGetNextRecord), F(ActivityGetNumDroppedRecords),
+    F(ActivityGetNextRecord), F(ActivityGetNumDroppedRecords), F(ActivitySetAttribute),
 #undef F
 };
 

@@ -50,6 +50,8 @@ functions! {
     fn test_function(name: *const c_char) -> u32;
     fn test_name_if_on(function: u32) -> *const c_char;
     fn test_callbacks_on() -> u32;
+    fn test_refuse_callback(function: u32, refuses: bool) -> ();
+    fn test_announce_clones_first() -> ();
     fn test_take_id() -> u32;
     fn test_set_next_id(id: u32) -> ();
     fn test_enter(function: u32, id: u32) -> ();

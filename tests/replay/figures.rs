@@ -7,6 +7,7 @@ use serde_json::Value;
 use tracing_gpu::Snapshot;
 
 use crate::Fallible;
+use crate::idle::{self, DriverCalls, Idle};
 use crate::trace::Trace;
 
 const SPAN_KEYS: [&str; 5] = ["kernel_ns", "kernel_self_ns", "launches", "copy_ns", "copy_bytes"];
@@ -23,6 +24,8 @@ pub struct Figures {
     /// The count, time and bytes of each row.
     pub rows: BTreeMap<Row, [u64; 3]>,
     pub busy_ns: BTreeMap<u64, u64>,
+    pub idle: Idle,
+    pub driver_calls: DriverCalls,
     /// The counters of `health` that are not zero.
     pub losses: BTreeMap<String, u64>,
 }
@@ -33,7 +36,8 @@ fn add<const N: usize>(sums: &mut [u64; N], terms: [u64; N]) {
 
 impl Figures {
     pub fn of_trace(trace: &Trace) -> Self {
-        let mut figures = Self::default();
+        let (idle, driver_calls) = (idle::idle(trace), idle::driver_calls(trace));
+        let mut figures = Self { idle, driver_calls, ..Self::default() };
         let mut operations = Vec::from_iter(&trace.operations);
         operations.sort_by_key(|each| each.time.start);
         let mut busy_until = HashMap::new();
@@ -94,6 +98,16 @@ impl Figures {
         let devices =
             list("kernel_devices").map(|row| (number(row, "device"), number(row, "busy_ns")));
         figures.busy_ns = devices.collect();
+        for row in list("gpu_idle") {
+            let cause = text(&row["cause"]).ok_or("an idle time has no cause")?;
+            let key = (number(row, "device"), cause, text(&row["span"]["name"]));
+            *figures.idle.entry(key).or_default() += number(row, "total_ns");
+        }
+        for row in list("driver_calls") {
+            let name = text(&row["name"]).ok_or("a driver call has no name")?;
+            let sums = figures.driver_calls.entry((name, text(&row["span"]["name"]))).or_default();
+            add(sums, ["count", "total_ns"].map(|key| number(row, key)));
+        }
         for (name, count) in json["health"].as_object().into_iter().flatten() {
             figures.losses.extend(
                 count.as_u64().filter(|&count| count > 0).map(|count| (name.clone(), count)),
@@ -107,6 +121,8 @@ impl Figures {
             differences(&self.spans, &expected.spans),
             differences(&self.rows, &expected.rows),
             differences(&self.busy_ns, &expected.busy_ns),
+            differences(&self.idle, &expected.idle),
+            differences(&self.driver_calls, &expected.driver_calls),
             differences(&self.losses, &expected.losses),
         ];
         match lines.concat().join("\n") {
@@ -140,6 +156,18 @@ impl fmt::Display for Figures {
         let (names, spans, rows) =
             (BTreeSet::from_iter(names).len(), self.spans.len(), self.rows.len());
         writeln!(out, "{names} kernel names and {spans} spans, in {rows} rows")?;
+        for cause in ["host", "launched", "unknown"] {
+            let ns: u64 =
+                self.idle.iter().filter(|(key, _)| key.1 == cause).map(|(_, ns)| ns).sum();
+            writeln!(out, "idle, {cause:13}{ns:14} ns")?;
+        }
+        let in_spans = self.idle.iter().filter_map(|((_, _, span), ns)| Some((ns, span.as_ref()?)));
+        if let Some((ns, span)) = in_spans.max() {
+            writeln!(out, "The span with the most idle time is {span}, with {ns} ns.")?;
+        }
+        let mut in_driver = [0; 2];
+        self.driver_calls.values().for_each(|sums| add(&mut in_driver, *sums));
+        writeln!(out, "{} blocking calls to the driver took {} ns.", in_driver[0], in_driver[1])?;
         write!(out, "Busy ns by device: {:?}. Counted: {:?}.", self.busy_ns, self.losses)
     }
 }

@@ -1,5 +1,5 @@
 //! Replays a PyTorch trace through the profiler and the double of CUPTI, and fails unless every time
-//! by span and by kernel is exactly the trace's own.
+//! by span and by kernel, idle or in the driver, is exactly the trace's own.
 //!
 //! `REPLAY_TRACE` names the trace, and `make replay` sets it. Without it, a small trace is made up.
 //! The profiler reads its own variables as usual, so `TRACING_GPU_REPORT` keeps the result.
@@ -7,6 +7,7 @@
 #[path = "../libcupti/controls.rs"]
 mod cupti;
 mod figures;
+mod idle;
 #[allow(unused)]
 #[path = "../suite/support/library.rs"]
 mod library;

@@ -11,6 +11,10 @@ use crate::trace::{Operation, Trace};
 /// Steps at the same instant are taken in this order.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Step {
+    /// A blocking call returns, unless it took no time.
+    Return {
+        index: usize,
+    },
     /// The annotation that began last ends first.
     Exit {
         began: Reverse<u64>,
@@ -24,6 +28,9 @@ enum Step {
     Launch {
         correlation: u32,
         is_graph: bool,
+    },
+    Call {
+        index: usize,
     },
     /// A record comes when its work ends, which may be long after its span has closed.
     Record {
@@ -40,7 +47,15 @@ fn steps(trace: &Trace) -> Vec<(u64, Step, Option<&str>)> {
         steps.push((start, Step::Enter { ends: Reverse(end), index }, thread));
         steps.push((end, Step::Exit { began: Reverse(start), index: Reverse(index) }, thread));
     }
-    for (&correlation, launch) in &trace.launches {
+    let mut launches = HashMap::<_, _>::from_iter(&trace.launches);
+    for (index, call) in trace.blocking_calls.iter().enumerate() {
+        launches.remove(&call.correlation);
+        steps.push((call.time.start, Step::Call { index }, Some(&*call.thread)));
+        if !call.time.is_empty() {
+            steps.push((call.time.end, Step::Return { index }, Some(&*call.thread)));
+        }
+    }
+    for (&correlation, launch) in launches {
         let step = Step::Launch { correlation, is_graph: launch.is_graph };
         steps.push((launch.time, step, Some(&*launch.thread)));
     }
@@ -83,6 +98,21 @@ impl<'a> Player<'a> {
             Step::Launch { correlation, is_graph } => {
                 cupti::test_set_next_id(correlation);
                 cupti::call(if is_graph { c"cuGraphLaunch" } else { c"cuLaunchKernel" });
+            }
+            Step::Call { index } => {
+                let call = &self.trace.blocking_calls[index];
+                cupti::test_enter(cupti::test_function(call.function.as_ptr()), call.correlation);
+                if call.time.is_empty() {
+                    self.take(Step::Return { index });
+                }
+            }
+            Step::Return { index } => {
+                let call = &self.trace.blocking_calls[index];
+                cupti::test_leave(
+                    cupti::test_function(call.function.as_ptr()),
+                    call.correlation,
+                    0,
+                );
             }
             Step::Record { index } => self.work(&self.trace.operations[index]).record(),
         }

@@ -29,6 +29,7 @@ pub fn trace() -> String {
         event("cuda_driver", "cuLaunchKernelEx", 2, host + 15, "2", link(4));
         event("cuda_runtime", "cudaMemcpyPeerAsync", 2, host + 16, "2", link(5));
         event("cuda_runtime", "cudaMemsetAsync", 1, host + 95, "2", link(6));
+        event("cuda_runtime", "cudaStreamSynchronize", 1, host + 40, "30", link(8));
 
         let on =
             |n, device, stream| format!(r#"{}, "device": {device}, "stream": {stream}"#, link(n));
@@ -62,5 +63,11 @@ pub fn check(figures: &Figures, ranges: usize) {
         [1, 1000, 64].map(|n| n * STEPS)
     );
     assert_eq!(Vec::from_iter(figures.busy_ns.values()), [&(73_007 * STEPS), &(3_000 * STEPS)]);
+    let idle = |device: u64, cause: &str| figures.idle[&(device, cause.into(), None)];
+    assert_eq!(idle(0, "unknown"), 9_000 * STEPS);
+    // Device 1 waits for a launch only in the first two gaps, before the host is ahead of it.
+    assert_eq!(idle(1, "launched"), 147_000 * (STEPS - 1) - 63_000 - 13_000);
+    let synchronising = ("cuStreamSynchronize".into(), Some("step".into()));
+    assert_eq!(figures.driver_calls[&synchronising], [STEPS, 30_000 * STEPS]);
     assert_eq!((figures.losses["kernels_launch_unseen"], ranges as u64), (STEPS, STEPS));
 }

@@ -1,6 +1,7 @@
 //! Reads the JSON that `torch.profiler` exports. All times are in nanoseconds.
 
 use std::collections::HashMap;
+use std::ffi::CStr;
 use std::io::Read;
 use std::ops::Range;
 use std::path::Path;
@@ -23,6 +24,26 @@ pub struct Launch {
     pub time: u64,
     pub is_graph: bool,
 }
+
+/// A call that can block the host.
+pub struct BlockingCall {
+    /// The driver's function, which is behind it if it is a call to the runtime.
+    pub function: &'static CStr,
+    pub thread: String,
+    pub time: Range<u64>,
+    pub correlation: u32,
+}
+
+/// The names that a trace has for the blocking functions that the double knows.
+const BLOCKING: [(&str, &CStr); 7] = [
+    ("cudaDeviceSynchronize", c"cuCtxSynchronize"),
+    ("cudaStreamSynchronize", c"cuStreamSynchronize"),
+    ("cudaEventSynchronize", c"cuEventSynchronize"),
+    ("cudaMalloc", c"cuMemAlloc_v2"),
+    ("cudaFree", c"cuMemFree_v2"),
+    ("cudaMemcpyAsync", c"cuMemcpyAsync"),
+    ("cuModuleLoadData", c"cuModuleLoadData"),
+];
 
 /// A kernel, a copy or a set.
 pub struct Operation {
@@ -48,6 +69,7 @@ pub struct Trace {
     pub annotations: Vec<Annotation>,
     /// The driver calls that have operations, by their correlation ids.
     pub launches: HashMap<u32, Launch>,
+    pub blocking_calls: Vec<BlockingCall>,
     pub operations: Vec<Operation>,
     pub ranges: Vec<GpuRange>,
 }
@@ -143,9 +165,17 @@ impl Trace {
             "gpu_memcpy" => self.operations.push(event.operation("copy")?),
             "gpu_memset" => self.operations.push(event.operation("set")?),
             "cuda_runtime" | "cuda_driver" => {
-                let (thread, time) = (event.track(), event.time()?.start);
-                let launch = Launch { thread, time, is_graph: event.name.contains("GraphLaunch") };
-                self.launches.insert(event.arguments()?.correlation, launch);
+                let (thread, time, correlation) =
+                    (event.track(), event.time()?, event.arguments()?.correlation);
+                let is_graph = event.name.contains("GraphLaunch");
+                self.launches.insert(
+                    correlation,
+                    Launch { thread: thread.clone(), time: time.start, is_graph },
+                );
+                if let Some(&(_, function)) = BLOCKING.iter().find(|(name, _)| *name == event.name)
+                {
+                    self.blocking_calls.push(BlockingCall { function, thread, time, correlation });
+                }
             }
             "user_annotation" => self.annotations.push(Annotation {
                 name: event.name.clone(),
@@ -166,8 +196,12 @@ impl Trace {
     /// The annotations that were open at an operation's launch, with the innermost last.
     pub fn open_at_launch(&self, operation: &Operation) -> Vec<&Annotation> {
         let Some(launch) = self.launches.get(&operation.correlation) else { return Vec::new() };
-        let is_open =
-            |each: &&Annotation| each.time.contains(&launch.time) && each.thread == launch.thread;
+        self.open_at(&launch.thread, launch.time)
+    }
+
+    /// The annotations that are open on a thread at some time, with the innermost last.
+    pub fn open_at(&self, thread: &str, time: u64) -> Vec<&Annotation> {
+        let is_open = |each: &&Annotation| each.time.contains(&time) && each.thread == thread;
         let mut open = Vec::from_iter(self.annotations.iter().filter(is_open));
         open.sort_by_key(|each| (each.time.start, std::cmp::Reverse(each.time.end)));
         open

@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::prometheus::{RESERVED_LABELS, label_name, metric_name};
-use super::{Kind, MEMORY_KIND, SPAN_NAME, SPAN_TARGET, quantity_name, unit_code};
+use super::{DRIVER_WORK, Kind, MEMORY_KIND, SPAN_NAME, SPAN_TARGET, quantity_name, unit_code};
 use crate::snapshot::OVERFLOW_LABEL;
 use crate::snapshot::Unit;
 
@@ -14,7 +14,7 @@ pub(super) struct Renamed(BTreeMap<String, String>);
 
 impl Renamed {
     pub(super) fn labels(labels: &[String]) -> Self {
-        let ours = [SPAN_NAME, SPAN_TARGET, MEMORY_KIND, OVERFLOW_LABEL];
+        let ours = [SPAN_NAME, SPAN_TARGET, MEMORY_KIND, DRIVER_WORK, OVERFLOW_LABEL];
         let taken = ours.into_iter().chain(RESERVED_LABELS).map(label_name).collect();
         let fields = labels.iter().map(|field| (field.as_str(), ())).collect();
         Self::new(fields, taken, |key, ()| label_name(key))

@@ -69,19 +69,22 @@ fn by_name(snapshot: &Snapshot) -> Sums {
 }
 
 /// In a merged snapshot, the processes' devices of one number or name are summed, as memory pools are.
+pub(super) fn device_attribute(queue: Option<&str>, number: u32) -> Attributes {
+    owned([("gpu.device", queue.unwrap_or(&number.to_string()))])
+}
+
 fn by_device(snapshot: &Snapshot) -> Vec<(Attributes, KernelDevice)> {
-    let mut sums: BTreeMap<String, KernelDevice> = BTreeMap::new();
+    let mut sums: BTreeMap<Attributes, KernelDevice> = BTreeMap::new();
     for row in &snapshot.kernel_devices {
-        let device = row.queue.clone().unwrap_or_else(|| row.device.to_string());
-        sums.entry(device).or_default().add(row);
+        sums.entry(device_attribute(row.queue.as_deref(), row.device)).or_default().add(row);
     }
-    sums.into_iter().map(|(device, sums)| (owned([("gpu.device", &*device)]), sums)).collect()
+    sums.into_iter().collect()
 }
 
 /// A counter with a point for each of `rows`. If its unit is `s`, `read` gives nanoseconds.
-fn counter<R: 'static>(
+pub(super) fn counter<R: 'static>(
     (name, unit, description): (&str, &'static str, &str),
-    rows: fn(&Snapshot) -> Vec<(Attributes, R)>,
+    rows: impl Fn(&Snapshot) -> Vec<(Attributes, R)> + Send + Sync + 'static,
     read: fn(&R) -> Option<u64>,
 ) -> Instrument {
     let kind = if unit == "s" { Kind::Sum } else { Kind::Count };

@@ -8,6 +8,8 @@ mod estimates;
 #[cfg_attr(not(any(feature = "otlp", feature = "live")), allow(unused))]
 pub(crate) mod exemplars;
 mod health;
+mod highest;
+mod idle;
 mod kernels;
 pub(crate) mod prometheus;
 
@@ -27,6 +29,7 @@ use crate::snapshot::{
 const SPAN_NAME: &str = "span.name";
 const SPAN_TARGET: &str = "span.target";
 const MEMORY_KIND: &str = "memory.kind";
+const DRIVER_WORK: &str = "driver.work";
 
 pub(crate) type Attributes = Vec<(String, String)>;
 
@@ -379,6 +382,7 @@ pub(crate) fn instruments(exported: &Exported, quantities: &[(String, Unit)]) ->
     spans(&mut all, keys.clone(), quantities);
     all.extend(estimates::instruments(&keys));
     all.extend(kernels::instruments());
+    all.extend(idle::instruments(&keys));
     books(&mut all);
     memory(&mut all, keys);
     devices(&mut all);

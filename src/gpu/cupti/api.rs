@@ -50,6 +50,7 @@ pub(super) struct Api {
     next_record: unsafe extern "system" fn(*mut u8, usize, *mut *const u8) -> c_int,
     dropped: unsafe extern "system" fn(*mut c_void, u32, *mut usize) -> c_int,
     timestamp: unsafe extern "system" fn(*mut u64) -> c_int,
+    set_attribute: Option<unsafe extern "system" fn(u32, *mut usize, *mut c_void) -> c_int>,
     /// Without it, a graph's kernels go to the span that launched the graph.
     graph_node_id: Option<unsafe extern "system" fn(*mut c_void, *mut u64) -> c_int>,
 }
@@ -93,9 +94,14 @@ fn open(path: Option<&Path>, driver_major: Option<u32>) -> Result<Library, Strin
             format!("cannot load CUPTI from {path:?} ({cause}); set TRACING_GPU_CUPTI to the file libcupti.so")
         }),
         None => already_loaded().or_else(|| candidates(driver_major).find_map(|name| load(&name).ok())).ok_or_else(|| {
-            "no libcupti.so.13 or .12 that suits this driver was found; install the CUDA toolkit or the \
-             wheel nvidia-cuda-cupti, and set TRACING_GPU_CUPTI to the library"
-                .to_owned()
+            let wheel = match driver_major {
+                Some(..13) => "nvidia-cuda-cupti-cu12",
+                _ => "nvidia-cuda-cupti",
+            };
+            format!(
+                "no libcupti.so.13 or .12 that suits this driver was found; install the CUDA toolkit or \
+                 the wheel {wheel}, and set TRACING_GPU_CUPTI to the library"
+            )
         }),
     }
 }
@@ -131,6 +137,7 @@ impl Api {
                 next_record: symbol(library, "cuptiActivityGetNextRecord")?,
                 dropped: symbol(library, "cuptiActivityGetNumDroppedRecords")?,
                 timestamp: symbol(library, "cuptiGetTimestamp")?,
+                set_attribute: symbol(library, "cuptiActivitySetAttribute").ok(),
                 graph_node_id: symbol(library, "cuptiGetGraphNodeId").ok(),
             })
         }
@@ -198,6 +205,17 @@ impl Api {
     ) -> Outcome<()> {
         // SAFETY: see above.
         check(unsafe { (self.enable_callback)(on.into(), subscriber, domain, id) })
+    }
+
+    /// Asks CUPTI to put the records of all threads in the same buffers. It must come before
+    /// `register_buffers`. A CUPTI that refuses keeps a buffer for each thread.
+    pub(super) fn share_buffers_between_threads(&self) {
+        const PER_THREAD_ACTIVITY_BUFFER: u32 = 9;
+        let (mut size, mut is_per_thread) = (1, 0_u8);
+        if let Some(set) = self.set_attribute {
+            // SAFETY: see above.
+            unsafe { set(PER_THREAD_ACTIVITY_BUFFER, &mut size, (&raw mut is_per_thread).cast()) };
+        }
     }
 
     pub(super) fn register_buffers(&self, give: GiveBuffer, take: TakeBuffer) -> Outcome<()> {

@@ -14,17 +14,26 @@ use arc_swap::ArcSwapOption;
 
 use super::api::{Api, Code, DRIVER_DOMAIN, Outcome, RESOURCE_DOMAIN, STATE_DOMAIN, Subscriber};
 use super::layout::{self, field};
-use super::records;
+use super::{buffers, records};
 use crate::base::sync::lock_in_parent;
 use crate::gpu::cuda;
-use crate::gpu::kernels::Attribution;
+use crate::gpu::kernels::{Attribution, Delivery, Function};
 
 /// The API version of CUDA 12.0, whose records are the oldest that we can read.
 const OLDEST_VERSION: u32 = 18;
+/// That of CUDA 13.0, from which each thread has a buffer of its own by default.
+const FIRST_PER_THREAD_VERSION: u32 = 130_000;
+/// That of 13.0 Update 1. Before it, a flush can crash.
+const FIRST_SAFE_FLUSH_VERSION: u32 = 130_001;
+/// That of CUDA 14.0. A new major version may move the fields that we read, one of which is a pointer.
+const FIRST_UNKNOWN_VERSION: u32 = 140_000;
 /// That of 13.4 Update 1. Before it, CUPTI's use of the CPU grows for as long as it is on.
 const FIRST_STEADY_VERSION: u32 = 130_401;
 /// The driver has under a thousand functions.
 const MAX_CALLBACK_ID: u32 = 2048;
+/// The one function whose callback we cannot do without. A CUPTI that is newer than the driver may
+/// refuse the callbacks of functions that the driver does not have, and no program can call those.
+const BASIC_LAUNCH: &str = "cuLaunchKernel";
 /// Nsight Systems and Nsight Compute set these. Either would fail if we subscribed first.
 const OTHER_TOOLS: [&str; 2] = ["CUDA_INJECTION64_PATH", "NV_COMPUTE_PROFILER_PERFWORKS_DIR"];
 
@@ -35,20 +44,14 @@ static HAS_HAD_FATAL_ERROR: AtomicBool = AtomicBool::new(false);
 /// It is held while the hub starts or gets an owner. No callback takes it.
 static STARTING: Mutex<()> = Mutex::new(());
 
-/// What one of the driver's functions means to us.
-#[derive(Clone, Copy, PartialEq)]
-enum Role {
-    Launch,
-    BeginCapture,
-    EndCapture,
-}
-
 pub(super) struct Hub {
     pub(super) api: Api,
     version: u32,
     subscriber: Subscriber,
     /// By callback id.
-    roles: Box<[Option<Role>]>,
+    functions: Box<[Option<Function>]>,
+    /// The callback id of [`BASIC_LAUNCH`].
+    basic_launch: u32,
 }
 
 pub(super) fn get() -> Option<&'static Hub> {
@@ -90,23 +93,6 @@ pub(super) fn claim(
     hub.as_ref().inspect(|_| OWNER.store(Some(make().into()))).map_err(String::clone)
 }
 
-/// The driver's callbacks cover the runtime API, cuBLAS and NCCL too. Ids are found by name, so that
-/// those of a newer driver are included.
-fn role_of(function: &[u8]) -> Option<Role> {
-    let is = |start: &str| function.starts_with(start.as_bytes());
-    if is("cuLaunch") && !is("cuLaunchHostFunc")
-        || is("cuGraphLaunch")
-        || is("cuMemcpy")
-        || is("cuMemset")
-    {
-        Some(Role::Launch)
-    } else if is("cuStreamBeginCapture") {
-        Some(Role::BeginCapture)
-    } else {
-        is("cuStreamEndCapture").then_some(Role::EndCapture)
-    }
-}
-
 impl Hub {
     fn start(api: Api) -> Result<Self, String> {
         let version = api.version().map_err(|code| api.explain(code))?;
@@ -115,21 +101,35 @@ impl Hub {
                 "CUPTI is too old (API version {version}); set TRACING_GPU_CUPTI to that of CUDA 12 or later"
             ));
         }
+        if version >= FIRST_UNKNOWN_VERSION {
+            return Err(format!(
+                "CUPTI is too new (API version {version}), and its records may be laid out differently; \
+                 set TRACING_GPU_CUPTI to that of CUDA 12 or 13, or use a newer tracing-gpu"
+            ));
+        }
         let subscriber = api.subscribe(on_callback).map_err(|code| api.explain(code))?;
         // The oldest versions do not have this callback.
         let _ = api.set_callback(subscriber, (STATE_DOMAIN, layout::FATAL_ERROR), true);
-        let roles: Box<[_]> =
-            (0..MAX_CALLBACK_ID).map(|id| role_of(api.driver_function(id)?.to_bytes())).collect();
-        if !roles.contains(&Some(Role::Launch)) {
+        // The driver's callbacks cover the runtime API, cuBLAS and NCCL too.
+        let function = |id: u32| Function::named(api.driver_function(id)?.to_str().ok()?);
+        let functions: Box<[_]> = (0..MAX_CALLBACK_ID).map(function).collect();
+        let is_basic =
+            |function: &Option<Function>| function.is_some_and(|f| f.name == BASIC_LAUNCH);
+        let Some(basic_launch) = functions.iter().position(is_basic) else {
             return Err(
                 "CUPTI names no function that launches kernels; set TRACING_GPU_CUPTI to one \
                         of the driver's CUDA version"
                     .to_owned(),
             );
+        };
+        if version >= FIRST_PER_THREAD_VERSION {
+            // A thread that launches seldom would take minutes to fill a buffer of its own, and its
+            // device's gaps could not be counted until then.
+            api.share_buffers_between_threads();
         }
         api.register_buffers(records::give_buffer, records::take_buffer)
             .map_err(|code| api.explain(code))?;
-        Ok(Self { api, version, subscriber, roles })
+        Ok(Self { api, version, subscriber, functions, basic_launch: basic_launch as u32 })
     }
 
     /// Why it should not be left on, if it should not.
@@ -143,11 +143,15 @@ impl Hub {
         })
     }
 
-    /// Turns the records and the launches' callbacks on or off.
+    pub(super) fn can_crash_in_a_flush(&self) -> bool {
+        self.version < FIRST_SAFE_FLUSH_VERSION
+    }
+
+    /// Turns the records, and the callbacks of launches and of blocking calls, on or off.
     pub(super) fn switch(&self, on: bool) -> Outcome<()> {
         check_alive()?;
         // Callbacks come first, so that no record is of a launch that was not seen.
-        let launches = || self.set_driver_callbacks(|role| role == Role::Launch, on);
+        let launches = || self.set_driver_callbacks(|function| !function.is_of_capture(), on);
         let records = || all(layout::RECORDS.map(|record| self.api.set_activity(record.kind, on)));
         if on { launches().and_then(|()| records()) } else { records().and(launches()) }
     }
@@ -155,14 +159,25 @@ impl Hub {
     /// Graphs are followed between short looks too, since that costs nothing at a launch.
     pub(super) fn follow_graphs(&self, on: bool) -> Outcome<()> {
         check_alive()?;
-        let set = |id: u32| self.api.set_callback(self.subscriber, (RESOURCE_DOMAIN, id), on);
-        let nodes = all([layout::GRAPH_NODE_CREATED, layout::GRAPH_NODE_CLONED].map(set));
-        nodes.and(self.set_driver_callbacks(|role| role != Role::Launch, on))
+        // Without these callbacks, a graph's kernels go to the span that launches it.
+        for id in [layout::GRAPH_NODE_CREATED, layout::GRAPH_NODE_CLONED] {
+            let _ = self.api.set_callback(self.subscriber, (RESOURCE_DOMAIN, id), on);
+        }
+        self.set_driver_callbacks(Function::is_of_capture, on)
     }
 
-    fn set_driver_callbacks(&self, is_chosen: impl Fn(Role) -> bool, on: bool) -> Outcome<()> {
-        let ids = (0..).zip(&self.roles).filter(|(_, role)| role.is_some_and(&is_chosen));
-        all(ids.map(|(id, _)| self.api.set_callback(self.subscriber, (DRIVER_DOMAIN, id), on)))
+    /// It fails only if CUPTI refuses the callback of the basic launch.
+    fn set_driver_callbacks(&self, is_chosen: fn(&Function) -> bool, on: bool) -> Outcome<()> {
+        let mut outcome = Ok(());
+        for (id, function) in (0..).zip(&self.functions) {
+            if function.as_ref().is_some_and(is_chosen) {
+                let own = self.api.set_callback(self.subscriber, (DRIVER_DOMAIN, id), on);
+                if id == self.basic_launch {
+                    outcome = own;
+                }
+            }
+        }
+        outcome
     }
 
     /// Turns everything off, takes the last records, and lets another profiler have the hub.
@@ -175,11 +190,18 @@ impl Hub {
     pub(super) fn flush(&self, is_forced: bool) -> Outcome<()> {
         check_alive()?;
         let outcome = self.api.flush(is_forced);
-        // Records may have been dropped with no buffer to follow.
-        if let (dropped @ 1.., Some(owner)) = (self.api.take_dropped(), owner()) {
-            owner.take(&[], dropped, 0);
-        }
+        self.tell_progress();
         outcome
+    }
+
+    /// Tells the owner which buffers CUPTI still has, and of records that were dropped with no buffer
+    /// to follow.
+    fn tell_progress(&self) {
+        let (dropped, held_since_ns) =
+            (self.api.take_dropped(), buffers::held_since_ns(std::ptr::null()));
+        if let Some(owner) = owner() {
+            owner.take(&Delivery { dropped, held_since_ns, ..Delivery::default() });
+        }
     }
 }
 
@@ -205,23 +227,25 @@ unsafe extern "system" fn on_callback(_: *mut c_void, domain: u32, id: u32, data
     // SAFETY: the domain says which structure `data` is, and its nodes live through the callback.
     unsafe {
         match (domain, id) {
-            (DRIVER_DOMAIN, _) if field::<u32>(data, layout::CALL_SITE) == 0 => {
-                match hub.roles.get(id as usize).copied().flatten() {
-                    Some(Role::Launch) => owner.note_launch(field(data, layout::CALL_CORRELATION)),
-                    Some(role) => owner.note_capture(role == Role::BeginCapture),
-                    None => {}
+            (DRIVER_DOMAIN, _) => {
+                let Some(Some(function)) = hub.functions.get(id as usize) else { return };
+                let call = field(data, layout::CALL_CORRELATION);
+                if field::<u32>(data, layout::CALL_SITE) == 0 {
+                    owner.begin_call(function, call);
+                } else {
+                    let result = field::<*const u32>(data, layout::CALL_RESULT).as_ref();
+                    owner.end_call(function, call, result.is_some_and(|&code| code != 0));
                 }
             }
             (RESOURCE_DOMAIN, layout::GRAPH_NODE_CREATED | layout::GRAPH_NODE_CLONED) => {
                 let graph = Some(field::<*const u8>(data, layout::RESOURCE_DESCRIPTOR))
                     .filter(|graph| !graph.is_null());
                 let node = |offset: usize| hub.api.graph_node_id(field(graph?, offset));
-                match node(layout::GRAPH_NODE) {
-                    Some(new) if id == layout::GRAPH_NODE_CREATED => owner.note_graph_node(new),
-                    Some(new) => node(layout::ORIGINAL_GRAPH_NODE)
-                        .into_iter()
-                        .for_each(|original| owner.note_graph_clone(new, original)),
-                    None => {}
+                let Some(new) = node(layout::GRAPH_NODE) else { return };
+                if id == layout::GRAPH_NODE_CREATED {
+                    owner.note_graph_node(new);
+                } else if let Some(original) = node(layout::ORIGINAL_GRAPH_NODE) {
+                    owner.note_graph_clone(new, original);
                 }
             }
             _ => {}

@@ -38,6 +38,8 @@ pub(super) const PAGEABLE_MEMORY: u8 = 1;
 
 /// In `CUpti_CallbackData`. The site is zero before the call.
 pub(super) const CALL_SITE: usize = 0;
+/// After the call, a pointer to the `CUresult` that it returns.
+pub(super) const CALL_RESULT: usize = 24;
 pub(super) const CALL_CORRELATION: usize = 64;
 
 /// The id of a state callback, after which CUPTI finalizes itself.

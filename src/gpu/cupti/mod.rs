@@ -27,6 +27,9 @@ use crate::record::Recorder;
 use crate::snapshot::{Health, Loss};
 
 const FLUSH_INTERVAL: Duration = Duration::from_millis(100);
+/// With a CUPTI in which a flush can crash, we flush unasked only once no buffer has come back for this
+/// many intervals. A busy program fills its buffers, and CUPTI hands those over by itself.
+const QUIET_INTERVALS: u32 = 10;
 
 /// One profiler's kernel timing. It touches neither the driver nor CUPTI until it is turned on.
 pub(crate) struct Kernels {
@@ -177,7 +180,7 @@ impl Drop for Kernels {
 
 impl Shared {
     fn flush_until_dropped(&self, hub: &Hub, requests: &Receiver<Sender<()>>) {
-        let mut was_on = true;
+        let (mut was_on, mut returned, mut quiet_intervals) = (true, buffers::returned(), 0);
         loop {
             let request = requests.recv_timeout(FLUSH_INTERVAL);
             let is_last = matches!(request, Err(RecvTimeoutError::Disconnected));
@@ -189,8 +192,13 @@ impl Shared {
             if !(is_asked || is_on || was_on || buffers::lent() > 0) {
                 continue;
             }
+            let is_quiet = std::mem::replace(&mut returned, buffers::returned()) == returned;
+            quiet_intervals = if is_quiet { quiet_intervals + 1 } else { 0 };
+            if hub.can_crash_in_a_flush() && !is_asked && quiet_intervals < QUIET_INTERVALS {
+                continue;
+            }
             let outcome = if is_last { hub.release() } else { hub.flush(false) };
-            was_on = is_on;
+            (was_on, quiet_intervals) = (is_on, 0);
             if let Err(code) = outcome {
                 self.fail(&hub.api.explain(code));
             }

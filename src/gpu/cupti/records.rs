@@ -4,12 +4,14 @@
 
 use std::ffi::{CStr, c_char, c_void};
 
+use super::api::Api;
 use super::buffers;
 use super::demangle::demangle;
 use super::hub::{self, Hub};
 use super::layout::{self, field};
+use crate::base::clock::Clock;
 use crate::gpu::cuda::Visit;
-use crate::gpu::kernels::Record;
+use crate::gpu::kernels::{Delivery, Record};
 use crate::record::kernels::KernelNames;
 use crate::snapshot::{KernelKind, PAGEABLE};
 
@@ -22,8 +24,9 @@ pub(super) unsafe extern "system" fn give_buffer(
     size: *mut usize,
     most_records: *mut usize,
 ) {
+    let now_ns = hub::owner().map_or(u64::MAX, |owner| owner.recorder.clock.now());
     // SAFETY: CUPTI gives three places to write to.
-    unsafe { (*buffer, *size, *most_records) = (buffers::lend(), buffers::BYTES, 0) };
+    unsafe { (*buffer, *size, *most_records) = (buffers::lend(now_ns), buffers::BYTES, 0) };
 }
 
 /// It runs on a thread of CUPTI's, or inside a flush.
@@ -51,10 +54,24 @@ pub(super) unsafe extern "system" fn take_buffer(
         };
         // There is no telling how many records followed the one that could not be read.
         let dropped = api.take_dropped() + skipped + u64::from(!is_whole);
-        let last_ns = || records.iter().map(|record| record.end_ns).max().unwrap_or(0);
-        owner.take(&records, dropped, api.now_ns().unwrap_or_else(|_| last_ns()));
+        let (offset_ns, held_since_ns) =
+            (clock_offset_ns(api, &owner.recorder.clock), buffers::held_since_ns(buffer));
+        owner.take(&Delivery { records: &records, dropped, offset_ns, held_since_ns });
     }
     buffers::take_back(buffer);
+}
+
+/// Our clock minus CUPTI's. The quickest of three comparisons is taken, since the thread may lose its
+/// core in the middle of one, and that would move all the records of a buffer.
+fn clock_offset_ns(api: &Api, clock: &Clock) -> Option<u64> {
+    let compare = |_| {
+        let (before_ns, theirs_ns, after_ns) = (clock.now(), api.now_ns().ok()?, clock.now());
+        Some((
+            after_ns.saturating_sub(before_ns),
+            before_ns.midpoint(after_ns).wrapping_sub(theirs_ns),
+        ))
+    };
+    (0..3).filter_map(compare).min().map(|(_, offset_ns)| offset_ns)
 }
 
 /// # Safety

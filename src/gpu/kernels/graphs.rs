@@ -39,29 +39,41 @@ pub(super) struct Graphs {
     tables: Mutex<Tables>,
 }
 
+#[derive(Clone, Copy)]
+struct Node {
+    /// It is `None` if the node was captured in no span of its own.
+    path: Option<Path>,
+    is_clone: bool,
+}
+
 #[derive(Default)]
 struct Tables {
     /// The newer generation comes first.
-    nodes: [HashMap<u64, Path>; 2],
+    nodes: [HashMap<u64, Node>; 2],
     /// Where a path leads from a launch's place.
     grafts: HashMap<(Option<Place>, Path), Option<Place>>,
 }
 
 impl Tables {
-    fn path_of(&mut self, node: u64) -> Option<Path> {
-        self.nodes[0].get(&node).copied().or_else(|| {
-            let path = self.nodes[1].get(&node).copied();
-            path.inspect(|_| self.set(node, path))
-        })
+    fn get(&mut self, id: u64) -> Option<Node> {
+        if let Some(&node) = self.nodes[0].get(&id) {
+            return Some(node);
+        }
+        let node = self.nodes[1].remove(&id)?;
+        self.set(id, node);
+        Some(node)
     }
 
-    fn set(&mut self, node: u64, path: Option<Path>) {
-        self.nodes.iter_mut().for_each(|nodes| _ = nodes.remove(&node));
+    fn path_of(&mut self, id: u64) -> Option<Path> {
+        self.get(id)?.path
+    }
+
+    fn set(&mut self, id: u64, node: Node) {
         if self.nodes[0].len() == NODES_A_GENERATION {
             self.nodes.swap(0, 1);
             self.nodes[0].clear();
         }
-        self.nodes[0].extend(path.map(|path| (node, path)));
+        self.nodes[0].insert(id, node);
     }
 }
 
@@ -88,13 +100,17 @@ impl Graphs {
             };
             path = Some(next);
         }
-        lock(&self.tables).set(node, path);
+        // Instantiating a graph clones each node, and may announce the clone as a new node afterwards.
+        let tables = &mut *lock(&self.tables);
+        if !tables.get(node).is_some_and(|known| known.is_clone) {
+            tables.set(node, Node { path, is_clone: false });
+        }
     }
 
     pub(super) fn note_clone(&self, node: u64, original: u64) {
         let tables = &mut *lock(&self.tables);
         let path = tables.path_of(original);
-        tables.set(node, path);
+        tables.set(node, Node { path, is_clone: true });
     }
 
     /// Where to credit a node of a graph that was launched at `launch`.

@@ -45,7 +45,8 @@ impl<'a> Thread<'a> {
         if self.has_tool || state.has_extras() || self.timer.may_time(from.route) {
             self.begin_in_sources();
         } else {
-            top.start_clock(&self.recorder.clock);
+            let start = top.start_clock(&self.recorder.clock);
+            self.note_move(|_| start);
         }
         Some(())
     }

@@ -108,6 +108,7 @@ impl Thread<'_> {
             if slot.state().has_quantities() {
                 slot.pending.discard();
             }
+            self.note_move(|thread| thread.recorder.clock.now());
         } else if slot.variant() == top.variant {
             let now = self.recorder.clock.now();
             let top = &self.frames[level];
@@ -115,6 +116,7 @@ impl Thread<'_> {
             let self_ns = now.saturating_sub(top.start).saturating_sub(children_ns);
             self.finish(level, now, self_ns);
             self.frames.truncate(level);
+            self.note_move(|_| now);
         } else {
             return None;
         }

@@ -1,20 +1,87 @@
-//! Tells where a thread is, as it launches work for the GPU.
+//! Tells where a thread is as it launches work for the GPU or calls the driver, and keeps the history
+//! by which the GPU's idle time is explained.
 
 use std::sync::Arc;
 
+use super::{Frame, Thread};
 use crate::layer::{Tracker, local};
 use crate::record::Place;
+use crate::record::kernels::idle::Whereabouts;
 use crate::record::kernels::{Origin, Site};
 use crate::record::timeline::SpanKey;
+
+impl<'a> Thread<'a> {
+    /// The innermost entry that has a place.
+    #[inline]
+    fn innermost_placed(&self) -> Option<&Frame<'a>> {
+        self.frames.iter().rfind(|frame| !frame.is_left_out && frame.cells.place != Place::NOWHERE)
+    }
+
+    #[inline]
+    fn whereabouts(&self) -> Whereabouts {
+        let place = self.innermost_placed().map(|frame| frame.cells.place);
+        Whereabouts::new(place, self.scopes.is_waiting())
+    }
+
+    /// Adds to the thread's history, if it keeps one. It must follow every change of the innermost
+    /// entry. `when` gives the time of that change.
+    #[inline(always)]
+    pub(super) fn note_move(&mut self, when: impl FnOnce(&Self) -> u64) {
+        if self.history.is_some() {
+            self.write_history(when(self));
+        }
+    }
+
+    pub(super) fn note_move_now(&mut self) {
+        self.note_move(|thread| thread.recorder.clock.now());
+    }
+
+    #[inline(never)]
+    fn write_history(&mut self, ns: u64) {
+        let whereabouts = self.whereabouts();
+        if let Some(history) = &mut self.history {
+            history.note(ns, whereabouts);
+        }
+    }
+
+    /// Starts or stops the thread's history. The thread has had no hook since that was asked for, so
+    /// it has been in the same span for all that time.
+    pub(super) fn follow_history_switch(&mut self) {
+        let (book, whereabouts) = (&self.recorder.kernels, self.whereabouts());
+        let since_ns = book.histories_since_ns();
+        if std::mem::replace(&mut self.history_since_ns, since_ns) != since_ns {
+            self.history =
+                since_ns.map(|ns| book.histories.writer(self.shard_number, ns, whereabouts));
+        }
+    }
+
+    /// Counts a blocking call to the driver that has just returned.
+    #[cfg(feature = "kernels")]
+    fn add_driver_call(&mut self, function: &str, start_ns: u64, end_ns: u64) {
+        use crate::record::timeline::{Entry, Kind};
+        if !self.control.enabled {
+            return;
+        }
+        let ns = end_ns.saturating_sub(start_ns.max(self.control.cleared_at));
+        let function = self.recorder.kernels.functions.number(function).0;
+        let innermost = self.innermost_placed();
+        let cells = innermost.map_or(self.cache.nowhere, |frame| frame.cells);
+        let span = SpanKey::of(innermost.map_or(0, |frame| frame.id));
+        cells.series.add_driver_call(function, ns);
+        if let Some(writer) = &mut self.writer {
+            let (kind, series) = (Kind::Driver, cells.place.series);
+            writer.write(&Entry { kind, series, span, end_ns, ns, self_ns: function.into() });
+        }
+    }
+}
 
 impl Tracker {
     /// The calling thread's innermost entry. It gives `None` during one of our own hooks.
     #[inline]
     pub(crate) fn launch_site(self: &Arc<Self>) -> Option<Site> {
         local::with(self, |thread| {
-            let mut frames = thread.frames.iter();
-            let innermost =
-                frames.rfind(|frame| !frame.is_left_out && frame.cells.place != Place::NOWHERE);
+            let bookmark = thread.history.as_mut().map(|history| history.bookmark());
+            let innermost = thread.innermost_placed();
             let origin = Origin {
                 thread: thread.writer.as_ref().map_or(0, |writer| writer.thread().id()),
                 span: SpanKey::of(innermost.map_or(0, |frame| frame.id)),
@@ -22,7 +89,7 @@ impl Tracker {
                 launch_ns: thread.recorder.clock.now(),
             };
             let clears = thread.control.enabled.then_some(thread.control.clears);
-            Site { place: innermost.map(|frame| frame.cells.place), origin, clears }
+            Site { place: innermost.map(|frame| frame.cells.place), origin, bookmark, clears }
         })
     }
 }
@@ -34,11 +101,15 @@ impl crate::gpu::kernels::Stack for Arc<Tracker> {
     }
 
     fn entries(&self) -> Vec<(crate::record::VariantId, Place)> {
-        let entries = |thread: &mut super::Thread<'_>| {
+        let entries = |thread: &mut Thread<'_>| {
             // A graph may be captured while the profiler is disabled, and launched after `enable`.
             let frames = thread.frames.iter().filter(|frame| !frame.is_left_out);
             frames.map(|frame| (frame.variant, frame.cells.place)).collect()
         };
         local::with(self, entries).unwrap_or_default()
+    }
+
+    fn add_driver_call(&self, function: &str, start_ns: u64, end_ns: u64) {
+        local::with(self, |thread| thread.add_driver_call(function, start_ns, end_ns));
     }
 }

@@ -27,6 +27,7 @@ use super::cache::Cache;
 use super::slots::Slot;
 use crate::gpu;
 use crate::nvtx;
+use crate::record::kernels::idle;
 use crate::record::timeline::Writer;
 use crate::record::{Control, Epoch, Recorder, Shard};
 use crate::snapshot::Loss;
@@ -56,7 +57,11 @@ pub(crate) struct Thread<'a> {
     timer: gpu::Timer<'a>,
     /// It is `None` while the flight recorder is off.
     writer: Option<Writer<'a>>,
+    /// It is `None` unless the GPU's idle time is being explained.
+    history: Option<idle::Writer<'a>>,
 
+    /// The time from which `history` was last asked for.
+    history_since_ns: Option<u64>,
     shard_number: u32,
     /// The spans whose stray exits it has claimed, latest first.
     claimed: Vec<u64>,
@@ -89,6 +94,8 @@ impl<'a> Thread<'a> {
             deferred: Vec::new(),
             timer: gpu::Timer::new(&tracker.gpu, recorder, shard),
             writer: recorder.timeline().map(|timeline| timeline.writer(shard)),
+            history: None,
+            history_since_ns: None,
             shard_number,
             claimed: Vec::new(),
             last_key: 0,

@@ -51,6 +51,7 @@ impl<'a> Thread<'a> {
         self.counts_plainly = control.enabled && changes == 0 && !self.timer.has_stream_labels();
         self.sees_all = self.tracker.sees_all();
         self.refresh();
+        self.follow_history_switch();
     }
 
     /// Begins an entry that does not count, if its span was made under a filter that has since been
@@ -122,6 +123,7 @@ impl<'a> Thread<'a> {
             }
         }
         self.show_outermost_entries();
+        self.note_move_now();
     }
 
     fn place_again(&mut self, level: usize) {
@@ -263,6 +265,7 @@ impl<'a> Thread<'a> {
             above.from.is_stacked = false;
         }
         self.settle_deferred();
+        self.note_move_now();
     }
 
     /// Records or defers the host time of an entry, if it is the outermost of its series as far as

@@ -34,6 +34,12 @@ impl Scopes {
         self.stack.iter().rfind(|scope| scope.key == key).map(|scope| &scope.feeds)
     }
 
+    /// Whether the thread is inside a `gpu.wait`.
+    #[inline]
+    pub(super) fn is_waiting(&self) -> bool {
+        self.waits > 0
+    }
+
     /// Gives the time since the last change to the innermost scope that names any metric.
     fn charge(&mut self, now: u64) {
         let ns = now.saturating_sub(std::mem::replace(&mut self.changed_at, now));

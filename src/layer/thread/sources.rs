@@ -50,6 +50,7 @@ impl<'a> Thread<'a> {
         if !feeds.is_empty() {
             self.scopes.push(key, feeds, start);
         }
+        self.note_move(|_| start);
     }
 
     /// Ends the entry at `level` in each source. With no `now`, its end is unknown, and it adds
@@ -81,6 +82,7 @@ impl<'a> Thread<'a> {
         let is_inside =
             |other: u64, began: u64| began >= start && below.iter().all(|frame| frame.key != other);
         self.scopes.replace(key, feeds, now, is_inside, self.shard);
+        self.note_move(|_| now);
     }
 
     pub(in crate::layer) fn has_guards(&self) -> bool {
@@ -102,6 +104,7 @@ impl<'a> Thread<'a> {
             self.timer.start(key, route, None, &feeds.metrics, self.control.clears);
         }
         self.scopes.push(key, feeds, self.recorder.clock.now());
+        self.note_move_now();
         key
     }
 
@@ -122,5 +125,6 @@ impl<'a> Thread<'a> {
         self.timer.end(key, now, None, std::iter::empty());
         self.scopes.remove(key, now, self.shard);
         self.ranges.remove(key);
+        self.note_move_now();
     }
 }

@@ -6,41 +6,49 @@
 #![cfg_attr(not(feature = "kernels"), allow(dead_code))]
 
 mod busy;
+mod devices;
+mod driver_calls;
+pub(crate) mod idle;
 mod names;
 mod queue_clock;
 mod queues;
 mod run;
 mod stopwatch;
 
-use std::collections::BTreeMap;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use foldhash::HashMap;
 
-use self::busy::Busy;
+use self::devices::Devices;
+pub(crate) use self::driver_calls::{DriverFunctions, FunctionId};
+use self::idle::{Count, Event, Histories};
 #[cfg(feature = "kernels")]
 pub(crate) use self::names::MAX_NAME_BYTES;
 pub(crate) use self::names::{KernelNames, NameId};
+use self::queues::Queues;
 pub(crate) use self::queues::{Outcome, QueueId, Ticket};
-use self::queues::{QueueStates, Queues};
 pub(crate) use self::run::{Began, Device, Origin, Run, Site};
-use self::stopwatch::Stopwatch;
 use super::collect::Sums;
 use super::places::NodeId;
 use super::{Recorder, SeriesId};
 use crate::base::sync::lock;
 use crate::snapshot::Loss;
-use crate::snapshot::{Figures, KernelDevice, KernelKind, KernelRows, KernelSums, KernelTotals};
+use crate::snapshot::{
+    Figures, GpuIdle, KernelDevice, KernelKind, KernelRows, KernelSums, KernelTotals,
+};
 
 const MAX_ROWS: usize = 20_000;
 const MAX_PLACES: usize = 200_000;
-const MAX_CUDA_DEVICES: usize = 256;
+/// Work cannot end after we are told of it. The clocks may disagree, but not by more than this.
+pub(crate) const MAX_AHEAD_NS: u64 = 60_000_000_000;
 
 /// Runs that arrived together, and what was lost with them.
 #[derive(Default)]
 pub(crate) struct Batch<'a> {
     pub(crate) runs: &'a [Run],
+    /// What the search for gaps needs to know. An event with no device is for every CUDA device.
+    pub(crate) events: &'a [(Option<Device>, Event)],
     pub(crate) dropped: u64,
     pub(crate) untimed: u64,
     pub(crate) unseen: u64,
@@ -49,6 +57,10 @@ pub(crate) struct Batch<'a> {
 #[derive(Default)]
 pub(crate) struct KernelBook {
     pub(crate) names: KernelNames,
+    pub(crate) functions: DriverFunctions,
+    pub(crate) histories: Histories,
+    /// One more than the time since which threads are to keep their histories, or zero if they are not.
+    histories_since: AtomicU64,
     /// Whether CUPTI is timing kernels.
     is_on: AtomicBool,
     queues: Queues,
@@ -62,11 +74,15 @@ struct Totals {
     places: HashMap<(NodeId, SeriesId), KernelSums>,
     /// The count, the time and the bytes.
     rows: HashMap<(Option<SeriesId>, NameId), [u64; 3]>,
-    devices: BTreeMap<Device, Busy>,
+    devices: Devices,
     losses: [u64; 4],
-    /// It runs while CUPTI is timing kernels and the profiler is enabled.
-    cuda_observed: Stopwatch,
-    queues: QueueStates,
+}
+
+/// The lists of a snapshot that come from the GPU's work.
+pub(super) struct KernelLists {
+    pub(super) kernels: Vec<KernelTotals>,
+    pub(super) kernel_devices: Vec<KernelDevice>,
+    pub(super) gpu_idle: Vec<GpuIdle>,
 }
 
 const LOSSES: [Loss; 4] = [
@@ -92,35 +108,41 @@ impl KernelBook {
         self.queues.name(queue)
     }
 
+    /// The number and the queue's name by which a snapshot knows a device.
+    fn describe(&self, device: Device) -> (u32, Option<String>) {
+        match device {
+            Device::Cuda(number) => (number, None),
+            Device::Queue(queue) => (queue.0, self.queue_name(queue).map(str::to_owned)),
+        }
+    }
+
+    /// Since when threads have to note which span they are in, if they have to.
+    pub(crate) fn histories_since_ns(&self) -> Option<u64> {
+        self.histories_since.load(Relaxed).checked_sub(1)
+    }
+
     pub(super) fn clear(&self, clears: u64, now_ns: u64) {
         let totals = &mut *lock(&self.totals);
-        let Totals { mut cuda_observed, mut queues, .. } = std::mem::take(totals);
-        cuda_observed.reset(now_ns);
-        queues.clear(now_ns);
+        let mut devices = std::mem::take(&mut totals.devices);
+        devices.clear(now_ns);
         self.queues.give_up_pending();
-        *totals = Totals { clears, cuda_observed, queues, ..Totals::default() };
+        *totals = Totals { clears, devices, ..Totals::default() };
     }
 }
 
 impl Totals {
     fn add(&mut self, batch: &Batch<'_>) {
         let overflowed = batch.runs.iter().filter(|run| self.add_run(run)).count() as u64;
+        for &(device, event) in batch.events {
+            self.devices.add_event(device, event);
+        }
         let losses = [batch.dropped, batch.untimed, batch.unseen, overflowed];
         self.losses.iter_mut().zip(losses).for_each(|(sum, count)| sum.add(&count));
     }
 
     /// Returns whether it went to an overflow row.
     fn add_run(&mut self, run: &Run) -> bool {
-        let has_busy_time = match run.device {
-            Device::Cuda(_) => {
-                let cuda_devices = self.devices.keys().filter(|key| matches!(key, Device::Cuda(_)));
-                self.devices.contains_key(&run.device) || cuda_devices.count() < MAX_CUDA_DEVICES
-            }
-            Device::Queue(queue) => queue != QueueId::OTHERS,
-        };
-        if has_busy_time {
-            self.devices.entry(run.device).or_default().add(run.start_ns, run.ns);
-        }
+        self.devices.add_run(run);
         if let Some(place) = run.place {
             let has_room = self.places.len() < MAX_PLACES || !place.is_folded;
             let node = if has_room { place.node() } else { NodeId::ROOT };
@@ -159,18 +181,35 @@ impl Recorder {
         let totals = &mut *lock(&book.totals);
         // It is read under the lock, so that no snapshot has already shown a later time.
         let now_ns = self.clock.now();
-        totals.cuda_observed.set_running(self.is_enabled() && book.is_on(), now_ns);
-        totals.queues.enabled.set_running(self.is_enabled() && !book.queues.is_finished(), now_ns);
+        let queues_are_on = self.is_enabled() && !book.queues.is_finished();
+        let cuda_is_on = self.is_enabled() && book.is_on();
+        totals.devices.observe(cuda_is_on, queues_are_on, now_ns);
+
+        let needs_histories = cuda_is_on || queues_are_on && book.queues.is_any_calibrated();
+        if needs_histories != book.histories_since_ns().is_some() {
+            let since = if needs_histories { now_ns.saturating_add(1) } else { 0 };
+            book.histories_since.store(since, Relaxed);
+            self.advance_epoch();
+        }
     }
 
     /// Adds a batch of CUPTI's, unless the totals have been cleared more than `clears` times by now.
-    pub(crate) fn add_kernels(&self, batch: &Batch<'_>, clears: u64) {
+    /// With this batch, CUPTI has given all the work that began before `complete_until_ns`.
+    pub(crate) fn add_kernels(&self, batch: &Batch<'_>, clears: u64, complete_until_ns: u64) {
+        let fading_until_ns = self.kernels.histories.fading_until_ns();
         let mut totals = lock(&self.kernels.totals);
         if totals.clears == clears {
             totals.add(batch);
+            totals.devices.cuda_complete_until_ns = complete_until_ns;
+            totals.devices.settle(self, Count::Urgent { fading_until_ns });
             drop(totals);
             self.draw_kernels(batch.runs);
         }
+    }
+
+    /// Counts and draws all the gaps that are final.
+    pub(super) fn settle_gaps(&self) {
+        lock(&self.kernels.totals).devices.settle(self, Count::All);
     }
 
     fn draw_kernels(&self, runs: &[Run]) {
@@ -179,15 +218,12 @@ impl Recorder {
         }
     }
 
-    /// Adds the kernels' figures to the series and the nodes, and returns the snapshot's two lists.
-    pub(super) fn collect_kernels(
-        &self,
-        sums: &mut Sums,
-        now_ns: u64,
-    ) -> (Vec<KernelTotals>, Vec<KernelDevice>) {
+    /// Adds the kernels' figures to the series and the nodes, and returns the snapshot's lists.
+    pub(super) fn collect_kernels(&self, sums: &mut Sums, now_ns: u64) -> KernelLists {
         let mut totals = lock(&self.kernels.totals);
+        totals.devices.settle(self, Count::Old);
         let (places, rows, losses) = (totals.places.clone(), totals.rows.clone(), totals.losses);
-        let devices = self.busy_devices(&mut totals, now_ns);
+        let devices = totals.devices.rows(self, now_ns);
         self.kernels.queues.add_to(&mut sums.health);
         drop(totals);
 
@@ -201,29 +237,15 @@ impl Recorder {
                 ((kind != KernelKind::Kernel).then_some(bytes), series.map(|id| self.identity(id)));
             named.add(&KernelTotals { name: name.to_owned(), kind, count, total_ns, bytes, span });
         }
-        (named.finish(), devices)
-    }
-
-    fn busy_devices(&self, totals: &mut Totals, now_ns: u64) -> Vec<KernelDevice> {
-        let Totals { devices, cuda_observed, queues, .. } = totals;
-        let row = |(&device, busy): (&Device, &mut Busy)| {
-            let (process, busy_ns) = (self.process(), busy.union_ns());
-            match device {
-                Device::Cuda(device) => {
-                    let observed_ns = cuda_observed.read(now_ns);
-                    KernelDevice { process, device, queue: None, busy_ns, observed_ns }
-                }
-                Device::Queue(queue) => {
-                    // The queue's clock may run faster than ours, and work that has only a length
-                    // may have overlapped. Neither may make the queue more than 100% busy.
-                    let observed_ns = queues.observed_ns(queue, now_ns).max(busy_ns);
-                    let busy_ns = busy_ns.saturating_add(busy.unplaced_ns).min(observed_ns);
-                    let name = self.kernels.queue_name(queue).map(str::to_owned);
-                    KernelDevice { process, device: queue.0, queue: name, busy_ns, observed_ns }
-                }
+        let (mut kernel_devices, mut gpu_idle) = (Vec::new(), Vec::new());
+        for (device, mut row, idle) in devices {
+            if let Some((rows, searched_ns)) = idle.map(|idle| idle.collect(self, device, sums)) {
+                gpu_idle.extend(rows);
+                row.searched_ns = Some(searched_ns);
             }
-        };
-        devices.iter_mut().map(row).collect()
+            kernel_devices.push(row);
+        }
+        KernelLists { kernels: named.finish(), kernel_devices, gpu_idle }
     }
 
     /// Adds what one place launched to it and to its ancestors. A series that is among them twice

@@ -21,6 +21,13 @@ pub(super) struct Times {
     pub(super) done_ns: u64,
 }
 
+impl Times {
+    /// It is false if the program called `work` only once it had the times.
+    pub(super) fn could_have_run_since_launch(&self) -> bool {
+        self.done_ns.saturating_sub(self.launch_ns) >= self.end_ns - self.start_ns
+    }
+}
+
 #[derive(Default)]
 pub(super) struct QueueClock {
     /// The host's time minus the queue's.
@@ -40,10 +47,7 @@ impl QueueClock {
     /// That shows in work that was launched after another had ended, and is stamped before it.
     pub(super) fn has_stepped_back(&mut self, work: Times) -> bool {
         let latest = self.latest.unwrap_or(work);
-        // A program that calls `work` only once it has the times tells us nothing of the launch.
-        let is_launch_true =
-            work.done_ns.saturating_sub(work.launch_ns) >= work.end_ns - work.start_ns;
-        let least_step_ns = if is_launch_true { 0 } else { LEAST_STEP_BACK_NS };
+        let least_step_ns = if work.could_have_run_since_launch() { 0 } else { LEAST_STEP_BACK_NS };
         let has_stepped_back = work.launch_ns >= latest.done_ns
             && latest.start_ns.saturating_sub(work.end_ns) > least_step_ns;
         if has_stepped_back || work.end_ns >= latest.end_ns {

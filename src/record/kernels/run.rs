@@ -1,5 +1,6 @@
 //! One piece of a GPU's work, as CUPTI or a program's own queue tells of it.
 
+use super::idle::{Bookmark, Launch};
 use super::{NameId, QueueId};
 use crate::record::Place;
 use crate::record::timeline::SpanKey;
@@ -74,11 +75,17 @@ pub(crate) struct Site {
     /// The place of its innermost entry, if it is in one.
     pub(crate) place: Option<Place>,
     pub(crate) origin: Origin,
+    /// How far the thread's history had come, if it keeps one.
+    pub(crate) bookmark: Option<Bookmark>,
     /// The number of clears, or `None` while the profiler is disabled.
     pub(crate) clears: Option<u64>,
 }
 
 impl Site {
+    pub(crate) fn launch(self) -> Launch {
+        Launch { ns: self.origin.launch_ns, bookmark: self.bookmark }
+    }
+
     /// The entry that the work's arrow comes from in the timeline, if the thread was in one.
     pub(crate) fn origin_in_a_span(self) -> Option<Origin> {
         self.place.map(|_| self.origin)

@@ -12,6 +12,10 @@ impl Stopwatch {
         self.earlier_ns + self.running_since.map_or(0, |since| now_ns.saturating_sub(since))
     }
 
+    pub(super) fn is_running(&self) -> bool {
+        self.running_since.is_some()
+    }
+
     pub(super) fn set_running(&mut self, is_running: bool, now_ns: u64) {
         *self = Self { earlier_ns: self.read(now_ns), running_since: is_running.then_some(now_ns) };
     }

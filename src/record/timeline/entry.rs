@@ -32,6 +32,9 @@ pub(crate) enum Kind {
     /// The span follows from another. The series and the tail are that other span's, which is the
     /// first of the ancestors. The self time is the link's number.
     Link,
+    /// A call to the CUDA driver that can block. The series and the span are those of the innermost
+    /// entry, and the self time is the function's number.
+    Driver,
 }
 
 impl Kind {
@@ -132,8 +135,16 @@ impl Entry {
 pub(super) fn records(mut words: &[u64]) -> impl Iterator<Item = (Entry, Tail<'_>)> {
     std::iter::from_fn(move || {
         let &[first, end_ns, ns, self_ns] = words.split_off(..HEAD)? else { return None };
-        let kinds =
-            [Kind::Entry, Kind::Timed, Kind::Wait, Kind::Gpu, Kind::Call, Kind::Again, Kind::Link];
+        let kinds = [
+            Kind::Entry,
+            Kind::Timed,
+            Kind::Wait,
+            Kind::Gpu,
+            Kind::Call,
+            Kind::Again,
+            Kind::Link,
+            Kind::Driver,
+        ];
         let kind = *kinds.get(((first % HAS_TAIL) >> SERIES_BITS) as usize)?;
         let series = SeriesId(first as u32 % (1 << SERIES_BITS));
         let mut tail = Tail::default();

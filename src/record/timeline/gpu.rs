@@ -1,4 +1,4 @@
-//! The GPU's side of the timeline: the times of timed entries, and kernels.
+//! The GPU's side of the timeline: the times of timed entries, kernels, and the gaps between those.
 
 use std::sync::Mutex;
 
@@ -13,7 +13,7 @@ use crate::base::sync::lock;
 use crate::record::cell::Cell;
 use crate::record::kernels::{Began, Device, NameId, Origin, Run};
 use crate::record::{Place, Recorder, SeriesId};
-use crate::snapshot::Loss;
+use crate::snapshot::{IdleCause, Loss};
 
 const MAX_STREAMS: usize = 4096;
 /// It is set in the word for the start of a piece of work, if that start is an estimate.
@@ -31,8 +31,9 @@ pub(super) struct GpuLane {
 struct GpuWriter {
     cursor: Cursor,
     latest_ns: u64,
-    /// The number among `streams` for each stream or queue that has run kernels.
-    kernel_streams: HashMap<(Device, u32), u32>,
+    /// The number among `streams` for each stream or queue that has run kernels. With no stream, it is
+    /// that of the track for the device's gaps.
+    kernel_streams: HashMap<(Device, Option<u32>), u32>,
 }
 
 /// How far the GPU's chain has been read: a block's serial, and a number of its records.
@@ -47,7 +48,8 @@ pub(crate) struct GpuInterval {
     pub(crate) stream: u32,
     pub(crate) began: Began,
     pub(crate) ns: u64,
-    /// When its entry exited, by which the two are joined; or when the kernel was launched.
+    /// When its entry exited, by which the two are joined; or when the kernel was launched; or when
+    /// the part of a gap ended.
     pub(crate) host_ns: u64,
     pub(crate) what: What,
 }
@@ -62,7 +64,18 @@ pub(crate) enum What {
         name: NameId,
         origin: Option<Origin>,
     },
+    Idle(IdlePart),
 }
+
+/// A part of a gap between two pieces of work.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum IdlePart {
+    Cause(IdleCause),
+    /// It lies inside a part whose cause is the host, and the launching thread was in this series.
+    Span(SeriesId),
+}
+
+const IDLE_CAUSES: [IdleCause; 3] = [IdleCause::Host, IdleCause::Launched, IdleCause::Unknown];
 
 impl GpuInterval {
     /// The head and the tail of its record.
@@ -76,13 +89,20 @@ impl GpuInterval {
         let self_ns = match what {
             What::Entry { self_ns } => self_ns,
             What::Kernel { name, origin } => {
-                // The tail of an entry has just one word.
+                // The length of a tail tells which kind of interval it is.
                 more.push(name.0.into());
                 more.extend(
                     origin
                         .iter()
                         .flat_map(|from| [from.thread, from.span.0.into(), from.entry_start_ns]),
                 );
+                0
+            }
+            What::Idle(part) => {
+                more.extend(match part {
+                    IdlePart::Cause(cause) => [0, cause as u64],
+                    IdlePart::Span(series) => [1, series.0.into()],
+                });
                 0
             }
         };
@@ -96,6 +116,8 @@ impl GpuInterval {
         let kernel = |name: u64, origin| What::Kernel { name: NameId(name as u32), origin };
         let what = match *tail.ancestors {
             [_, name] => kernel(name, None),
+            [_, 0, cause] => What::Idle(IdlePart::Cause(IDLE_CAUSES[(cause as usize).min(2)])),
+            [_, _, series] => What::Idle(IdlePart::Span(SeriesId(series as u32))),
             [_, name, thread, span, entry_start_ns] => kernel(
                 name,
                 Some(Origin {
@@ -184,7 +206,7 @@ impl Timeline {
         for run in runs {
             let work = GpuInterval {
                 series: run.place.unwrap_or(Place::NOWHERE).series,
-                stream: self.stream_of(recorder, writer, run),
+                stream: self.stream_of(recorder, writer, (run.device, Some(run.stream))),
                 began: run.began,
                 ns: run.ns,
                 host_ns: run.origin.map_or_else(|| recorder.clock.now(), |origin| origin.launch_ns),
@@ -194,23 +216,50 @@ impl Timeline {
         }
     }
 
-    fn stream_of(&self, recorder: &Recorder, writer: &mut GpuWriter, run: &Run) -> u32 {
-        let (known, key) = (&mut writer.kernel_streams, (run.device, run.stream));
+    /// Writes the parts of a gap, each of which has a start and a length.
+    pub(in crate::record) fn add_idle(
+        &self,
+        recorder: &Recorder,
+        device: Device,
+        parts: &[(IdlePart, u64, u64)],
+    ) {
+        let writer = &mut *lock(&self.gpu.writer);
+        let (series, stream) =
+            (Place::NOWHERE.series, self.stream_of(recorder, writer, (device, None)));
+        for &(part, start_ns, ns) in parts {
+            let (began, host_ns, what) = (Began::At(start_ns), start_ns + ns, What::Idle(part));
+            self.write_gpu(
+                recorder,
+                writer,
+                &GpuInterval { series, stream, began, ns, host_ns, what },
+            );
+        }
+    }
+
+    fn stream_of(
+        &self,
+        recorder: &Recorder,
+        writer: &mut GpuWriter,
+        key: (Device, Option<u32>),
+    ) -> u32 {
+        let known = &mut writer.kernel_streams;
         if let Some(&number) = known.get(&key) {
             return number;
         }
         if known.len() == MAX_STREAMS {
             return 0;
         }
-        let number = match run.device {
-            Device::Cuda(device) => {
-                self.stream(&format!("GPU {device}, kernels on stream {}", run.stream))
+        let name = match key {
+            (Device::Cuda(device), Some(stream)) => {
+                Some(format!("GPU {device}, kernels on stream {stream}"))
             }
-            Device::Queue(queue) => {
-                let name = recorder.kernels.queue_name(queue);
-                name.map_or(0, |name| self.stream(&format!("GPU queue {name}")))
+            (Device::Cuda(device), None) => Some(format!("GPU {device}, idle")),
+            (Device::Queue(queue), stream) => {
+                let ending = if stream.is_some() { "" } else { ", idle" };
+                recorder.kernels.queue_name(queue).map(|name| format!("GPU queue {name}{ending}"))
             }
         };
+        let number = name.map_or(0, |name| self.stream(&name));
         known.insert(key, number);
         number
     }

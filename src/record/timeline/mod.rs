@@ -25,7 +25,7 @@ pub(crate) use self::entry::{Ancestor, Entry, Kind, MAX_ANCESTORS, SpanKey, Tail
 use self::gpu::GpuLane;
 #[cfg(feature = "timeline")]
 pub(crate) use self::gpu::GpuPosition;
-pub(crate) use self::gpu::{GpuInterval, What};
+pub(crate) use self::gpu::{GpuInterval, IdlePart, What};
 use self::inbox::Inbox;
 pub(crate) use self::inbox::SHORTEST_KEPT_NS;
 #[cfg(feature = "timeline")]

@@ -83,7 +83,7 @@ fn data(report: &Report<'_>, calls: &Calls<'_>) -> Value {
         "summary": subject + &report.summary(),
         "stuck": Vec::from_iter(report.stuck_calls().iter().map(|clauses| clauses.join("; "))),
         "stragglers": report.stragglers(),
-        "verdicts": report.verdicts(),
+        "verdicts": Vec::from_iter(report.verdicts().iter().map(|verdict| verdict.lines())),
         "notes": report.notes(),
         "warnings": report.warnings(),
         "partly_timed_note": PARTLY_TIMED,

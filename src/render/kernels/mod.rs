@@ -13,8 +13,8 @@ use super::human::{bytes, count, nanos, share, total};
 use super::table::{Cell, Table, split};
 use super::{Report, more};
 use crate::base::text::{MAX_BYTES, within};
-use crate::snapshot::{Health, SlowCall, Snapshot};
-use crate::snapshot::{Identity, KernelKind, KernelSums, KernelTotals, PAGEABLE, Series};
+use crate::snapshot::{Health, Process, SlowCall, Snapshot};
+use crate::snapshot::{Identity, KernelSums, KernelTotals, Series};
 
 /// What stands for the span of work that was launched outside any, or whose launch was not seen.
 pub(super) const NO_SPAN: &str = "(no span)";
@@ -72,7 +72,7 @@ fn time_of<'a>(rows: impl IntoIterator<Item = &'a KernelTotals>) -> u64 {
     total(rows.into_iter().map(|row| row.total_ns))
 }
 
-fn share_cell(part_ns: u64, whole_ns: u64) -> Cell {
+pub(super) fn share_cell(part_ns: u64, whole_ns: u64) -> Cell {
     Cell::number(share(part_ns, whole_ns), part_ns as f64 / whole_ns.max(1) as f64)
 }
 
@@ -92,7 +92,7 @@ fn tail_cells(tail: &[&KernelTotals], all_ns: u64) -> [String; 4] {
     [count(runs), nanos(ns), String::new(), share(ns, all_ns)]
 }
 
-fn span_name(report: &Report<'_>, span: Option<&Identity>) -> String {
+pub(super) fn span_name(report: &Report<'_>, span: Option<&Identity>) -> String {
     span.map_or(NO_SPAN.to_owned(), |id| report.names.of(id, None))
 }
 
@@ -142,6 +142,15 @@ pub(super) fn flat(report: &Report<'_>) -> Table {
     table.ordered_by("total")
 }
 
+/// The name of a queue, or else of the CUDA device of that number. `process` is for a merged snapshot.
+pub(super) fn device_name(queue: Option<&str>, number: u32, process: Option<&Process>) -> String {
+    let name = queue.map_or_else(|| format!("device {number}"), |queue| within(queue, MAX_BYTES));
+    match process {
+        Some(process) => format!("{name} of {process}"),
+        None => name,
+    }
+}
+
 /// How busy each process kept each CUDA device, and each of its own queues.
 pub(super) fn devices(report: &Report<'_>) -> Table {
     let snapshot = report.snapshot;
@@ -153,13 +162,8 @@ pub(super) fn devices(report: &Report<'_>) -> Table {
     };
     let headings = [heading, "busy", "observed", "share"];
     Table::of(headings, &snapshot.kernel_devices, report.full, |device| {
-        let mut name = match &device.queue {
-            Some(queue) => within(queue, MAX_BYTES),
-            None => format!("device {}", device.device),
-        };
-        if snapshot.processes.len() > 1 {
-            name = format!("{name} of {}", device.process);
-        }
+        let process = (snapshot.processes.len() > 1).then_some(&device.process);
+        let name = device_name(device.queue.as_deref(), device.device, process);
         let [busy, observed] = [device.busy_ns, device.observed_ns].map(Cell::nanos);
         [name.into(), busy, observed, share_cell(device.busy_ns, device.observed_ns)]
     })
@@ -189,12 +193,25 @@ pub(super) fn pending_note(health: &Health) -> Option<String> {
     Some(format!("the kernel times lack {pieces} of work whose times had not come yet"))
 }
 
+/// Says why most of the work may be in no span, unless that is because its launches were not seen.
+pub(super) fn no_span_note(snapshot: &Snapshot) -> Option<String> {
+    let outside = || snapshot.kernels.iter().filter(|row| row.span.is_none());
+    let (outside_ns, all_ns) = (time_of(outside()), time_of(&snapshot.kernels));
+    let were_seen =
+        snapshot.health.kernels_launch_unseen < total(outside().map(|row| row.count)).div_ceil(2);
+    (outside_ns > all_ns / 2 && were_seen && !snapshot.spans.is_empty()).then(|| {
+        format!(
+            "{} of the GPU's work was launched by threads that were in no span; a library that \
+             launches from a thread of its own, as burn does, leaves the caller's spans behind",
+            share(outside_ns, all_ns)
+        )
+    })
+}
+
 impl Report<'_> {
     /// Points out the copies from or to memory that is not pinned, in the whole run.
     pub(super) fn pageable_note(&self) -> Option<String> {
-        let is_pageable =
-            |row: &&KernelTotals| row.kind == KernelKind::Copy && row.name.ends_with(PAGEABLE);
-        let rows = || self.snapshot.kernels.iter().filter(is_pageable);
+        let rows = || self.snapshot.kernels.iter().filter(|row| row.is_pageable_copy());
         let mut by_span: HashMap<Option<&Identity>, Vec<&KernelTotals>> = HashMap::default();
         rows().for_each(|row| by_span.entry(row.span.as_ref()).or_default().push(row));
         let (most_ns, span) =

@@ -9,8 +9,8 @@ use super::instruments::Instruments;
 use super::terms::{Terms, either};
 use crate::base::text::excerpt;
 use crate::snapshot::{
-    Error, Figures, GpuCost, Identity, KernelRows, KernelShare, Loss, OpenCall, Process,
-    ProcessShare, Series, Snapshot, TreeNode, open_calls, slow,
+    DriverCalls, Error, Figures, GpuCost, GpuIdle, Identity, KernelRows, KernelShare, Loss,
+    OpenCall, Process, ProcessShare, Series, Snapshot, TreeNode, open_calls, slow,
 };
 
 impl Snapshot {
@@ -65,6 +65,8 @@ pub(crate) struct Merger {
     /// The place of each node, by its parent and its identity.
     node_numbers: HashMap<(Option<usize>, usize), usize>,
     kernels: KernelRows,
+    gpu_idle: Vec<GpuIdle>,
+    driver_calls: HashMap<(String, Option<Identity>), DriverCalls>,
     instruments: Instruments,
 }
 
@@ -82,7 +84,7 @@ impl Merger {
         // Every field is named, so that a new one does not compile until it is merged.
         #[rustfmt::skip]
         let Snapshot {
-            processes, spans, tree, kernels, open_calls, version: _,
+            processes, spans, tree, kernels, gpu_idle, driver_calls, open_calls, version: _,
             // `add_head` takes these,
             header: _, start_unix_ns: _, elapsed_ns: _, is_interval: _, enabled: _, clears: _,
             units: _, health: _, exported: _, slow_calls: _, kernel_devices: _, is_cut: _,
@@ -134,6 +136,14 @@ impl Merger {
             open_calls::merge(self.open_calls.entry(number).or_default(), call);
         }
         kernels.iter().for_each(|row| self.kernels.add(row));
+        for row in gpu_idle {
+            let process = row.process.as_ref().or(processes.first()).cloned();
+            self.gpu_idle.push(GpuIdle { process, ..row.clone() });
+        }
+        for row in driver_calls {
+            let sums = self.driver_calls.entry(row.key());
+            sums.and_modify(|sums| sums.add(row)).or_insert_with(|| row.clone());
+        }
         Ok(())
     }
 
@@ -215,6 +225,13 @@ impl Merger {
         merged.open_calls = self.open_calls.into_values().flatten().collect();
         merged.tree = in_order(self.nodes);
         merged.kernels = self.kernels.finish();
+        merged.gpu_idle = self.gpu_idle;
+        if merged.processes.len() == 1 {
+            for row in &mut merged.gpu_idle {
+                row.process = None;
+            }
+        }
+        merged.driver_calls = self.driver_calls.into_values().collect();
         self.instruments.finish(&mut merged);
         merged.sort();
         merged

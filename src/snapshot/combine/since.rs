@@ -5,7 +5,9 @@ use std::hash::Hash;
 use foldhash::HashMap;
 
 use crate::snapshot::{DeviceTotals, Error, Figures, Identity, Loss, ResourceTotals, Series};
-use crate::snapshot::{KernelDevice, KernelTotals, Snapshot, StatTotals, TreeNode, slow};
+use crate::snapshot::{
+    DriverCalls, GpuIdle, KernelDevice, KernelTotals, Snapshot, StatTotals, TreeNode, slow,
+};
 
 impl Snapshot {
     /// What was recorded after `earlier`, a snapshot of the same processes: one epoch, say.
@@ -55,7 +57,8 @@ impl Snapshot {
         #[rustfmt::skip]
         let Self {
             start_unix_ns, elapsed_ns, is_interval, spans, tree, metrics, timers, stats, resources,
-            memory, devices, slow_calls, kernels, kernel_devices, health, gpu_cost,
+            memory, devices, slow_calls, kernels, kernel_devices, gpu_idle, driver_calls, health,
+            gpu_cost,
             // An interval has these as they are at its end.
             version: _, header: _, processes: _, enabled: _, clears: _, units: _, throughputs: _,
             memory_pools: _, exported: _, is_cut: _, open_calls: _, static_max_level: _,
@@ -86,6 +89,8 @@ impl Snapshot {
         rows(devices, &earlier.devices, |device| device.uuid.clone(), device);
         rows(kernels, &earlier.kernels, KernelTotals::key, figures);
         rows(kernel_devices, &earlier.kernel_devices, KernelDevice::key, kernel_device);
+        rows(gpu_idle, &earlier.gpu_idle, GpuIdle::key, figures);
+        rows(driver_calls, &earlier.driver_calls, DriverCalls::key, figures);
         slow::subtract(slow_calls, &earlier.slow_calls);
         for loss in Loss::ALL {
             health.counter(loss).subtract(&earlier.health.get(loss));

@@ -60,6 +60,19 @@ fn a_library_that_is_missing_or_is_not_cupti_is_named() {
 }
 
 #[test]
+fn the_wheel_that_is_advised_suits_the_driver() {
+    let child = Child::new(|| {
+        fails_with(tracing_gpu::builder().kernels(true), &[&std::env::var("WORDS").unwrap()]);
+    });
+    // This flag makes a driver of CUDA 12.6.
+    for (flags, wheel) in [(&["-DNO_ELAPSED_V2"][..], "nvidia-cuda-cupti-cu12,"), (&[], "nvidia-cuda-cupti,")] {
+        let folder = tempfile::tempdir().unwrap();
+        crate::cuda::build_driver(flags, folder.path());
+        child.run(&[("LD_LIBRARY_PATH", folder.path()), ("WORDS", Path::new(wheel))]);
+    }
+}
+
+#[test]
 fn it_stands_aside_for_a_tool_that_is_being_injected() {
     for variable in ["CUDA_INJECTION64_PATH", "NV_COMPUTE_PROFILER_PERFWORKS_DIR"] {
         assert_one_warning(&with_variables(
@@ -111,11 +124,12 @@ fn a_library_that_names_no_launch_is_refused() {
 fn a_start_that_fails_halfway_leaves_nothing_on_and_can_be_tried_again() {
     for function in ["cuptiActivityEnable", "cuptiEnableCallback"] {
         assert_one_warning(&with_variables(&[("FUNCTION", function)], || {
-            // The first callback is that of fatal errors, which it can do without.
-            test_fail(name(std::env::var("FUNCTION").unwrap()).as_ptr(), 999, 2);
+            let function = name(std::env::var("FUNCTION").unwrap()).as_ptr();
+            test_fail(function, 999, u64::MAX);
             let profiler = fails_with(timing_kernels(), &["CUPTI_ERROR_UNKNOWN"]);
             assert_eq!(test_kinds_on(), 0);
             assert!(watched_functions().iter().all(|function| function.contains("Capture")));
+            test_fail(function, 999, 0);
             profiler.set_kernels(true).unwrap();
             run(c"k", 1);
             let snapshot = flushed(&profiler);
@@ -170,6 +184,54 @@ fn a_version_from_before_cuda_12_is_refused() {
         fails_with(timing_kernels(), &["too old"]);
         assert_eq!(test_calls(c"cuptiSubscribe".as_ptr()), 0);
     }));
+}
+
+#[test]
+fn a_new_major_version_is_refused_before_any_record_is_read() {
+    assert_one_warning(&with_doubles(|| {
+        test_set_version(140_000);
+        fails_with(timing_kernels(), &["too new", "TRACING_GPU_CUPTI"]);
+        assert_eq!(test_calls(c"cuptiSubscribe".as_ptr()), 0);
+    }));
+}
+
+#[test]
+fn only_the_callback_of_the_basic_launch_is_needed() {
+    let stderr = with_doubles(|| {
+        let refuse = |name: &CStr| test_refuse_callback(test_function(name.as_ptr()), true);
+        [c"cuMemcpy3DWithAttributesAsync_ptsz", c"cuStreamBeginCapture_v2_ptsz", c"cuMemAlloc_v2"]
+            .into_iter().for_each(refuse);
+        let profiler = install(timing_kernels());
+        info_span!("step").in_scope(|| run(c"k", 1));
+        assert_eq!(rows(&flushed(&profiler)), ["step k 1 1"]);
+
+        profiler.set_kernels(false).unwrap();
+        refuse(c"cuLaunchKernel");
+        assert!(profiler.set_kernels(true).unwrap_err().to_string().contains("error 1"));
+    });
+    assert_eq!(stderr, "");
+}
+
+#[test]
+fn a_version_in_which_a_flush_can_crash_is_not_flushed_while_its_buffers_come_by_themselves() {
+    with_doubles(|| {
+        test_set_version(130_000);
+        let profiler = install(timing_kernels());
+        // Each call of this hands over a full buffer, until the program has fallen quiet.
+        let fill = || (0..1100).for_each(|_| run(c"k", 1));
+        let (mut launched, mut longest_pause) = (0, Duration::ZERO);
+        for _ in 0..50 {
+            let start = std::time::Instant::now();
+            std::thread::sleep(Duration::from_millis(10));
+            fill();
+            (launched, longest_pause) = (launched + 1100, longest_pause.max(start.elapsed()));
+        }
+        // A busy machine may have made the program quiet for long enough.
+        let flushes = test_calls(c"cuptiActivityFlushAll".as_ptr());
+        assert!(flushes == 0 || longest_pause > Duration::from_millis(900), "{flushes}");
+        eventually(|| profiler.snapshot().kernels()[0].count() == launched);
+        finish(&profiler);
+    });
 }
 
 #[test]

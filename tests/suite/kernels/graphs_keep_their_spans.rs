@@ -46,6 +46,17 @@ fn nodes_go_under_the_launch_with_its_labels_and_keep_the_spans_that_captured_th
 }
 
 #[test]
+fn a_clone_keeps_its_spans_though_it_is_then_announced_as_a_new_node() {
+    plainly(|profiler| {
+        test_announce_clones_first();
+        let captured = Graph::capture(model);
+        let graph = info_span!("instantiate").in_scope(|| captured.instantiate());
+        info_span!("decode").in_scope(|| graph.run());
+        assert_eq!(tree(&flushed(profiler)), ONE_DECODE);
+    });
+}
+
+#[test]
 fn the_records_of_one_launch_may_come_in_many_flushes() {
     plainly(|profiler| {
         let graph = Graph::capture(model);

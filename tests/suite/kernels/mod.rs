@@ -4,8 +4,10 @@
 mod cupti;
 
 mod cost_is_bounded;
+mod driver_calls_are_timed;
 mod failures_are_explained;
 mod graphs_keep_their_spans;
+mod idle;
 mod it_can_be_switched;
 mod program_is_undisturbed;
 mod records_may_be_bad;

@@ -70,6 +70,57 @@ fn records_with_no_times_or_an_end_before_their_start_are_counted_and_left_out()
 }
 
 #[test]
+fn a_length_that_cannot_be_true_counts_as_untimed() {
+    plainly(|profiler| {
+        const HOUR: u64 = 3_600_000_000_000;
+        let good = Work::kernel(c"k", HOUR / 2).launch();
+        let bad = Work::kernel(c"k", 10);
+        Work { end: bad.start + 236 * 365 * 24 * HOUR, ..bad }.run();
+        Work { start: 1, ..bad }.run();
+        Work { end: bad.start + HOUR, ..bad }.run();
+        Work { id: 999_999, end: u64::MAX, ..bad }.record();
+        test_advance(HOUR / 2);
+        good.record();
+        let snapshot = flushed(profiler);
+        assert_eq!(
+            (rows(&snapshot), losses(&snapshot)),
+            (vec![format!("- k 1 {}", HOUR / 2)], [0, 4, 0, 0])
+        );
+        assert_eq!(devices(&snapshot)[0][1], HOUR / 2);
+    });
+}
+
+#[test]
+fn a_slow_threads_kernels_keep_their_span_while_a_busy_thread_laps_the_launches() {
+    // If CUPTI lets us, all threads share its buffers. Otherwise the slow thread's comes back last.
+    for (refusals, early) in [("0", "1"), ("1", "0")] {
+        with_variables(&[("REFUSALS", refusals), ("EARLY", early)], || {
+            let [refusals, early] =
+                ["REFUSALS", "EARLY"].map(|name| std::env::var(name).unwrap().parse().unwrap());
+            test_fail(c"cuptiActivitySetAttribute".as_ptr(), 999, refusals);
+            let profiler = install(timing_kernels());
+            let graph =
+                Graph::capture(|graph| (0..2).for_each(|_| graph.add(Work::kernel(c"node", 1))));
+            let _slow = info_span!("slow").entered();
+            let nodes = graph.launch();
+            nodes[0].record();
+            elsewhere(|| (0..2000).for_each(|_| run(c"busy", 1)));
+            Work::kernel(c"long", 500).start_running();
+            elsewhere(|| (0..300_000).for_each(|_| run(c"busy", 1)));
+            let busy = flushed(&profiler).kernels()[0].count();
+            assert_eq!(u64::from(busy < 302_000), early, "{busy}");
+
+            test_end_running_work();
+            nodes[1].record();
+            assert_eq!(
+                rows(&finish(&profiler)),
+                ["- busy 302000 302000", "slow long 1 500", "slow node 2 2"]
+            );
+        });
+    }
+}
+
+#[test]
 fn dropped_records_are_counted_once_whether_or_not_a_buffer_follows() {
     plainly(|profiler| {
         test_drop_records(3);

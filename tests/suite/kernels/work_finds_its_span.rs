@@ -86,18 +86,19 @@ fn copies_and_sets_are_apart_from_kernels() {
 }
 
 #[test]
-fn every_way_to_launch_is_watched_and_nothing_else_is() {
+fn every_way_to_launch_is_watched_and_nothing_else_is_that_cannot_block() {
     plainly(|profiler| {
         let mut watched = watched_functions();
-        watched.retain(|function| !function.contains("Capture"));
+        let others = ["Capture", "Synchronize", "Alloc", "Free", "Module"];
+        watched.retain(|function| !others.iter().any(|word| function.contains(word)));
         for function in &watched {
             let id = info_span!("call").in_scope(|| call(name(function.to_string())));
             Work { id, ..Work::kernel(c"k", 1) }.record();
         }
         let is_work =
             |function: &&str| !function.contains("HostFunc") && !function.contains("Node");
-        assert!(watched.len() == 11 && watched.iter().all(is_work), "{watched:?}");
-        assert_eq!(rows(&flushed(profiler)), ["call k 11 11"]);
+        assert!(watched.len() == 13 && watched.iter().all(is_work), "{watched:?}");
+        assert_eq!(rows(&flushed(profiler)), ["call k 13 13"]);
     });
 }
 

@@ -2,6 +2,7 @@
 
 mod busy_time_is_a_union;
 mod every_output_has_the_work;
+mod gaps_need_a_calibration;
 mod limits_are_counted;
 #[cfg(feature = "timeline")]
 mod timeline_has_the_work;

@@ -6,6 +6,7 @@ pub mod kernel_runs;
 #[cfg(all(any(feature = "nvtx", feature = "cuda", feature = "devices"), target_os = "linux"))]
 pub mod library;
 
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::process::Command;
 use std::sync::Mutex;
@@ -123,13 +124,32 @@ pub fn tree(snapshot: &Snapshot) -> Vec<String> {
 /// A sorted line for each row of kernels: its span with the labels, its name, its runs and its time.
 pub fn kernel_lines(snapshot: &Snapshot, in_unit: fn(&Duration) -> u128) -> Vec<String> {
     let mut lines = Vec::from_iter(snapshot.kernels().iter().map(|row| {
-        let span = row.span().map_or("-".to_owned(), |(name, labels)| {
-            labels.values().fold(name.to_owned(), |text, value| format!("{text}:{value}"))
-        });
+        let span = span_text(row.span());
         format!("{span} {} {} {}", row.name(), row.count(), in_unit(&row.time()))
     }));
     lines.sort();
     lines
+}
+
+/// A sorted line for each row of idle time: its device or queue, its cause or span, and its time.
+pub fn idle_lines(snapshot: &Snapshot, in_unit: fn(&Duration) -> u128) -> Vec<String> {
+    let mut lines = Vec::from_iter(snapshot.gpu_idle().iter().map(|row| {
+        let device = row.queue().map_or(row.device().to_string(), String::from);
+        let place = match row.cause() {
+            tracing_gpu::IdleCause::Host => span_text(row.span()),
+            other => format!("{other:?}"),
+        };
+        format!("{device} {place} {}", in_unit(&row.time()))
+    }));
+    lines.sort();
+    lines
+}
+
+/// A span's name with the values of its labels, or `-` for no span.
+pub fn span_text(span: Option<(&str, &BTreeMap<String, String>)>) -> String {
+    span.map_or("-".to_owned(), |(name, labels)| {
+        labels.values().fold(name.to_owned(), |text, value| format!("{text}:{value}"))
+    })
 }
 
 /// Runs `work` on a new thread, and waits until that thread's locals are gone too.

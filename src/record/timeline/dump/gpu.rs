@@ -79,6 +79,7 @@ impl GpuPlaces {
                 let from = in_a_span.map(|from| key_of(from.span, from.entry_start_ns));
                 (moved_ns.unwrap_or(guess_ns), from)
             }
+            What::Idle(_) => (stamp_ns.unwrap_or(guess_ns), None),
             What::Entry { .. } => {
                 let entry = self.take_timed_entry(work);
                 // An idle GPU can reach an entry's first mark just before the entry's clock is read.

@@ -5,11 +5,11 @@ use std::hash::Hash;
 use foldhash::HashMap;
 
 use super::gpu::GpuPlaces;
-use crate::record::kernels::NameId;
-use crate::record::timeline::Timeline;
+use crate::record::kernels::{FunctionId, NameId};
 use crate::record::timeline::entry::ThreadName;
+use crate::record::timeline::{IdlePart, Timeline};
 use crate::record::{Recorder, SeriesId};
-use crate::snapshot::{Identity, Track, TrackKind};
+use crate::snapshot::{Identity, IdleCause, Track, TrackKind};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum TrackKey {
@@ -23,6 +23,8 @@ pub(super) enum TrackKey {
 pub(super) enum NameKey {
     Series(SeriesId),
     Kernel(NameId),
+    DriverFunction(FunctionId),
+    Idle(IdlePart),
 }
 
 #[derive(Default)]
@@ -73,12 +75,20 @@ impl Legend {
     }
 
     pub(super) fn take_new_series(&mut self, recorder: &Recorder) -> Vec<Identity> {
+        let named = |name: &str| Identity { name: name.to_owned(), ..Identity::default() };
         let describe = |key| match key {
             NameKey::Series(series) => recorder.identity(series),
-            NameKey::Kernel(name) => Identity {
-                name: recorder.kernels.names.get(name).0.to_owned(),
-                ..Identity::default()
-            },
+            NameKey::Kernel(name) => named(recorder.kernels.names.get(name).0),
+            NameKey::DriverFunction(function) => named(recorder.kernels.functions.name(function)),
+            NameKey::Idle(IdlePart::Cause(cause)) => named(match cause {
+                IdleCause::Host => "idle, waiting for the host",
+                IdleCause::Launched => "idle after the launch",
+                IdleCause::Unknown => "idle, for an unknown cause",
+            }),
+            NameKey::Idle(IdlePart::Span(series)) => {
+                let id = recorder.identity(series);
+                Identity { name: format!("idle in {}", id.name), ..id }
+            }
         };
         self.series.new.drain(..).map(describe).collect()
     }

@@ -26,6 +26,7 @@ use self::unfinished::{OpenDetails, Unfinished, UnfinishedSlice};
 use super::entry::{Entry, Kind, SpanKey, Tail, ThreadName, records};
 use super::ring::Copied;
 use super::{GpuInterval, Timeline, What, details};
+use crate::record::kernels::FunctionId;
 use crate::record::{Control, Recorder};
 use crate::snapshot::{Trace, TraceSlice};
 
@@ -35,7 +36,11 @@ const UNFINISHED_A_PART: usize = 128;
 /// Where a record is drawn.
 #[derive(Clone, Copy, PartialEq)]
 enum Drawn {
-    OnItsThread { is_timed: bool },
+    OnItsThread {
+        is_timed: bool,
+    },
+    /// It is on its thread too, inside the entry that made the call.
+    AsADriverCall,
     AmongWaits,
     AmongCalls,
     OnAStream,
@@ -47,6 +52,7 @@ fn drawn(words: &[u64], cleared_at: u64) -> impl Iterator<Item = (Drawn, Entry, 
         let (place, began_ns) = match entry.kind {
             Kind::Entry | Kind::Again => (Drawn::OnItsThread { is_timed: false }, entry.start_ns()),
             Kind::Timed => (Drawn::OnItsThread { is_timed: true }, entry.start_ns()),
+            Kind::Driver => (Drawn::AsADriverCall, entry.start_ns()),
             Kind::Wait => (Drawn::AmongWaits, entry.start_ns()),
             Kind::Call => (Drawn::AmongCalls, entry.start_ns()),
             Kind::Gpu => (Drawn::OnAStream, entry.end_ns),
@@ -86,6 +92,7 @@ impl Recorder {
         open_details: OpenDetails<'_>,
     ) -> Option<Dump> {
         let (timeline, control, end_ns) = (self.timeline()?, self.control(), self.clock.now());
+        self.settle_gaps();
         // An entry that exits meanwhile is then seen twice, which can be mended, and is not missed.
         let mut unfinished = Unfinished::new(self, in_flight);
         let mut gpu = GpuPlaces::default();
@@ -190,6 +197,14 @@ impl Dump {
     ) -> TraceSlice {
         let (start_ns, ns) = (entry.start_ns(), Some(entry.ns));
         let (track, key, is_timed) = match place {
+            Drawn::AsADriverCall => {
+                let name = NameKey::DriverFunction(FunctionId(entry.self_ns as u32));
+                return TraceSlice {
+                    start_ns,
+                    ns,
+                    ..self.slice(TrackKey::Thread(thread), name, &[])
+                };
+            }
             Drawn::OnItsThread { is_timed } => {
                 (TrackKey::Thread(thread), Some(key_of(entry.span, start_ns)), is_timed)
             }
@@ -204,6 +219,7 @@ impl Dump {
         let (name, is_timed) = match work.what {
             What::Entry { .. } => (NameKey::Series(work.series), true),
             What::Kernel { name, .. } => (NameKey::Kernel(name), false),
+            What::Idle(part) => (NameKey::Idle(part), false),
         };
         let (mut slice, place) =
             (self.slice(TrackKey::Stream(work.stream), name, &[]), self.gpu.place(work));

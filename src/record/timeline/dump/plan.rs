@@ -26,7 +26,7 @@ impl Purpose {
     pub(super) fn to_draw(work: &GpuInterval) -> Self {
         match work.what {
             What::Entry { .. } => Self::DrawGpuTimes,
-            What::Kernel { .. } => Self::DrawKernels,
+            What::Kernel { .. } | What::Idle(_) => Self::DrawKernels,
         }
     }
 }
@@ -102,6 +102,7 @@ fn look_through(
                     times.last_timed_entry = Some(ns);
                 }
             }
+            Drawn::AsADriverCall => _ = times.first_entry.get_or_insert(ns),
             Drawn::AmongWaits => {
                 unfinished.note_end_of_call(&entry);
                 times.first_entry.get_or_insert(ns);

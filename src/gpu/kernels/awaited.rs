@@ -1,0 +1,94 @@
+//! The launches whose records have not come yet. Only the readers of records use this.
+//!
+//! Knowing them serves two purposes. A slow kernel keeps its span, however many launches other threads
+//! make while it runs. And a gap after such a launch is not counted yet, since its work may fill that gap.
+
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
+
+use super::launches::{LAUNCHES, Launches};
+use crate::record::kernels::Site;
+
+/// The most launches that are waited for. Their sites are kept in two generations of as many.
+const MAX_AWAITED: usize = 1 << 16;
+/// Some launches never get a record, such as a copy of no bytes, so we wait only for this long. Work
+/// that runs for longer still holds up the count of gaps, through the buffer that its record is in.
+const MAX_WAIT_NS: u64 = 10_000_000_000;
+
+#[derive(Default)]
+pub(super) struct Awaited {
+    /// The id up to which the table of launches has been searched.
+    searched_to: Option<u32>,
+    /// When each launch was found to have no record, by the time of the launch and its id.
+    since_ns: BTreeMap<(u64, u32), u64>,
+    /// Copies from the table, by id. The newer generation comes first.
+    sites: [HashMap<u32, Site>; 2],
+}
+
+impl Awaited {
+    /// Where the work of a record was launched. That launch is no longer waited for. A graph's launch
+    /// has many records, so its site is kept.
+    pub(super) fn take(&mut self, launches: &Launches, id: u32, is_graph: bool) -> Option<Site> {
+        let copied = || self.sites.iter().find_map(|sites| sites.get(&id).copied());
+        let site = launches.find(id).or_else(copied)?;
+        launches.mark_done(id);
+        let was_awaited = self.since_ns.remove(&(site.origin.launch_ns, id)).is_some();
+        if is_graph {
+            self.keep(id, site);
+        } else if was_awaited {
+            for sites in &mut self.sites {
+                sites.remove(&id);
+            }
+        }
+        Some(site)
+    }
+
+    fn keep(&mut self, id: u32, site: Site) {
+        if self.sites[0].len() == MAX_AWAITED {
+            self.sites.swap(0, 1);
+            self.sites[0].clear();
+        }
+        self.sites[0].insert(id, site);
+    }
+
+    /// Looks through the launches since the last search for those that have no record yet.
+    pub(super) fn search(&mut self, launches: &Launches, now_ns: u64) {
+        for latest in launches.take_latest_ids() {
+            let ahead = self.searched_to.map_or(LAUNCHES, |id| latest.wrapping_sub(id));
+            // Another thread's latest launch may have been later than this one.
+            if ahead > u32::MAX - LAUNCHES {
+                continue;
+            }
+            self.searched_to = Some(latest);
+            let ids = (0..ahead.min(LAUNCHES)).rev().map(|before| latest.wrapping_sub(before));
+            for id in ids.filter(|&id| launches.is_done(id) == Some(false)) {
+                let Some(site) = launches.find(id) else { continue };
+                self.keep(id, site);
+                self.since_ns.insert((site.origin.launch_ns, id), now_ns);
+                if self.since_ns.len() > MAX_AWAITED {
+                    self.since_ns.pop_first();
+                }
+            }
+        }
+    }
+
+    /// The time of the earliest launch that is still waited for.
+    pub(super) fn earliest_ns(&mut self, launches: &Launches, now_ns: u64) -> Option<u64> {
+        while let Some((&(launch_ns, id), &since_ns)) = self.since_ns.first_key_value() {
+            if now_ns.saturating_sub(since_ns) < MAX_WAIT_NS && launches.is_done(id) != Some(true) {
+                return Some(launch_ns);
+            }
+            self.since_ns.pop_first();
+        }
+        None
+    }
+
+    /// Stops waiting, since any of the records may be among those that were dropped. It returns how
+    /// many launches were waited for, and the times of the first and the last.
+    pub(super) fn give_up(&mut self) -> Option<(u64, u64, u64)> {
+        let all = std::mem::take(&mut self.since_ns);
+        let ((first_ns, _), (last_ns, _)) = (all.keys().next()?, all.keys().next_back()?);
+        Some((all.len() as u64, *first_ns, *last_ns))
+    }
+}

@@ -1,0 +1,93 @@
+//! The table and the sentences on calls to the driver that blocked the host.
+
+use foldhash::HashMap;
+
+use super::Report;
+use super::human::{count, nanos};
+use super::kernels::span_name;
+use super::table::{Cell, Table};
+use crate::snapshot::{DriverCalls, DriverWork, Identity, SlowCall};
+
+const MAX_SENTENCES: usize = 3;
+const MAX_IN_A_SLOW_CALL: usize = 2;
+
+pub(super) fn table(report: &Report<'_>) -> Table {
+    let is_shown = report.shows();
+    let all = report.snapshot.driver_calls.iter();
+    let rows = Vec::from_iter(all.filter(|row| row.span.as_ref().is_none_or(&is_shown)));
+    Table::of(["blocking driver call", "calls", "total", "mean"], &rows, report.full, |row| {
+        let name =
+            format!("{} in {}", report.names.text(&row.name), span_name(report, row.span.as_ref()));
+        let mean = row.total_ns.checked_div(row.count).map(Cell::nanos).unwrap_or_default();
+        [name.into(), Cell::count(row.count), Cell::nanos(row.total_ns), mean]
+    })
+    .ordered_by("total")
+}
+
+/// Whether the calls return only once the GPU has done its earlier work.
+pub(super) fn waits_for_the_gpu(calls: &DriverCalls) -> bool {
+    calls.work() == Some(DriverWork::Synchronizing) || calls.name.starts_with("cuMemcpyDtoH")
+}
+
+/// What the host was doing in those calls.
+fn doing(calls: &DriverCalls) -> &'static str {
+    match calls.work() {
+        Some(DriverWork::Synchronizing) => "waiting for the GPU",
+        Some(DriverWork::Copying) => "waiting for the GPU or for a copy",
+        Some(DriverWork::Memory) => "allocating or freeing memory",
+        Some(DriverWork::LoadingModules) => "loading modules",
+        None => "waiting for the driver",
+    }
+}
+
+impl Report<'_> {
+    /// A sentence for each of the few spans whose host time is largely a wait in the driver.
+    pub(super) fn blocked_spans(&self) -> Vec<String> {
+        if self.snapshot.driver_calls.is_empty() {
+            return Vec::new();
+        }
+        let spans = self
+            .spans
+            .iter()
+            .map(|series| (&series.id, series.host_ns.saturating_add(series.open_ns)));
+        let (host_times, least_ns): (HashMap<&Identity, u64>, _) =
+            (spans.collect(), self.busy_ns() / 50);
+        let sentence = |calls: &DriverCalls| {
+            let id = calls.span.as_ref()?;
+            let host_ns = calls.total_ns.max(*host_times.get(id)?);
+            (calls.total_ns > least_ns && calls.total_ns >= host_ns / 4).then(|| {
+                format!(
+                    "{} spent {} of its {} {}, in {}",
+                    self.names.of(id, None),
+                    nanos(calls.total_ns),
+                    nanos(host_ns),
+                    doing(calls),
+                    self.names.text(&calls.name),
+                )
+            })
+        };
+        self.snapshot.driver_calls.iter().filter_map(sentence).take(MAX_SENTENCES).collect()
+    }
+
+    /// A slow call's clauses on the functions of the driver that had a tenth or more of its extra time.
+    pub(super) fn driver_calls_of(&self, call: &SlowCall) -> Vec<String> {
+        let least_ns = call.stall_ns().unwrap_or(call.duration_ns) / 10;
+        let clause = |calls: &DriverCalls| {
+            let several = if calls.count > 1 {
+                format!("{} calls of ", count(calls.count))
+            } else {
+                String::new()
+            };
+            let span = calls.span.as_ref().filter(|&id| *id != call.id);
+            let place = span.map(|id| format!(" under {}", self.names.of(id, Some(&call.id))));
+            let (time, name) = (nanos(calls.total_ns), self.names.text(&calls.name));
+            format!(
+                "it spent {time} {}, in {several}{name}{}",
+                doing(calls),
+                place.unwrap_or_default()
+            )
+        };
+        let long = call.driver_calls.iter().filter(|calls| calls.total_ns > least_ns);
+        long.take(MAX_IN_A_SLOW_CALL).map(clause).collect()
+    }
+}
