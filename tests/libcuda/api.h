@@ -21,6 +21,13 @@ typedef uint64_t CUdeviceptr;
 typedef void *CUcontext, *CUstream, *CUevent, *CUgraph, *CUgraphExec, *CUgraphNode, *CUmodule,
     *CUfunction, *CUmemoryPool;
 
+typedef struct {
+    unsigned grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes;
+    CUstream stream;
+    void *attributes;
+    unsigned attribute_count;
+} CUlaunchConfig;
+
 #define ERRORS(X)                                                                           \
     X(INVALID_VALUE, 1, "an argument is out of range")                                      \
     X(OUT_OF_MEMORY, 2, "no memory is left")                                                \
@@ -78,6 +85,7 @@ enum { STATUS_NONE, STATUS_ACTIVE, STATUS_INVALIDATED };
     X(cuDeviceGetPCIBusId, , (char *id, int length, CUdevice device))                            \
     X(cuDevicePrimaryCtxRetain, , (CUcontext *context, CUdevice device))                         \
     X(cuDevicePrimaryCtxRelease, _v2, (CUdevice device))                                         \
+    X(cuDevicePrimaryCtxGetState, , (CUdevice device, unsigned *flags, int *active))             \
     X(cuCtxGetCurrent, , (CUcontext *context))                                                   \
     X(cuCtxSetCurrent, , (CUcontext context))                                                    \
     X(cuCtxPushCurrent, _v2, (CUcontext context))                                                \
@@ -112,6 +120,9 @@ enum { STATUS_NONE, STATUS_ACTIVE, STATUS_INVALIDATED };
       (CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x, \
        unsigned block_y, unsigned block_z, unsigned shared_bytes, CUstream stream,               \
        void **parameters, void **extra))                                                         \
+    X(cuLaunchKernelEx, ,                                                                        \
+      (const CUlaunchConfig *config, CUfunction function, void **parameters, void **extra))      \
+    X(cuMemGetInfo, _v2, (size_t *unused, size_t *total))                                        \
     X(cuMemAlloc, _v2, (CUdeviceptr *pointer, size_t bytes))                                     \
     X(cuMemAllocAsync, , (CUdeviceptr *pointer, size_t bytes, CUstream stream))                  \
     X(cuMemFree, _v2, (CUdeviceptr pointer))                                                     \
@@ -119,6 +130,7 @@ enum { STATUS_NONE, STATUS_ACTIVE, STATUS_INVALIDATED };
     X(cuMemsetD8Async, , (CUdeviceptr to, unsigned char value, size_t bytes, CUstream stream))   \
     X(cuMemcpyHtoDAsync, _v2, (CUdeviceptr to, const void *from, size_t bytes, CUstream stream)) \
     X(cuMemcpyDtoHAsync, _v2, (void *to, CUdeviceptr from, size_t bytes, CUstream stream))       \
+    X(cuMemcpyDtoDAsync, _v2, (CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream)) \
     X(cuDeviceGetMemPool, , (CUmemoryPool *pool, CUdevice device))                               \
     X(cuDeviceGetDefaultMemPool, , (CUmemoryPool *pool, CUdevice device))                        \
     X(cuMemPoolGetAttribute, , (CUmemoryPool pool, int attribute, void *value))

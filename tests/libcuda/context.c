@@ -54,6 +54,15 @@ CUresult cuDevicePrimaryCtxRelease_v2(CUdevice device) {
     return CUDA_SUCCESS;
 }
 
+CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned *flags, int *active) {
+    ENTER(cuDevicePrimaryCtxGetState);
+    REQUIRE(flags && active);
+    TRY(check_device(device));
+    *flags = 0;
+    *active = contexts[device].retained > 0;
+    return CUDA_SUCCESS;
+}
+
 CUresult cuCtxGetCurrent(CUcontext *handle) {
     ENTER(cuCtxGetCurrent);
     REQUIRE(handle);

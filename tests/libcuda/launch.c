@@ -43,20 +43,20 @@ CUresult cuModuleUnload(CUmodule handle) {
     return CUDA_SUCCESS;
 }
 
-CUresult cuLaunchKernel(CUfunction function_handle, unsigned grid_x, unsigned grid_y,
-                        unsigned grid_z, unsigned block_x, unsigned block_y, unsigned block_z,
-                        unsigned shared_bytes, CUstream stream_handle, void **parameters,
-                        void **extra) {
-    (void)shared_bytes;
-    ENTER(cuLaunchKernel);
-    REQUIRE(grid_x && grid_y && grid_z && block_x && block_y && block_z && !(parameters && extra));
+/* No attribute changes how long a kernel takes. */
+static CUresult launch(const CUlaunchConfig *config, CUfunction function_handle, void **parameters,
+                       void **extra) {
+    REQUIRE(config && !(parameters && extra));
+    REQUIRE(config->grid_x && config->grid_y && config->grid_z);
+    REQUIRE(config->block_x && config->block_y && config->block_z);
+    REQUIRE(config->attributes || !config->attribute_count);
     struct function *function;
     struct module *module;
     struct stream *stream;
     TRY(handle_find(FUNCTION, function_handle, &function));
     /* A function dies with its module. */
     TRY(handle_find(MODULE, function->module, &module));
-    TRY(stream_find(stream_handle, &stream));
+    TRY(stream_find(config->stream, &stream));
     if (function->owner.context != stream->owner.context) {
         breach("the function and the stream belong to different contexts");
         return CUDA_ERROR_INVALID_HANDLE;
@@ -67,6 +67,21 @@ CUresult cuLaunchKernel(CUfunction function_handle, unsigned grid_x, unsigned gr
         memcpy(&ns, parameters[0], sizeof ns);
     }
     return stream_run(stream, ns);
+}
+
+CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                        unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
+                        CUstream stream, void **parameters, void **extra) {
+    ENTER(cuLaunchKernel);
+    CUlaunchConfig config = {grid_x,  grid_y,       grid_z, block_x, block_y,
+                             block_z, shared_bytes, stream, NULL,    0};
+    return launch(&config, function, parameters, extra);
+}
+
+CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **parameters,
+                          void **extra) {
+    ENTER(cuLaunchKernelEx);
+    return launch(config, function, parameters, extra);
 }
 
 int test_launch(void *handle, uint64_t ns) {

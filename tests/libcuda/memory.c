@@ -90,6 +90,16 @@ CUresult cuMemFreeAsync(CUdeviceptr pointer, CUstream handle) {
     return release(pointer);
 }
 
+/* Sets `memory` to the bytes at a device pointer, if they all lie in one allocation. */
+static CUresult find_range(CUdeviceptr pointer, size_t bytes, void **memory) {
+    struct allocation *allocation;
+    TRY(find(pointer & ~OFFSET_MASK, &allocation));
+    uint64_t offset = pointer & OFFSET_MASK;
+    REQUIRE(offset <= allocation->size && bytes <= allocation->size - offset);
+    *memory = allocation->bytes + offset;
+    return CUDA_SUCCESS;
+}
+
 /* Queues a transfer, and sets `memory` to the device's side of it, or to NULL if nothing is to
  * move. The caller moves the bytes at once, as no kernel could see the difference. A captured
  * transfer is only a node: it moves nothing and takes no time when replayed. */
@@ -98,12 +108,10 @@ static CUresult transfer(CUdeviceptr pointer, size_t bytes, CUstream handle, voi
     struct stream *stream;
     TRY(stream_find(handle, &stream));
     if (!bytes) return stream_check_usable(stream);
-    struct allocation *allocation;
-    TRY(find(pointer & ~OFFSET_MASK, &allocation));
-    uint64_t offset = pointer & OFFSET_MASK;
-    REQUIRE(offset <= allocation->size && bytes <= allocation->size - offset);
+    void *range;
+    TRY(find_range(pointer, bytes, &range));
     if (stream->capture) return stream_run(stream, 0);
-    *memory = allocation->bytes + offset;
+    *memory = range;
     return stream_run(stream, bytes / BYTES_PER_NS);
 }
 
@@ -131,6 +139,26 @@ CUresult cuMemcpyDtoHAsync_v2(void *to, CUdeviceptr from, size_t bytes, CUstream
     void *memory;
     TRY(transfer(from, bytes, stream, &memory));
     if (memory) memcpy(to, memory, bytes);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemcpyDtoDAsync_v2(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
+    ENTER(cuMemcpyDtoDAsync);
+    void *source = NULL, *destination;
+    if (bytes) TRY(find_range(from, bytes, &source));
+    TRY(transfer(to, bytes, stream, &destination));
+    if (destination) memmove(destination, source, bytes);
+    return CUDA_SUCCESS;
+}
+
+/* Only the memory that the device's pool has reserved counts as used. */
+CUresult cuMemGetInfo_v2(size_t *unused, size_t *total) {
+    ENTER(cuMemGetInfo);
+    REQUIRE(unused && total);
+    struct owner owner;
+    TRY(current_owner(&owner));
+    *total = UINT64_C(80) << 30;
+    *unused = *total - pools[device_of(owner.context)].reserved;
     return CUDA_SUCCESS;
 }
 
