@@ -110,12 +110,11 @@ test-fleet:
 test-proxy:
 	sh scripts/test-proxy.sh
 
-# It fails where there is no GPU.
+# It fails where there is no GPU. `make test-gpu CHECKS='idle:: cublas'` runs only some of the checks.
 test-gpu: gpu-binaries
-	target/gpu/cuda-test
-	target/gpu/cuda-example
+	sh target/gpu/run.sh target/gpu-results $(CHECKS)
 
-gpu-binaries: setup
+gpu-binaries:
 	sh scripts/gpu-binaries.sh
 
 check-package: setup

@@ -22,12 +22,11 @@ fn capture(
     midway: impl FnOnce() -> Fallible,
 ) -> Fallible<CudaGraph> {
     let launch = || info_span!("captured").in_scope(|| rig.device.spin(stream, KERNEL));
-    stream.begin_capture(sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL)?;
-    let launched =
-        launch().and_then(|()| midway()).and_then(|()| (1..KERNELS).try_for_each(|_| launch()));
-    let graph = stream.end_capture(sys::CUgraphInstantiate_flags(0));
-    launched.map_err(|error| format!("during the capture: {error}"))?;
-    Ok(graph.map_err(|error| format!("the capture was ruined: {error}"))?.ok_or("no graph")?)
+    crate::device::capture(stream, || {
+        launch()?;
+        midway()?;
+        (1..KERNELS).try_for_each(|_| launch())
+    })
 }
 
 fn nodes(graph: &CudaGraph) -> Fallible<usize> {

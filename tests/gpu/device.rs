@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cudarc::driver::{
-    CudaContext, CudaEvent, CudaFunction, CudaStream, LaunchConfig, PushKernelArg, sys,
+    CudaContext, CudaEvent, CudaFunction, CudaGraph, CudaStream, LaunchConfig, PushKernelArg, sys,
 };
 use cudarc::nvrtc::Ptx;
 
@@ -13,7 +13,8 @@ use crate::figures::median;
 
 pub struct Device {
     pub context: Arc<CudaContext>,
-    spin: CudaFunction,
+    pub spin: CudaFunction,
+    pub saxpy: CudaFunction,
 }
 
 impl Device {
@@ -27,21 +28,8 @@ impl Device {
         let ptx = Ptx::from_src(include_str!("../../examples/kernels.ptx"));
         let module = (context.load_module(ptx))
             .map_err(|error| format!("the driver cannot compile the kernels: {error}"))?;
-        Ok(Self { spin: module.load_function("spin")?, context })
-    }
-
-    pub fn describe(&self) -> Fallible {
-        let mut version = 0;
-        // SAFETY: the pointer is to a live local.
-        unsafe { sys::cuDriverGetVersion(&mut version) }.result()?;
-        println!(
-            "{}, with a driver for CUDA {}.{}. A kernel may be {:.1?} from its nominal length.",
-            self.context.name()?,
-            version / 1000,
-            version % 1000 / 10,
-            self.spin_error(&*self.stream()?)?,
-        );
-        Ok(())
+        let (spin, saxpy) = (module.load_function("spin")?, module.load_function("saxpy")?);
+        Ok(Self { context, spin, saxpy })
     }
 
     /// A non-blocking stream, past the cost of its first launch.
@@ -85,8 +73,7 @@ impl Device {
         start.record(stream)?;
         self.spin(stream, time)?;
         end.record(stream)?;
-        end.synchronize()?;
-        Ok(Duration::try_from_secs_f64(f64::from(start.elapsed_ms(end)?) / 1e3)?)
+        time_between(start, end)
     }
 
     /// How far a spin may be from its nominal length: a step of `%globaltimer`, which differs
@@ -104,4 +91,19 @@ impl Device {
         };
         Ok(median((0..5).map(sample).collect::<Fallible<_>>()?))
     }
+}
+
+/// Waits for `end`, and gives the time on the GPU from `start` to it.
+pub fn time_between(start: &CudaEvent, end: &CudaEvent) -> Fallible<Duration> {
+    end.synchronize()?;
+    Ok(Duration::try_from_secs_f64(f64::from(start.elapsed_ms(end)?) / 1e3)?)
+}
+
+/// Captures what `work` launches on the stream, in global mode, and instantiates the graph.
+pub fn capture(stream: &Arc<CudaStream>, work: impl FnOnce() -> Fallible) -> Fallible<CudaGraph> {
+    stream.begin_capture(sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL)?;
+    let launched = work();
+    let graph = stream.end_capture(sys::CUgraphInstantiate_flags(0));
+    launched.map_err(|error| format!("during the capture: {error}"))?;
+    Ok(graph.map_err(|error| format!("the capture was ruined: {error}"))?.ok_or("no graph")?)
 }

@@ -24,6 +24,17 @@ pub fn series<'a>(snapshot: &'a Snapshot, name: &str) -> &'a Series {
     snapshot.find(name, &[]).unwrap_or_else(|| panic!("{name} has no row in:\n{snapshot}"))
 }
 
+#[track_caller]
+pub fn kernel_time(snapshot: &Snapshot, span: &str) -> Duration {
+    let time = series(snapshot, span).kernel_time();
+    time.unwrap_or_else(|| panic!("{span} has no kernels in:\n{snapshot}"))
+}
+
+/// It is zero for a span that has no row.
+pub fn launches(snapshot: &Snapshot, span: &str) -> u64 {
+    snapshot.find(span, &[]).and_then(Series::launches).unwrap_or(0)
+}
+
 /// A snapshot for each round. Their median is exact, which a distribution's is not, and it
 /// outvotes a round in which the host or the GPU was taken away.
 pub struct Rounds(pub Vec<Snapshot>);
@@ -70,6 +81,35 @@ pub fn is_under(what: &str, ours: Duration, limit: Duration) -> bool {
     let verdict = if ours < limit { "" } else { "  <- outside" };
     println!("  {what}: {ours:.3?}, expected under {limit:?}{verdict}");
     ours < limit
+}
+
+#[must_use]
+pub fn is_over(what: &str, ours: Duration, limit: Duration) -> bool {
+    let verdict = if ours > limit { "" } else { "  <- outside" };
+    println!("  {what}: {ours:.3?}, expected over {limit:?}{verdict}");
+    ours > limit
+}
+
+#[must_use]
+pub fn is_equal(what: &str, ours: u64, expected: u64) -> bool {
+    let verdict = if ours == expected { "" } else { "  <- outside" };
+    println!("  {what}: {ours}, expected {expected}{verdict}");
+    ours == expected
+}
+
+/// Whether `span` has exactly `count` kernels, whose mean length is close to `mean`.
+#[must_use]
+pub fn has_kernels(
+    snapshot: &Snapshot,
+    span: &str,
+    count: u32,
+    mean: Duration,
+    error: Duration,
+) -> bool {
+    let time = snapshot.find(span, &[]).and_then(Series::kernel_time).unwrap_or_default();
+    let has_count = is_equal(&format!("kernels in {span}"), launches(snapshot, span), count.into());
+    let has_time = is_close("their mean time", time / count, mean, error);
+    has_count && has_time
 }
 
 /// It takes them all at once, so that one miss does not hide the figures after it.

@@ -10,6 +10,14 @@ use crate::Fallible;
 use crate::device::Device;
 use crate::figures::{ROUNDS, Rounds};
 
+/// A builder that takes the path of CUPTI from the environment, and no other setting.
+pub fn builder() -> Builder {
+    match std::env::var_os("TRACING_GPU_CUPTI") {
+        Some(path) => tracing_gpu::builder().cupti_path(path),
+        None => tracing_gpu::builder(),
+    }
+}
+
 pub struct Rig {
     pub profiler: ProfilerGuard,
     pub stream: Arc<CudaStream>,
@@ -23,9 +31,7 @@ impl Rig {
         let device = Device::open()?;
         let stream = device.stream()?;
         let spin_error = device.spin_error(&stream)?;
-        // Of the profiler's variables, only this one may change a check.
-        let cupti = std::env::var_os("TRACING_GPU_CUPTI").into_iter();
-        let profiler = cupti.fold(tracing_gpu::builder(), Builder::cupti_path).init()?;
+        let profiler = builder().init()?;
         profiler.attach(&stream)?;
         Ok(Self { profiler, stream, device, spin_error })
     }
@@ -59,8 +65,24 @@ impl Rig {
         self.profiler.clear();
         work()?;
         let snapshot = self.collected()?;
-        assert!(snapshot.health().is_clean(), "{:?}", snapshot.health());
+        assert!(snapshot.health().is_clean(), "something was lost:\n{snapshot}");
         Ok(snapshot)
+    }
+
+    /// The totals once the GPU is idle and CUPTI has been asked for its records.
+    pub fn flushed(&self) -> Fallible<Snapshot> {
+        self.device.context.synchronize()?;
+        self.profiler.flush()?;
+        Ok(self.profiler.snapshot())
+    }
+
+    /// The totals of `work` alone, with kernel timing on. It fails if anything was lost.
+    pub fn with_kernels(&self, work: impl FnOnce() -> Fallible) -> Fallible<Snapshot> {
+        self.profiler.set_kernels(true)?;
+        self.profile(|| {
+            work()?;
+            self.flushed().map(drop)
+        })
     }
 
     pub fn rounds(&self, mut work: impl FnMut() -> Fallible) -> Fallible<Rounds> {

@@ -2,6 +2,7 @@
 //! missing, but it must not be wrong, and the program must go on as before.
 
 use std::ffi::{c_int, c_uint, c_void};
+use std::path::Path;
 use std::ptr::null_mut;
 
 use cudarc::driver::sys::{self, CUresult};
@@ -11,9 +12,12 @@ use crate::Fallible;
 use crate::figures::{ROUNDS, assert_all, is_close, is_under, ms, series};
 use crate::rig::Rig;
 
-/// `main` runs this check with `CUDA_DEVICE_MAX_CONNECTIONS=1`. All streams then share one queue,
-/// so the event that ties the two clocks together waits behind the program's kernels.
-pub fn one_connection_gives_no_wrong_delay(rig: &Rig) -> Fallible {
+/// With one connection all streams share one queue, so the event that ties the two clocks together
+/// waits behind the program's kernels.
+pub fn one_connection_gives_no_wrong_delay(_: &Path) -> Fallible {
+    // SAFETY: the process has no other thread yet.
+    unsafe { std::env::set_var("CUDA_DEVICE_MAX_CONNECTIONS", "1") };
+    let rig = Rig::new()?;
     let rounds = rig.rounds(|| {
         rig.spin(ms(200))?;
         info_span!("behind").in_scope(|| rig.spin(ms(10)))
