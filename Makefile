@@ -38,6 +38,7 @@ burn:
 
 test: setup loom abort max-level unload test-wgpu target/libcuda/libcuda.so
 	cargo test --locked --all-features
+	sh tests/gpu/test-run.sh
 	@# These tests are of a build that lacks features.
 	cargo test --locked --no-default-features --test suite -- bad_settings
 	for example in demo query_engine ranks; do \
