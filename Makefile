@@ -38,6 +38,7 @@ burn:
 
 test: setup loom abort max-level unload test-wgpu target/libcuda/libcuda.so
 	cargo test --locked --all-features
+	sh tests/gpu/test-run.sh
 	@# These tests are of a build that lacks features.
 	cargo test --locked --no-default-features --test suite -- bad_settings
 	for example in demo query_engine ranks; do \
@@ -110,12 +111,11 @@ test-fleet:
 test-proxy:
 	sh scripts/test-proxy.sh
 
-# It fails where there is no GPU.
+# It fails where there is no GPU. `make test-gpu CHECKS='idle:: cublas'` runs only some of the checks.
 test-gpu: gpu-binaries
-	target/gpu/cuda-test
-	target/gpu/cuda-example
+	sh target/gpu/run.sh target/gpu-results $(CHECKS)
 
-gpu-binaries: setup
+gpu-binaries:
 	sh scripts/gpu-binaries.sh
 
 check-package: setup
