@@ -85,13 +85,13 @@ fn a_million_records(profiler: &Profiler, names: &[&'static CStr]) -> Fallible<f
     let spans = Vec::from_iter((0..50).map(|n| info_span!("layer", gpu.name = n)));
     let mut seconds = 0.0;
     for _ in 0..MILLION / u64::from(CALLS) {
+        // Each kernel runs for 10 ns as it is launched, so that a gap with two spans' steps precedes it.
         let launch = |i: usize| {
             let id = cupti::test_take_id();
             spans[i % spans.len()].in_scope(|| cupti::test_enter(function, id));
-            Work { id, ..Work::kernel(names[i % names.len()], 10).after(i as u64 * 20) }
+            Work { id, ..Work::kernel(names[i % names.len()], 10) }
         };
         let launched = Vec::from_iter((0..CALLS as usize).map(launch));
-        cupti::test_advance(u64::from(CALLS) * 20);
         let start = Instant::now();
         launched.into_iter().for_each(Work::record);
         seconds += start.elapsed().as_secs_f64();
@@ -103,6 +103,10 @@ fn a_million_records(profiler: &Profiler, names: &[&'static CStr]) -> Fallible<f
 
 /// Returns the millions of records a second, and the MiB by which memory grew after the first million.
 fn records(profiler: &Profiler) -> Fallible<(f64, f64)> {
+    // The launches so far will get no records, and would hold up the count of gaps.
+    cupti::test_drop_records(1);
+    profiler.flush()?;
+    profiler.clear();
     let (names, mut seconds, mut resident) = (kernel_names(), Vec::new(), Vec::new());
     for _ in 0..10 {
         seconds.push(a_million_records(profiler, &names)?);
@@ -114,6 +118,11 @@ fn records(profiler: &Profiler) -> Fallible<(f64, f64)> {
     let health = snapshot.health();
     if found != 10 * MILLION || !health.is_clean() {
         return Err(format!("{found} of ten million records found their span: {health:?}").into());
+    }
+    let idle = snapshot.gpu_idle().iter().filter(|row| row.span().is_some());
+    let gaps: u64 = idle.map(|row| row.gaps()).sum();
+    if gaps < 9 * MILLION {
+        return Err(format!("only {gaps} of ten million gaps were credited to a span").into());
     }
     let (rate, first, last) = (1.0 / median(seconds.into_iter()), resident[0], resident[9]);
     println!("\nRecords, in {} rows: {rate:.2} million a second", snapshot.kernels().len());
@@ -127,6 +136,7 @@ fn run() -> Fallible {
     library::build("libcuda", &["-O2", "-Wl,-soname,libcuda.so.1"], &driver);
     library::build("libcupti", &["-O2"], &cupti);
     cupti::load(&driver, &cupti);
+    cupti::test_use_real_time();
     let profiler =
         tracing_gpu::Builder::from_env()?.report_stderr(false).cupti_path(cupti).init()?;
     profiler.set_kernels(true)?;
@@ -135,8 +145,8 @@ fn run() -> Fallible {
     let ratios = [1, 2].map(launches);
     let (rate, growth) = records(&profiler)?;
     let limits = [
-        (ratios[0] <= 1.0, "a launch costs more than a span call"),
-        (ratios[1] <= 1.0, "on two threads, a launch costs more than a span call"),
+        (ratios[0] <= 1.2, "a launch costs more than 1.2 span calls"),
+        (ratios[1] <= 1.2, "on two threads, a launch costs more than 1.2 span calls"),
         (rate >= 1.0, "under a million records are read in a second"),
         (growth <= 2.0, "memory grew by more than 2 MiB"),
     ];

@@ -176,11 +176,12 @@ def check_queries(prometheus: Prometheus, queries: dict[str, str], answers: dict
         assert is_right, f"{prometheus.name}: {title}: got {found}, and expected {ranges}"
 
 
-def check_dashboard(prometheus: Prometheus, fleet: Fleet, snapshots: list[Json], **chosen: str) -> None:
+def check_dashboard(prometheus: Prometheus, fleet: Fleet, causes: Fleet, snapshots: list[Json], **chosen: str) -> None:
     """`chosen` has the labels that the dashboard's variables select. The others are at "All"."""
     panels = {panel["title"]: fill(target["expr"], chosen) for panel in DASHBOARD["panels"] for target in panel["targets"]}
     assert len(panels) == sum(len(panel["targets"]) for panel in DASHBOARD["panels"])
-    answers = expected.of_dashboard(fleet.where(**chosen), snapshots)
+    instances = {label: value for label, value in chosen.items() if label != "span_name"}
+    answers = expected.of_dashboard(fleet.where(**chosen), causes.where(**instances), snapshots)
     check_queries(prometheus, panels, answers)
     if not chosen:
         assert all(answers.values()), "a panel was checked with no data"
@@ -256,6 +257,11 @@ def check(stack: ExitStack, tools: Path, program: str, expose: str) -> None:
         for target, earlier, later in zip(targets, before, after, strict=True)
         for row in expected.rows_of(target.job, target.address, earlier, later)
     ]
+    cause_rows = [
+        row
+        for target, earlier, later in zip(targets, before, after, strict=True)
+        for row in expected.causes_of(target.job, target.address, earlier, later)
+    ]
 
     for server in servers:
         check_lint(promtool, server.address, "")
@@ -264,6 +270,7 @@ def check(stack: ExitStack, tools: Path, program: str, expose: str) -> None:
     for prometheus in both:
         prometheus.wait_for_scrapes(len(targets + thrifty), SCRAPES)
         fleet = Fleet(rows, prometheus.is_native, STRETCH)
+        causes = Fleet(cause_rows, prometheus.is_native, STRETCH)
         for server in servers:
             check_counts(prometheus, server)
             if prometheus.is_native:
@@ -272,10 +279,10 @@ def check(stack: ExitStack, tools: Path, program: str, expose: str) -> None:
         check_stored(prometheus)
         assert len(QUERIES) == len(blocks("promql")) and all(expected.of_manual(fleet).values())
         check_queries(prometheus, QUERIES, expected.of_manual(fleet))
-        check_dashboard(prometheus, fleet, after)
-        check_dashboard(prometheus, fleet, after[:2], job="server")
-        check_dashboard(prometheus, fleet, after[:1], instance=servers[0].address)
-        check_dashboard(prometheus, fleet, after, span_name="matmul")
+        check_dashboard(prometheus, fleet, causes, after)
+        check_dashboard(prometheus, fleet, causes, after[:2], job="server")
+        check_dashboard(prometheus, fleet, causes, after[:1], instance=servers[0].address)
+        check_dashboard(prometheus, fleet, causes, after, span_name="matmul")
         check_alerts(prometheus, stored.address)
         check_costs(prometheus, servers[0].address)
         panels = len(DASHBOARD["panels"])

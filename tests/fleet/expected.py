@@ -32,8 +32,27 @@ def rows_of(job: str, instance: str, before: Json, after: Json) -> list[Row]:
     rows = []
     for span in after["spans"]:
         (earlier,) = (other for other in before["spans"] if identity(other) == identity(span))
-        rows.append(Row(target | {"span_name": span["name"]} | span["labels"], earlier, span))
+        rows.append(Row(target | {"span_name": span["name"]} | span["labels"], with_waits(earlier, before), with_waits(span, after)))
     return rows
+
+
+def with_waits(span: Json, snapshot: Json) -> Json:
+    """Adds a span's sum of each of the two lists as a figure, which is `None` if it has no row there."""
+
+    def total(rows: list[Json]) -> int | None:
+        return sum(row["total_ns"] for row in rows if row["span"] and row["span"].items() <= span.items()) or None
+
+    return span | {f"{key}_ns": total(snapshot.get(key, [])) for key in ("gpu_idle", "driver_calls")}
+
+
+def causes_of(job: str, instance: str, before: Json, after: Json) -> list[Row]:
+    """A row for each cause of idle time."""
+
+    def total(snapshot: Json, cause: str) -> Json:
+        return {"total_ns": sum(row["total_ns"] for row in snapshot["gpu_idle"] if row["cause"] == cause)}
+
+    causes = {row["cause"] for row in after.get("gpu_idle", [])}
+    return [Row({"job": job, "instance": instance, "idle_cause": cause}, total(before, cause), total(after, cause)) for cause in causes]
 
 
 def figure(span: Json, key: str) -> float | None:
@@ -136,7 +155,7 @@ def of_manual(fleet: Fleet) -> dict[str, Ranges]:
     }
 
 
-def of_dashboard(fleet: Fleet, snapshots: list[Json]) -> dict[str, Ranges]:
+def of_dashboard(fleet: Fleet, causes: Fleet, snapshots: list[Json]) -> dict[str, Ranges]:
     """By the title of each panel. The snapshots are the latest of the chosen instances."""
     losses: Counter[str] = Counter()
     for snapshot in snapshots:
@@ -160,4 +179,7 @@ def of_dashboard(fleet: Fleet, snapshots: list[Json]) -> dict[str, Ranges]:
         "GPU time of an entry, p99": fleet.quantile(0.99, "gpu_distribution"),
         "GPU queue delay, p99": fleet.quantile(0.99, "gpu_queue_distribution"),
         "GPU utilization": exactly({device["uuid"]: device["utilization"]["latest"] for device in devices}),
+        "GPU idle time by cause": causes.rate("total_ns", by="idle_cause"),
+        "GPU idle time by span": fleet.rate("gpu_idle_ns"),
+        "Host time in the driver": fleet.rate("driver_calls_ns"),
     }

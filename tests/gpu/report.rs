@@ -110,11 +110,7 @@ impl Model {
 
 pub fn of_a_small_server_is_written(folder: &Path) -> Fallible {
     let mut builder = crate::rig::builder().kernels(true).sample_devices(true).gpu_budget(0.01);
-    builder = builder.device_interval(ms(100)).label("phase");
-    #[cfg(feature = "timeline")]
-    {
-        builder = builder.detail("request_id");
-    }
+    builder = builder.device_interval(ms(100)).label("phase").detail("request_id");
     for file in FILES {
         builder = builder.report_file(folder.join(file));
     }

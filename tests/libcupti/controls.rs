@@ -34,6 +34,7 @@ functions! {
     0;
     fn test_now() -> u64;
     fn test_advance(ns: u64) -> ();
+    fn test_use_real_time() -> ();
 }
 
 functions! {

@@ -17,7 +17,7 @@ use super::layout::{self, field};
 use super::{buffers, records};
 use crate::base::sync::lock_in_parent;
 use crate::gpu::cuda;
-use crate::gpu::kernels::{Attribution, Delivery, Function};
+use crate::gpu::kernels::{Attribution, Comparison, Delivery, Function};
 
 /// The API version of CUDA 12.0, whose records are the oldest that we can read.
 const OLDEST_VERSION: u32 = 18;
@@ -143,6 +143,15 @@ impl Hub {
         })
     }
 
+    pub(super) fn compare_clocks(&self, owner: &Attribution) -> Option<Comparison> {
+        let clock = &owner.recorder.clock;
+        Some(Comparison {
+            before_ns: clock.now(),
+            source_ns: self.api.now_ns().ok()?,
+            after_ns: clock.now(),
+        })
+    }
+
     pub(super) fn can_crash_in_a_flush(&self) -> bool {
         self.version < FIRST_SAFE_FLUSH_VERSION
     }
@@ -150,6 +159,9 @@ impl Hub {
     /// Turns the records, and the callbacks of launches and of blocking calls, on or off.
     pub(super) fn switch(&self, on: bool) -> Outcome<()> {
         check_alive()?;
+        if let Some(owner) = owner() {
+            owner.note_switch(on, self.compare_clocks(&owner));
+        }
         // Callbacks come first, so that no record is of a launch that was not seen.
         let launches = || self.set_driver_callbacks(|function| !function.is_of_capture(), on);
         let records = || all(layout::RECORDS.map(|record| self.api.set_activity(record.kind, on)));

@@ -4,12 +4,10 @@
 
 use std::ffi::{CStr, c_char, c_void};
 
-use super::api::Api;
 use super::buffers;
 use super::demangle::demangle;
 use super::hub::{self, Hub};
 use super::layout::{self, field};
-use crate::base::clock::Clock;
 use crate::gpu::cuda::Visit;
 use crate::gpu::kernels::{Delivery, Record};
 use crate::record::kernels::KernelNames;
@@ -40,7 +38,7 @@ pub(super) unsafe extern "system" fn take_buffer(
     if buffer.is_null() {
         return;
     }
-    if let (Some(Hub { api, .. }), Some(owner), Some(_visit)) =
+    if let (Some(hub @ Hub { api, .. }), Some(owner), Some(_visit)) =
         (hub::get(), hub::owner(), Visit::begin())
     {
         let (names, mut records) = (&owner.recorder.kernels.names, Vec::new());
@@ -54,24 +52,10 @@ pub(super) unsafe extern "system" fn take_buffer(
         };
         // There is no telling how many records followed the one that could not be read.
         let dropped = api.take_dropped() + skipped + u64::from(!is_whole);
-        let (offset_ns, held_since_ns) =
-            (clock_offset_ns(api, &owner.recorder.clock), buffers::held_since_ns(buffer));
-        owner.take(&Delivery { records: &records, dropped, offset_ns, held_since_ns });
+        let (clocks, held_since_ns) = (hub.compare_clocks(&owner), buffers::held_since_ns(buffer));
+        owner.take(&Delivery { records: &records, dropped, clocks, held_since_ns });
     }
     buffers::take_back(buffer);
-}
-
-/// Our clock minus CUPTI's. The quickest of three comparisons is taken, since the thread may lose its
-/// core in the middle of one, and that would move all the records of a buffer.
-fn clock_offset_ns(api: &Api, clock: &Clock) -> Option<u64> {
-    let compare = |_| {
-        let (before_ns, theirs_ns, after_ns) = (clock.now(), api.now_ns().ok()?, clock.now());
-        Some((
-            after_ns.saturating_sub(before_ns),
-            before_ns.midpoint(after_ns).wrapping_sub(theirs_ns),
-        ))
-    };
-    (0..3).filter_map(compare).min().map(|(_, offset_ns)| offset_ns)
 }
 
 /// # Safety

@@ -1,7 +1,10 @@
 //! Joins a source's records to their launches, and adds them to the totals.
 
+use std::ops::Range;
+
 use super::Attribution;
 use super::awaited::Awaited;
+use super::clocks::{Comparison, Offset};
 use super::launches::CLEARS_MASK;
 use crate::base::sync::lock;
 use crate::record::kernels::idle::{Event, EventKind};
@@ -12,9 +15,8 @@ use crate::snapshot::KernelKind;
 const MAX_AGE_NS: u64 = 3_600_000_000_000;
 /// Work that is stamped more than this before its launch has met a step of the source's clock.
 const MAX_LEAD_NS: u64 = 1_000_000_000;
-/// So have all the records of a delivery, if the two clocks have moved apart since the last one by more
-/// than this and a thousandth of the time between. NTP slews a clock by half as much.
-const LEAST_STEP_NS: u64 = 1_000_000;
+/// A shorter pause cannot have stretched any work by much.
+const LEAST_PAUSE_NS: u64 = 1_000_000;
 
 /// What a source knows of one kernel, copy or set that has run.
 pub(crate) struct Record {
@@ -36,8 +38,8 @@ pub(crate) struct Record {
 pub(crate) struct Delivery<'a> {
     pub(crate) records: &'a [Record],
     pub(crate) dropped: u64,
-    /// Our clock minus the source's, which may have wrapped round. It is `None` if that is not known.
-    pub(crate) offset_ns: Option<u64>,
+    /// It is `None` if the source's clock could not be read.
+    pub(crate) clocks: Option<Comparison>,
     /// The source may still have records of work that began after this time on our clock.
     pub(crate) held_since_ns: Option<u64>,
 }
@@ -48,17 +50,24 @@ pub(super) struct Progress {
     awaited: Awaited,
     /// When the latest delivery came.
     delivered_ns: u64,
-    /// When the clocks were last compared, and their offset then.
-    comparison: Option<(u64, u64)>,
+    offset: Option<Offset>,
+    /// When the source was last turned off, if it is off; and the latest time for which it was.
+    off_since_ns: Option<u64>,
+    pause: Range<u64>,
 }
 
 impl Progress {
-    /// Notes the clocks' offset, and returns whether the source's has been set since the last time.
-    fn has_clock_stepped(&mut self, offset_ns: u64, now_ns: u64) -> bool {
-        self.comparison.replace((now_ns, offset_ns)).is_some_and(|(then_ns, earlier_ns)| {
-            let moved_ns = (offset_ns.wrapping_sub(earlier_ns) as i64).unsigned_abs();
-            moved_ns > LEAST_STEP_NS + now_ns.saturating_sub(then_ns) / 1000
-        })
+    fn compare(&mut self, clocks: Option<Comparison>) -> Option<Offset> {
+        self.offset = Some(clocks?.offset(self.offset));
+        self.offset
+    }
+
+    /// Whether work seems to have run until the end of the latest pause. Kineto's authors found that work
+    /// which is in flight when CUPTI is turned off can end at the time when it is next turned on.
+    fn outlasts_the_pause(&self, began: Began, ns: u64) -> bool {
+        let Range { start: off_ns, end: on_ns } = self.pause;
+        let spans = |start_ns: u64| start_ns < on_ns && start_ns.saturating_add(ns) >= on_ns;
+        on_ns.saturating_sub(off_ns) > LEAST_PAUSE_NS && began.known_ns().is_some_and(spans)
     }
 
     /// The launches that dropped records may be of. Those are the awaited ones, if there are enough of
@@ -89,14 +98,29 @@ fn work_event(run: &Run, site: Option<Site>, now_ns: u64) -> Option<Event> {
 }
 
 impl Attribution {
+    /// Notes that the source is about to be turned on or off.
+    pub(crate) fn note_switch(&self, on: bool, clocks: Option<Comparison>) {
+        let (progress, now_ns) = (&mut *lock(&self.progress), self.recorder.clock.now());
+        if !on {
+            progress.off_since_ns.get_or_insert(now_ns);
+            return;
+        }
+        progress.compare(clocks);
+        if let Some(off_ns) = progress.off_since_ns.take() {
+            progress.pause = off_ns..now_ns;
+        }
+    }
+
     /// Adds a delivery to the totals.
     pub(crate) fn take(&self, delivery: &Delivery<'_>) {
-        let Delivery { records, dropped, offset_ns, held_since_ns } = *delivery;
+        let Delivery { records, dropped, clocks, held_since_ns } = *delivery;
         let (recorder, control) = (&*self.recorder, self.recorder.control());
         // It is held to the end, so that no launch has left `awaited` whose work is not in the totals.
         let progress = &mut *lock(&self.progress);
         let (now_ns, is_on) = (recorder.clock.now(), recorder.kernels.is_on());
-        let has_stepped = offset_ns.is_some_and(|ns| progress.has_clock_stepped(ns, now_ns));
+        let offset = progress.compare(clocks);
+        // It cannot be told which of the records were stamped before a step of their clock.
+        let has_stepped = offset.is_some_and(|offset| offset.has_stepped);
         let (mut runs, mut events) =
             (Vec::with_capacity(records.len()), Vec::with_capacity(records.len()));
         let (mut untimed, mut unseen) = (0, 0);
@@ -115,7 +139,11 @@ impl Attribution {
                 (Device::Cuda(record.device), site.map(|site| site.origin.launch_ns));
             let age_ns = launch_ns.map_or(MAX_AGE_NS, |launch_ns| now_ns.saturating_sub(launch_ns));
             let mut lost = Event::lost(launch_ns.unwrap_or(progress.delivered_ns));
-            let Some(ns) = length_ns(record, age_ns) else {
+            let began = offset
+                .map_or(Began::Unknown, |offset| Began::from_offset(record.start_ns, offset.ns));
+            let ns =
+                length_ns(record, age_ns).filter(|&ns| !progress.outlasts_the_pause(began, ns));
+            let Some(ns) = ns else {
                 if !is_on {
                     // The last flush hands over work that is still running.
                     lost.kind = EventKind::Lost { until_ns: now_ns };
@@ -125,8 +153,6 @@ impl Attribution {
                 continue;
             };
             unseen += u64::from(site.is_none());
-            let began =
-                offset_ns.map_or(Began::Unknown, |ns| Began::from_offset(record.start_ns, ns));
             let run = self.run(record, site, began, ns);
             let event = work_event(&run, site, now_ns).filter(|_| !has_stepped);
             events.push((Some(device), event.unwrap_or(lost)));

@@ -7,6 +7,7 @@
 
 mod awaited;
 mod calls;
+mod clocks;
 mod deliveries;
 mod graphs;
 mod launches;
@@ -14,6 +15,7 @@ mod launches;
 use std::sync::{Arc, Mutex};
 
 pub(crate) use self::calls::Function;
+pub(crate) use self::clocks::Comparison;
 use self::deliveries::Progress;
 pub(crate) use self::deliveries::{Delivery, Record};
 use self::graphs::Graphs;

@@ -65,7 +65,9 @@ fn the_wheel_that_is_advised_suits_the_driver() {
         fails_with(tracing_gpu::builder().kernels(true), &[&std::env::var("WORDS").unwrap()]);
     });
     // This flag makes a driver of CUDA 12.6.
-    for (flags, wheel) in [(&["-DNO_ELAPSED_V2"][..], "nvidia-cuda-cupti-cu12,"), (&[], "nvidia-cuda-cupti,")] {
+    for (flags, wheel) in
+        [(&["-DNO_ELAPSED_V2"][..], "nvidia-cuda-cupti-cu12,"), (&[], "nvidia-cuda-cupti,")]
+    {
         let folder = tempfile::tempdir().unwrap();
         crate::cuda::build_driver(flags, folder.path());
         child.run(&[("LD_LIBRARY_PATH", folder.path()), ("WORDS", Path::new(wheel))]);
@@ -200,7 +202,8 @@ fn only_the_callback_of_the_basic_launch_is_needed() {
     let stderr = with_doubles(|| {
         let refuse = |name: &CStr| test_refuse_callback(test_function(name.as_ptr()), true);
         [c"cuMemcpy3DWithAttributesAsync_ptsz", c"cuStreamBeginCapture_v2_ptsz", c"cuMemAlloc_v2"]
-            .into_iter().for_each(refuse);
+            .into_iter()
+            .for_each(refuse);
         let profiler = install(timing_kernels());
         info_span!("step").in_scope(|| run(c"k", 1));
         assert_eq!(rows(&flushed(&profiler)), ["step k 1 1"]);

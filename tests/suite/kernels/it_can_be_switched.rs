@@ -189,3 +189,20 @@ mod through_control {
         });
     }
 }
+
+#[test]
+fn work_in_flight_that_is_stamped_as_ending_with_the_pause_is_untimed() {
+    plainly(|profiler| {
+        const PAUSE_NS: u64 = 30_000_000_000;
+        let in_flight =
+            [Work::kernel(c"honest", 500), Work::kernel(c"stretched", PAUSE_NS)].map(Work::launch);
+        profiler.set_kernels(false).unwrap();
+        test_advance(PAUSE_NS);
+        profiler.set_kernels(true).unwrap();
+        in_flight.into_iter().for_each(Work::record);
+        run(c"later", 7);
+        let snapshot = flushed(profiler);
+        assert_eq!(rows(&snapshot), ["- honest 1 500", "- later 1 7"]);
+        assert_eq!(losses(&snapshot), [0, 1, 0, 0]);
+    });
+}
