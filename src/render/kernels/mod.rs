@@ -13,7 +13,7 @@ use super::human::{bytes, count, nanos, share, total};
 use super::table::{Cell, Table, split};
 use super::{Report, more};
 use crate::base::text::{MAX_BYTES, within};
-use crate::snapshot::{Health, SlowCall, Snapshot};
+use crate::snapshot::{Health, KernelDevice, SlowCall, Snapshot};
 use crate::snapshot::{Identity, KernelKind, KernelSums, KernelTotals, PAGEABLE, Series};
 
 /// What stands for the span of work that was launched outside any, or whose launch was not seen.
@@ -165,19 +165,61 @@ pub(super) fn devices(report: &Report<'_>) -> Table {
     })
 }
 
-/// Names each queue that was given far more work than fits in the run.
+/// Warns of the devices and queues that were busy for longer than they can have been.
 pub(super) fn clock_warnings(snapshot: &Snapshot) -> impl Iterator<Item = String> {
+    overfull_queues(snapshot).chain(busy_beyond_observed(snapshot))
+}
+
+/// Whether a queue was given far more work than fits in the run.
+fn is_overfull_queue(snapshot: &Snapshot, device: &KernelDevice) -> bool {
     const MARGIN_NS: u64 = 100_000_000;
     let most_ns = snapshot.elapsed_ns.saturating_mul(2).saturating_add(MARGIN_NS);
-    snapshot.kernel_devices.iter().filter(move |device| device.busy_ns > most_ns).filter_map(|device| {
-        Some(format!(
-            "GPU queue {}: it was busy for {} of {}, which cannot be; check that its timestamps are \
+    device.queue.is_some() && device.busy_ns > most_ns
+}
+
+fn overfull_queues(snapshot: &Snapshot) -> impl Iterator<Item = String> {
+    let devices = snapshot.kernel_devices.iter();
+    devices.filter(|device| is_overfull_queue(snapshot, device)).map(|device| {
+        format!(
+            "{}: it was busy for {} of {}, which cannot be; check that its timestamps are \
              nanoseconds of one clock",
-            within(device.queue.as_ref()?, MAX_BYTES),
+            name_in_a_warning(snapshot, device),
             nanos(device.busy_ns),
             nanos(snapshot.elapsed_ns),
-        ))
+        )
     })
+}
+
+/// Names the device or queue whose share is furthest over 100%. The others are only counted, since
+/// a thousand ranks may have the same fault.
+fn busy_beyond_observed(snapshot: &Snapshot) -> Option<String> {
+    /// The table rounds a smaller share to 100.0%.
+    const MOST_SHARE: f64 = 1.0005;
+    let share_of = |device: &KernelDevice| device.busy_ns as f64 / device.observed_ns.max(1) as f64;
+    let is_over = |device: &&KernelDevice| {
+        share_of(device) > MOST_SHARE && !is_overfull_queue(snapshot, device)
+    };
+    let over = Vec::from_iter(snapshot.kernel_devices.iter().filter(is_over));
+    let worst = over.iter().max_by(|a, b| share_of(a).total_cmp(&share_of(b)))?;
+    let others = match over.len() - 1 {
+        0 => String::new(),
+        others => format!(" (and {} more)", count(others as u64)),
+    };
+    Some(format!(
+        "{}{others}: it was busy for {} of the {} that were observed, which is over 100%; either \
+         its work ran on after timing had stopped, or its timestamps are wrong",
+        name_in_a_warning(snapshot, worst),
+        nanos(worst.busy_ns),
+        nanos(worst.observed_ns),
+    ))
+}
+
+fn name_in_a_warning(snapshot: &Snapshot, device: &KernelDevice) -> String {
+    let name = match &device.queue {
+        Some(queue) => format!("GPU queue {}", within(queue, MAX_BYTES)),
+        None => format!("CUDA device {}", device.device),
+    };
+    if snapshot.processes.len() > 1 { format!("{name} of {}", device.process) } else { name }
 }
 
 pub(super) fn pending_note(health: &Health) -> Option<String> {

@@ -63,6 +63,26 @@ fn the_report_has_kernels_by_node_by_series_and_by_name() {
 }
 
 #[test]
+fn devices_that_are_busy_for_over_all_their_time_get_one_warning() {
+    let desk = Desk::new();
+    for (rank, busy_ms) in [1000, 1100, 1500].into_iter().enumerate() {
+        let mut run = decoding(rank as _, 10, 8);
+        run["kernel_devices"][0]["busy_ns"] = json!(busy_ms * MS);
+        desk.put(&format!("{rank}.json"), run.to_string());
+    }
+    let full = desk.out("report 0.json");
+    assert!(full.contains("100.0%") && !full.contains("warning"), "{full}");
+
+    let warning = "CUDA device 0 of rank 2 (and 1 more): it was busy for 1.50 s of the 1.00 s that";
+    for format in ["text", "markdown"] {
+        let report =
+            desk.out(&format!("report 0.json 1.json 2.json -f {format}")).replace('\\', "");
+        assert!(report.contains(warning), "{report}");
+        assert_eq!(report.matches("it was busy").count(), 1, "{report}");
+    }
+}
+
+#[test]
 fn short_names_stay_distinct_and_harmless() {
     let long = |first: &str, second: &str| {
         let filler = "lib::Wide<float>, ".repeat(45);
