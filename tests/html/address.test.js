@@ -39,8 +39,6 @@ test("a reload or another window has the same view, and Back undoes it step by s
       assert.notDeepEqual(views.at(-1), views.at(-2));
     }
     await eventually(() => page.url(), /=ward/);
-    await page.locator("#contents").getByText("Ranks").click();
-    assert((await page.locator("#ranks").boundingBox()).y < page.viewportSize().height - 100);
 
     await withPage(page.url(), async (other) => assert.deepEqual(await viewOf(other), views.at(-1)));
     await page.reload();
@@ -72,4 +70,28 @@ test("an address from another report opens, and says that its span is not here",
     await eventually(() => text(page, "#card"), /not in this report/);
     assert.deepEqual([await crumbs(page), await text(page, "#ranks-status")], [["all spans"], "4 ranks"]);
     assert.equal((await spanNames(page)).length, 6);
+  }));
+
+test("a link to a section is in the address with the rest of the view, and opens there", () =>
+  withReport(uneven, async (page) => {
+    const isAtRanks = async (one) => (await one.locator("#ranks").boundingBox()).y < 100;
+    const low = { viewport: { width: 1360, height: 300 } };
+    await page.setViewportSize(low.viewport);
+    await page.locator("#theme").click();
+    const link = page.locator("#contents").getByText("Ranks");
+    assert.equal(await link.getAttribute("href"), "#theme=dark&section=ranks");
+    for (const time of ["first", "second"]) {
+      await link.click();
+      assert(await isAtRanks(page), time);
+    }
+    assert.match(page.url(), /#theme=dark&section=ranks$/);
+    await withPage(page.url(), async (other) => assert(await isAtRanks(other)), low);
+
+    await page.goBack();
+    assert.match(page.url(), /#theme=dark$/);
+    await eventually(() => isAtRanks(page), false);
+    await page.goto(`${page.url()}&section=ranks`);
+    await eventually(() => isAtRanks(page), true);
+    await page.locator("#theme").click();
+    assert(!(await isAtRanks(page)), "another change of the view must not scroll");
   }));

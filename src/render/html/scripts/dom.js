@@ -48,6 +48,14 @@ function isolated(text) {
 }
 
 /**
+ * @param {string} text One of our own sentences.
+ * @returns {(Node | string)[]} Its pieces, with those between backticks as code.
+ */
+function withCode(text) {
+  return text.split("`").map((part, at) => (at % 2 === 1 ? element("code", {}, part) : part));
+}
+
+/**
  * @param {Fact[]} facts Those with a blank value are left out.
  * @returns {HTMLElement}
  */

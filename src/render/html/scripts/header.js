@@ -64,28 +64,48 @@ class Header {
  * @returns {HTMLElement[]}
  */
 function drawAdvice([first, ...points]) {
-  const withCode = (text) => text.split("`").map((part, at) => (at % 2 === 1 ? element("code", {}, part) : part));
   return [element("p", {}, ...withCode(first)), element("ul", {}, ...points.map((point) => element("li", {}, ...withCode(point))))];
 }
 
 /** The links to the sections that are shown, and the words for when nothing was recorded. */
 class Contents {
-  constructor() {
+  /** @param {Page} page */
+  constructor({ view }) {
+    this.view = view;
+    /** @type {?string} The section that the address named at the last `draw`. */
+    this.named = null;
     byId("contents").addEventListener("click", (event) => {
-      if (!event.target.dataset.key) return;
-      // Following the link would replace the view, which is what the address holds.
+      if (!event.target.dataset.key || hasModifier(event) || event.shiftKey) return;
+      // The browser cannot find a section among the other settings of the address.
       event.preventDefault();
       const section = byId(event.target.dataset.key);
+      view.set({ section: section.id });
       section.tabIndex = -1;
       section.focus({ preventScroll: true });
       section.scrollIntoView();
     });
   }
 
+  /**
+   * Scrolls to a section when the address first names it.
+   * @param {HTMLElement[]} sections
+   */
+  followAddress(sections) {
+    const named = this.view.get("section");
+    const section = sections.find(({ id }) => id === named);
+    // This waits its turn, so that it comes after the scroll to an open call.
+    if (section && named !== this.named) queueMicrotask(() => section.scrollIntoView());
+    this.named = named;
+  }
+
   /** @param {Report} report */
   draw({ advice }) {
     const sections = [...document.querySelectorAll("main section:not(#card, [hidden])")];
-    const link = (section) => element("a", { href: location.hash || "#", "data-key": section.id }, section.querySelector("h2").textContent);
+    this.followAddress(sections);
+    const link = (section) => {
+      const href = `#${this.view.with({ section: section.id })}`;
+      return element("a", { href, "data-key": section.id }, section.querySelector("h2").textContent);
+    };
     patch(byId("contents"), sections.map(link));
     byId("empty").hidden = sections.length > 0 && !advice;
     const heading = element("h2", {}, advice ? "Nothing was recorded" : "Nothing was recorded in this time");

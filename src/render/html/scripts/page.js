@@ -28,7 +28,7 @@ class Page {
       this.tables,
       this.card,
       new HeatMap(this),
-      new Contents(),
+      new Contents(this),
     ];
     /** While it is, the sections leave nothing for another page or for a scroll. */
     this.isPrinting = false;

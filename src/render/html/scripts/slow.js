@@ -59,7 +59,8 @@ class SlowCalls {
     // The open call is held as it is while its text is selected, and that must end with this click.
     getSelection().removeAllRanges();
     if (opens === "") list.release(this.opened.call.key);
-    this.page.view.set({ call: opens });
+    // The address now leads to the call, and no longer to a section.
+    this.page.view.set({ call: opens, section: null });
     if (control.matches("a")) this.openItem()?.firstChild.focus({ preventScroll: true });
   }
 
@@ -95,7 +96,7 @@ class SlowCalls {
     if (fetched?.call) call = call.inside ? { ...call, file: fetched.call.file } : fetched.call;
     if (holder?.key === key) holder = call;
     const lack = key === null ? "" : describeLack(fetched, call);
-    this.setOpened(call && { call, lack, addressOf: (other) => `#${view.with({ call: other })}` });
+    this.setOpened(call && { call, lack, addressOf: (other) => `#${view.with({ call: other, section: null })}` });
 
     const isAmongLongest = holder !== null && !holder.is_stall;
     const [showsAllStalls, showsLongest] = [view.get("calls") === "all", view.get("longest") === "all"];
