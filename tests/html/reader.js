@@ -4,6 +4,7 @@ import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 
 export const PHONE = { viewport: { width: 360, height: 740 } };
+export const screenOf = (width) => ({ viewport: { width, height: 800 } });
 export const TOUCH = { viewport: { width: 390, height: 780 }, hasTouch: true, isMobile: true };
 
 export const text = (page, selector) => page.locator(selector).innerText();
@@ -16,6 +17,21 @@ export const spanButton = (page, name) => page.locator("#spans").getByRole("butt
 export const labels = (page, selector) => page.locator(selector).evaluateAll((all) => all.map((one) => one.ariaLabel));
 export const style = (locator, name) => locator.evaluate((one, name) => getComputedStyle(one)[name], name);
 export const overflows = (page) => page.evaluate(() => document.documentElement.scrollWidth > innerWidth);
+
+/** The texts among these elements that do not fit in their box. */
+export const cutTexts = (page, selector) =>
+  page.locator(selector).evaluateAll((all) => all.filter((one) => one.scrollWidth > one.clientWidth).map((one) => one.textContent));
+
+/** Puts the page in the state in which a browser prints it: drawn for the screen's width, and then laid out on a sheet of A4. */
+export async function startPrinting(page) {
+  await page.evaluate(() => {
+    dispatchEvent(new Event("beforeprint"));
+    // A browser draws no further frame before it makes the sheets.
+    window.requestAnimationFrame = () => 0;
+  });
+  await page.emulateMedia({ media: "print" });
+  await page.setViewportSize({ width: 718, height: 1000 });
+}
 
 export async function press(page, ...keys) {
   for (const key of keys) await page.keyboard.press(key);

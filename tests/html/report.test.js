@@ -4,8 +4,8 @@ import { test } from "node:test";
 import { recorded, withReport } from "./browser.js";
 import { open, pass, repeat, span } from "./puppet.js";
 import {
-  PHONE, activeLabel, assertWidth, count, crumbs, facts, frame, labels, overflows, press, spanButton, spanNames, spanRow,
-  style, tabTo, text, texts,
+  PHONE, activeLabel, assertWidth, count, crumbs, cutTexts, facts, frame, labels, overflows, press, screenOf, spanButton,
+  spanNames, spanRow, startPrinting, style, tabTo, text, texts,
 } from "./reader.js";
 import { MS, snapshot, training } from "./snapshots.js";
 
@@ -201,6 +201,42 @@ test("the heat map uses the lower median, and leaves a rank without the span emp
     assert.equal(await text(page, "#heat .absent"), "");
   });
 });
+
+/** The run of so many ranks, in which rank 5 is a straggler. */
+const ranksOf = (length, slowness = 4) => Array.from({ length }, (_, rank) => snapshot(training(rank === 5 ? slowness : 1), { rank }));
+
+async function assertFiguresCanBeRead(page) {
+  for (const figure of await texts(page, "#heat .cell")) assert.match(figure, /\d/);
+  assert.deepEqual(await cutTexts(page, "#heat :is(th, td)"), []);
+  assert(!(await overflows(page)));
+}
+
+async function assertEachRankIsNamed(page, ranks) {
+  const named = (await texts(page, "#heat thead th[aria-label]")).map((name) => name.replace("rank ", ""));
+  assert.deepEqual(named, Array.from({ length: ranks }, (_, rank) => String(rank)));
+}
+
+for (const [ranks, width, slowness] of [[8, 1280, 4], [16, 1280, 4], [8, 700, 4], [8, 500, 4], [8, 390, 4], [8, 390, 76], [8, 390, 2000]]) {
+  test(`${ranks} ranks at ${width} px each have a name and figures, with a straggler of ${slowness} times`, () =>
+    withReport(ranksOf(ranks, slowness), async (page) => {
+      await assertFiguresCanBeRead(page);
+      await assertEachRankIsNamed(page, ranks);
+    }, screenOf(width)));
+}
+
+test("a phone groups 64 ranks into cells that are wide enough for a figure", () =>
+  withReport(ranksOf(64), async (page) => {
+    await assertFiguresCanBeRead(page);
+    assert.equal(await text(page, "#heat .hot-4"), "4.0×");
+  }, screenOf(390)));
+
+test("a page that is printed from a wide window is drawn for the sheet", () =>
+  withReport(ranksOf(8), async (page) => {
+    await startPrinting(page);
+    await assertFiguresCanBeRead(page);
+    await assertEachRankIsNamed(page, 8);
+    assert.deepEqual(await cutTexts(page, ".frame:has(span) bdi"), []);
+  }, screenOf(1920)));
 
 test("one straggler in 1,000 ranks stays in sight", () => {
   const ranks = Array.from({ length: 1000 }, (_, rank) => snapshot(training(rank === 617 ? 4 : 1), { rank }));

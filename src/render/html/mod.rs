@@ -45,6 +45,7 @@ const SCRIPT: &str = concat!(
     include_str!("scripts/table.js"),
     include_str!("scripts/histogram.js"),
     include_str!("scripts/card.js"),
+    include_str!("scripts/heatmap-layout.js"),
     include_str!("scripts/heatmap.js"),
     include_str!("scripts/live.js"),
     include_str!("scripts/overview.js"),

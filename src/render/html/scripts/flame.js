@@ -176,7 +176,7 @@ class FlameGraph {
     this.matches = this.findMatches(this.nodes, this.shape, query);
     this.zoomed = this.nearestOn(this.clock, this.idOf(view.get("zoom")));
     this.path = pathTo(this.nodes, this.zoomed);
-    const narrowest = NARROWEST_FRAME / Math.max(this.scroller.clientWidth, 1);
+    const narrowest = NARROWEST_FRAME / Math.max(this.page.widthOf(this.scroller), 1);
     this.rows = this.layOutFrames(this.nodes, this.shape, this.zoomed, narrowest);
 
     // Zooming in never makes the graph shorter, which would move the page under the pointer.
@@ -226,14 +226,15 @@ class FlameGraph {
   }
 
   drawRows() {
-    const { scrollTop, clientHeight, clientWidth } = this.scroller;
+    const { scrollTop, clientHeight } = this.scroller;
+    const width = this.page.widthOf(this.scroller);
     const first = Math.floor(scrollTop / FRAME_HEIGHT) - 3;
     const last = Math.ceil((scrollTop + clientHeight) / FRAME_HEIGHT) + 3;
     // A screen reader follows the active frame, so its row stays when it is scrolled away.
     const activeDepth = pathTo(this.nodes, this.active).length - 1;
     const isDrawn = (depth) => (depth >= first && depth <= last) || depth === activeDepth || this.page.isPrinting;
     const drawRow = (depth) => {
-      const boxes = this.rows[depth].map((frame, place) => this.drawFrame(frame, depth, place, frame.width * clientWidth));
+      const boxes = this.rows[depth].map((frame, place) => this.drawFrame(frame, depth, place, frame.width * width));
       return element("div", { class: "row", role: "none", "data-key": depth, style: `top: ${depth * FRAME_HEIGHT}px` }, ...boxes);
     };
     patch(byId("frames"), [...this.rows.keys()].filter(isDrawn).map(drawRow));

@@ -1,9 +1,6 @@
 // The heat map of ranks by spans. Where ranks outnumber the columns that fit, a cell stands for
 // several and shows the slowest, so that no straggler is averaged away.
 
-const NARROWEST_CELL = 12;
-const LABELLED_CELL = 44;
-
 /** The steps of the scale. Each takes the ratios under `below` that no earlier one took. */
 const HEAT_STEPS = [
   { below: 0.5, kind: "cool-2" },
@@ -33,6 +30,18 @@ function slowestRank({ times, median }, [from, to]) {
  */
 function heatOf(ratio) {
   return (HEAT_STEPS.find(({ below }) => ratio < below) ?? HEAT_STEPS.at(-1)).kind;
+}
+
+/**
+ * @param {{ns: number, ratio: number}} slowest
+ * @param {number} cellWidth
+ * @returns {string} The most exact figure that fits in a cell.
+ */
+function figureOf({ ns, ratio }, cellWidth) {
+  if (cellWidth >= TIME_CELL) return formatTime(ns);
+  if (cellWidth < RATIO_CELL) return "";
+  if (ratio >= 99.5) return "99+";
+  return ratio >= 9.95 ? `${formatFixed(ratio, 0)}×` : formatRatio(ratio);
 }
 
 class HeatMap {
@@ -142,39 +151,46 @@ class HeatMap {
   }
 
   drawGrid() {
-    const [from, to] = this.range;
-    const width = this.grid.clientWidth;
-    const nameWidth = Math.min(width * 0.3, 240);
-    const summaries = width < 640 ? [] : [["Median", 84], ["Slowest", 150]];
-    const room = width - nameWidth - sum(summaries.map(([, pixels]) => pixels));
-    const perCell = Math.ceil((to - from) / Math.max(2, Math.floor(room / NARROWEST_CELL)));
-    this.columns = [];
-    for (let at = from; at < to; at += perCell) this.columns.push([at, Math.min(at + perCell, to)]);
-    const cellWidth = room / this.columns.length;
+    const width = Math.max(this.page.widthOf(this.grid), 1);
+    this.layout = layOutHeat(width, this.range);
+    const { nameWidth, summaries, columns, cellWidth } = this.layout;
+    this.columns = columns;
 
-    const sized = (pixels) => element("col", { width: Math.round(pixels) });
-    const rankColumns = element("col", { span: this.columns.length });
-    const heading = (text, attributes) => element("th", { scope: "col", ...attributes }, text);
-    const head = element("tr", {}, heading("Span"));
-    // A heading spans as many columns as its text needs.
-    const textWidth = 12 + 7 * Math.min(this.ranks[to - 1].length, 16);
-    const stride = Math.ceil(textWidth / cellWidth);
-    for (let at = 0; at < this.columns.length; at += stride) {
-      const spanned = this.columns.slice(at, at + stride);
-      const name = this.nameOf([spanned[0][0], spanned.at(-1)[1]]);
-      const text = spanned.length === stride || at === 0 ? this.ranks[spanned[0][0]] : "";
-      const kind = stride === 1 ? "rank" : "ranks";
-      head.append(heading(isolated(text), { colspan: spanned.length, "aria-label": name, class: kind }));
-    }
-    head.append(...summaries.map(([title]) => heading(title, { class: title.toLowerCase() })));
-
-    this.grid.classList.toggle("dense", cellWidth < LABELLED_CELL);
+    // As shares of the width, the columns also fit a sheet that is not as wide as expected.
+    const sized = (pixels) => element("col", { style: `width: ${(pixels / width) * 100}%` });
+    const rankColumns = element("col", { span: columns.length });
+    this.grid.classList.toggle("tight", cellWidth < TIME_CELL);
+    this.grid.classList.toggle("dense", cellWidth < RATIO_CELL);
     patch(this.grid, [
       element("colgroup", {}, sized(nameWidth), rankColumns, ...summaries.map(([, pixels]) => sized(pixels))),
-      element("thead", {}, head),
-      element("tbody", {}, ...this.rows.map((row) => this.drawRow(row, cellWidth, summaries.length > 0))),
+      element("thead", {}, this.drawHeadings()),
+      element("tbody", {}, ...this.rows.map((row) => this.drawRow(row))),
     ]);
     this.moveTo(this.active);
+  }
+
+  /** @returns {HTMLElement} */
+  drawHeadings() {
+    const { summaries, columns, cellWidth } = this.layout;
+    const last = this.ranks[this.range[1] - 1];
+    const widthOf = (text) => 10 + 7 * Math.min(text.length, 16);
+    // Where "rank 7" is too wide for a cell, the word goes in the corner and only the number over the cell.
+    const isNumbered = widthOf(last) > cellWidth && this.ranks.every((name) => name.startsWith("rank "));
+    const shortened = (name) => (isNumbered ? name.slice("rank ".length) : name);
+
+    const heading = (text, attributes) => element("th", { scope: "col", ...attributes }, text);
+    const head = element("tr", {}, heading("Span", { class: isNumbered ? "corner" : null }));
+    // A heading spans as many columns as its text needs.
+    const stride = Math.ceil(widthOf(shortened(last)) / cellWidth);
+    for (let at = 0; at < columns.length; at += stride) {
+      const spanned = columns.slice(at, at + stride);
+      const [from, to] = [spanned[0][0], spanned.at(-1)[1]];
+      const text = spanned.length === stride || at === 0 ? shortened(this.ranks[from]) : "";
+      const kind = stride === 1 && to - from === 1 ? "rank" : "ranks";
+      head.append(heading(isolated(text), { colspan: spanned.length, "aria-label": this.nameOf([from, to]), class: kind }));
+    }
+    head.append(...summaries.map(([title]) => heading(title, { class: title.toLowerCase() })));
+    return head;
   }
 
   /** @param {number} spans How many the report has. */
@@ -195,12 +211,14 @@ class HeatMap {
 
   /**
    * @param {HeatRow} row
-   * @param {number} cellWidth
-   * @param {boolean} withSummary
    * @returns {HTMLElement}
    */
-  drawRow(row, cellWidth, withSummary) {
-    const attributes = { scope: "row", title: row.name, class: row.has_straggler ? "named" : null };
+  drawRow(row) {
+    const { summaries, cellWidth } = this.layout;
+    const median = formatTime(row.median);
+    // A ratio says little without its median, so that goes under the name if it has no column.
+    const underName = cellWidth < TIME_CELL && !summaries.includes(MEDIAN) ? median : null;
+    const attributes = { scope: "row", title: row.name, class: row.has_straggler ? "named" : null, "data-median": underName };
     const line = element("tr", {}, element("th", attributes, isolated(row.short_name)));
     for (const range of this.columns) {
       const slowest = slowestRank(row, range);
@@ -210,15 +228,16 @@ class HeatMap {
       }
       const [time, ratio] = [formatTime(slowest.ns), formatRatio(slowest.ratio)];
       const label = `${this.ranks[slowest.rank]}: ${time}, ${ratio} the median`;
-      const text = cellWidth >= 1.5 * LABELLED_CELL ? time : cellWidth >= LABELLED_CELL ? ratio : "";
+      const text = figureOf(slowest, cellWidth);
       line.append(element("td", { class: `cell ${heatOf(slowest.ratio)}`, "aria-label": label }, text));
     }
-    if (withSummary) {
+    if (summaries.includes(MEDIAN)) line.append(element("td", { class: "median" }, median));
+    if (summaries.includes(SLOWEST)) {
       const { rank, ratio } = slowestRank(row, [0, this.ranks.length]);
       // Among even ranks the slowest is chance, and naming it would send the reader after it.
       const text = formatRatio(ratio);
       const verdict = heatOf(ratio) === "even" ? [text] : [element("b", {}, text), " ", isolated(this.ranks[rank])];
-      line.append(element("td", { class: "median" }, formatTime(row.median)), element("td", { class: "slowest" }, ...verdict));
+      line.append(element("td", { class: "slowest" }, ...verdict));
     }
     return line;
   }

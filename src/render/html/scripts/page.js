@@ -8,6 +8,9 @@
  * @typedef {{draw: (report: Report) => void}} Section
  */
 
+/** About how wide the inside of a section is on an upright sheet of A4 or Letter, in pixels. */
+const PRINTED_WIDTH = 670;
+
 class Page {
   /** @param {Report} report */
   constructor(report) {
@@ -61,6 +64,14 @@ class Page {
    */
   choose(span, others = {}, run = null) {
     this.view.set({ ...(span && { span, ...this.tables.spans.turnTo(span) }), ...others }, run);
+  }
+
+  /**
+   * @param {HTMLElement} part One that is as wide as its section.
+   * @returns {number} The width to draw it for. When printing begins, it still has its width on the screen.
+   */
+  widthOf(part) {
+    return this.isPrinting ? PRINTED_WIDTH : part.clientWidth;
   }
 
   draw() {
