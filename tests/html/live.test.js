@@ -366,3 +366,11 @@ test("hostile labels stay text, whether they come with the page or with a refres
     }, options);
   }
 });
+
+test("with no span chosen the page plots none, and goes on refreshing", () =>
+  withService(fiveSeconds, async (page, puppet) => {
+    assert.equal(await text(page, "#card h2"), "(no span)");
+    await work(puppet, 1, second());
+    await eventually(() => entries(page, "batch"), "60");
+    assert.deepEqual([await text(page, "#live-state"), await page.locator("#trend").isHidden()], ["Live", true]);
+  }, { path: "/#span=0" }));

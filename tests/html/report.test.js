@@ -84,6 +84,29 @@ test("searching the flame graph highlights frames, and counts nested ones once",
     assert.equal(await text(page, "#flame-status"), "No frame matches");
   }));
 
+test("a view that is zoomed inside a match is all matched", () =>
+  withReport(single, async (page) => {
+    await frame(page, "attention").click();
+    await page.getByLabel("Highlight frames").fill("ward");
+    assert.match(await text(page, "#flame-status"), /^1 frame, 100\.0% of the zoomed view, and 1 outside it\./);
+  }));
+
+test("the focus is never under a table's first column, in either direction", () =>
+  withReport(single, async (page) => {
+    const isInView = (button) => {
+      const [own, first, all] = [button, button.closest("tr").firstChild, button.closest(".scroller")].map((one) => one.getBoundingClientRect());
+      return own.left >= first.right && own.right <= all.right;
+    };
+    const headings = await count(page, "#spans-head button");
+    await page.locator("#spans-head button").nth(1).focus();
+    for (const key of ["Tab", "Shift+Tab"]) {
+      for (let step = 2; step < headings; step++) {
+        await press(page, key);
+        assert(await page.locator(":focus").evaluate(isInView), `${key} to ${await text(page, ":focus")}`);
+      }
+    }
+  }, screenOf(500)));
+
 test("the table leaves unmeasured cells blank, and marks GPU time that covers some entries", () =>
   withReport(single, async (page) => {
     const load = await spanRow(page, "load");

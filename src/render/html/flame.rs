@@ -76,8 +76,8 @@ fn facts(node: &TreeNode, is_async: bool, host_width: Option<u64>) -> Value {
         .collect()
 }
 
-/// The frames, and their footnotes.
-pub(super) fn graph(report: &Report<'_>) -> (Value, Value) {
+/// The frames, the whole names of the kernels among them, and their footnotes.
+pub(super) fn graph(report: &Report<'_>, max_kernels: usize) -> (Value, Value, Value) {
     let (tree, spans) = (&report.tree, report.snapshot.spans().iter());
     let polled: HashSet<&Identity> =
         spans.filter(|series| series.is_async()).map(|series| &series.id).collect();
@@ -98,12 +98,12 @@ pub(super) fn graph(report: &Report<'_>) -> (Value, Value) {
         })
     });
     let mut frames: Vec<Value> = nodes.collect();
-    let on_kernels = kernels::add_frames(report, &mut frames, &keys);
-    (frames.into(), footnotes(report, on_kernels))
+    let added = kernels::add_frames(report, &mut frames, &keys, max_kernels);
+    (frames.into(), added.whole_names.into(), footnotes(report, &added.footnotes))
 }
 
 /// What the marks on the frames mean, for each clock.
-fn footnotes(report: &Report<'_>, on_kernels: Option<&str>) -> Value {
+fn footnotes(report: &Report<'_>, on_kernels: &[String]) -> Value {
     let nodes = report.snapshot.tree();
     let [host, gpu] =
         [0, 1].map(|clock| (0..nodes.len()).any(|at| widths(report, at)[clock].is_some()));
@@ -112,6 +112,6 @@ fn footnotes(report: &Report<'_>, on_kernels: Option<&str>) -> Value {
     json!({
         "host": Vec::from_iter(host.then_some(WIDENED_ON_HOST)),
         "gpu": Vec::from_iter([partly_timed, estimated, gpu.then_some(WIDENED_ON_GPU)].into_iter().flatten()),
-        "kernel": Vec::from_iter(on_kernels),
+        "kernel": on_kernels,
     })
 }

@@ -2,48 +2,88 @@
 
 use std::hash::BuildHasher;
 
+use foldhash::HashMap;
 use foldhash::quality::FixedState;
 use serde_json::{Value, json};
 
 use super::key;
 use crate::render::Report;
-use crate::render::human::{count, nanos, total};
+use crate::render::human::{count, nanos, share, total};
 use crate::render::kernels::NO_SPAN;
+use crate::render::kernels::flat::{NO_SPAN_KEY, whole_name};
 use crate::render::kernels::leaves::{Leaf, Leaves};
 
-/// A kernel gets a frame if it has at least one part in this many of all kernel time.
+/// Among very many kernels, one gets a frame if it has at least one part in this many of all kernel time.
 const MAX_FRAMES: u64 = 10_000;
 
 const SHARED: &str = "~ Its span launches kernels from several places in the tree, which share \
     each kernel in proportion to their kernel self time.";
 
-/// Adds to the frames of the tree's nodes, which have these keys. It returns the footnote, if one is needed.
+/// What goes with the frames of kernels.
+#[derive(Default)]
+pub(super) struct Added {
+    /// The frames refer to these by their places, since a long name can be in many frames.
+    pub(super) whole_names: Vec<String>,
+    pub(super) footnotes: Vec<String>,
+}
+
+/// Adds to the frames of the tree's nodes, which have these keys. If that takes no more than
+/// `max_kernels` frames, even the shortest kernel gets one.
 pub(super) fn add_frames(
     report: &Report<'_>,
     frames: &mut Vec<Value>,
     keys: &[u64],
-) -> Option<&'static str> {
+    max_kernels: usize,
+) -> Added {
     let (nodes, leaves) = (report.snapshot.tree(), Leaves::new(report.snapshot));
-    let outside_ns = total(leaves.under(None).map(|leaf| leaf.ns));
+    let outside_ns = leaves.time_under(None);
     let own_times = nodes.iter().filter_map(|node| node.kernels.kernel_self_ns);
-    let least_ns = total(own_times.chain([outside_ns])).div_ceil(MAX_FRAMES);
+    let all_ns = total(own_times.chain([outside_ns]));
 
     let mut parents = Vec::from_iter(nodes.iter().enumerate().map(|(at, node)| (at, Some(node))));
     if outside_ns > 0 {
         parents.push((frames.len(), None));
-        frames.push(frame(0, NO_SPAN, outside_ns, nanos(outside_ns)));
+        frames.push(frame(NO_SPAN_KEY, NO_SPAN, outside_ns, nanos(outside_ns)));
     }
-    let mut footnote = None;
-    for (at, node) in parents {
-        for leaf in leaves.under(node).take_while(|leaf| leaf.ns >= least_ns) {
-            footnote = footnote.or(leaf.is_shared.then_some(SHARED));
+    let mut all_leaves = parents.iter().flat_map(|&(_, node)| leaves.under(node));
+    let has_too_many = all_leaves.nth(max_kernels).is_some();
+    let least_ns = if has_too_many { all_ns.div_ceil(MAX_FRAMES) } else { 0 };
+
+    let mut added = Added::default();
+    let mut places: HashMap<&str, usize> = HashMap::default();
+    let (mut has_shared, mut left_out_ns) = (false, 0_u64);
+    for &(at, node) in &parents {
+        let mut drawn_ns = 0_u64;
+        for leaf in leaves.under(node) {
+            if leaf.ns < least_ns {
+                let rest_ns = leaves.time_under(node).saturating_sub(drawn_ns);
+                left_out_ns = left_out_ns.saturating_add(rest_ns);
+                break;
+            }
+            drawn_ns = drawn_ns.saturating_add(leaf.ns);
+            has_shared |= leaf.is_shared;
+            let place = *places.entry(leaf.row.name()).or_insert_with(|| {
+                added.whole_names.push(whole_name(leaf.row));
+                added.whole_names.len() - 1
+            });
             let mut frame = leaf_frame(keys.get(at).copied(), &leaf);
             frame["parent"] = at.into();
-            frame["span"] = node.map(|node| key(node.id.key())).into();
+            frame["span"] = frames[at]["span"].clone();
+            frame["kernel"] = place.into();
             frames.push(frame);
         }
     }
-    footnote
+    if has_shared {
+        added.footnotes.push(SHARED.to_owned());
+    }
+    if left_out_ns > 0 {
+        added.footnotes.push(format!(
+            "Kernels of under 0.01% each have no frame, so the search misses them. Together they \
+             have {} of kernel time.",
+            share(left_out_ns, all_ns),
+        ));
+    }
+    added
 }
 
 fn frame(path: u64, name: &str, ns: u64, time: String) -> Value {
@@ -51,7 +91,7 @@ fn frame(path: u64, name: &str, ns: u64, time: String) -> Value {
         "key": key(path),
         "parent": null,
         "name": name,
-        "span": null,
+        "span": key(NO_SPAN_KEY),
         "span_name": name,
         "weights": {"host": 0, "gpu": 0, "kernel": ns},
         "times": {"host": "", "gpu": "", "kernel": time},

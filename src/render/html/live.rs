@@ -10,6 +10,9 @@ use super::{Calls, key, ns};
 use crate::render::Report;
 use crate::snapshot::{Series, Snapshot};
 
+/// The live page has fewer rows of kernels than a file, since it fetches them at each refresh.
+const MAX_KERNELS: usize = 200;
+
 /// One series' totals, and what it recorded in each step of the window, with the step's ends in
 /// elapsed nanoseconds. The oldest step comes first.
 pub(crate) type Trend<'a> = (&'a Series, Vec<(Range<u64>, Series)>);
@@ -33,7 +36,8 @@ pub(crate) fn data(
     last: Option<Duration>,
     trend: Option<Trend<'_>>,
 ) -> Value {
-    let mut data = super::data(report, &Calls::for_the_live_page(report, &totals.slow_calls));
+    let calls = Calls::for_the_live_page(report, &totals.slow_calls);
+    let mut data = super::data(report, &calls, MAX_KERNELS);
     data["title"] = report.header().unwrap_or_else(|| report.names.text(service)).into();
     let (outermost, failed_inside) = overview.figures(report);
     data["live"] = json!({

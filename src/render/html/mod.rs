@@ -5,6 +5,7 @@
 
 mod flame;
 mod heat;
+mod kernel_lists;
 mod kernels;
 #[cfg(feature = "live")]
 pub(crate) mod live;
@@ -19,6 +20,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use serde_json::{Value, json};
 
 use self::slow::Calls;
+use crate::render::kernels::flat::Flat;
 use crate::render::{PARTLY_TIMED, Report};
 
 const PAGE: &str = include_str!("page.html");
@@ -42,6 +44,7 @@ const SCRIPT: &str = concat!(
     include_str!("scripts/slow.js"),
     include_str!("scripts/flame-layout.js"),
     include_str!("scripts/flame.js"),
+    include_str!("scripts/table-layout.js"),
     include_str!("scripts/table.js"),
     include_str!("scripts/histogram.js"),
     include_str!("scripts/card.js"),
@@ -56,8 +59,11 @@ const SCRIPT: &str = concat!(
 /// The page has its own forms of these tables. Each other table of the text report is a section.
 const DRAWN_OTHERWISE: [&str; 3] = ["Spans", "Spread over ranks", "Kernel time over ranks"];
 
+/// How many rows of kernels a file has. Each has its whole name, which may be of 4 KiB.
+const MAX_KERNELS_IN_A_FILE: usize = 2000;
+
 pub(crate) fn page(report: &Report<'_>) -> String {
-    page_of(&data(report, &Calls::for_a_file(report)))
+    page_of(&data(report, &Calls::for_a_file(report), MAX_KERNELS_IN_A_FILE))
 }
 
 fn page_of(data: &Value) -> String {
@@ -67,15 +73,16 @@ fn page_of(data: &Value) -> String {
     page.replacen("/*DATA*/", &data, 1)
 }
 
-fn data(report: &Report<'_>, calls: &Calls<'_>) -> Value {
+fn data(report: &Report<'_>, calls: &Calls<'_>, max_kernels: usize) -> Value {
     let mut tables = report.span_tables();
     tables.extend(report.other_tables());
     tables.retain(|(title, _)| !DRAWN_OTHERWISE.contains(title));
-    if let Some((_, table)) = tables.iter_mut().find(|(title, _)| *title == "Kernels by span") {
-        *table = crate::render::kernels::flat(report);
-    }
     tables.sort_by_key(|(title, _)| *title != "Devices");
-    let tables = tables.iter().filter_map(|(title, table)| tables::table(title, table, |_| None));
+    let kernels = Flat::new(report, max_kernels);
+    let tables = tables.iter().filter_map(|(title, table)| match *title {
+        "Kernels by span" => kernel_lists::table(title, &kernels),
+        _ => tables::table(title, table, |_| None),
+    });
     let subject = report.subject().map(|subject| subject + ": ").unwrap_or_default();
     let mut data = json!({
         "title": report.header().unwrap_or_else(|| "tracing-gpu".to_owned()),
@@ -93,7 +100,8 @@ fn data(report: &Report<'_>, calls: &Calls<'_>) -> Value {
     data["spans"] = report.spans.iter().map(|series| spans::span(report, series)).collect();
     data["span_table"] = spans::table(report).into();
     data["slow"] = calls.lists();
-    (data["tree"], data["flame_notes"]) = flame::graph(report);
+    data["launched"] = kernel_lists::on_cards(report, &kernels);
+    (data["tree"], data["kernel_names"], data["flame_notes"]) = flame::graph(report, max_kernels);
     data["heat"] = heat::map(report);
     data["tables"] = tables.collect();
     data

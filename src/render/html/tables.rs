@@ -13,12 +13,13 @@ pub(super) fn table(
     let used = table.used_columns();
     let columns = used.iter().map(|&column| {
         let heading = &table.headings[column];
-        json!({"title": column_title(heading), "meaning": meaning(heading)})
+        let names_spans = table.rows.iter().any(|row| row[column].span.is_some());
+        json!({"title": column_title(heading), "meaning": meaning(heading), "names_spans": names_spans})
     });
     let rows = table.rows.iter().map(|row| {
         let cells = used.iter().map(|&column| cell(&row[column]));
-        let mut shown =
-            json!({"span": row[0].span.map(super::key), "cells": Value::from_iter(cells)});
+        let span = row.iter().find_map(|cell| cell.span).map(super::key);
+        let mut shown = json!({"span": span, "cells": Value::from_iter(cells)});
         if let Some(whole) = &row[0].whole {
             shown["whole"] = whole.as_str().into();
         }
@@ -44,7 +45,7 @@ fn cell(Cell { text, value, caveat, .. }: &Cell) -> Value {
 }
 
 /// A heading of the text report, with its capitals. A quantile such as p50 has none.
-fn column_title(heading: &str) -> String {
+pub(super) fn column_title(heading: &str) -> String {
     // In text, "memory" and "of" are read together. A heading that can be sorted by stands alone.
     let title = if heading == "of" { "memory size".into() } else { heading.replace("gpu", "GPU") };
     match title.split_at_checked(1) {

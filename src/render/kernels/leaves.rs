@@ -55,18 +55,34 @@ impl<'a> Leaves<'a> {
         node: Option<&'a TreeNode>,
     ) -> impl Iterator<Item = Leaf<'_>> {
         let span = self.by_span.get(&node.map(|node| &node.id));
-        let (part, whole) = match node.zip(span) {
-            Some((node, span)) => (own_ns(node), span.nodes_ns.max(span.rows_ns).max(1)),
-            None => (1, 1),
-        };
+        let (part, whole) = part_of(node, span);
         let leaves = span.into_iter().flat_map(|span| &span.rows).map(move |&row| Leaf {
             name: self.names.of(&row.name),
             row,
-            ns: (u128::from(row.total_ns) * u128::from(part) / u128::from(whole)) as u64,
+            ns: scaled(row.total_ns, part, whole),
             is_shared: part < whole,
         });
         leaves.take_while(|leaf| leaf.ns > 0)
     }
+
+    /// The time of all the kernels that [`Self::under`] gives, but for their rounding.
+    pub(in crate::render) fn time_under(&self, node: Option<&'a TreeNode>) -> u64 {
+        let span = self.by_span.get(&node.map(|node| &node.id));
+        let (part, whole) = part_of(node, span);
+        scaled(span.map_or(0, |span| span.rows_ns), part, whole)
+    }
+}
+
+/// The fraction of its span's kernels that a node gets.
+fn part_of(node: Option<&TreeNode>, span: Option<&OfSpan<'_>>) -> (u64, u64) {
+    match node.zip(span) {
+        Some((node, span)) => (own_ns(node), span.nodes_ns.max(span.rows_ns).max(1)),
+        None => (1, 1),
+    }
+}
+
+fn scaled(ns: u64, part: u64, whole: u64) -> u64 {
+    (u128::from(ns) * u128::from(part) / u128::from(whole)) as u64
 }
 
 fn own_ns(node: &TreeNode) -> u64 {

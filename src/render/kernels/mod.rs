@@ -1,6 +1,8 @@
 //! The tables and the sentences on kernels, copies and sets.
 
 #[cfg(feature = "html")]
+pub(super) mod flat;
+#[cfg(feature = "html")]
 pub(super) mod leaves;
 pub(crate) mod names;
 
@@ -118,28 +120,6 @@ pub(super) fn by_span(report: &Report<'_>) -> Table {
         table.row([more(tail.len())].into_iter().chain(tail_cells(tail, all_ns)));
     }
     table
-}
-
-/// The same rows with their span in a column, so that the page can sort them.
-#[cfg(feature = "html")]
-pub(super) fn flat(report: &Report<'_>) -> Table {
-    /// Each has its whole name, and the live page fetches them at each refresh.
-    const MAX_ROWS: usize = 200;
-    let (rows, all_ns) = (rows(report), time_of(&report.snapshot.kernels));
-    let (shown, tail) = rows.split_at(rows.len().min(MAX_ROWS));
-    let mut table = Table::new(["kernel", "span"].into_iter().chain(ROW_HEADINGS));
-    for row in shown {
-        let name = Cell {
-            whole: Some(within(&row.name, MAX_WHOLE_NAME)),
-            ..report.kernel_names.of(&row.name).to_owned().into()
-        };
-        let span = row.span.as_ref().map_or(NO_SPAN.to_owned(), |id| report.names.short(id));
-        table.row([name, span.into()].into_iter().chain(row_cells(row, all_ns)));
-    }
-    if !tail.is_empty() {
-        table.row([more(tail.len()), String::new()].into_iter().chain(tail_cells(tail, all_ns)));
-    }
-    table.ordered_by("total")
 }
 
 /// How busy each process kept each CUDA device, and each of its own queues.

@@ -61,7 +61,7 @@ impl Cell {
         Self::number(human::rate(per_second, unit), per_second)
     }
 
-    /// The name of a series. On the page, a row that begins with it chooses that series.
+    /// The name of a series. On the page, a row that has it chooses that series.
     pub(crate) fn span(names: &Names<'_>, id: &Identity) -> Self {
         Self {
             text: names.of(id, None),

@@ -1,4 +1,4 @@
-// The card of the chosen span: some sentences, and a histogram of each of its distributions.
+// The card of the chosen span: some sentences, its kernels, and a histogram of each of its distributions.
 
 /**
  * @param {Distribution} distribution
@@ -11,6 +11,16 @@ function drawDistribution(distribution) {
   const facts = ["min", "p50", "mean", "p99", "max"].map((name) => [name, formatTime(distribution[`${name}_ns`])]);
   const chart = buckets.length > 0 ? [drawHistogram(distribution)] : [];
   return element("figure", { "data-key": title }, caption, ...chart, factList(facts));
+}
+
+/**
+ * @param {Fact[]} kernels
+ * @returns {HTMLElement}
+ */
+function drawLaunched(kernels) {
+  const caption = element("figcaption", {}, element("h3", {}, "Kernels"), element("span", {}, "launched directly"));
+  const isolatedNames = kernels.map(([name, time]) => [isolated(name), time]);
+  return element("figure", { class: "launched", "data-key": "launched" }, caption, factList(isolatedNames));
 }
 
 class Card {
@@ -34,6 +44,10 @@ class Card {
    */
   standIn({ live, tree }) {
     const { chosen } = this.page;
+    if (chosen === NO_SPAN) {
+      const line = "This work was launched outside any span, or its launch was not seen.";
+      return { name: "(no span)", target: "", lines: [line], distributions: [] };
+    }
     const name = live?.trend?.key === chosen ? live.trend.name : tree.find(({ span }) => span === chosen)?.span_name;
     const line =
       !name ? "The address names a span that is not in this report."
@@ -44,13 +58,14 @@ class Card {
 
   /** @param {Report} report */
   draw(report) {
-    this.element.hidden = report.spans.length === 0;
+    this.element.hidden = report.spans.length === 0 && this.page.chosen !== NO_SPAN;
     const { name, target, lines, distributions } = this.page.spans.get(this.page.chosen) ?? this.standIn(report);
+    const kernels = report.launched[this.page.chosen];
     patch(this.element, [
       element("h2", { class: name.length > 80 ? "long" : null }, isolated(name)),
       element("p", { class: "target" }, isolated(target)),
       element("ul", {}, ...lines.map((line) => element("li", {}, isolated(line)))),
-      element("div", { class: "charts" }, ...distributions.map(drawDistribution)),
+      element("div", { class: "charts" }, ...(kernels ? [drawLaunched(kernels)] : []), ...distributions.map(drawDistribution)),
     ]);
   }
 }

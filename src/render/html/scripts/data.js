@@ -16,7 +16,9 @@
  * @property {Span[]} spans
  * @property {?Table} span_table
  * @property {TreeNode[]} tree Each node comes after its parent. Kernels are leaves, with a weight only by kernel time.
+ * @property {string[]} kernel_names The whole names of the kernels in the tree.
  * @property {Record<Clock, string[]>} flame_notes
+ * @property {Record<string, Fact[]>} launched By the key of a span, the longest kernels and copies that it launched itself.
  * @property {string} partly_timed_note
  * @property {Heat} heat
  * @property {Table[]} tables
@@ -83,6 +85,7 @@
  * @property {string} name Without the labels that it inherits.
  * @property {?string} span The key of its span, which `spans` may lack.
  * @property {string} span_name With all its labels.
+ * @property {number} [kernel] If it is a kernel, its place in `kernel_names`. Its parent is then its span.
  * @property {Record<Clock, number>} weights
  * @property {Record<Clock, string>} times What its frame says.
  * @property {Fact[]} facts
@@ -112,9 +115,12 @@
  * @typedef {object} Table
  * @property {string} id
  * @property {string} title
- * @property {{title: string, meaning: ?string}[]} columns
+ * @property {{title: string, meaning: ?string, names_spans: boolean}[]} columns
  * @property {?Order} order That in which the rows come, if it is a column's.
  * @property {Row[]} rows
+ * @property {number} [left_out] How many more rows there are, which the page does not have.
+ * @property {string[]} [footnotes]
+ * @property {{title: string, of: string}} [share] The column of shares that a filter adds up, and what they are shares of.
  */
 
 /** @typedef {{column: number, descending: boolean}} Order */
@@ -161,6 +167,9 @@
 
 /** @typedef {[name: string, value: string]} Fact */
 /** @typedef {"host" | "gpu" | "kernel"} Clock */
+
+/** Stands for the key of a span, for work that was launched outside any. */
+const NO_SPAN = "0";
 
 /** @type {Clock[]} */
 const CLOCKS = ["host", "gpu", "kernel"];

@@ -95,15 +95,27 @@ function layOutFrames(nodes, { weights, children }, zoomed, narrowest) {
 
 /**
  * @param {TreeNode[]} nodes
+ * @param {string[]} kernelNames
+ * @param {number} id
+ * @returns {string} What the search looks in. For a kernel that is what the table of kernels searches too.
+ */
+function searchedText(nodes, kernelNames, id) {
+  const { name, span_name, kernel, parent } = nodes[id];
+  return kernel === undefined ? span_name : `${name} ${kernelNames[kernel]} ${nodes[parent].span_name}`;
+}
+
+/**
+ * @param {TreeNode[]} nodes
+ * @param {string[]} kernelNames
  * @param {Shape} shape
  * @param {string} query
  * @returns {Matches}
  */
-function findMatches(nodes, shape, query) {
+function findMatches(nodes, kernelNames, shape, query) {
   const [ids, matches] = [new Set(), matcher(query)];
   const [weights, counts] = [new Float64Array(nodes.length), new Uint32Array(nodes.length)];
   for (let id = nodes.length - 1; id > 0 && query !== ""; id--) {
-    if (shape.weights[id] > 0 && matches(nodes[id].span_name)) {
+    if (shape.weights[id] > 0 && matches(searchedText(nodes, kernelNames, id))) {
       ids.add(id);
       weights[id] = shape.weights[id];
       counts[id]++;

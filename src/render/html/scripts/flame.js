@@ -163,7 +163,7 @@ class FlameGraph {
   }
 
   /** @param {Report} report */
-  draw({ tree, flame_notes }) {
+  draw({ tree, kernel_names, flame_notes }) {
     const { view } = this.page;
     const clocks = CLOCKS.filter((clock) => tree.some((node) => node.weights[clock] > 0));
     byId("flame").hidden = clocks.length === 0;
@@ -173,7 +173,7 @@ class FlameGraph {
     this.clock = this.clocks.drawClocks(clocks, view.get("flame.clock"));
     this.nodes = this.withRoot(tree);
     this.shape = this.shapeOf(this.nodes, this.clock);
-    this.matches = this.findMatches(this.nodes, this.shape, query);
+    this.matches = this.findMatches(this.nodes, kernel_names, this.shape, query);
     this.zoomed = this.nearestOn(this.clock, this.idOf(view.get("zoom")));
     this.path = pathTo(this.nodes, this.zoomed);
     const narrowest = NARROWEST_FRAME / Math.max(this.page.widthOf(this.scroller), 1);
@@ -208,9 +208,13 @@ class FlameGraph {
     const time = `${CLOCK_NAMES[this.clock]} time`;
     if (query === "") return `Width is ${time}`;
     if (matches.ids.size === 0) return "No frame matches";
-    const share = formatShare(matches.weights[zoomed], this.shape.weights[zoomed]);
-    const found = `${formatCounted(matches.counts[zoomed], "frame")}, ${share} of ${zoomed === 0 ? time : "the zoomed view"}`;
-    const outside = matches.ids.size - matches.counts[zoomed];
+    // The frames above the zoomed one are in view too, and a match among them covers the whole view.
+    const above = this.path.slice(0, -1).filter((id) => matches.ids.has(id)).length;
+    const whole = this.shape.weights[zoomed];
+    const share = formatShare(above > 0 ? whole : matches.weights[zoomed], whole);
+    const inView = above + matches.counts[zoomed];
+    const found = `${formatCounted(inView, "frame")}, ${share} of ${zoomed === 0 ? time : "the zoomed view"}`;
+    const outside = matches.ids.size - inView;
     return `${found}${outside > 0 ? `, and ${formatCount(outside)} outside it` : ""}. Enter zooms to each.`;
   }
 

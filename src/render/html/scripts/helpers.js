@@ -29,7 +29,10 @@ function remembering(compute) {
  */
 function matcher(query) {
   const words = query.toLowerCase().split(/\s+/);
-  return (text) => words.every((word) => text.toLowerCase().includes(word));
+  return (text) => {
+    const lowerCase = text.toLowerCase();
+    return words.every((word) => lowerCase.includes(word));
+  };
 }
 
 const HUES = [250, 195, 150, 85, 290, 225, 55, 170, 320, 115, 270];

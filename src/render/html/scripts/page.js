@@ -17,7 +17,9 @@ class Page {
     this.view = new View(() => this.draw());
     /** It matches where `page.css` lays the page out for a phone. */
     this.phone = matchMedia("(max-width: 640px)");
-    this.phone.addEventListener("change", () => this.draw());
+    /** It matches where a table has no room for two columns of names before its figures. */
+    this.narrow = matchMedia("(max-width: 800px)");
+    for (const screen of [this.phone, this.narrow]) screen.addEventListener("change", () => this.draw());
     this.take(report);
     this.tables = new Tables(this);
     this.card = new Card(this);
@@ -52,7 +54,7 @@ class Page {
     this.firstSpan ??= report.live?.trend?.key ?? report.spans[0]?.key ?? null;
   }
 
-  /** @returns {?string} The key of the chosen span, which the report may lack. */
+  /** @returns {?string} The key of the chosen span, which the report may lack, or `NO_SPAN`. */
   get chosen() {
     return this.view.get("span")?.match(/^[0-9a-f]{1,16}$/)?.[0] ?? this.firstSpan;
   }

@@ -1,59 +1,6 @@
 // A section with a table, which can be sorted and filtered, and is shown a page at a time. A row
 // that is about a span chooses that span.
 
-/**
- * @param {Table} table
- * @param {?string} setting A column's title, with `-` before it for the largest first.
- * @returns {?Order}
- */
-function orderOf({ columns }, setting) {
-  const column = columns.findIndex(({ title }) => title === setting?.replace(/^-/, ""));
-  return column < 0 ? null : { column, descending: setting.startsWith("-") };
-}
-
-/** @type {(table: Table, column: number) => boolean} */
-const hasNumbers = ({ rows }, column) => rows.some(({ cells }) => typeof cells[column][1] === "number");
-
-/**
- * @param {Table} table
- * @param {?string} setting
- * @returns {Row[]} Blanks come last in both directions.
- */
-function sortedRows(table, setting) {
-  const order = orderOf(table, setting);
-  if (!order) return table.rows;
-  const isNumeric = hasNumbers(table, order.column);
-  const valueOf = ({ cells }) => (isNumeric ? (cells[order.column][1] ?? null) : cells[order.column][0] || null);
-  const compare = isNumeric ? (a, b) => a - b : new Intl.Collator("en", { numeric: true }).compare;
-  return table.rows.toSorted((one, other) => {
-    const [a, b] = [valueOf(one), valueOf(other)];
-    if (a === null || b === null) return Number(a === null) - Number(b === null);
-    return order.descending ? compare(b, a) : compare(a, b);
-  });
-}
-
-/** A phone has room for two or three figures beside a name. A table that has a p99 begins with these there. */
-const LEADING_ON_A_PHONE = ["Total", "p99", "Failed"];
-
-/**
- * @param {Table} table
- * @param {boolean} isPhone
- * @returns {Table} The same table, with its columns in the order for this screen.
- */
-function arranged(table, isPhone) {
-  const titles = table.columns.map(({ title }) => title);
-  if (!isPhone || !titles.includes("p99")) return table;
-  const leading = LEADING_ON_A_PHONE.map((title) => titles.indexOf(title)).filter((at) => at > 0);
-  const places = [...new Set([0, ...leading, ...titles.keys()])];
-  const reorder = (list) => places.map((at) => list[at]);
-  return {
-    ...table,
-    columns: reorder(table.columns),
-    order: table.order && { ...table.order, column: places.indexOf(table.order.column) },
-    rows: table.rows.map((row) => ({ ...row, cells: reorder(row.cells) })),
-  };
-}
-
 class TableSection {
   /**
    * @param {Page} page
@@ -64,6 +11,8 @@ class TableSection {
     Object.assign(this, { page, id, noun });
     /** @type {Row[]} Those that pass the filter, in order. */
     this.rows = [];
+    /** The place among those rows of the last that was chosen. Several rows may have its span. */
+    this.chosenAt = -1;
     this.arranged = remembering(arranged);
     this.sorted = remembering(sortedRows);
     this.filtered = remembering((rows, query) => {
@@ -80,15 +29,17 @@ class TableSection {
     this.body = element("tbody", { id: `${id}-body` });
     this.help = element("p", { id: `${id}-help`, class: "help" });
     const table = element("table", { class: "figures", "aria-label": title }, element("thead", {}, this.head), this.body);
+    this.scroller = element("div", { class: "scroller" }, table);
     this.element = element(
       "section",
       { id, class: "card", "aria-label": title, "data-key": id },
       element("div", { class: "heading" }, element("h2", {}, title), this.status, input),
-      element("div", { class: "scroller" }, table),
+      this.scroller,
       element("div", { class: "foot" }, this.help, this.pager.element),
     );
 
     this.head.addEventListener("click", ({ target }) => target.matches("button") && this.sortBy(target.parentNode.cellIndex));
+    this.head.addEventListener("focusin", ({ target }) => target.matches(":focus-visible") && this.uncover(target.parentNode));
     this.body.addEventListener("click", (event) => this.onClick(event));
     this.body.addEventListener("keydown", (event) => this.onKey(event));
   }
@@ -99,7 +50,21 @@ class TableSection {
    */
   textOf({ span, cells, whole }) {
     const words = cells.filter((cell) => cell.length === 1).map(([text]) => text);
-    return [...words, whole, this.page.spans.get(span)?.target].join(" ");
+    const { name, target } = this.page.spans.get(span) ?? {};
+    // A kernel is found by its span's name and labels, as in the flame graph, and not by that span's target.
+    return [...words, whole, this.table.columns[0].names_spans ? target : name].join(" ");
+  }
+
+  /**
+   * Scrolls sideways until a heading is whole. The browser would leave it under the first column,
+   * which stays in place.
+   * @param {HTMLTableCellElement} heading
+   */
+  uncover(heading) {
+    if (heading.cellIndex === 0) return;
+    const [own, first, all] = [heading, this.head.firstChild, this.scroller].map((part) => part.getBoundingClientRect());
+    if (own.left < first.right) this.scroller.scrollLeft -= Math.ceil(first.right - own.left);
+    else if (own.right > all.right) this.scroller.scrollLeft += Math.ceil(own.right - all.right);
   }
 
   /** @param {number} column */
@@ -123,6 +88,7 @@ class TableSection {
    * @param {?string} [run]
    */
   choose(at, run) {
+    this.chosenAt = at;
     this.page.choose(this.rows[at].span, this.pager.turnTo(at), run);
     this.body.rows[at - this.pager.first].querySelector("button")?.focus();
   }
@@ -154,25 +120,43 @@ class TableSection {
 
   /** @param {Table} given */
   draw(given) {
-    const table = this.arranged(given, this.page.phone.matches);
+    const table = this.arranged(given, this.page.phone.matches, this.page.narrow.matches);
     const [sort, query] = [this.page.view.get(`${this.id}.sort`), this.search.draw()];
     this.table = table;
     this.order = orderOf(table, sort) ?? table.order;
     this.rows = this.filtered(this.sorted(table, sort), query);
 
     const { input } = this.search;
-    input.hidden = !this.noun && table.rows.length <= PAGE_ROWS && query === "" && input !== document.activeElement;
-    const all = formatCounted(table.rows.length, this.noun ?? "row");
-    patch(this.status, [input.hidden ? "" : query === "" ? all : `${formatCount(this.rows.length)} of ${all}`]);
+    input.hidden = !this.noun && !table.share && table.rows.length <= PAGE_ROWS && query === "" && input !== document.activeElement;
+    patch(this.status, [input.hidden ? "" : this.describeRows(query)]);
     patch(this.head, table.columns.map((_, column) => this.drawHeading(column)));
 
     const onPage = this.pager.draw(this.rows);
     const shown = this.page.isPrinting ? this.rows : onPage;
     // The whole body is one tab stop, so that the keyboard gets past a long table.
-    const tabStop = shown.find(({ span }) => span === this.page.chosen) ?? shown.find(({ span }) => span);
+    const ofChosen = shown.filter(({ span }) => span === this.page.chosen);
+    const tabStop = ofChosen.find((row) => row === this.rows[this.chosenAt]) ?? ofChosen[0] ?? shown.find(({ span }) => span);
     const nothing = element("td", { colspan: table.columns.length, class: "empty" }, `No ${this.noun ?? "row"} matches.`);
     patch(this.body, shown.length > 0 ? shown.map((row) => this.drawRow(row, row === tabStop)) : [element("tr", {}, nothing)]);
-    patch(this.help, [this.footnotes(shown).join(" ")]);
+    patch(this.help, withCode(this.footnotes(shown).join(" ")));
+  }
+
+  /**
+   * @param {string} query
+   * @returns {string} How many rows there are, or what the filter has found among them.
+   */
+  describeRows(query) {
+    const { rows, columns, share, left_out = 0 } = this.table;
+    const counted = (count) => formatCounted(count, this.noun ?? "row");
+    if (query === "") return left_out > 0 ? `${formatCount(rows.length)} of ${counted(rows.length + left_out)}` : counted(rows.length);
+
+    const clauses = [`${formatCount(this.rows.length)} of ${counted(rows.length)}`];
+    const column = columns.findIndex(({ title }) => title === share?.title);
+    if (column >= 0 && this.rows.length > 0) {
+      clauses.push(`${formatShare(sum(this.rows.map(({ cells }) => cells[column][1] ?? 0)), 1)} of ${share.of}`);
+    }
+    if (left_out > 0) clauses.push(`and ${formatCount(left_out)} more ${left_out === 1 ? "was" : "were"} not searched`);
+    return clauses.join(", ");
   }
 
   /**
@@ -185,6 +169,7 @@ class TableSection {
     return [
       hasLatency && "For an async span or a wait, Mean, p50, p99 and Max are the latency of a call.",
       hasStars && this.page.report.partly_timed_note,
+      ...(this.table.footnotes ?? []),
     ].filter(Boolean);
   }
 
@@ -201,10 +186,10 @@ class TableSection {
    * @returns {HTMLElement}
    */
   drawHeading(column) {
-    const { title, meaning } = this.table.columns[column];
+    const { title, meaning, names_spans } = this.table.columns[column];
     const direction = this.order?.column !== column ? null : this.order.descending ? "descending" : "ascending";
     const button = element("button", { type: "button", title: meaning }, title);
-    return element("th", { scope: "col", "aria-sort": direction, "data-key": title }, button);
+    return element("th", { scope: "col", class: names_spans ? "names" : null, "aria-sort": direction, "data-key": title }, button);
   }
 
   /**
@@ -215,24 +200,27 @@ class TableSection {
   drawRow({ span, whole, cells: [[name], ...others] }, isTabStop) {
     const drawCell = ([text, , caveat], at) => {
       const star = caveat ? [element("abbr", { title: caveat }, "*")] : [];
-      return element("td", { "data-key": this.table.columns[at + 1].title }, isolated(text), ...star);
+      const { title, names_spans } = this.table.columns[at + 1];
+      return element("td", { class: names_spans ? "names" : null, "data-key": title }, isolated(text), ...star);
     };
     const heading = element("th", { scope: "row", title: whole ?? null }, span ? this.drawChooser(span, name, isTabStop) : isolated(name));
-    return element("tr", { "data-key": span ?? name }, heading, ...others.map(drawCell));
+    return element("tr", { "data-key": this.table.columns[0].names_spans ? span : `${span} ${name}` }, heading, ...others.map(drawCell));
   }
 
   /**
    * @param {string} key Of a span.
-   * @param {string} name
+   * @param {string} name That of the span, or of a kernel that it launched.
    * @param {boolean} isTabStop
    * @returns {HTMLElement}
    */
   drawChooser(key, name, isTabStop) {
-    const [kind, label] = [this.kindOf(key), this.page.spans.get(key)?.short_name ?? name];
+    const isSpan = this.table.columns[0].names_spans;
+    const kind = this.kindOf(key);
+    const label = isSpan ? (this.page.spans.get(key)?.short_name ?? name) : name;
     const attributes = {
       type: "button",
       tabindex: isTabStop ? 0 : -1,
-      title: name,
+      title: isSpan ? name : null,
       style: `--hue: ${hueOf(name)}`,
       "aria-controls": "card",
       "aria-current": key === this.page.chosen || null,
