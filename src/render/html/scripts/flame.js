@@ -163,7 +163,7 @@ class FlameGraph {
   }
 
   /** @param {Report} report */
-  draw({ tree, flame_notes }) {
+  draw({ tree, kernel_names, flame_notes }) {
     const { view } = this.page;
     const clocks = CLOCKS.filter((clock) => tree.some((node) => node.weights[clock] > 0));
     byId("flame").hidden = clocks.length === 0;
@@ -173,10 +173,10 @@ class FlameGraph {
     this.clock = this.clocks.drawClocks(clocks, view.get("flame.clock"));
     this.nodes = this.withRoot(tree);
     this.shape = this.shapeOf(this.nodes, this.clock);
-    this.matches = this.findMatches(this.nodes, this.shape, query);
+    this.matches = this.findMatches(this.nodes, kernel_names, this.shape, query);
     this.zoomed = this.nearestOn(this.clock, this.idOf(view.get("zoom")));
     this.path = pathTo(this.nodes, this.zoomed);
-    const narrowest = NARROWEST_FRAME / Math.max(this.scroller.clientWidth, 1);
+    const narrowest = NARROWEST_FRAME / Math.max(this.page.widthOf(this.scroller), 1);
     this.rows = this.layOutFrames(this.nodes, this.shape, this.zoomed, narrowest);
 
     // Zooming in never makes the graph shorter, which would move the page under the pointer.
@@ -208,9 +208,13 @@ class FlameGraph {
     const time = `${CLOCK_NAMES[this.clock]} time`;
     if (query === "") return `Width is ${time}`;
     if (matches.ids.size === 0) return "No frame matches";
-    const share = formatShare(matches.weights[zoomed], this.shape.weights[zoomed]);
-    const found = `${formatCounted(matches.counts[zoomed], "frame")}, ${share} of ${zoomed === 0 ? time : "the zoomed view"}`;
-    const outside = matches.ids.size - matches.counts[zoomed];
+    // The frames above the zoomed one are in view too, and a match among them covers the whole view.
+    const above = this.path.slice(0, -1).filter((id) => matches.ids.has(id)).length;
+    const whole = this.shape.weights[zoomed];
+    const share = formatShare(above > 0 ? whole : matches.weights[zoomed], whole);
+    const inView = above + matches.counts[zoomed];
+    const found = `${formatCounted(inView, "frame")}, ${share} of ${zoomed === 0 ? time : "the zoomed view"}`;
+    const outside = matches.ids.size - inView;
     return `${found}${outside > 0 ? `, and ${formatCount(outside)} outside it` : ""}. Enter zooms to each.`;
   }
 
@@ -226,14 +230,15 @@ class FlameGraph {
   }
 
   drawRows() {
-    const { scrollTop, clientHeight, clientWidth } = this.scroller;
+    const { scrollTop, clientHeight } = this.scroller;
+    const width = this.page.widthOf(this.scroller);
     const first = Math.floor(scrollTop / FRAME_HEIGHT) - 3;
     const last = Math.ceil((scrollTop + clientHeight) / FRAME_HEIGHT) + 3;
     // A screen reader follows the active frame, so its row stays when it is scrolled away.
     const activeDepth = pathTo(this.nodes, this.active).length - 1;
     const isDrawn = (depth) => (depth >= first && depth <= last) || depth === activeDepth || this.page.isPrinting;
     const drawRow = (depth) => {
-      const boxes = this.rows[depth].map((frame, place) => this.drawFrame(frame, depth, place, frame.width * clientWidth));
+      const boxes = this.rows[depth].map((frame, place) => this.drawFrame(frame, depth, place, frame.width * width));
       return element("div", { class: "row", role: "none", "data-key": depth, style: `top: ${depth * FRAME_HEIGHT}px` }, ...boxes);
     };
     patch(byId("frames"), [...this.rows.keys()].filter(isDrawn).map(drawRow));

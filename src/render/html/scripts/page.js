@@ -8,13 +8,18 @@
  * @typedef {{draw: (report: Report) => void}} Section
  */
 
+/** About how wide the inside of a section is on an upright sheet of A4 or Letter, in pixels. */
+const PRINTED_WIDTH = 670;
+
 class Page {
   /** @param {Report} report */
   constructor(report) {
     this.view = new View(() => this.draw());
     /** It matches where `page.css` lays the page out for a phone. */
     this.phone = matchMedia("(max-width: 640px)");
-    this.phone.addEventListener("change", () => this.draw());
+    /** It matches where a table has no room for two columns of names before its figures. */
+    this.narrow = matchMedia("(max-width: 800px)");
+    for (const screen of [this.phone, this.narrow]) screen.addEventListener("change", () => this.draw());
     this.take(report);
     this.tables = new Tables(this);
     this.card = new Card(this);
@@ -28,7 +33,7 @@ class Page {
       this.tables,
       this.card,
       new HeatMap(this),
-      new Contents(),
+      new Contents(this),
     ];
     /** While it is, the sections leave nothing for another page or for a scroll. */
     this.isPrinting = false;
@@ -49,7 +54,7 @@ class Page {
     this.firstSpan ??= report.live?.trend?.key ?? report.spans[0]?.key ?? null;
   }
 
-  /** @returns {?string} The key of the chosen span, which the report may lack. */
+  /** @returns {?string} The key of the chosen span, which the report may lack, or `NO_SPAN`. */
   get chosen() {
     return this.view.get("span")?.match(/^[0-9a-f]{1,16}$/)?.[0] ?? this.firstSpan;
   }
@@ -61,6 +66,14 @@ class Page {
    */
   choose(span, others = {}, run = null) {
     this.view.set({ ...(span && { span, ...this.tables.spans.turnTo(span) }), ...others }, run);
+  }
+
+  /**
+   * @param {HTMLElement} part One that is as wide as its section.
+   * @returns {number} The width to draw it for. When printing begins, it still has its width on the screen.
+   */
+  widthOf(part) {
+    return this.isPrinting ? PRINTED_WIDTH : part.clientWidth;
   }
 
   draw() {
