@@ -107,6 +107,7 @@ pub(crate) struct Verdict {
 }
 
 impl Verdict {
+    /// The sentence, and each point on a line of its own.
     fn lines(&self) -> String {
         if self.points.is_empty() {
             return self.sentence.clone();

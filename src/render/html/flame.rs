@@ -6,18 +6,22 @@ use foldhash::HashSet;
 use foldhash::quality::FixedState;
 use serde_json::{Value, json};
 
-use super::{kernels, key};
+use super::kernels::{self, frame_of_no_span};
+use super::key;
 use crate::render::gpu::estimate;
 use crate::render::human::{count, nanos};
 use crate::render::kernels::sums;
 use crate::render::tree::{estimated_weight, is_partly_timed};
-use crate::render::{ESTIMATED, PARTLY_TIMED, Report};
+use crate::render::{ESTIMATED, PARTLY_TIMED, Report, idle};
 use crate::snapshot::{Identity, TreeNode};
 
 const WIDENED_ON_HOST: &str = "† Its children ran on other threads, or after it had exited, so its \
     frame is as wide as their time and its own together.";
 const WIDENED_ON_GPU: &str = "† Its children ran on other streams, or were timed when it was not, \
     so its frame is as wide as their time.";
+
+const ON_IDLE: &str = "A span's frame is the time for which a device had nothing to run, while the \
+    thread that launched its next work was in that span.";
 
 /// A frame's width, if that is clearly more than the time that the frame says.
 fn widened(weight: u64, own_ns: u64) -> Option<u64> {
@@ -38,7 +42,8 @@ fn on_gpu(node: &TreeNode, ns: Option<u64>) -> Option<String> {
 }
 
 /// What a frame says by each clock, such as `1.20 s + 9.00 s open`.
-fn times(report: &Report<'_>, node: &TreeNode, [host_width, gpu_width]: [Option<u64>; 2]) -> Value {
+fn times(report: &Report<'_>, at: usize, [host_width, gpu_width]: [Option<u64>; 2]) -> Value {
+    let node = &report.snapshot.tree()[at];
     let host = match (node.entries, node.open_ns) {
         (_, 0) => nanos(node.host_ns),
         (0, open_ns) => format!("{} open", nanos(open_ns)),
@@ -51,7 +56,7 @@ fn times(report: &Report<'_>, node: &TreeNode, [host_width, gpu_width]: [Option<
         None => own,
     };
     let kernel = node.kernels.kernel_ns.map(nanos).unwrap_or_default();
-    json!({"host": with(host, host_width), "gpu": with(gpu, gpu_width), "kernel": kernel})
+    json!({"host": with(host, host_width), "gpu": with(gpu, gpu_width), "kernel": kernel, "idle": nanos(report.tree.idle_weights[at])})
 }
 
 /// The lines of a frame's tooltip.
@@ -66,6 +71,10 @@ fn facts(node: &TreeNode, is_async: bool, host_width: Option<u64>) -> Value {
         ("GPU time", on_gpu(node, node.gpu.gpu_ns)),
         ("GPU self", on_gpu(node, node.gpu.gpu_self_ns)),
         ("Estimated GPU time", node.gpu.estimated_ns().map(estimate)),
+        (
+            "GPU idle in its own code",
+            (node.gpu_idle_self_ns > 0).then(|| nanos(node.gpu_idle_self_ns)),
+        ),
     ];
     let names = ["Kernel time", "Kernel self", "Launches", "Copy time", "Copied"];
     let launched = sums(&node.kernels).map(|cell| Some(cell.text).filter(|text| !text.is_empty()));
@@ -92,13 +101,17 @@ pub(super) fn graph(report: &Report<'_>, max_kernels: usize) -> (Value, Value, V
             "name": tree.name(&report.names, at),
             "span": key(node.id.key()),
             "span_name": report.names.of(&node.id, None),
-            "weights": {"host": tree.weights[at], "gpu": tree.gpu_weights[at], "kernel": tree.kernel_weights[at]},
-            "times": times(report, node, widths),
+            "weights": {"host": tree.weights[at], "gpu": tree.gpu_weights[at], "kernel": tree.kernel_weights[at], "idle": tree.idle_weights[at]},
+            "times": times(report, at, widths),
             "facts": facts(node, polled.contains(&node.id), widths[0]),
         })
     });
     let mut frames: Vec<Value> = nodes.collect();
     let added = kernels::add_frames(report, &mut frames, &keys, max_kernels);
+    for (name, ns) in idle::frames_outside_spans(report.snapshot) {
+        let path = FixedState::default().hash_one(("idle", name));
+        frames.push(frame_of_no_span(path, name, ("idle", "Idle time"), ns, nanos(ns)));
+    }
     (frames.into(), added.whole_names.into(), footnotes(report, &added.footnotes))
 }
 
@@ -113,5 +126,6 @@ fn footnotes(report: &Report<'_>, on_kernels: &[String]) -> Value {
         "host": Vec::from_iter(host.then_some(WIDENED_ON_HOST)),
         "gpu": Vec::from_iter([partly_timed, estimated, gpu.then_some(WIDENED_ON_GPU)].into_iter().flatten()),
         "kernel": on_kernels,
+        "idle": [ON_IDLE],
     })
 }

@@ -86,17 +86,30 @@ pub(super) fn add_frames(
     added
 }
 
-fn frame(path: u64, name: &str, ns: u64, time: String) -> Value {
-    json!({
+/// A top-level frame that has time on only one clock. `fact` is what its tooltip calls that time.
+pub(super) fn frame_of_no_span(
+    path: u64,
+    name: &str,
+    (clock, fact): (&str, &str),
+    ns: u64,
+    time: String,
+) -> Value {
+    let mut frame = json!({
         "key": key(path),
         "parent": null,
         "name": name,
         "span": key(NO_SPAN_KEY),
         "span_name": name,
-        "weights": {"host": 0, "gpu": 0, "kernel": ns},
-        "times": {"host": "", "gpu": "", "kernel": time},
-        "facts": [["Kernel time", time]],
-    })
+        "weights": {"host": 0, "gpu": 0, "kernel": 0, "idle": 0},
+        "times": {"host": "", "gpu": "", "kernel": "", "idle": ""},
+        "facts": [[fact, time]],
+    });
+    (frame["weights"][clock], frame["times"][clock]) = (ns.into(), time.into());
+    frame
+}
+
+fn frame(path: u64, name: &str, ns: u64, time: String) -> Value {
+    frame_of_no_span(path, name, ("kernel", "Kernel time"), ns, time)
 }
 
 fn leaf_frame(parent: Option<u64>, leaf: &Leaf<'_>) -> Value {

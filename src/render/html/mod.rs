@@ -21,7 +21,7 @@ use serde_json::{Value, json};
 
 use self::slow::Calls;
 use crate::render::kernels::flat::Flat;
-use crate::render::{PARTLY_TIMED, Report};
+use crate::render::{PARTLY_TIMED, Report, Verdict};
 
 const PAGE: &str = include_str!("page.html");
 const STYLE: &str = include_str!("page.css");
@@ -91,7 +91,7 @@ fn data(report: &Report<'_>, calls: &Calls<'_>, max_kernels: usize) -> Value {
         "summary": subject + &report.summary(),
         "stuck": Vec::from_iter(report.stuck_calls().iter().map(|clauses| clauses.join("; "))),
         "stragglers": report.stragglers(),
-        "verdicts": Vec::from_iter(report.verdicts().iter().map(|verdict| verdict.lines())),
+        "verdicts": Vec::from_iter(report.verdicts().iter().map(Verdict::lines)),
         "notes": report.notes(),
         "warnings": report.warnings(),
         "partly_timed_note": PARTLY_TIMED,

@@ -45,7 +45,10 @@ class Card {
   standIn({ live, tree }) {
     const { chosen } = this.page;
     if (chosen === NO_SPAN) {
-      const line = "This work was launched outside any span, or its launch was not seen.";
+      const line =
+        this.page.view.get("flame.clock") === "idle" ?
+          "This idle time belongs to no span. The launching thread was in none, or it had already launched the next work, or the cause is unknown."
+        : "This work was launched outside any span, or its launch was not seen.";
       return { name: "(no span)", target: "", lines: [line], distributions: [] };
     }
     const name = live?.trend?.key === chosen ? live.trend.name : tree.find(({ span }) => span === chosen)?.span_name;

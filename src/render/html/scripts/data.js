@@ -9,7 +9,7 @@
  * @property {?string[]} advice If nothing was recorded, a sentence and then the points of a list.
  * @property {string[]} stuck
  * @property {string[]} stragglers
- * @property {string[]} verdicts
+ * @property {string[]} verdicts Each may have several lines.
  * @property {string[]} notes
  * @property {string[]} warnings
  * @property {{stalls: Listing, longest: Listing}} slow `longest` has the kept calls that are neither stalls nor their waiters.
@@ -166,12 +166,12 @@
  */
 
 /** @typedef {[name: string, value: string]} Fact */
-/** @typedef {"host" | "gpu" | "kernel"} Clock */
+/** @typedef {"host" | "gpu" | "kernel" | "idle"} Clock */
 
 /** Stands for the key of a span, for work that was launched outside any. */
 const NO_SPAN = "0";
 
 /** @type {Clock[]} */
-const CLOCKS = ["host", "gpu", "kernel"];
-const CLOCK_NAMES = { host: "host", gpu: "GPU", kernel: "kernel" };
-const CLOCK_TITLES = { host: "Host", gpu: "GPU", kernel: "Kernel" };
+const CLOCKS = ["host", "gpu", "kernel", "idle"];
+const CLOCK_NAMES = { host: "host", gpu: "GPU", kernel: "kernel", idle: "idle" };
+const CLOCK_TITLES = { host: "Host", gpu: "GPU", kernel: "Kernel", idle: "Idle" };

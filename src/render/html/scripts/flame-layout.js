@@ -30,7 +30,7 @@
  * @returns {TreeNode[]}
  */
 function withRoot(tree) {
-  const [weights, times] = [{ host: 0, gpu: 0, kernel: 0 }, { host: "", gpu: "", kernel: "" }];
+  const [weights, times] = [{ host: 0, gpu: 0, kernel: 0, idle: 0 }, { host: "", gpu: "", kernel: "", idle: "" }];
   const root = { key: "", parent: null, name: "all spans", span: null, weights, times, facts: [] };
   return [root, ...tree.map((node) => ({ ...node, parent: (node.parent ?? -1) + 1 }))];
 }

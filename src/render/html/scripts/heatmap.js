@@ -139,7 +139,7 @@ class HeatMap {
   /** @param {Report} report */
   draw({ heat, spans }) {
     const { view } = this.page;
-    const clocks = CLOCKS.filter((clock) => heat[clock].length > 0);
+    const clocks = CLOCKS.filter((clock) => heat[clock]?.length > 0);
     byId("ranks").hidden = clocks.length === 0;
     if (clocks.length === 0) return;
     this.clock = this.clocks.drawClocks(clocks, view.get("ranks.clock") ?? heat.opens_on);
