@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use super::launches::{LAUNCHES, Launches};
 use crate::record::kernels::Site;
 
-/// The most launches that are waited for. Their sites are kept in two generations of as many.
+/// The most launches that are waited for. Copies are kept in two generations of as many.
 const MAX_AWAITED: usize = 1 << 16;
 /// Some launches never get a record, such as a copy of no bytes, so we wait only for this long. Work
 /// that runs for longer still holds up the count of gaps, through the buffer that its record is in.
@@ -33,13 +33,9 @@ impl Awaited {
         let copied = || self.sites.iter().find_map(|sites| sites.get(&id).copied());
         let site = launches.find(id).or_else(copied)?;
         launches.mark_done(id);
-        let was_awaited = self.since_ns.remove(&(site.origin.launch_ns, id)).is_some();
+        self.since_ns.remove(&(site.origin.launch_ns, id));
         if is_graph {
             self.keep(id, site);
-        } else if was_awaited {
-            for sites in &mut self.sites {
-                sites.remove(&id);
-            }
         }
         Some(site)
     }
@@ -52,7 +48,8 @@ impl Awaited {
         self.sites[0].insert(id, site);
     }
 
-    /// Looks through the launches since the last search for those that have no record yet.
+    /// Looks through the launches since the last search for those that have no record yet. It also
+    /// copies those that still have none, and are now halfway to being overwritten in the table.
     pub(super) fn search(&mut self, launches: &Launches, now_ns: u64) {
         for latest in launches.take_latest_ids() {
             let ahead = self.searched_to.map_or(LAUNCHES, |id| latest.wrapping_sub(id));
@@ -61,10 +58,16 @@ impl Awaited {
                 continue;
             }
             self.searched_to = Some(latest);
-            let ids = (0..ahead.min(LAUNCHES)).rev().map(|before| latest.wrapping_sub(before));
-            for id in ids.filter(|&id| launches.is_done(id) == Some(false)) {
-                let Some(site) = launches.find(id) else { continue };
+            let without_records = |last: u32| {
+                let ids =
+                    (0..ahead.min(LAUNCHES)).rev().map(move |before| last.wrapping_sub(before));
+                let ids = ids.filter(|&id| launches.is_done(id) == Some(false));
+                ids.filter_map(|id| Some((id, launches.find(id)?)))
+            };
+            for (id, site) in without_records(latest.wrapping_sub(LAUNCHES / 2)) {
                 self.keep(id, site);
+            }
+            for (id, site) in without_records(latest) {
                 self.since_ns.insert((site.origin.launch_ns, id), now_ns);
                 if self.since_ns.len() > MAX_AWAITED {
                     self.since_ns.pop_first();

@@ -3,7 +3,7 @@
 //! All times here are on the host's clock.
 
 use std::cmp::Ordering;
-use std::collections::BinaryHeap;
+use std::collections::{BinaryHeap, VecDeque};
 
 use super::history::Bookmark;
 
@@ -84,7 +84,10 @@ pub(super) struct Stretch {
 
 #[derive(Clone, Default)]
 pub(super) struct Gaps {
-    pending: BinaryHeap<Earliest>,
+    /// The pending events that came in order, as most do, and the others. A queue is many times faster
+    /// than a heap of that size.
+    in_order: VecDeque<Event>,
+    out_of_order: BinaryHeap<Earliest>,
     /// The end of all the work that has been taken, unless there has been none since timing came on.
     busy_until_ns: Option<u64>,
     /// The latest launch of lost work, for as long as that work may still be to run.
@@ -93,22 +96,35 @@ pub(super) struct Gaps {
 
 impl Gaps {
     pub(super) fn push(&mut self, event: Event) {
-        self.pending.push(Earliest(event));
+        if self.in_order.back().is_none_or(|last| last.order() <= event.order()) {
+            self.in_order.push_back(event);
+        } else {
+            self.out_of_order.push(Earliest(event));
+        }
     }
 
     pub(super) fn len(&self) -> usize {
-        self.pending.len()
+        self.in_order.len() + self.out_of_order.len()
+    }
+
+    /// The earliest pending event, if that is one of those that came out of order.
+    fn earliest_out_of_order(&self) -> Option<&Event> {
+        let Earliest(event) = self.out_of_order.peek()?;
+        self.in_order.front().is_none_or(|first| event.order() < first.order()).then_some(event)
     }
 
     /// When the gap before the earliest pending event would begin, and when that event is.
     pub(super) fn peek(&self) -> Option<(u64, u64)> {
-        let ns = self.pending.peek()?.0.ns;
+        let ns = self.earliest_out_of_order().or(self.in_order.front())?.ns;
         Some((self.busy_until_ns.map_or(ns, |until_ns| until_ns.min(ns)), ns))
     }
 
     /// Takes the earliest pending event. It gives `None` if that is no work, or is hidden by other work.
     pub(super) fn take(&mut self) -> Option<Stretch> {
-        let Event { ns, kind } = self.pending.pop()?.0;
+        let Event { ns, kind } = match self.earliest_out_of_order() {
+            Some(_) => self.out_of_order.pop()?.0,
+            None => self.in_order.pop_front()?,
+        };
         match kind {
             EventKind::Work { end_ns, launch } => return self.take_work(ns, end_ns, launch),
             EventKind::Lost { until_ns } => {
