@@ -69,6 +69,25 @@ fn launches(threads: u32) -> f64 {
     ratio
 }
 
+/// Prints how much a span call costs more while its thread keeps a history for the gaps.
+fn spans_with_and_without_timing(profiler: &Profiler) -> Fallible {
+    let round = |_| -> Fallible<f64> {
+        let mut times = [0.0; 2];
+        for (on, ns) in [false, true].into_iter().zip(&mut times) {
+            profiler.set_kernels(on)?;
+            cupti::call(c"cuLaunchKernel");
+            *ns = per_call(|i| info_span!("step").in_scope(|| _ = black_box(i)));
+        }
+        Ok(times[1] / times[0])
+    };
+    let ratios = (0..ROUNDS).map(round).collect::<Fallible<Vec<f64>>>()?;
+    println!(
+        "A span call with kernel timing on, to one with it off: {:.2}\n",
+        median(ratios.into_iter())
+    );
+    Ok(())
+}
+
 /// Mangled names of 60 to 1,000 bytes, as those of template kernels are.
 fn kernel_names() -> Vec<&'static CStr> {
     let name = |n: usize| {
@@ -139,7 +158,7 @@ fn run() -> Fallible {
     cupti::test_use_real_time();
     let profiler =
         tracing_gpu::Builder::from_env()?.report_stderr(false).cupti_path(cupti).init()?;
-    profiler.set_kernels(true)?;
+    spans_with_and_without_timing(&profiler)?;
 
     println!("| Threads | A span call | A launch's callbacks | Ratio |\n|---|---|---|---|");
     let ratios = [1, 2].map(launches);

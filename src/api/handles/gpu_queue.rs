@@ -57,7 +57,7 @@ impl GpuQueue {
     /// Says what the queue's clock reads at this moment, which relates it to the host's clock.
     ///
     /// The timeline then draws the queue's work where it really ran; otherwise it estimates that.
-    /// Clocks drift apart, so call it again now and then. No total depends on it.
+    /// The report then also says why the queue was idle. Clocks drift apart, so call it again now and then.
     pub fn calibrate(&self, now_ns: u64) {
         if let Some((tracker, queue)) = &self.0 {
             tracker.recorder.calibrate_queue(*queue, now_ns);
