@@ -192,6 +192,7 @@ figures!(GpuIdle {
     span: other,
     total_ns: total,
     gaps: total,
+    long_ns: total,
     waiting_ns: total,
 });
 

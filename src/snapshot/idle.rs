@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Figures, Identity, Process};
 
+/// A gap of this length or more is not just the time that a launch takes.
+pub(crate) const LONG_GAP_NS: u64 = 1_000_000;
+
 /// Why a device was idle during one part of a gap. A *gap* runs from the end of all of a device's
 /// earlier work to the start of its next piece of work.
 #[derive(
@@ -39,6 +42,9 @@ pub struct GpuIdle {
     pub(crate) total_ns: u64,
     #[serde(default)]
     pub(crate) gaps: u64,
+    /// The part of `total_ns` that was in gaps of [`LONG_GAP_NS`] or more.
+    #[serde(default, skip_serializing_if = "Figures::is_nothing")]
+    pub(crate) long_ns: u64,
     /// The part of `total_ns` in which the launching thread was inside a `gpu.wait`.
     #[serde(default, skip_serializing_if = "Figures::is_nothing")]
     pub(crate) waiting_ns: u64,

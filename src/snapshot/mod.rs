@@ -50,6 +50,7 @@ pub(crate) use exported::{Exported, histograms_left_out, parse_buckets};
 pub(crate) use gpu::{GpuCost, GpuSums};
 pub use health::Health;
 pub(crate) use health::Loss;
+pub(crate) use idle::LONG_GAP_NS;
 pub use idle::{GpuIdle, IdleCause};
 pub(crate) use instruments::OVERFLOW_NAME;
 pub use instruments::{

@@ -14,7 +14,7 @@ function starved(tokenize = "tokenize") {
   const node = (name, ms, idle) => ({ name, target: "app", entries: 10, host_ns: ms * MS, host_self_ns: ms * MS, gpu_idle_self_ns: idle * MS });
   const tree = [node("step", 150, 10), { ...node(tokenize, 60, 60), parent: 0 }];
   const span = (name) => name && { name, target: "app" };
-  const idle = (cause, name, ms) => ({ device: 0, cause, span: span(name), total_ns: ms * MS, gaps: 10 });
+  const idle = (cause, name, ms) => ({ device: 0, cause, span: span(name), total_ns: ms * MS, long_ns: ms * MS, gaps: 10 });
   return {
     version: 1,
     processes: [{ id: "process" }],
@@ -34,7 +34,7 @@ test("the page says what limits the device, with a line for each part and remedy
       "60.0 ms in tokenize",
       "30.0 ms after the launch",
       "10.0 ms in step",
-      "tokenize does long host work between launches, 6.00 ms at a time: speed it up, or overlap it with the GPU's work",
+      "tokenize does long host work between launches: speed it up, or overlap it with the GPU's work",
     ]);
     assert.equal(waiting, "step spent 50.0 ms of its 150 ms waiting for the GPU, in cuStreamSynchronize");
     assert.deepEqual((await texts(page, "#idle-devices-body tr > *")).slice(0, 5), ["device 0, in tokenize", "10", "60.0 ms", "6.00 ms", "60.0%"]);
@@ -54,7 +54,7 @@ test("the flame graph can be drawn by idle time", () =>
 
 test("a span's name stays text in the verdict, which fits on a phone", () =>
   withReport([starved(HOSTILE)], async (page) => {
-    assert((await text(page, ".verdict li")).includes(`60.0 ms in ${HOSTILE}`));
+    assert((await text(page, ".verdict li:first-child")).includes(`60.0 ms in ${HOSTILE}`));
     assert.equal(await count(page, "img"), 0);
     assert(!(await overflows(page)));
   }, PHONE));

@@ -29,7 +29,7 @@ pub(super) struct Awaited {
 impl Awaited {
     /// Where the work of a record was launched. That launch is no longer waited for. A graph's launch
     /// has many records, so its site is kept.
-    pub(super) fn take(&mut self, launches: &Launches, id: u32, is_graph: bool) -> Option<Site> {
+    pub(super) fn receive(&mut self, launches: &Launches, id: u32, is_graph: bool) -> Option<Site> {
         let copied = || self.sites.iter().find_map(|sites| sites.get(&id).copied());
         let site = launches.find(id).or_else(copied)?;
         launches.mark_done(id);

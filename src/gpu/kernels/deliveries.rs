@@ -97,6 +97,13 @@ fn work_event(run: &Run, site: Option<Site>, now_ns: u64) -> Option<Event> {
         .then_some(Event { ns: start_ns, kind: EventKind::Work { end_ns, launch } })
 }
 
+/// The event for work that does not count, if it ran on after `since_ns`. The device was not idle then.
+fn leftover_event(began: Began, ns: u64, since_ns: u64) -> Option<Event> {
+    let start_ns = began.known_ns()?;
+    let kind = EventKind::Work { end_ns: start_ns.saturating_add(ns), launch: None };
+    (start_ns.saturating_add(ns) > since_ns).then_some(Event { ns: start_ns.max(since_ns), kind })
+}
+
 impl Attribution {
     /// Notes that the source is about to be turned on or off.
     pub(crate) fn note_switch(&self, on: bool, clocks: Option<Comparison>) {
@@ -123,26 +130,32 @@ impl Attribution {
         let has_stepped = offset.is_some_and(|offset| offset.has_stepped);
         let (mut runs, mut events) =
             (Vec::with_capacity(records.len()), Vec::with_capacity(records.len()));
+        let watched_since_ns =
+            recorder.kernels.histories_since_ns().map(|ns| ns.max(control.cleared_at));
         let (mut untimed, mut unseen) = (0, 0);
 
         for record in records {
-            let site = progress.awaited.take(&self.launches, record.launch, record.graph_node != 0);
+            let site =
+                progress.awaited.receive(&self.launches, record.launch, record.graph_node != 0);
             let site =
                 site.filter(|site| now_ns.saturating_sub(site.origin.launch_ns) < MAX_AGE_NS);
-            // Work counts if it was launched since the last clear, while the profiler was enabled.
-            if !site
-                .map_or(control.enabled, |site| site.clears == Some(control.clears & CLEARS_MASK))
-            {
-                continue;
-            }
+            let began = offset
+                .map_or(Began::Unknown, |offset| Began::from_offset(record.start_ns, offset.ns));
             let (device, launch_ns) =
                 (Device::Cuda(record.device), site.map(|site| site.origin.launch_ns));
             let age_ns = launch_ns.map_or(MAX_AGE_NS, |launch_ns| now_ns.saturating_sub(launch_ns));
             let mut lost = Event::lost(launch_ns.unwrap_or(progress.delivered_ns));
-            let began = offset
-                .map_or(Began::Unknown, |offset| Began::from_offset(record.start_ns, offset.ns));
             let ns =
                 length_ns(record, age_ns).filter(|&ns| !progress.outlasts_the_pause(began, ns));
+            // Work counts if it was launched since the last clear, while the profiler was enabled.
+            if !site
+                .map_or(control.enabled, |site| site.clears == Some(control.clears & CLEARS_MASK))
+            {
+                let event =
+                    watched_since_ns.and_then(|since_ns| leftover_event(began, ns?, since_ns));
+                events.extend(event.map(|event| (Some(device), event)));
+                continue;
+            }
             let Some(ns) = ns else {
                 if !is_on {
                     // The last flush hands over work that is still running.

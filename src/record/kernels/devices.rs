@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::busy::Busy;
-use super::idle::{Count, Event, EventKind, Idle};
+use super::idle::{Due, Event, EventKind, Idle};
 use super::queues::QueueStates;
 use super::stopwatch::Stopwatch;
 use super::{Device, QueueId, Run};
@@ -24,6 +24,8 @@ pub(super) struct Devices {
 
 #[derive(Default)]
 pub(super) struct Times {
+    /// Whether any work that counts has run. A device has no row until then.
+    has_run: bool,
     pub(super) busy: Busy,
     /// It is `None` until some work has had times on the host's clock.
     pub(super) idle: Option<Idle>,
@@ -48,6 +50,7 @@ impl Devices {
 
     pub(super) fn add_run(&mut self, run: &Run) {
         if let Some(times) = self.times_of(run.device) {
+            times.has_run = true;
             times.busy.add(run.start_ns, run.ns);
         }
     }
@@ -87,14 +90,14 @@ impl Devices {
     }
 
     /// Counts the gaps of every device.
-    pub(super) fn settle(&mut self, recorder: &Recorder, count: Count) {
+    pub(super) fn settle(&mut self, recorder: &Recorder, due: Due) {
         for (&device, times) in &mut self.times {
             let Some(idle) = &mut times.idle else { continue };
             let complete_until_ns = match device {
                 Device::Cuda(_) => self.cuda_complete_until_ns,
                 Device::Queue(queue) => recorder.kernels.queues.complete_until_ns(queue),
             };
-            idle.settle((recorder, device), complete_until_ns, count);
+            idle.settle((recorder, device), complete_until_ns, due);
         }
     }
 
@@ -104,7 +107,7 @@ impl Devices {
         recorder: &Recorder,
         now_ns: u64,
     ) -> Vec<(Device, KernelDevice, Option<Idle>)> {
-        let row = |(&device, Times { busy, idle }): (&Device, &mut Times)| {
+        let row = |(&device, Times { busy, idle, .. }): (&Device, &mut Times)| {
             let union_ns = busy.union_ns();
             let (busy_ns, observed_ns) = match device {
                 Device::Cuda(_) => (union_ns, self.cuda_observed.read(now_ns)),
@@ -127,6 +130,6 @@ impl Devices {
             };
             (device, row, idle.clone())
         };
-        self.times.iter_mut().map(row).collect()
+        self.times.iter_mut().filter(|(_, times)| times.has_run).map(row).collect()
     }
 }

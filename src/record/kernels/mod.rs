@@ -22,7 +22,7 @@ use foldhash::HashMap;
 
 use self::devices::Devices;
 pub(crate) use self::driver_calls::{DriverFunctions, FunctionId};
-use self::idle::{Count, Event, Histories};
+use self::idle::{Due, Event, Histories};
 #[cfg(feature = "kernels")]
 pub(crate) use self::names::MAX_NAME_BYTES;
 pub(crate) use self::names::{KernelNames, NameId};
@@ -201,7 +201,7 @@ impl Recorder {
         if totals.clears == clears {
             totals.add(batch);
             totals.devices.cuda_complete_until_ns = complete_until_ns;
-            totals.devices.settle(self, Count::Urgent { fading_until_ns });
+            totals.devices.settle(self, Due::Urgent { fading_until_ns });
             drop(totals);
             self.draw_kernels(batch.runs);
         }
@@ -209,7 +209,7 @@ impl Recorder {
 
     /// Counts and draws all the gaps that are final.
     pub(super) fn settle_gaps(&self) {
-        lock(&self.kernels.totals).devices.settle(self, Count::All);
+        lock(&self.kernels.totals).devices.settle(self, Due::All);
     }
 
     fn draw_kernels(&self, runs: &[Run]) {
@@ -221,7 +221,7 @@ impl Recorder {
     /// Adds the kernels' figures to the series and the nodes, and returns the snapshot's lists.
     pub(super) fn collect_kernels(&self, sums: &mut Sums, now_ns: u64) -> KernelLists {
         let mut totals = lock(&self.kernels.totals);
-        totals.devices.settle(self, Count::Old);
+        totals.devices.settle(self, Due::Old);
         let (places, rows, losses) = (totals.places.clone(), totals.rows.clone(), totals.losses);
         let devices = totals.devices.rows(self, now_ns);
         self.kernels.queues.add_to(&mut sums.health);

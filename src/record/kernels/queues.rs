@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use super::devices::Devices;
-use super::idle::{Count, Event, EventKind};
+use super::idle::{Due, Event, EventKind};
 use super::queue_clock::{QueueClock, Times};
 use super::stopwatch::Stopwatch;
 use super::{Batch, Began, Device, MAX_AHEAD_NS, NameId, Run, Site};
@@ -109,6 +109,10 @@ impl Pending {
     fn list(&self, launch_ns: impl FnOnce() -> u64) -> Option<u64> {
         let (launches, launch_ns) = (self.launches.get()?, launch_ns());
         let launches = &mut *lock(launches);
+        // Work that was forgotten before a clear is still listed, and must not fill the list for ever.
+        if launches.len() >= MAX_PENDING as usize {
+            launches.pop_front();
+        }
         launches.insert(launches.partition_point(|&ns| ns <= launch_ns), launch_ns);
         Some(launch_ns)
     }
@@ -129,9 +133,6 @@ impl Pending {
 
     /// Returns how much work was pending.
     fn start_a_round(&self) -> u64 {
-        if let Some(launches) = self.launches.get() {
-            lock(launches).clear();
-        }
         let next = |word: u64| Some((word | u64::from(u32::MAX)).wrapping_add(1));
         self.word.fetch_update(Relaxed, Relaxed, next).map_or(0, |word| (word as u32).into())
     }
@@ -272,7 +273,11 @@ impl Recorder {
             pending.unlist(launch_ns);
         }
         if !pending.take_one(round) {
-            return;
+            // It does not count, but it may have run on after the clear.
+            let kind = EventKind::Lost { until_ns: done_ns };
+            let leftover =
+                listed_ns.filter(|_| !book.queues.is_finished()).map(|ns| Event { ns, kind });
+            return self.add_queue_event(&mut totals.devices, queue, leftover);
         }
         let lost = listed_ns.map(Event::lost);
         let (start_ns, ns) = match outcome {
@@ -293,7 +298,8 @@ impl Recorder {
             let launch_ns = site.map_or(done_ns.saturating_sub(ns), |site| site.origin.launch_ns);
             let times = Times { start_ns, end_ns: start_ns + ns, launch_ns, done_ns };
             began = state.clock.began(times);
-            event = work_event(began, times, site).or(lost);
+            event =
+                work_event(began, times, site.filter(|_| !state.clock.has_drifted(times))).or(lost);
             if state.clock.has_stepped_back(times)
                 && let Some(times) = totals.devices.times_of(device)
             {
@@ -330,11 +336,11 @@ impl Recorder {
         // No thread of ours comes by to count a gap before its history fades, so it is counted at once.
         // But if work is begun only when its times are known, the pending work says nothing of what
         // may still come.
-        let count = match event.kind {
-            EventKind::Work { launch: Some(_), .. } => Count::All,
-            _ => Count::Urgent { fading_until_ns: 0 },
+        let due = match event.kind {
+            EventKind::Work { launch: Some(_), .. } => Due::All,
+            _ => Due::Urgent { fading_until_ns: 0 },
         };
-        idle.settle((self, device), self.kernels.queues.complete_until_ns(queue), count);
+        idle.settle((self, device), self.kernels.queues.complete_until_ns(queue), due);
     }
 
     /// Ends the timing of queues. The work that is still pending counts as untimed.
@@ -355,6 +361,9 @@ impl Recorder {
                 (book.queues.complete_until_ns(queue), EventKind::Lost { until_ns: u64::MAX });
             let still_running = (ns < u64::MAX).then_some(Event { ns, kind });
             self.add_queue_event(&mut totals.devices, queue, still_running);
+        }
+        for launches in book.queues.all().filter_map(|pending| pending.launches.get()) {
+            lock(launches).clear();
         }
         totals.add(&Batch { untimed: book.queues.give_up_pending(), ..Batch::default() });
     }

@@ -1,6 +1,7 @@
-//! The table of the devices' idle time. `verdict` says in words what limits each device, and
-//! `remedies` what usually helps.
+//! The table of the devices' idle time. `finding` decides what limits each device, `verdict` puts that in
+//! words, and `remedies` says what usually helps.
 
+mod finding;
 mod remedies;
 mod verdict;
 
@@ -14,12 +15,12 @@ use crate::snapshot::{GpuIdle, Identity, IdleCause, KernelDevice, Process, Snaps
 
 /// The gaps of one device, or of several that are told of together.
 #[derive(Default)]
-struct Gaps<'a> {
+struct DeviceGaps<'a> {
     devices: Vec<&'a KernelDevice>,
     rows: Vec<&'a GpuIdle>,
 }
 
-impl<'a> Gaps<'a> {
+impl<'a> DeviceGaps<'a> {
     /// Those of each device whose gaps have been looked for.
     fn of_each_device(snapshot: &'a Snapshot) -> Vec<Self> {
         let is_merged = snapshot.processes.len() > 1;
@@ -30,7 +31,7 @@ impl<'a> Gaps<'a> {
                 .or_default()
                 .push(row);
         }
-        let searched = snapshot.kernel_devices.iter().filter(|device| device.searched_ns > Some(0));
+        let searched = snapshot.kernel_devices.iter().filter(|device| device.searched_ns.is_some());
         let gaps = searched.map(|device| {
             let key =
                 (is_merged.then_some(&device.process), device.queue.as_deref(), device.device);

@@ -2,32 +2,33 @@
 
 use foldhash::HashSet;
 
-use super::Gaps;
-use super::verdict::Part;
+use super::DeviceGaps;
+use super::finding::Part;
 use crate::render::Report;
 use crate::render::driver_calls::waits_for_the_gpu;
-use crate::render::human::{count, nanos, total};
+use crate::render::human::{count, total};
 use crate::snapshot::{DriverCalls, DriverWork, Identity, IdleCause};
 
 /// A kernel that is shorter than this takes little longer than a framework does to launch it.
 pub(super) const SHORT_KERNEL_NS: u64 = 100_000;
-/// The longest that a launch is taken to hold up a device, before the launch and after it.
-pub(super) const LAUNCHING_NS: u64 = 500_000;
-const LATENCY_NS: u64 = 20_000;
-/// A span that keeps a device waiting for this long at a time does more than launch.
-const LONG_WORK_NS: u64 = 1_000_000;
+/// The longest that a device usually takes to start work that has been launched.
+pub(super) const LATENCY_NS: u64 = 20_000;
 const MANY_LAUNCHES: u64 = 100;
 const MANY_WAITS: u64 = 10;
 
 struct Evidence<'a> {
     report: &'a Report<'a>,
-    gaps: &'a Gaps<'a>,
+    gaps: &'a DeviceGaps<'a>,
     /// The parts of the idle time, the largest first. There are none for a device that is seldom idle.
     parts: &'a [Part<'a>],
 }
 
 /// A sentence for each remedy that applies.
-pub(super) fn remedies(report: &Report<'_>, gaps: &Gaps<'_>, parts: &[Part<'_>]) -> Vec<String> {
+pub(super) fn remedies(
+    report: &Report<'_>,
+    gaps: &DeviceGaps<'_>,
+    parts: &[Part<'_>],
+) -> Vec<String> {
     let evidence = Evidence { report, gaps, parts };
     let found = [
         evidence.long_host_work(),
@@ -38,8 +39,13 @@ pub(super) fn remedies(report: &Report<'_>, gaps: &Gaps<'_>, parts: &[Part<'_>])
 }
 
 impl Part<'_> {
-    fn mean_ns(&self) -> Option<u64> {
-        self.ns.checked_div(self.gaps)
+    pub(super) fn mean_ns(&self) -> u64 {
+        self.sums.total_ns / self.sums.gaps.max(1)
+    }
+
+    /// Its time in gaps that are so short that launching alone can explain them.
+    fn short_ns(&self) -> u64 {
+        self.sums.total_ns.saturating_sub(self.sums.long_ns)
     }
 }
 
@@ -53,13 +59,17 @@ impl Evidence<'_> {
         self.gaps.searched_ns() - self.gaps.idle_ns()
     }
 
-    /// Driver calls and pageable copies say nothing of a program's own queue.
-    fn has_cuda(&self) -> bool {
-        self.gaps.devices.iter().any(|device| device.queue.is_none())
+    /// Whether the snapshot's copies and driver calls are of these devices. It has them only by span, so
+    /// that is known only if these are all the CUDA devices.
+    fn has_all_of_cuda(&self) -> bool {
+        let all =
+            self.report.snapshot.kernel_devices.iter().filter(|device| device.queue.is_none());
+        let own = self.gaps.devices.iter().filter(|device| device.queue.is_none()).count();
+        own > 0 && own == all.count()
     }
 
     fn driver_calls(&self) -> impl Iterator<Item = &DriverCalls> {
-        self.report.snapshot.driver_calls.iter().filter(|_| self.has_cuda())
+        self.report.snapshot.driver_calls.iter()
     }
 
     fn in_span(&self, span: Option<&Identity>) -> String {
@@ -67,23 +77,27 @@ impl Evidence<'_> {
     }
 
     fn short_launches(&self) -> Option<String> {
-        let short = self.parts.iter().filter(|part| {
-            let longest_ns = match part.cause {
-                IdleCause::Host => LAUNCHING_NS,
-                IdleCause::Launched => LATENCY_NS,
-                IdleCause::Unknown => 0,
-            };
-            part.mean_ns().is_some_and(|ns| ns < longest_ns)
-        });
+        let with_cause = |cause| self.parts.iter().filter(move |part| part.cause == cause);
+        let host_ns = total(with_cause(IdleCause::Host).map(Part::short_ns));
+        let latency = with_cause(IdleCause::Launched).filter(|part| part.mean_ns() < LATENCY_NS);
+        let latency_ns = total(latency.map(Part::short_ns));
         // A gap that has several parts is in the count of each.
-        let (ns, gaps) =
-            (total(short.clone().map(|part| part.ns)), short.map(|part| part.gaps).max()?);
-        let is_clear =
-            self.matters(ns) && gaps >= MANY_LAUNCHES && self.busy_ns() / gaps < SHORT_KERNEL_NS;
-        let graph = if self.has_cuda() { ", or capture them in a CUDA graph" } else { "" };
-        is_clear.then(|| {
-            format!("the host cannot launch short kernels as fast as they run: fuse or batch them{graph}")
-        })
+        let gaps = self.parts.iter().map(|part| part.sums.gaps).max()?;
+        let are_short = gaps >= MANY_LAUNCHES && self.busy_ns() / gaps < SHORT_KERNEL_NS;
+        if !are_short || !self.matters(host_ns.saturating_add(latency_ns)) {
+            return None;
+        }
+        if host_ns < latency_ns / 4 {
+            return Some(
+                "the kernels are so short that the pauses between them add up: fuse or batch them"
+                    .to_owned(),
+            );
+        }
+        let has_cuda = self.gaps.devices.iter().any(|device| device.queue.is_none());
+        let graph = if has_cuda { ", or capture them in a CUDA graph" } else { "" };
+        Some(format!(
+            "the host cannot launch short kernels as fast as they run: fuse or batch them{graph}"
+        ))
     }
 
     /// Each such wait empties the device's queue, so a gap follows it.
@@ -91,8 +105,8 @@ impl Evidence<'_> {
         let calls = self
             .driver_calls()
             .filter(|calls| waits_for_the_gpu(calls) && calls.count >= MANY_WAITS);
-        let calls = calls.max_by_key(|calls| calls.total_ns)?;
-        let gaps = self.parts.iter().map(|part| part.gaps).max()?;
+        let calls = calls.max_by_key(|calls| calls.total_ns).filter(|_| self.has_all_of_cuda())?;
+        let gaps = self.parts.iter().map(|part| part.sums.gaps).max()?;
         (calls.count >= gaps / 4 && calls.total_ns >= self.busy_ns() / 4).then(|| {
             format!(
                 "the host synchronises in a loop, with {} calls of {} {}: wait less often, or launch the next work first",
@@ -105,8 +119,9 @@ impl Evidence<'_> {
 
     fn pageable_copies(&self) -> Option<String> {
         let all = self.report.snapshot.kernels.iter();
-        let copies = all.filter(|row| row.is_pageable_copy() && self.has_cuda());
-        let largest = copies.clone().max_by_key(|row| row.total_ns)?;
+        let copies = all.filter(|row| row.is_pageable_copy());
+        let largest =
+            copies.clone().max_by_key(|row| row.total_ns).filter(|_| self.has_all_of_cuda())?;
         let spans: HashSet<_> = copies.clone().map(|row| row.span.as_ref()).collect();
 
         // The driver stages a copy to the device before it starts, and the device is idle meanwhile.
@@ -124,7 +139,7 @@ impl Evidence<'_> {
             IdleCause::Host => spans.contains(&part.span),
             cause => cause == IdleCause::Launched,
         };
-        let idle_ns = total(self.parts.iter().filter(idle_there).map(|part| part.ns));
+        let idle_ns = total(self.parts.iter().filter(idle_there).map(|part| part.sums.total_ns));
         let fill_the_device = copies_ns > self.gaps.searched_ns() / 5;
         (fill_the_device || self.matters(idle_ns.min(staging_ns))).then(|| {
             let place = self.in_span(largest.span.as_ref());
@@ -135,18 +150,24 @@ impl Evidence<'_> {
     }
 
     fn long_host_work(&self) -> Option<String> {
-        let working = self.parts.iter().filter(|part| part.resting_ns < part.ns / 2);
-        let (part, id) = working.filter_map(|part| Some((part, part.span?))).next()?;
-        // A wait for the GPU ends as the gap begins, so it is no part of the gap.
-        let in_driver = self
-            .driver_calls()
-            .filter(|calls| calls.span.as_ref() == Some(id) && !waits_for_the_gpu(calls));
-        let own_ns = part.ns.saturating_sub(total(in_driver.map(|calls| calls.total_ns)));
-        let mean_ns = part.mean_ns().filter(|&ns| ns >= LONG_WORK_NS && self.matters(own_ns))?;
-        Some(format!(
-            "{} does long host work between launches, {} at a time: speed it up, or overlap it with the GPU's work",
-            self.report.names.of(id, None),
-            nanos(mean_ns),
-        ))
+        let working = self.parts.iter().filter(|part| part.resting_ns < part.sums.total_ns / 2);
+        let in_spans = working.filter_map(|part| Some((part.span?, part.sums.long_ns)));
+        let (id, long_ns) = in_spans.max_by_key(|&(_, long_ns)| long_ns)?;
+        let calls = || self.driver_calls().filter(|calls| calls.span.as_ref() == Some(id));
+        // A wait for this device ends as the gap begins, so it is no part of the gap. A wait for another
+        // device can be, and then the span has little time outside the driver.
+        let in_gaps_ns =
+            total(calls().filter(|calls| !waits_for_the_gpu(calls)).map(|calls| calls.total_ns));
+        let series = self.report.snapshot.spans.iter().find(|series| series.id == *id)?;
+        let own_ns = series.host_self_ns.saturating_add(series.open_ns);
+        let outside_the_driver_ns =
+            own_ns.saturating_sub(total(calls().map(|calls| calls.total_ns)));
+        let work_ns = long_ns
+            .saturating_sub(in_gaps_ns)
+            .min(outside_the_driver_ns.saturating_mul(self.gaps.devices.len() as u64));
+        self.matters(work_ns).then(|| {
+            let name = self.report.names.of(id, None);
+            format!("{name} does long host work between launches: speed it up, or overlap it with the GPU's work")
+        })
     }
 }

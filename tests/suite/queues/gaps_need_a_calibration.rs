@@ -77,3 +77,29 @@ fn a_gap_that_may_hide_work_or_whose_launch_was_not_seen_is_unknown() {
         assert!(profiler.snapshot().health().is_clean());
     });
 }
+
+#[test]
+fn gaps_have_no_cause_from_when_the_clocks_are_seen_to_have_drifted_until_the_next_calibration() {
+    with_a_queue(|profiler, queue| {
+        queue.calibrate(now() + AHEAD + 30 * MS);
+        advance(600_000);
+        (0..3).for_each(|_| frame(queue));
+        assert_eq!(idle(profiler), ["vulkan:0 Unknown 42"]);
+        profiler.clear();
+        queue.calibrate(now() + AHEAD);
+        (0..3).for_each(|_| frame(queue));
+        assert_eq!(idle(profiler), ["vulkan:0 Launched 2", "vulkan:0 physics 40"]);
+    });
+}
+
+#[test]
+fn work_from_before_a_clear_may_have_run_in_the_gaps_after_it() {
+    with_a_queue(|profiler, queue| {
+        queue.calibrate(now() + AHEAD);
+        let (long, start) = (queue.work("long"), now() + AHEAD);
+        profiler.clear();
+        (0..2).for_each(|_| frame(queue));
+        long.done(start, start + 50 * MS);
+        assert_eq!(idle(profiler), ["vulkan:0 Unknown 21"]);
+    });
+}

@@ -119,8 +119,9 @@ impl Gaps {
         Some((self.busy_until_ns.map_or(ns, |until_ns| until_ns.min(ns)), ns))
     }
 
-    /// Takes the earliest pending event. It gives `None` if that is no work, or is hidden by other work.
-    pub(super) fn take(&mut self) -> Option<Stretch> {
+    /// Removes the earliest pending event, and returns its stretch. An event has none if it is no work,
+    /// or if other work hides it.
+    pub(super) fn advance(&mut self) -> Option<Stretch> {
         let Event { ns, kind } = match self.earliest_out_of_order() {
             Some(_) => self.out_of_order.pop()?.0,
             None => self.in_order.pop_front()?,

@@ -22,7 +22,10 @@ use crate::record::{Place, SeriesId};
 const SHORT_STEPS: usize = 1 << 12;
 const LONG_STEPS: usize = 1 << 18;
 const SUMMARIES: usize = 1 << 12;
-const MAX_LONG_RINGS: usize = 16;
+/// The first threads that launch get a long ring at once. The other rings are for those that need one, so
+/// that a pool which copies a model's weights cannot take them all.
+const EAGER_LONG_RINGS: usize = 8;
+const MAX_LONG_RINGS: usize = 24;
 
 const STEPS_A_BLOCK: u64 = 1 << 10;
 /// If a block has more spans than this, the time of the others is left out of its summary.
@@ -329,7 +332,9 @@ impl Writer<'_> {
     }
 
     fn lengthen(&mut self) {
-        let one_more = |rings: usize| (rings < MAX_LONG_RINGS).then_some(rings + 1);
+        let is_needed = self.written > SHORT_STEPS as u64 / 2;
+        let most = if is_needed { MAX_LONG_RINGS } else { EAGER_LONG_RINGS };
+        let one_more = |rings: usize| (rings < most).then_some(rings + 1);
         if self.histories.long_rings.fetch_update(Relaxed, Relaxed, one_more).is_err() {
             return;
         }

@@ -26,17 +26,17 @@ use crate::record::collect::Sums;
 use crate::snapshot::{Figures, GpuIdle, Loss};
 
 /// The most events of one device that wait for their turn. They take 48 bytes each.
-const MAX_PENDING: usize = 60_000;
+const MAX_PENDING_EVENTS: usize = 60_000;
 /// Work whose times have not come after this long is no longer waited for.
-const MAX_WAIT_NS: u64 = 120_000_000_000;
+const MAX_DELAY_NS: u64 = 120_000_000_000;
 const GRACE_NS: u64 = 1_000_000_000;
 /// The most drafts of one device, and the number of pieces of work after which another is begun.
 const MAX_DRAFTS: usize = 64;
 const WORK_A_DRAFT: usize = 1024;
 
-/// Which of the final gaps to count now.
+/// Which of the final gaps are due to be counted.
 #[derive(Clone, Copy)]
-pub(super) enum Count {
+pub(super) enum Due {
     All,
     /// All of them, in a copy that a snapshot has made. None is drawn.
     AllInACopy,
@@ -69,7 +69,7 @@ pub(super) struct Idle {
     sums: IdleSums,
     /// Work that starts before this time comes too late to correct `sums`.
     counted_until_ns: Option<u64>,
-    /// How often that has happened.
+    /// The pieces of work that came too late, and one for each draft that late work has spoilt.
     late: u64,
     /// The source has given all the work that began before this time.
     complete_until_ns: u64,
@@ -97,24 +97,24 @@ impl Idle {
         &mut self,
         (recorder, device): (&Recorder, Device),
         complete_until_ns: u64,
-        count: Count,
+        due: Due,
     ) {
         self.complete_until_ns = complete_until_ns;
         let now_ns = recorder.clock.now();
-        let final_until_ns = complete_until_ns.max(now_ns.saturating_sub(MAX_WAIT_NS));
+        let final_until_ns = complete_until_ns.max(now_ns.saturating_sub(MAX_DELAY_NS));
         self.accept_drafts(final_until_ns);
         while let Some((gap_start_ns, ns)) = self.gaps.peek() {
             let is_final = ns <= final_until_ns;
-            let is_due = match count {
-                Count::All | Count::AllInACopy => is_final,
-                Count::Old => is_final && ns < now_ns.saturating_sub(GRACE_NS),
-                Count::Urgent { fading_until_ns } if is_final => gap_start_ns < fading_until_ns,
-                Count::Urgent { fading_until_ns } => ns < fading_until_ns,
+            let is_due = match due {
+                Due::All | Due::AllInACopy => is_final,
+                Due::Old => is_final && ns < now_ns.saturating_sub(GRACE_NS),
+                Due::Urgent { fading_until_ns } if is_final => gap_start_ns < fading_until_ns,
+                Due::Urgent { fading_until_ns } => ns < fading_until_ns,
             };
-            if !is_due && self.gaps.len() <= MAX_PENDING {
+            if !is_due && self.gaps.len() <= MAX_PENDING_EVENTS {
                 return;
             }
-            let Some(stretch) = self.gaps.take() else { continue };
+            let Some(stretch) = self.gaps.advance() else { continue };
             let histories = &recorder.kernels.histories;
             self.counted_until_ns.get_or_insert(stretch.work_start_ns);
             if !is_final {
@@ -127,7 +127,7 @@ impl Idle {
             let drawn = self.sums.add_stretch(&stretch, histories);
             if let Some(timeline) = recorder.timeline()
                 && !drawn.is_empty()
-                && !matches!(count, Count::AllInACopy)
+                && !matches!(due, Due::AllInACopy)
             {
                 timeline.add_idle(recorder, device, &drawn);
             }
@@ -168,7 +168,7 @@ impl Idle {
         device: Device,
         sums: &mut Sums,
     ) -> (Vec<GpuIdle>, u64) {
-        self.settle((recorder, device), self.complete_until_ns, Count::AllInACopy);
+        self.settle((recorder, device), self.complete_until_ns, Due::AllInACopy);
         sums.health.add(Loss::KernelsLate, self.late);
         for (node, ns) in self.sums.nodes {
             sums.nodes.entry(node.0).or_default().gpu_idle_self_ns.add(&ns);
@@ -182,6 +182,7 @@ impl Idle {
             span: series.map(|series| recorder.identity(series)),
             total_ns: row.ns,
             gaps: row.gaps,
+            long_ns: row.long_ns,
             waiting_ns: row.waiting_ns,
         });
         (rows.collect(), self.sums.searched_ns)

@@ -185,3 +185,45 @@ fn gaps_are_counted_before_their_history_is_overwritten_though_nobody_looks() {
         assert_eq!(idle(&flushed(profiler)), ["0 prepare 600000"]);
     });
 }
+
+#[test]
+fn work_that_does_not_count_still_keeps_its_device_busy() {
+    plainly(|profiler| {
+        let restarts: [fn(&Profiler) -> Work; 2] = [
+            |profiler| (kernel(25).on(0, 8).launch(), profiler.clear()).0,
+            |profiler| {
+                profiler.clear();
+                profiler.disable();
+                (kernel(25).on(0, 8).launch(), profiler.enable()).0
+            },
+        ];
+        for restart in restarts {
+            let in_flight = restart(profiler);
+            two_kernels();
+            in_flight.record();
+            let snapshot = flushed(profiler);
+            assert_eq!(
+                (idle(&snapshot), rows(&snapshot)),
+                (vec!["0 prepare 15".into()], vec!["- k 2 20000".into()])
+            );
+        }
+    });
+}
+
+#[test]
+fn a_pool_that_has_launched_once_leaves_a_long_history_for_the_thread_that_needs_one() {
+    plainly(|profiler| {
+        let pool = std::sync::Barrier::new(31);
+        std::thread::scope(|scope| {
+            for _ in 0..30 {
+                scope.spawn(|| {
+                    (info_span!("load").in_scope(|| run(c"k", 0)), pool.wait(), pool.wait())
+                });
+            }
+            pool.wait();
+            let times = many_spans_in_one_gap(profiler, 20_000);
+            pool.wait();
+            assert_eq!(times, [20_000, 40_000, 0]);
+        });
+    });
+}

@@ -73,7 +73,7 @@ fn long_host_work_unless_that_time_is_in_the_driver() {
             verdict(profiler)
         };
         let words = steps(|| pass(2000));
-        assert!(words.ends_with("\n  prepare does long host work between launches, 2.00 ms at a time: speed it up, or overlap it with the GPU's work"), "{words}");
+        assert!(words.ends_with("\n  prepare does long host work between launches: speed it up, or overlap it with the GPU's work"), "{words}");
         profiler.clear();
         let words = steps(|| _ = call_with(c"cuMemAlloc_v2", 0, || pass(2000)));
         assert!(words.ends_with("\n  38.0 ms in prepare\nprepare spent 40.0 ms of its 40.0 ms allocating or freeing memory, in cuMemAlloc"), "{words}");
@@ -115,13 +115,14 @@ fn a_busy_device_is_the_limit_and_devices_with_one_finding_share_a_sentence() {
             words.starts_with("device 1 and device 2 were idle for 100% of the time, nearly all"),
             "{words}"
         );
-        assert!(
-            words.ends_with(
-                "\ndevice 0 was busy for 98% of the time, so the GPU limits the program"
-            ),
-            "{words}"
-        );
+        assert!(words.ends_with("\ndevice 0 was busy for 98% of the time"), "{words}");
 
+        profiler.clear();
+        (0..20).for_each(|_| run_through(kernel(1000)));
+        assert_eq!(
+            verdict(profiler),
+            "device 0 was busy for 100% of the time, so the GPU limits the program"
+        );
         pass(1_000_000);
         let end = "of the 20.0 ms from the first work to the last, so the GPU limits that part of the run";
         assert!(verdict(profiler).ends_with(end), "{}", verdict(profiler));
@@ -131,7 +132,7 @@ fn a_busy_device_is_the_limit_and_devices_with_one_finding_share_a_sentence() {
 #[test]
 fn a_server_that_lacks_requests_is_no_finding_however_it_waits() {
     plainly(|profiler| {
-        let serve = |wait: fn(), place: &str| {
+        let serve = |wait: fn(), place: &str, advice: &str| {
             profiler.clear();
             for _ in 0..20 {
                 info_span!("request")
@@ -139,14 +140,20 @@ fn a_server_that_lacks_requests_is_no_finding_however_it_waits() {
                 wait();
             }
             let words = verdict(profiler);
-            let end = format!(
-                "given no work for 98% of the time, mostly {place}, as when a server has no requests"
+            let end = format!("given no work for 98% of the time, mostly {place}");
+            assert_eq!(
+                words,
+                format!("device 0 was {end}; unless that was for lack of requests, {advice}")
             );
-            assert_eq!(words, format!("device 0 was {end}"));
         };
-        serve(|| pass(50_000), "in no span");
-        serve(|| info_span!("receive", gpu.wait = true).in_scope(|| pass(50_000)), "in receive");
-        info_span!("serve").in_scope(|| serve(|| pass(50_000), "in serve"));
+        serve(|| pass(50_000), "in no span", "put a span around what runs there");
+        serve(
+            || info_span!("receive", gpu.wait = true).in_scope(|| pass(50_000)),
+            "in receive",
+            "look at what that span waits for",
+        );
+        info_span!("serve")
+            .in_scope(|| serve(|| pass(50_000), "in serve", "put a span around what runs there"));
     });
 }
 
@@ -188,5 +195,102 @@ fn work_from_a_librarys_own_thread_is_explained() {
         profiler.clear();
         info_span!("forward").in_scope(|| elsewhere(|| run_through(kernel(10))));
         assert!(flushed(profiler).to_string().contains(&format!("note: 100.0% {note}")));
+    });
+}
+
+/// Runs each program, whose verdict must have the first words and lack the second.
+fn assert_verdicts(cases: &[(fn(), &str, &str)]) {
+    plainly(|profiler| {
+        for (program, present, absent) in cases {
+            profiler.clear();
+            program();
+            let words = verdict(profiler);
+            assert!(
+                words.contains(present) && !words.contains(absent),
+                "{present}, and not {absent}:\n{words}"
+            );
+        }
+    });
+}
+
+#[test]
+fn a_few_long_gaps_are_not_hidden_by_many_short_ones() {
+    fn bursts() {
+        pass(200_000);
+        (0..500).for_each(|_| (pass(2), run_through(kernel(80))).1);
+    }
+    assert_verdicts(&[
+        (|| (0..5).for_each(|_| bursts()), "given no work", "short kernels"),
+        (
+            || (0..5).for_each(|_| info_span!("step").in_scope(bursts)),
+            "long host work",
+            "cannot launch",
+        ),
+    ]);
+}
+
+#[test]
+fn a_remedy_is_not_named_on_the_evidence_of_something_else() {
+    fn two_workers() {
+        let serve =
+            |_| (pass(500_000), info_span!("request").in_scope(|| run_through(kernel(1000)))).1;
+        (0..2)
+            .for_each(|_| elsewhere(|| info_span!("worker").in_scope(|| (0..20).for_each(serve))));
+    }
+    fn graph() {
+        let nodes = Graph::capture(|graph| (0..300).for_each(|_| graph.add(kernel(6)))).launch();
+        pass(300 * 7);
+        (0..).zip(nodes).for_each(|(at, node)| node.after(at * US).record());
+    }
+    fn devices_in_turn() {
+        for device in [0, 1].repeat(8) {
+            let work = kernel(10_000).on(device, 7).launch();
+            info_span!("wait").in_scope(|| call_with(c"cuStreamSynchronize", 0, || pass(10_000)));
+            work.record();
+        }
+    }
+    fn copies_on_another_device() {
+        for _ in 0..20 {
+            let copy = Work::copy(Memory::Pageable, Memory::Device, 1, 400 * US).on(1, 7).launch();
+            run_through(kernel(1000));
+            copy.record();
+        }
+    }
+    assert_verdicts(&[
+        (two_workers, "given no work", "long host work"),
+        (graph, "the pauses between them add up", "CUDA graph"),
+        (devices_in_turn, "waiting for the GPU", "long host work"),
+        (copies_on_another_device, "device 0 was busy", "pageable"),
+    ]);
+}
+
+#[test]
+fn the_verdict_says_when_its_gaps_are_not_those_of_the_time_that_is_shown() {
+    plainly(|profiler| {
+        run_through(kernel(1000));
+        let start = flushed(profiler);
+        host("checkpoint", 60_000_000);
+        let stalled = flushed(profiler);
+        assert!(
+            stalled
+                .since(&start)
+                .unwrap()
+                .to_string()
+                .contains("device 0 was given no work in this time")
+        );
+        run_through(kernel(1_000_000));
+        let resumed = flushed(profiler).since(&stalled).unwrap().to_string();
+        assert!(
+            resumed.contains(
+                "98% of the 61.0 s up to the last work, some of which was not in this time"
+            ),
+            "{resumed}"
+        );
+
+        // This launch gets no record, and holds up the gaps after it.
+        pass(1);
+        call(c"cuMemcpyAsync");
+        (0..3).for_each(|_| (pass(1000), run_through(kernel(1_000_000))).1);
+        assert!(verdict(profiler).starts_with("device 0 was not judged"), "{}", verdict(profiler));
     });
 }
