@@ -59,7 +59,9 @@ pub use instruments::{
 };
 #[cfg(feature = "cli")]
 pub(crate) use json::MAX_JSON_BYTES;
-pub(crate) use kernels::{KernelDevice, KernelRows, KernelSums, PAGEABLE};
+#[cfg(feature = "kernels")]
+pub(crate) use kernels::PAGEABLE;
+pub(crate) use kernels::{KernelDevice, KernelRows, KernelSums};
 pub use kernels::{KernelKind, KernelTotals};
 pub(crate) use level::StaticMaxLevel;
 pub(crate) use open_calls::OPEN_CALLS_A_SERIES;

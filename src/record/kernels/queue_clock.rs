@@ -11,9 +11,8 @@ use super::Began;
 const LEAST_STEP_BACK_NS: u64 = 30_000_000_000;
 
 /// A calibration no longer holds once work seems to start this long before its launch, or to end this long
-/// after `done`. Real clocks take seconds to drift that far.
+/// after `done`.
 const MAX_DRIFT_NS: i128 = 1_000_000;
-const LEAST_AGE_NS: u64 = 1_000_000_000;
 
 /// The times of one piece of work.
 #[derive(Clone, Copy)]
@@ -38,7 +37,6 @@ pub(super) struct QueueClock {
     /// The host's time minus the queue's.
     offset_ns: Option<i128>,
     is_calibrated: bool,
-    calibrated_ns: u64,
     /// Whether some work has shown that the latest calibration no longer holds.
     has_drifted: bool,
     /// The work that has ended latest by the queue's clock.
@@ -48,7 +46,7 @@ pub(super) struct QueueClock {
 impl QueueClock {
     pub(super) fn calibrate(&mut self, queue_ns: u64, host_ns: u64) {
         self.offset_ns = Some(i128::from(host_ns) - i128::from(queue_ns));
-        (self.is_calibrated, self.calibrated_ns, self.has_drifted) = (true, host_ns, false);
+        (self.is_calibrated, self.has_drifted) = (true, false);
     }
 
     /// Notes a piece of work, and returns whether the clocks have drifted so far apart since the
@@ -57,10 +55,8 @@ impl QueueClock {
         let offset_ns = self.offset_ns.unwrap_or(0);
         let early_ns = i128::from(work.launch_ns) - (i128::from(work.start_ns) + offset_ns);
         let late_ns = i128::from(work.end_ns) + offset_ns - i128::from(work.done_ns);
-        let can_have_drifted = work.done_ns.saturating_sub(self.calibrated_ns) > LEAST_AGE_NS;
-        self.has_drifted |= can_have_drifted
-            && work.could_have_run_since_launch()
-            && early_ns.max(late_ns) > MAX_DRIFT_NS;
+        self.has_drifted |=
+            work.could_have_run_since_launch() && early_ns.max(late_ns) > MAX_DRIFT_NS;
         self.has_drifted
     }
 

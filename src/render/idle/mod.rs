@@ -11,7 +11,7 @@ use super::Report;
 use super::human::total;
 use super::kernels::{device_name, share_cell};
 use super::table::{Cell, Table};
-use crate::snapshot::{GpuIdle, Identity, IdleCause, KernelDevice, Process, Snapshot};
+use crate::snapshot::{GpuIdle, Identity, IdleCause, KernelDevice, Snapshot};
 
 /// The gaps of one device, or of several that are told of together.
 #[derive(Default)]
@@ -24,8 +24,7 @@ impl<'a> DeviceGaps<'a> {
     /// Those of each device whose gaps have been looked for.
     fn of_each_device(snapshot: &'a Snapshot) -> Vec<Self> {
         let is_merged = snapshot.processes.len() > 1;
-        let mut rows: HashMap<(Option<&Process>, Option<&str>, u32), Vec<&GpuIdle>> =
-            HashMap::default();
+        let mut rows: HashMap<_, Vec<&GpuIdle>> = HashMap::default();
         for row in &snapshot.gpu_idle {
             rows.entry((row.process().filter(|_| is_merged), row.queue(), row.device))
                 .or_default()

@@ -7,7 +7,7 @@ use super::finding::Part;
 use crate::render::Report;
 use crate::render::driver_calls::waits_for_the_gpu;
 use crate::render::human::{count, total};
-use crate::snapshot::{DriverCalls, DriverWork, Identity, IdleCause};
+use crate::snapshot::{DriverCalls, DriverWork, Identity, IdleCause, Series};
 
 /// A kernel that is shorter than this takes little longer than a framework does to launch it.
 pub(super) const SHORT_KERNEL_NS: u64 = 100_000;
@@ -31,11 +31,16 @@ pub(super) fn remedies(
 ) -> Vec<String> {
     let evidence = Evidence { report, gaps, parts };
     let found = [
+        evidence.unknown_on_a_queue(),
         evidence.long_host_work(),
         evidence.pageable_copies(),
         evidence.waits_in_a_loop().or_else(|| evidence.short_launches()),
     ];
     found.into_iter().flatten().collect()
+}
+
+pub(super) fn launches_from_a_task(series: &Series) -> bool {
+    series.is_async() && series.kernels.gpu_operations > 0
 }
 
 impl Part<'_> {
@@ -74,6 +79,26 @@ impl Evidence<'_> {
 
     fn in_span(&self, span: Option<&Identity>) -> String {
         super::place(self.report, IdleCause::Host, span)
+    }
+
+    /// Whether a span may be of a task that only shares its thread with the task that launches.
+    fn is_a_bystander(&self, id: &Identity) -> bool {
+        let (snapshot, nodes) = (self.report.snapshot, self.report.snapshot.tree());
+        let is_under_a_launcher = |at: usize| {
+            let mut path = std::iter::successors(Some(at), |&at| nodes[at].parent);
+            path.any(|at| nodes[at].kernels.gpu_operations > 0)
+        };
+        snapshot.spans.iter().any(launches_from_a_task)
+            && !(0..nodes.len()).filter(|&at| nodes[at].id == *id).any(is_under_a_launcher)
+    }
+
+    fn unknown_on_a_queue(&self) -> Option<String> {
+        let has_a_queue = self.gaps.devices.iter().any(|device| device.queue.is_some());
+        (has_a_queue && self.matters(self.gaps.with_cause(IdleCause::Unknown))).then(|| {
+            "a queue's gaps have no cause if its clock has drifted or its work lacks times: call \
+             `calibrate` every few seconds, and `work` before the launch"
+                .to_owned()
+        })
     }
 
     fn short_launches(&self) -> Option<String> {
@@ -165,7 +190,7 @@ impl Evidence<'_> {
         let work_ns = long_ns
             .saturating_sub(in_gaps_ns)
             .min(outside_the_driver_ns.saturating_mul(self.gaps.devices.len() as u64));
-        self.matters(work_ns).then(|| {
+        (self.matters(work_ns) && !self.is_a_bystander(id)).then(|| {
             let name = self.report.names.of(id, None);
             format!("{name} does long host work between launches: speed it up, or overlap it with the GPU's work")
         })

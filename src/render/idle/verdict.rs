@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::finding::{Finding, Loops, Part, ratio};
-use super::remedies::{LATENCY_NS, SHORT_KERNEL_NS, remedies};
+use super::remedies::{LATENCY_NS, SHORT_KERNEL_NS, launches_from_a_task, remedies};
 use super::{DeviceGaps, place};
 use crate::render::human::{count, nanos, percent, total};
 use crate::render::kernels::device_name;
@@ -36,7 +36,8 @@ impl DeviceGaps<'_> {
     /// passed before the first work or after the last. It is more if a gap began before an interval did.
     fn other_time(&self) -> Option<String> {
         let observed_ns = total(self.devices.iter().map(|device| device.observed_ns));
-        let each = nanos(self.searched_ns() / self.devices.len() as u64);
+        let each =
+            if self.devices.len() == 1 { nanos(self.searched_ns()) } else { "time".to_owned() };
         match ratio(self.searched_ns(), observed_ns) {
             ..0.9 => Some(format!("the {each} from the first work to the last")),
             1.1.. => {
@@ -74,15 +75,19 @@ impl Report<'_> {
             return Vec::new();
         }
         let loops = Loops::of(self.snapshot);
-        let mut groups: BTreeMap<Finding, DeviceGaps<'_>> = BTreeMap::new();
+        let mut groups: BTreeMap<(Finding, bool), DeviceGaps<'_>> = BTreeMap::new();
         for device in devices {
-            let group = groups.entry(device.finding(&loops)).or_default();
+            // Long gaps and short ones have different remedies.
+            let (finding, long_ns) = (device.finding(&loops), device.sum(|row| row.long_ns));
+            let has_long_gaps =
+                matches!(finding, Finding::Idle(_)) && long_ns > device.idle_ns() / 2;
+            let group = groups.entry((finding, has_long_gaps)).or_default();
             group.devices.extend(device.devices);
             group.rows.extend(device.rows);
         }
         // A device that spins in a collective while it waits for a starved one is busy too.
-        let is_any_starved = groups.contains_key(&Finding::Idle(IdleCause::Host));
-        let verdicts = groups.iter().map(|(&finding, gaps)| {
+        let is_any_starved = groups.keys().any(|key| key.0 == Finding::Idle(IdleCause::Host));
+        let verdicts = groups.iter().map(|(&(finding, _), gaps)| {
             self.idle_verdict(finding, gaps, &gaps.parts(&loops), is_any_starved)
         });
         verdicts.collect()
@@ -133,6 +138,8 @@ impl Report<'_> {
         let place = place(self, IdleCause::Host, largest.and_then(|part| part.span));
         let otherwise = if largest.is_some_and(|part| part.sums.waiting_ns >= part.resting_ns) {
             "look at what that span waits for"
+        } else if self.snapshot.spans.iter().any(launches_from_a_task) {
+            "see which async span is slow, since a task's thread is in no span while it awaits"
         } else {
             "put a span around what runs there"
         };
@@ -147,9 +154,13 @@ impl Report<'_> {
         let width =
             large().map(|part| nanos(part.sums.total_ns).chars().count()).max().unwrap_or(0);
         let line = |part: &Part<'_>| {
-            let launched = part.span.and_then(|id| self.short_kernels_of(id)).unwrap_or_default();
+            let is_a_wait = part.sums.waiting_ns > part.sums.total_ns / 2;
+            let more = match part.span {
+                _ if is_a_wait => ", which is a wait".to_owned(),
+                span => span.and_then(|id| self.short_kernels_of(id)).unwrap_or_default(),
+            };
             format!(
-                "{:>width$} {}{launched}",
+                "{:>width$} {}{more}",
                 nanos(part.sums.total_ns),
                 place(self, part.cause, part.span)
             )

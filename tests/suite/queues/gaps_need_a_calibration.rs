@@ -82,9 +82,9 @@ fn a_gap_that_may_hide_work_or_whose_launch_was_not_seen_is_unknown() {
 fn gaps_have_no_cause_from_when_the_clocks_are_seen_to_have_drifted_until_the_next_calibration() {
     with_a_queue(|profiler, queue| {
         queue.calibrate(now() + AHEAD + 30 * MS);
-        advance(600_000);
         (0..3).for_each(|_| frame(queue));
         assert_eq!(idle(profiler), ["vulkan:0 Unknown 42"]);
+        assert!(profiler.snapshot().to_string().contains("call `calibrate` every few seconds"));
         profiler.clear();
         queue.calibrate(now() + AHEAD);
         (0..3).for_each(|_| frame(queue));

@@ -313,7 +313,7 @@ impl Writer<'_> {
         else {
             return;
         };
-        if step % STEPS_A_BLOCK != 0 {
+        if !step.is_multiple_of(STEPS_A_BLOCK) {
             return;
         }
         let mut spans: ArrayVec<[u64; 2], SPANS_A_SUMMARY> = ArrayVec::new();

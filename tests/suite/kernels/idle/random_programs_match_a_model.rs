@@ -27,12 +27,13 @@ fn model(launched: &[Launched], spans: &[[Option<&str>; 3]]) -> Vec<String> {
     for device in 0..2 {
         let all = || launched.iter().filter(|work| work.device == device);
         let first = all().map(|work| work.runs.start).min().unwrap();
-        for now in first..all().map(|work| work.runs.start).max().unwrap() {
+        let last = all().map(|work| work.runs.start).max().unwrap();
+        for (now, spans) in spans.iter().enumerate().take(last).skip(first) {
             if all().all(|work| !work.runs.contains(&now)) {
                 let later = all().filter(|work| work.runs.start > now);
                 let next = later.min_by_key(|work| (work.runs.start, work.at)).unwrap();
                 let place =
-                    if now < next.at { spans[now][next.thread].unwrap_or("-") } else { "Launched" };
+                    if now < next.at { spans[next.thread].unwrap_or("-") } else { "Launched" };
                 *sums.entry(format!("{device} {place}")).or_default() += 1;
             }
         }

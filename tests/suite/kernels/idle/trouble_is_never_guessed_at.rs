@@ -227,3 +227,34 @@ fn a_pool_that_has_launched_once_leaves_a_long_history_for_the_thread_that_needs
         });
     });
 }
+
+#[test]
+fn a_history_that_is_overwritten_while_it_is_read_never_names_a_wrong_span() {
+    plainly(|profiler| {
+        let (inside, later) = (info_span!("inside"), info_span!("later"));
+        run_through(kernel(10));
+        (0..120_000).for_each(|_| inside.in_scope(|| pass(1)));
+        run_through(kernel(10));
+        profiler.flush().unwrap();
+        let is_writing = std::sync::atomic::AtomicBool::new(true);
+        std::thread::scope(|scope| {
+            // The clock stands still, so each snapshot reads the gap again.
+            scope.spawn(|| {
+                loop {
+                    let snapshot = profiler.snapshot();
+                    let rows = snapshot.gpu_idle().iter();
+                    assert!(
+                        rows.clone().all(|row| row.span().is_none_or(|span| span.0 == "inside"))
+                    );
+                    assert_eq!(rows.map(|row| row.time().as_micros()).sum::<u128>(), 120_000);
+                    assert!(snapshot.gpu_idle()[0].time().as_micros() >= 119_000, "{snapshot}");
+                    if !is_writing.load(std::sync::atomic::Ordering::SeqCst) {
+                        return;
+                    }
+                }
+            });
+            (0..200_000).for_each(|_| later.in_scope(|| {}));
+            is_writing.store(false, std::sync::atomic::Ordering::SeqCst);
+        });
+    });
+}

@@ -294,3 +294,39 @@ fn the_verdict_says_when_its_gaps_are_not_those_of_the_time_that_is_shown() {
         assert!(verdict(profiler).starts_with("device 0 was not judged"), "{}", verdict(profiler));
     });
 }
+
+#[test]
+fn a_launching_task_that_awaits_is_not_told_to_add_a_span_or_to_blame_another_task() {
+    /// Each request is polled twice, and launches in its second poll.
+    fn requests(between_polls: fn()) {
+        for _ in 0..20 {
+            let request = info_span!("request");
+            request.in_scope(|| pass(10));
+            between_polls();
+            request.in_scope(|| run_through(kernel(1000)));
+        }
+    }
+    assert_verdicts(&[
+        (|| requests(|| pass(15_000)), "see which async span is slow", "put a span"),
+        (|| requests(|| host("flush_metrics", 15_000)), "in flush_metrics", "long host work"),
+    ]);
+}
+
+#[test]
+fn a_wait_among_the_parts_is_marked_and_devices_with_different_remedies_stay_apart() {
+    fn half_waiting() {
+        for _ in 0..20 {
+            info_span!("receive", gpu.wait = true).in_scope(|| pass(3000));
+            host("tokenize", 3000);
+            run_through(kernel(1000));
+        }
+    }
+    fn two_kinds() {
+        (0..20).for_each(|_| (host("load", 3000), run_through(kernel(1000))).1);
+        (0..200).for_each(|_| (host("forward", 30), run_through(kernel(10).on(1, 7))).1);
+    }
+    assert_verdicts(&[
+        (half_waiting, "in receive, which is a wait", "in tokenize, which"),
+        (two_kinds, "cannot launch short kernels", " and device "),
+    ]);
+}
