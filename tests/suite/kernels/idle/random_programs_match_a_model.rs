@@ -24,16 +24,20 @@ struct Launched {
 /// `spans` has the innermost span of each thread in each microsecond.
 fn model(launched: &[Launched], spans: &[[Option<&str>; 3]]) -> Vec<String> {
     let mut sums: BTreeMap<String, u64> = BTreeMap::new();
+    let innermost = |now: usize, thread: usize| spans[now][thread];
     for device in 0..2 {
         let all = || launched.iter().filter(|work| work.device == device);
         let first = all().map(|work| work.runs.start).min().unwrap();
         let last = all().map(|work| work.runs.start).max().unwrap();
-        for (now, spans) in spans.iter().enumerate().take(last).skip(first) {
+        for now in first..last {
             if all().all(|work| !work.runs.contains(&now)) {
                 let later = all().filter(|work| work.runs.start > now);
                 let next = later.min_by_key(|work| (work.runs.start, work.at)).unwrap();
-                let place =
-                    if now < next.at { spans[next.thread].unwrap_or("-") } else { "Launched" };
+                let place = if now < next.at {
+                    innermost(now, next.thread).unwrap_or("-")
+                } else {
+                    "Launched"
+                };
                 *sums.entry(format!("{device} {place}")).or_default() += 1;
             }
         }
@@ -106,7 +110,7 @@ fn run_one(profiler: &Profiler, seed: u64) {
     pass(100);
     due.into_iter().for_each(|(_, work)| work.record());
     let snapshot = flushed(profiler);
-    assert_eq!(idle(&snapshot), model(&launched, &spans), "seed {seed}");
+    assert_eq!(idle(&snapshot), model(&launched, &spans), "seed {seed}:\n{snapshot}");
     assert!(snapshot.health().is_clean() && !earlier.gpu_idle().is_empty(), "seed {seed}");
 }
 
