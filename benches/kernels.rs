@@ -18,7 +18,7 @@ use std::sync::Barrier;
 use std::time::Instant;
 
 use tracing::info_span;
-use tracing_gpu::Profiler;
+use tracing_gpu::{IdleCause, Profiler};
 
 use crate::cupti::Work;
 use crate::support::{median, resident_mib};
@@ -138,10 +138,10 @@ fn records(profiler: &Profiler) -> Fallible<(f64, f64)> {
     if found != 10 * MILLION || !health.is_clean() {
         return Err(format!("{found} of ten million records found their span: {health:?}").into());
     }
-    let idle = snapshot.gpu_idle().iter().filter(|row| row.span().is_some());
+    let idle = snapshot.gpu_idle().iter().filter(|row| row.cause() != IdleCause::Unknown);
     let gaps: u64 = idle.map(|row| row.gaps()).sum();
     if gaps < 9 * MILLION {
-        return Err(format!("only {gaps} of ten million gaps were credited to a span").into());
+        return Err(format!("only {gaps} of ten million gaps were given a cause").into());
     }
     let (rate, first, last) = (1.0 / median(seconds.into_iter()), resident[0], resident[9]);
     println!("\nRecords, in {} rows: {rate:.2} million a second", snapshot.kernels().len());

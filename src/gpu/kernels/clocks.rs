@@ -14,26 +14,43 @@ pub(crate) struct Comparison {
 
 #[derive(Clone, Copy)]
 pub(super) struct Offset {
-    /// Our clock minus the source's, which may have wrapped round.
-    pub(super) ns: u64,
-    /// Whether the source's clock has been set since the comparison before this one.
+    /// Our clock minus the source's, which may have wrapped round, when the source's read `source_ns`.
+    ns: u64,
+    source_ns: u64,
+    /// How much that had grown since the comparison before, and how long before that one was.
+    drift_ns: i64,
+    interval_ns: u64,
+    /// Whether the source's clock was set in that interval.
     pub(super) has_stepped: bool,
-    compared_ns: u64,
 }
 
 impl Comparison {
     /// The offset now. It differs from the `earlier` one only as far as it has to, since a thread may lose
     /// its core in the middle of a comparison, and any error would show as a gap between two buffers.
     pub(super) fn offset(self, earlier: Option<Offset>) -> Offset {
-        let (least_ns, compared_ns) = (self.before_ns.wrapping_sub(self.source_ns), self.after_ns);
-        let Some(earlier) = earlier else {
-            return Offset { ns: least_ns, has_stepped: false, compared_ns };
-        };
-        let doubt_ns = self.after_ns.saturating_sub(self.before_ns).min(i64::MAX as u64) as i64;
-        let earlier_ns = earlier.ns.wrapping_sub(least_ns) as i64;
-        let nearest_ns = earlier_ns.clamp(0, doubt_ns);
-        let most_drift_ns = LEAST_STEP_NS + compared_ns.saturating_sub(earlier.compared_ns) / 1000;
-        let has_stepped = nearest_ns.abs_diff(earlier_ns) > most_drift_ns;
-        Offset { ns: least_ns.wrapping_add(nearest_ns as u64), has_stepped, compared_ns }
+        let Self { before_ns, source_ns, after_ns } = self;
+        let least_ns = before_ns.wrapping_sub(source_ns);
+        let first =
+            Offset { ns: least_ns, source_ns, drift_ns: 0, interval_ns: 0, has_stepped: false };
+        let Some(earlier) = earlier else { return first };
+        let doubt_ns = after_ns.saturating_sub(before_ns).min(i64::MAX as u64) as i64;
+        let above_least_ns = (earlier.ns.wrapping_sub(least_ns) as i64).clamp(0, doubt_ns);
+        let ns = least_ns.wrapping_add_signed(above_least_ns);
+        let drift_ns = ns.wrapping_sub(earlier.ns) as i64;
+        let interval_ns = source_ns.saturating_sub(earlier.source_ns);
+        if drift_ns.unsigned_abs() > LEAST_STEP_NS + interval_ns / 1000 {
+            return Offset { ns, has_stepped: true, ..first };
+        }
+        Offset { ns, drift_ns, interval_ns, ..first }
+    }
+}
+
+impl Offset {
+    /// The offset at a recent time of the source's clock. A drift of 50 parts in a million is as much as
+    /// a launch's latency by the time that a record comes, so it is spread over the interval.
+    pub(super) fn at(&self, source_ns: u64) -> u64 {
+        let age_ns = self.source_ns.saturating_sub(source_ns).min(self.interval_ns);
+        let drift_ns = self.drift_ns as f64 * age_ns as f64 / self.interval_ns.max(1) as f64;
+        self.ns.wrapping_add_signed(-(drift_ns.round() as i64))
     }
 }

@@ -139,8 +139,9 @@ impl Attribution {
                 progress.awaited.receive(&self.launches, record.launch, record.graph_node != 0);
             let site =
                 site.filter(|site| now_ns.saturating_sub(site.origin.launch_ns) < MAX_AGE_NS);
-            let began = offset
-                .map_or(Began::Unknown, |offset| Began::from_offset(record.start_ns, offset.ns));
+            let began = offset.map_or(Began::Unknown, |offset| {
+                Began::from_offset(record.start_ns, offset.at(record.start_ns))
+            });
             let (device, launch_ns) =
                 (Device::Cuda(record.device), site.map(|site| site.origin.launch_ns));
             let age_ns = launch_ns.map_or(MAX_AGE_NS, |launch_ns| now_ns.saturating_sub(launch_ns));

@@ -258,3 +258,19 @@ fn a_history_that_is_overwritten_while_it_is_read_never_names_a_wrong_span() {
         });
     });
 }
+
+#[test]
+fn a_drift_between_the_clocks_does_not_move_time_from_the_launch_to_the_host() {
+    plainly(|profiler| {
+        // CUPTI's clock gains a microsecond in each 10 ms, and the records come 100 ms late.
+        let first = kernel(10).launch();
+        host("prepare", 30);
+        let second = kernel(10).after(5 * US).launch();
+        pass(100_000);
+        test_step_clock(10_000);
+        [first, second].into_iter().for_each(Work::record);
+        let snapshot = flushed(profiler);
+        let times = Vec::from_iter(snapshot.gpu_idle().iter().map(|row| row.time().as_nanos()));
+        assert!(times[0].abs_diff(20_000) < 10 && times[1].abs_diff(5000) < 10, "{times:?}");
+    });
+}
