@@ -5,8 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use foldhash::HashMap;
-
+use super::generations::Generations;
 use super::launches::{LAUNCHES, Launches};
 use crate::record::kernels::Site;
 
@@ -22,30 +21,21 @@ pub(super) struct Awaited {
     searched_to: Option<u32>,
     /// When each launch was found to have no record, by the time of the launch and its id.
     since_ns: BTreeMap<(u64, u32), u64>,
-    /// Copies from the table, by id. The newer generation comes first.
-    sites: [HashMap<u32, Site>; 2],
+    /// Copies from the table, by id.
+    sites: Generations<u32, Site, MAX_AWAITED>,
 }
 
 impl Awaited {
     /// Where the work of a record was launched. That launch is no longer waited for. A graph's launch
     /// has many records, so its site is kept.
     pub(super) fn receive(&mut self, launches: &Launches, id: u32, is_graph: bool) -> Option<Site> {
-        let copied = || self.sites.iter().find_map(|sites| sites.get(&id).copied());
-        let site = launches.find(id).or_else(copied)?;
+        let site = launches.find(id).or_else(|| self.sites.get(id))?;
         launches.mark_done(id);
         self.since_ns.remove(&(site.origin.launch_ns, id));
         if is_graph {
-            self.keep(id, site);
+            self.sites.insert(id, site);
         }
         Some(site)
-    }
-
-    fn keep(&mut self, id: u32, site: Site) {
-        if self.sites[0].len() == MAX_AWAITED {
-            self.sites.swap(0, 1);
-            self.sites[0].clear();
-        }
-        self.sites[0].insert(id, site);
     }
 
     /// Looks through the launches since the last search for those that have no record yet. It also
@@ -65,7 +55,7 @@ impl Awaited {
                 ids.filter_map(|id| Some((id, launches.find(id)?)))
             };
             for (id, site) in without_records(latest.wrapping_sub(LAUNCHES / 2)) {
-                self.keep(id, site);
+                self.sites.insert(id, site);
             }
             for (id, site) in without_records(latest) {
                 self.since_ns.insert((site.origin.launch_ns, id), now_ns);

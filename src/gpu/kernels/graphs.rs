@@ -8,6 +8,7 @@ use std::sync::Mutex;
 
 use foldhash::HashMap;
 
+use super::generations::Generations;
 use crate::base::interner::Interner;
 use crate::base::sync::lock;
 use crate::record::{Inherited, Place, Recorder, VariantId};
@@ -48,32 +49,14 @@ struct Node {
 
 #[derive(Default)]
 struct Tables {
-    /// The newer generation comes first.
-    nodes: [HashMap<u64, Node>; 2],
+    nodes: Generations<u64, Node, NODES_A_GENERATION>,
     /// Where a path leads from a launch's place.
     grafts: HashMap<(Option<Place>, Path), Option<Place>>,
 }
 
 impl Tables {
-    fn get(&mut self, id: u64) -> Option<Node> {
-        if let Some(&node) = self.nodes[0].get(&id) {
-            return Some(node);
-        }
-        let node = self.nodes[1].remove(&id)?;
-        self.set(id, node);
-        Some(node)
-    }
-
     fn path_of(&mut self, id: u64) -> Option<Path> {
-        self.get(id)?.path
-    }
-
-    fn set(&mut self, id: u64, node: Node) {
-        if self.nodes[0].len() == NODES_A_GENERATION {
-            self.nodes.swap(0, 1);
-            self.nodes[0].clear();
-        }
-        self.nodes[0].insert(id, node);
+        self.nodes.renew(id)?.path
     }
 }
 
@@ -102,15 +85,15 @@ impl Graphs {
         }
         // Instantiating a graph clones each node, and may announce the clone as a new node afterwards.
         let tables = &mut *lock(&self.tables);
-        if !tables.get(node).is_some_and(|known| known.is_clone) {
-            tables.set(node, Node { path, is_clone: false });
+        if !tables.nodes.renew(node).is_some_and(|known| known.is_clone) {
+            tables.nodes.insert(node, Node { path, is_clone: false });
         }
     }
 
     pub(super) fn note_clone(&self, node: u64, original: u64) {
         let tables = &mut *lock(&self.tables);
         let path = tables.path_of(original);
-        tables.set(node, Node { path, is_clone: true });
+        tables.nodes.insert(node, Node { path, is_clone: true });
     }
 
     /// Where to credit a node of a graph that was launched at `launch`.

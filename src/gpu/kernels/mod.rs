@@ -9,6 +9,7 @@ mod awaited;
 mod calls;
 mod clocks;
 mod deliveries;
+mod generations;
 mod graphs;
 mod launches;
 
