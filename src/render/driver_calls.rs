@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 
 use super::Report;
-use super::human::{count, nanos};
+use super::human::{nanos, several};
 use super::kernels::span_name;
 use super::table::{Cell, Table};
 use crate::snapshot::{DriverCalls, DriverWork, Identity, SlowCall};
@@ -18,7 +18,7 @@ pub(super) fn table(report: &Report<'_>) -> Table {
     Table::of(["blocking driver call", "calls", "total", "mean"], &rows, report.full, |row| {
         let name =
             format!("{} in {}", report.names.text(&row.name), span_name(report, row.span.as_ref()));
-        let mean = row.total_ns.checked_div(row.count).map(Cell::nanos).unwrap_or_default();
+        let mean = Cell::mean_nanos(row.total_ns, row.count);
         [name.into(), Cell::count(row.count), Cell::nanos(row.total_ns), mean]
     })
     .ordered_by("total")
@@ -73,19 +73,10 @@ impl Report<'_> {
     pub(super) fn driver_calls_of(&self, call: &SlowCall) -> Vec<String> {
         let least_ns = call.stall_ns().unwrap_or(call.duration_ns) / 10;
         let clause = |calls: &DriverCalls| {
-            let several = if calls.count > 1 {
-                format!("{} calls of ", count(calls.count))
-            } else {
-                String::new()
-            };
-            let span = calls.span.as_ref().filter(|&id| *id != call.id);
-            let place = span.map(|id| format!(" under {}", self.names.of(id, Some(&call.id))));
+            let times = several(calls.count, "calls");
+            let place = self.under(calls.span.as_ref(), call);
             let (time, name) = (nanos(calls.total_ns), self.names.text(&calls.name));
-            format!(
-                "it spent {time} {}, in {several}{name}{}",
-                doing(calls),
-                place.unwrap_or_default()
-            )
+            format!("it spent {time} {}, in {times}{name}{place}", doing(calls))
         };
         let long = call.driver_calls.iter().filter(|calls| calls.total_ns > least_ns);
         long.take(MAX_IN_A_SLOW_CALL).map(clause).collect()

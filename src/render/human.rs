@@ -41,12 +41,22 @@ pub(crate) fn total(values: impl Iterator<Item = u64>) -> u64 {
     values.fold(0, u64::saturating_add)
 }
 
+/// A whole of zero counts as one, so the result is always finite.
+pub(crate) fn ratio(part: u64, whole: u64) -> f64 {
+    part as f64 / whole.max(1) as f64
+}
+
 /// Exact, with its thousands separated.
 pub(crate) fn count(count: u64) -> String {
     match count {
         ..1000 => count.to_string(),
         _ => format!("{},{:03}", self::count(count / 1000), count % 1000),
     }
+}
+
+/// Such as `3 runs of `, to stand before a name. It is empty for a single one.
+pub(crate) fn several(number: u64, plural: &str) -> String {
+    if number > 1 { format!("{} {plural} of ", count(number)) } else { String::new() }
 }
 
 pub(crate) fn amount(amount: f64, unit: Unit) -> String {

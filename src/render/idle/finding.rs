@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use foldhash::{HashMap, HashSet};
 
 use super::DeviceGaps;
-use crate::render::human::total;
+use crate::render::human::{ratio, total};
 use crate::snapshot::{Figures, GpuIdle, Identity, IdleCause, Snapshot, TreeNode};
 
 /// A device that is idle for less than this share of the time is what limits the program.
@@ -32,10 +32,6 @@ pub(super) struct Part<'a> {
     pub(super) sums: GpuIdle,
     /// How much of it shows no sign that the host was at work.
     pub(super) resting_ns: u64,
-}
-
-pub(super) fn ratio(part_ns: u64, whole_ns: u64) -> f64 {
-    part_ns as f64 / whole_ns.max(1) as f64
 }
 
 /// The spans that stay open around repeated work for most of a run, as a server's loop does. To be in such

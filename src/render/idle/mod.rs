@@ -91,7 +91,7 @@ pub(super) fn table(report: &Report<'_>) -> Table {
             format!("{device}, {}", place(report, row.cause, row.span.as_ref())).into(),
             Cell::unless_zero(row.gaps),
             Cell::nanos(row.total_ns),
-            row.total_ns.checked_div(row.gaps).map(Cell::nanos).unwrap_or_default(),
+            Cell::mean_nanos(row.total_ns, row.gaps),
             share_cell(row.total_ns, all_ns),
         ]
     })

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::finding::{Finding, Loops, Part, ratio};
+use super::finding::{Finding, Loops, Part};
 use super::remedies::{LATENCY_NS, SHORT_KERNEL_NS, launches_from_a_task, remedies};
 use super::{DeviceGaps, place};
-use crate::render::human::{count, nanos, percent, total};
-use crate::render::kernels::device_name;
+use crate::render::human::{count, nanos, percent, ratio, total};
+use crate::render::kernels::name_in_snapshot;
 use crate::render::{Report, Verdict};
 use crate::snapshot::{Identity, IdleCause, KernelKind, Snapshot};
 
@@ -16,10 +16,8 @@ const MAX_LISTED_PARTS: usize = 4;
 impl DeviceGaps<'_> {
     /// Such as `device 0 and device 1 were`.
     fn subject(&self, snapshot: &Snapshot) -> String {
-        let mut names = Vec::from_iter(self.devices.iter().take(MAX_NAMED_DEVICES).map(|device| {
-            let process = (snapshot.processes.len() > 1).then_some(&device.process);
-            device_name(device.queue.as_deref(), device.device, process)
-        }));
+        let named = self.devices.iter().take(MAX_NAMED_DEVICES);
+        let mut names = Vec::from_iter(named.map(|device| name_in_snapshot(snapshot, device)));
         if self.devices.len() > MAX_NAMED_DEVICES {
             names.truncate(1);
             names.push(format!("{} more", count(self.devices.len() as u64 - 1)));

@@ -11,7 +11,7 @@ use std::cmp::Reverse;
 use foldhash::{HashMap, HashSet};
 
 use self::names::{IN_TABLES, KernelNames};
-use super::human::{bytes, count, nanos, share, total};
+use super::human::{bytes, count, nanos, ratio, several, share, total};
 use super::table::{Cell, Table, split};
 use super::{Report, more};
 use crate::base::text::{MAX_BYTES, within};
@@ -75,14 +75,14 @@ fn time_of<'a>(rows: impl IntoIterator<Item = &'a KernelTotals>) -> u64 {
 }
 
 pub(super) fn share_cell(part_ns: u64, whole_ns: u64) -> Cell {
-    Cell::number(share(part_ns, whole_ns), part_ns as f64 / whole_ns.max(1) as f64)
+    Cell::number(share(part_ns, whole_ns), ratio(part_ns, whole_ns))
 }
 
 fn row_cells(row: &KernelTotals, all_ns: u64) -> [Cell; 5] {
     [
         Cell::count(row.count),
         Cell::nanos(row.total_ns),
-        row.total_ns.checked_div(row.count).map(Cell::nanos).unwrap_or_default(),
+        Cell::mean_nanos(row.total_ns, row.count),
         share_cell(row.total_ns, all_ns),
         row.bytes.map(Cell::bytes).unwrap_or_default(),
     ]
@@ -131,6 +131,12 @@ pub(super) fn device_name(queue: Option<&str>, number: u32, process: Option<&Pro
     }
 }
 
+/// The name of one of a snapshot's devices, with its process if there are several.
+pub(super) fn name_in_snapshot(snapshot: &Snapshot, device: &KernelDevice) -> String {
+    let process = (snapshot.processes.len() > 1).then_some(&device.process);
+    device_name(device.queue.as_deref(), device.device, process)
+}
+
 /// How busy each process kept each CUDA device, and each of its own queues.
 pub(super) fn devices(report: &Report<'_>) -> Table {
     let snapshot = report.snapshot;
@@ -142,8 +148,7 @@ pub(super) fn devices(report: &Report<'_>) -> Table {
     };
     let headings = [heading, "busy", "observed", "share"];
     Table::of(headings, &snapshot.kernel_devices, report.full, |device| {
-        let process = (snapshot.processes.len() > 1).then_some(&device.process);
-        let name = device_name(device.queue.as_deref(), device.device, process);
+        let name = name_in_snapshot(snapshot, device);
         let [busy, observed] = [device.busy_ns, device.observed_ns].map(Cell::nanos);
         [name.into(), busy, observed, share_cell(device.busy_ns, device.observed_ns)]
     })
@@ -179,7 +184,7 @@ fn overfull_queues(snapshot: &Snapshot) -> impl Iterator<Item = String> {
 fn busy_beyond_observed(snapshot: &Snapshot) -> Option<String> {
     /// The table rounds a smaller share to 100.0%.
     const MOST_SHARE: f64 = 1.0005;
-    let share_of = |device: &KernelDevice| device.busy_ns as f64 / device.observed_ns.max(1) as f64;
+    let share_of = |device: &KernelDevice| ratio(device.busy_ns, device.observed_ns);
     let is_over = |device: &&KernelDevice| {
         share_of(device) > MOST_SHARE && !is_overfull_queue(snapshot, device)
     };
@@ -261,18 +266,19 @@ impl Report<'_> {
         shortened.map(|(short, whole)| format!("{short} is {whole}")).collect()
     }
 
+    /// Such as ` under attention`, if the span is not the slow call's own.
+    pub(super) fn under(&self, span: Option<&Identity>, call: &SlowCall) -> String {
+        let other = span.filter(|&id| *id != call.id);
+        other.map(|id| format!(" under {}", self.names.of(id, Some(&call.id)))).unwrap_or_default()
+    }
+
     /// A slow call's clause on what it launched.
     pub(super) fn kernels_of(&self, call: &SlowCall) -> Option<String> {
         let row = |row: &KernelTotals| {
-            let runs = if row.count > 1 {
-                format!("{} runs of ", count(row.count))
-            } else {
-                String::new()
-            };
-            let span = row.span.as_ref().filter(|&id| *id != call.id);
-            let place = span.map(|id| format!(" under {}", self.names.of(id, Some(&call.id))));
+            let runs = several(row.count, "runs");
+            let place = self.under(row.span.as_ref(), call);
             let (time, name) = (nanos(row.total_ns), self.kernel_names.of(&row.name));
-            format!("{time} in {runs}{name}{}", place.unwrap_or_default())
+            format!("{time} in {runs}{name}{place}")
         };
         let longest = Vec::from_iter(call.kernels.iter().take(MAX_IN_A_SLOW_CALL).map(row));
         let longest =

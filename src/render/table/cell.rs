@@ -40,6 +40,11 @@ impl Cell {
         Self::number(human::nanos(ns), ns as f64)
     }
 
+    /// It is blank if the count is zero.
+    pub(crate) fn mean_nanos(total_ns: u64, count: u64) -> Self {
+        total_ns.checked_div(count).map(Self::nanos).unwrap_or_default()
+    }
+
     pub(crate) fn time(time: Duration) -> Self {
         Self::number(human::time(time), time.as_nanos() as f64)
     }
