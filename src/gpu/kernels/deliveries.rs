@@ -8,13 +8,11 @@ use super::clocks::{Comparison, Offset};
 use super::launches::CLEARS_MASK;
 use crate::base::sync::lock;
 use crate::record::kernels::idle::{Event, EventKind};
-use crate::record::kernels::{Batch, Began, Device, MAX_AHEAD_NS, NameId, Run, Site};
+use crate::record::kernels::{Batch, Began, Device, MAX_AHEAD_NS, MAX_LEAD_NS, NameId, Run, Site};
 use crate::snapshot::KernelKind;
 
 /// A launch that was noted longer ago is taken for an earlier one with the same id.
 const MAX_AGE_NS: u64 = 3_600_000_000_000;
-/// Work that is stamped more than this before its launch has met a step of the source's clock.
-const MAX_LEAD_NS: u64 = 1_000_000_000;
 /// A shorter pause cannot have stretched any work by much.
 const LEAST_PAUSE_NS: u64 = 1_000_000;
 

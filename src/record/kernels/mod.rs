@@ -42,6 +42,9 @@ const MAX_ROWS: usize = 20_000;
 const MAX_PLACES: usize = 200_000;
 /// Work cannot end after we are told of it. The clocks may disagree, but not by more than this.
 pub(crate) const MAX_AHEAD_NS: u64 = 60_000_000_000;
+/// Work that is stamped more than this before its launch has met a step of the GPU's clock. Its stamp
+/// is not believed, so it ends no gap, and does not move the rest of its stream in the timeline.
+pub(crate) const MAX_LEAD_NS: u64 = 1_000_000_000;
 
 /// Runs that arrived together, and what was lost with them.
 #[derive(Default)]
@@ -175,7 +178,8 @@ impl Recorder {
         self.follow_kernel_switches();
     }
 
-    /// Nothing is observed while the profiler is disabled.
+    /// Starts or stops observing the devices, and the threads' histories that explain their gaps. Nothing
+    /// is observed while the profiler is disabled.
     pub(super) fn follow_kernel_switches(&self) {
         let book = &self.kernels;
         let totals = &mut *lock(&book.totals);

@@ -1,4 +1,5 @@
-//! Relates the clock of a program's queue to the host's, so that the timeline can draw its work.
+//! Relates the clock of a program's queue to the host's, so that the timeline can draw its work,
+//! and so that the gaps of a calibrated queue can be explained.
 //!
 //! If the program has not called `calibrate`, the offset between them is estimated. Work cannot
 //! start before `work` was called, or end after `done` was. The estimate moves only when a piece of work

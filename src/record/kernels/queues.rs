@@ -1,7 +1,8 @@
 //! The queues of `Profiler::gpu_queue`, on which a program times its own work for any GPU.
 //!
 //! A piece of work carries all that is known of its launch, so a queue only counts how many are
-//! pending. Work that is done becomes a [`Run`], as one of CUPTI's kernels does.
+//! pending. A calibrated queue also lists when they were launched, to know which of its gaps are final.
+//! Work that is done becomes a [`Run`], as one of CUPTI's kernels does.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Mutex;

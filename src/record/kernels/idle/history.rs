@@ -317,13 +317,15 @@ impl Writer<'_> {
             return;
         }
         let mut spans: ArrayVec<[u64; 2], SPANS_A_SUMMARY> = ArrayVec::new();
-        let start_ns = history.read_steps(first..step, (0, ns), &mut |stay| match spans
-            .iter_mut()
-            .find(|[_, whereabouts]| *whereabouts == stay.whereabouts.0)
-        {
-            Some([sum_ns, _]) => *sum_ns += stay.ns,
-            None => _ = spans.try_push([stay.ns, stay.whereabouts.0]),
-        });
+        let mut add = |stay: Stay| {
+            let known =
+                spans.iter_mut().find(|[_, whereabouts]| *whereabouts == stay.whereabouts.0);
+            match known {
+                Some([sum_ns, _]) => *sum_ns += stay.ns,
+                None => _ = spans.try_push([stay.ns, stay.whereabouts.0]),
+            }
+        };
+        let start_ns = history.read_steps(first..step, (0, ns), &mut add);
         let words = [[start_ns, ns]].into_iter().chain(spans).chain(std::iter::repeat([0; 2]));
         let summary = &long.summaries[(first / STEPS_A_BLOCK) as usize % SUMMARIES];
         for (pair, words) in summary.iter().zip(words) {

@@ -29,6 +29,7 @@ use crate::snapshot::{Figures, GpuIdle, Loss};
 const MAX_PENDING_EVENTS: usize = 60_000;
 /// Work whose times have not come after this long is no longer waited for.
 const MAX_DELAY_NS: u64 = 120_000_000_000;
+/// How long a final gap can still be corrected by work whose launch was not seen.
 const GRACE_NS: u64 = 1_000_000_000;
 /// The most drafts of one device, and the number of pieces of work after which another is begun.
 const MAX_DRAFTS: usize = 64;

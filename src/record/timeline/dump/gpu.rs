@@ -8,11 +8,9 @@ use std::collections::BTreeSet;
 use foldhash::HashMap;
 
 use super::key_of;
+use crate::record::kernels::MAX_LEAD_NS;
 use crate::record::timeline::{Entry, GpuInterval, SpanKey, What};
 
-/// A kernel that is stamped more than this before its launch has met a step of the clock. Its stamp
-/// is not believed, so that it does not move the rest of its stream.
-const MAX_LEAD_NS: u64 = 1_000_000_000;
 /// The most timed entries that are remembered until their GPU time is drawn.
 const MAX_TIMED: usize = 16_384;
 
