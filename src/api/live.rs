@@ -11,7 +11,7 @@ use crate::export::live::{
 };
 use crate::export::{Dumps, Ranks, Sink};
 use crate::layer::parse_targets;
-use crate::snapshot::{Error, ErrorKind};
+use crate::snapshot::Error;
 
 const LISTEN: &str = "TRACING_GPU_LISTEN";
 const TOKEN: &str = "TRACING_GPU_TOKEN";
@@ -139,9 +139,8 @@ pub(super) fn start(
 ) -> Result<Box<dyn Sink>, Error> {
     let has_details = !sources.recorder.schema.details.is_empty();
     let bind = |(setting, address): &(&str, String)| {
-        let access = Access::new(token.clone(), has_details).map_err(|error| {
-            Error::new(ErrorKind::Io, format!("{setting}: cannot make a token: {error}"))
-        })?;
+        let access = Access::new(token.clone(), has_details)
+            .map_err(|error| Error::io(format!("{setting}: cannot make a token"), error))?;
         Listener::bind(setting, address, ranks, access)
     };
     let listener = address.as_ref().map(bind).transpose()?;

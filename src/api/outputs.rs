@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::sources::Sources;
 use crate::base::sync::lock_in_parent;
 use crate::export::{Deadline, Delivery, Sink};
-use crate::snapshot::{Error, ErrorKind, Snapshot};
+use crate::snapshot::{Error, Snapshot};
 
 pub(super) struct Outputs {
     pub(super) sources: Arc<Sources>,
@@ -94,18 +94,19 @@ impl Outputs {
                 has_export_failed,
             }) {
                 Err(error) if error.is_export() => {
-                    snapshot.health.add_export_failure(export_failure.insert(error.to_string()));
+                    snapshot.health.add_export_failure(&error.to_string());
+                    export_failure = Some(error);
                     snapshot.health.export_points_dropped =
                         self.sources.export_failures.points_dropped();
                 }
-                outcome => failures.extend(outcome.err().map(|error| error.to_string())),
+                outcome => failures.extend(outcome.err()),
             }
         }
-        let kind = if failures.is_empty() { ErrorKind::Export } else { ErrorKind::Io };
+        // The export's failure comes last, since `is_export` promises that the reports were written.
         failures.extend(export_failure);
-        match failures.is_empty() {
-            true => Ok(snapshot),
-            false => Err(Error::new(kind, failures.join("; ")).with_snapshot(snapshot)),
+        match Error::join(failures) {
+            None => Ok(snapshot),
+            Some(error) => Err(error.with_snapshot(snapshot)),
         }
     }
 }

@@ -8,7 +8,7 @@ use super::{Builder, Profiler, env};
 use crate::layer::Tracker;
 use crate::record::timeline::{MAX_DETAILS, Timeline};
 use crate::slow::{OnSlowCall, Watcher};
-use crate::snapshot::{Error, ErrorKind, SlowCall, TIMELINE_IS_OFF};
+use crate::snapshot::{Error, SlowCall, TIMELINE_IS_OFF};
 
 const DEFAULT_BYTES: usize = 16 << 20;
 const SIZES: std::ops::RangeInclusive<u64> = 64_000..=4 << 30;
@@ -171,9 +171,7 @@ pub(super) fn start_watcher(
     }
     let started =
         tracker.recorder.timeline().map(|_| Watcher::start(tracker.clone(), on_slow_call));
-    started.transpose().map_err(|error| {
-        Error::new(ErrorKind::Io, format!("cannot start the thread for slow calls: {error}"))
-    })
+    started.transpose().map_err(|error| Error::io("cannot start the thread for slow calls", error))
 }
 
 pub(super) fn from_env(mut builder: Builder) -> Result<Builder, Error> {

@@ -324,8 +324,10 @@ impl Inventory {
     /// The same, or if it cannot be opened. The message names the file.
     pub fn from_xml_file(path: impl AsRef<Path>) -> Result<Self, Error> {
         let path = path.as_ref();
-        let read = File::open(path).map_err(|error| error.to_string()).and_then(xml::read);
-        read.map_err(|problem| error(format!("{}: {problem}", path.display())))
+        let naming_the_file = |problem: String| error(format!("{}: {problem}", path.display()));
+        let file = File::open(path)
+            .map_err(|cause| naming_the_file(cause.to_string()).with_source(cause))?;
+        xml::read(file).map_err(naming_the_file)
     }
 
     /// The inventory as JSON, with the fields' names as keys, and `null` for what is unknown.

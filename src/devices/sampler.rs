@@ -10,7 +10,7 @@ use super::samples::Samples;
 use super::{Gpu, nvml};
 use crate::base::sync::lock_in_parent;
 use crate::record::{Control, Recorder};
-use crate::snapshot::{Error, ErrorKind, Snapshot};
+use crate::snapshot::{Error, Snapshot};
 
 /// NVML is taken to hang once it has needed this long to start, or for one sample.
 const PATIENCE_NS: u64 = 30_000_000_000;
@@ -96,8 +96,7 @@ impl Sampler {
         });
         let for_thread = shared.clone();
         let run = move || for_thread.run(settings.interval);
-        let failed =
-            |error| Error::new(ErrorKind::Io, format!("cannot start the sampler: {error}"));
+        let failed = |error| Error::io("cannot start the sampler", error);
         crate::base::threads::spawn("tracing-gpu-dev", run).map_err(failed)?;
         Ok(Self(Some(shared)))
     }

@@ -13,7 +13,7 @@ use crate::base::sync::lock_in_parent;
 use crate::base::warn;
 #[cfg(feature = "html")]
 use crate::render::{Report, html};
-use crate::snapshot::{Error, ErrorKind, Snapshot};
+use crate::snapshot::{Error, Snapshot};
 
 pub(crate) struct Files {
     writer: Arc<Writer>,
@@ -68,17 +68,13 @@ impl Sink for Files {
         let ticker = lock_in_parent(&self.ticker).take_if(|_| delivery.is_last);
         ticker.into_iter().for_each(Ticker::stop);
         let failures = self.writer.write(delivery.snapshot, delivery.is_last).unwrap_or_default();
-        if failures.is_empty() {
-            Ok(())
-        } else {
-            Err(Error::new(ErrorKind::Io, failures.join("; ")))
-        }
+        Error::join(failures).map_or(Ok(()), Err)
     }
 }
 
 impl Writer {
     /// Writes every file, and returns what went wrong. It gives `None` if they hold a newer snapshot.
-    fn write(&self, snapshot: &Snapshot, is_last: bool) -> Option<Vec<String>> {
+    fn write(&self, snapshot: &Snapshot, is_last: bool) -> Option<Vec<Error>> {
         let (mut written, age) = (lock_in_parent(&self.written), snapshot.age());
         if age < *written && !is_last {
             return None;
@@ -143,7 +139,7 @@ impl ReportFile {
             stage(&file.path()).map(|_| file)
         };
         check().map_err(|error: io::Error| {
-            Error::new(ErrorKind::Io, format!("{setting}: cannot write {path:?}: {error}"))
+            Error::io(format!("{setting}: cannot write {path:?}"), error)
         })
     }
 
@@ -152,7 +148,7 @@ impl ReportFile {
         self.path.canonicalize().unwrap_or_else(|_| self.path.clone())
     }
 
-    fn write(&self, snapshot: &Snapshot, dumps: &Dumps) -> Result<(), String> {
+    fn write(&self, snapshot: &Snapshot, dumps: &Dumps) -> Result<(), Error> {
         let path = self.path();
         let replace = || {
             let mut staged = stage(&path)?;
@@ -160,7 +156,7 @@ impl ReportFile {
             staged.persist(&path)?;
             Ok(())
         };
-        replace().map_err(|error: io::Error| format!("cannot write {path:?}: {error}"))
+        replace().map_err(|error| Error::io(format!("cannot write {path:?}"), error))
     }
 }
 

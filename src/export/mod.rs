@@ -22,7 +22,7 @@ use std::time::{Duration, Instant};
 
 pub(crate) use self::ranks::Ranks;
 use crate::base::sync::lock;
-use crate::snapshot::{Error, ErrorKind, Health, Snapshot};
+use crate::snapshot::{Error, Health, Snapshot};
 
 /// Takes a snapshot at any time, on any thread. It gives `None` once the profiler is gone.
 pub(crate) type Snapshots = Arc<dyn Fn() -> Option<Snapshot> + Send + Sync>;
@@ -125,8 +125,8 @@ impl Sink for Stderr {
         snapshot.health.export_error.take_if(|_| delivery.has_export_failed);
         // A refusal or a caution was told when it happened.
         snapshot.health.kernel_error.take_if(|_| snapshot.health.kernel_flushes_failed == 0);
-        io::stderr().write_all(snapshot.to_string().as_bytes()).map_err(|error| {
-            Error::new(ErrorKind::Io, format!("cannot write the report to standard error: {error}"))
-        })
+        io::stderr()
+            .write_all(snapshot.to_string().as_bytes())
+            .map_err(|error| Error::io("cannot write the report to standard error", error))
     }
 }

@@ -5,7 +5,6 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use crate::snapshot::Error;
-use crate::snapshot::ErrorKind;
 
 /// Dropping it ends the thread too, without waiting for it.
 pub(crate) struct Ticker {
@@ -27,7 +26,7 @@ impl Ticker {
         };
         match crate::base::threads::spawn(name, run) {
             Ok(thread) => Ok(Self { keep_going, thread }),
-            Err(error) => Err(Error::new(ErrorKind::Io, format!("cannot start {name}: {error}"))),
+            Err(error) => Err(Error::io(format!("cannot start {name}"), error)),
         }
     }
 

@@ -104,7 +104,7 @@ struct Covered {
 }
 
 /// How a source measures its marks, which the stream has reached.
-pub(super) trait Measure<M> {
+pub(super) trait MarkReader<M> {
     type Error;
 
     /// The time from a reading of the host's clock until the stream reached a mark, if it is known.
@@ -133,7 +133,7 @@ impl<M> Default for Nesting<M> {
 
 impl<M> Nesting<M> {
     /// Takes the stream's next message. An error means that an entry has ended with no time.
-    pub(super) fn take<T: Measure<M>>(
+    pub(super) fn take<T: MarkReader<M>>(
         &mut self,
         message: Message<M>,
         measure: &mut T,
@@ -178,7 +178,7 @@ impl<M> Nesting<M> {
     }
 
     /// Adds an entry that has ended, and returns what it covers of its parent.
-    fn add_to_totals<T: Measure<M>>(
+    fn add_to_totals<T: MarkReader<M>>(
         &mut self,
         end: &M,
         ending: &Ending,

@@ -38,7 +38,7 @@ struct Timed {
     cost_ns: u64,
     /// It is `None` while sampling is off.
     sample: Option<Sample>,
-    role: Role,
+    role: RootKind,
 }
 
 impl Timed {
@@ -48,7 +48,7 @@ impl Timed {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Role {
+enum RootKind {
     /// All that is inside it is timed with it.
     Whole,
     /// It was picked as a wrapper of this series.
@@ -157,7 +157,7 @@ impl<'a> Timer<'a> {
         let place = span.map(|span| span.place);
         let series = place.unwrap_or(Place::NOWHERE).series;
         let is_root = self.picked_root.is_none()
-            && self.timed.last().is_none_or(|outer| outer.role != Role::Whole);
+            && self.timed.last().is_none_or(|outer| outer.role != RootKind::Whole);
         let callsite = span.map(|span| span.callsite);
         let (pick, began_ns) = match is_root.then(|| self.pick(series, callsite)) {
             None => (None, self.recorder.clock.now()),
@@ -181,7 +181,7 @@ impl<'a> Timer<'a> {
         let cost_ns = self.count_mark(began_ns);
         match marked {
             Ok(serial) => {
-                let role = if is_wrapper { Role::Wrapper(series) } else { Role::Whole };
+                let role = if is_wrapper { RootKind::Wrapper(series) } else { RootKind::Whole };
                 let metrics = metrics.clone();
                 let timed =
                     Timed { key, stream, serial, place, metrics, began_ns, cost_ns, sample, role };
@@ -250,8 +250,8 @@ impl<'a> Timer<'a> {
         if root.entries > LARGEST_ROOT {
             budget.charge_wrapper(root.series, root.cost_ns, now.saturating_sub(root.began_ns));
             self.picked_root = None;
-            let whole = self.timed.iter_mut().filter(|timed| timed.role == Role::Whole);
-            whole.for_each(|timed| timed.role = Role::Opened);
+            let whole = self.timed.iter_mut().filter(|timed| timed.role == RootKind::Whole);
+            whole.for_each(|timed| timed.role = RootKind::Opened);
         }
     }
 
@@ -281,7 +281,7 @@ impl<'a> Timer<'a> {
             let Timed { began_ns, cost_ns: start_cost_ns, role, .. } = self.timed[at];
             self.mark_end(at, now, place, amounts);
             let end_cost_ns = now.map_or(0, |now| self.count_mark(now));
-            if let Role::Wrapper(series) = role {
+            if let RootKind::Wrapper(series) = role {
                 let cost_ns = start_cost_ns.min(DEAREST_MARK_NS) + end_cost_ns.min(DEAREST_MARK_NS);
                 self.charge(series, cost_ns, began_ns, now);
             }
@@ -317,7 +317,7 @@ impl<'a> Timer<'a> {
         let parent = outer.clone().find_map(as_span);
         if let Some(sample) = sample.as_mut().filter(|_| parent.is_some()) {
             let parent = outer.clone().find(|outer| Some(outer.serial) == parent);
-            let wrapper = parent.filter(|parent| parent.role != Role::Whole);
+            let wrapper = parent.filter(|parent| parent.role != RootKind::Whole);
             sample.wrapper = wrapper.and_then(|wrapper| {
                 Some((wrapper.place?, sample.weight.beyond(wrapper.sample?.weight)))
             });

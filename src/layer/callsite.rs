@@ -9,7 +9,7 @@ use crate::record::{Part, VariantId};
 
 /// What one field is used for. It may be several things, such as a label and an NVTX category.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub(super) struct Role {
+pub(super) struct FieldRole {
     pub(super) label: Option<Part>,
     pub(super) quantity: Option<u8>,
     pub(super) detail: Option<u8>,
@@ -32,7 +32,7 @@ pub(super) struct Plan {
     /// What such a span is before any field is read.
     pub(super) variant: VariantId,
     /// The role of each field. It is empty if we read none of them.
-    pub(super) roles: Box<[Role]>,
+    pub(super) roles: Box<[FieldRole]>,
 }
 
 /// The address of a callsite's metadata, which tells it from every other.
@@ -52,7 +52,7 @@ impl Tracker {
 
     /// The role of each field of a callsite, or nothing if we read none of them.
     #[inline]
-    pub(super) fn roles(&self, plan_number: u32) -> &[Role] {
+    pub(super) fn roles(&self, plan_number: u32) -> &[FieldRole] {
         self.plans.values.get(plan_number).map_or(&[], |plan| &plan.roles)
     }
 
@@ -62,19 +62,19 @@ impl Tracker {
     }
 
     fn make_plan(&self, metadata: &'static Metadata<'static>) -> Plan {
-        let mut roles: Vec<Role> =
+        let mut roles: Vec<FieldRole> =
             metadata.fields().iter().map(|field| self.role(field.name())).collect();
         let labels = roles.iter().filter_map(|role| role.label).collect();
         let variants = &self.recorder.variants;
         let variant = variants.add_callsite(metadata.target(), metadata.name(), labels);
         self.gpu.sampling.add_callsite(variants.callsite(variant), metadata);
-        if roles.iter().all(|role| *role == Role::default()) {
+        if roles.iter().all(|role| *role == FieldRole::default()) {
             roles.clear();
         }
         Plan { metadata, variant, roles: roles.into() }
     }
 
-    fn role(&self, field: &str) -> Role {
+    fn role(&self, field: &str) -> FieldRole {
         // The field `r#type` has that name up to tracing 0.1.41, and is `type` in later versions.
         let is_field = |name: &str| name.replace("r#", "") == field.replace("r#", "");
         let schema = &self.recorder.schema;
@@ -87,7 +87,7 @@ impl Tracker {
             _ => None,
         };
         let nvtx = || nvtx::Field::named(field).filter(|_| self.nvtx.is_some());
-        Role {
+        FieldRole {
             label: label.map(|at| Part(at as u8)),
             quantity: quantity.map(|at| at as u8),
             detail: detail.map(|at| at as u8),

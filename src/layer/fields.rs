@@ -8,7 +8,7 @@ use std::sync::Arc;
 use tracing_core::field::{Field, Visit};
 
 use super::cache::ShortChange;
-use super::callsite::{Role, Special};
+use super::callsite::{FieldRole, Special};
 use super::slots::Sharing;
 use super::{Tracker, local};
 use crate::base::text::{Bounded, cut};
@@ -28,7 +28,7 @@ pub(super) struct Reader<'a> {
 impl Reader<'_> {
     /// A visitor for the fields of a callsite that have these roles.
     #[inline(always)]
-    pub(super) fn visitor(self, roles: &[Role]) -> impl Visit {
+    pub(super) fn visitor(self, roles: &[FieldRole]) -> impl Visit {
         Visitor(
             #[inline(always)]
             move |field: &Field, value: Value<'_>| {
@@ -40,7 +40,7 @@ impl Reader<'_> {
     }
 
     #[inline(always)]
-    fn read(&self, role: &Role, value: Value<'_>) {
+    fn read(&self, role: &FieldRole, value: Value<'_>) {
         if let Some(part) = role.label {
             self.set(part, value);
         }

@@ -35,7 +35,7 @@ use foldhash::HashSet;
 
 use self::human::{count, nanos};
 use self::kernels::names::KernelNames;
-use self::names::{Names, shortened};
+use self::names::Names;
 #[cfg(feature = "cli")]
 pub(crate) use self::series::call_times;
 use self::table::Table;
@@ -63,9 +63,8 @@ const PARTLY_TIMED: &str =
 
 const ESTIMATED: &str = "~ An estimate, which adds the entries that sampling left out.";
 
-/// Stands in for the meaning of a health counter that a later release stored.
-const UNKNOWN_COUNTER: &str =
-    "a counter that this release of tracing-gpu does not know; a newer one can explain it";
+const FROM_A_LATER_RELEASE: &str = "a later release of tracing-gpu wrote this, and counted losses \
+    that this release does not know; use a newer one to see them";
 
 /// The widest that a header or an error's message is shown.
 const MAX_SENTENCE: usize = 1000;
@@ -137,7 +136,7 @@ impl<'a> Report<'a> {
         let (names, tree) = (Names::new(snapshot, full), Tree::new(snapshot));
         let kernel_names = kernels::short_names(snapshot);
         let spans = snapshot.spans.iter().collect();
-        let async_series = snapshot.spans.iter().filter(|series| series.is_async());
+        let async_series = snapshot.spans.iter().filter(|series| series.entries_are_polls());
         let async_spans = async_series.map(|series| (series.target(), series.name())).collect();
         Self {
             snapshot,
@@ -285,6 +284,7 @@ impl<'a> Report<'a> {
                 has_peaks && snapshot.processes.len() > 1,
                 "a peak is that of the highest process".to_owned(),
             ),
+            (snapshot.health.has_unknown_losses, FROM_A_LATER_RELEASE.to_owned()),
             (
                 snapshot.is_interval,
                 "this is one interval of a run; peaks and open times may be from before it"
@@ -317,11 +317,7 @@ impl<'a> Report<'a> {
             &health.device_error,
         ];
         losses
-            .map(|loss| (loss.key(), health.get(loss), loss.meaning()))
-            .chain(health.unknown.iter().map(|(name, amount)| (name, amount, UNKNOWN_COUNTER)))
-            .map(|(name, amount, meaning)| {
-                format!("{} = {}: {meaning}", shortened(name), count(amount))
-            })
+            .map(|loss| format!("{} = {}: {}", loss.key(), count(health.get(loss)), loss.meaning()))
             .chain(errors.into_iter().flatten().map(|error| within(error, MAX_SENTENCE)))
             .chain(self.snapshot.gpu_cost.and_then(gpu::cost_warning))
             .chain(kernels::clock_warnings(self.snapshot))

@@ -5,7 +5,7 @@
 use foldhash::HashMap;
 
 use super::rule;
-use crate::record::timeline::{Measure, Peers};
+use crate::record::timeline::{LengthKind, Peers};
 use crate::record::{Recorder, SeriesId};
 use crate::snapshot::Distribution;
 
@@ -67,7 +67,7 @@ impl Baselines {
 
     /// Whether a series' calls come to an end, as those of `request` do and that of `main` does not.
     pub(super) fn has_finished_calls(&mut self, recorder: &Recorder, series: SeriesId) -> bool {
-        [Measure::Lifetime, Measure::Entry].into_iter().any(|measure| {
+        [LengthKind::Lifetime, LengthKind::Entry].into_iter().any(|measure| {
             let is_known =
                 self.all.get(&(series, measure)).is_some_and(|baseline| baseline.closed > 1);
             is_known || self.fresh(recorder, (series, measure)).closed > 1
@@ -93,7 +93,7 @@ impl Baselines {
 
     /// Whether an entry that has been open for `age_ns` is past its series' limit.
     pub(super) fn is_overdue(&self, series: SeriesId, age_ns: u64) -> bool {
-        self.limit_ns((series, Measure::Entry)).is_some_and(|limit_ns| age_ns >= limit_ns)
+        self.limit_ns((series, LengthKind::Entry)).is_some_and(|limit_ns| age_ns >= limit_ns)
     }
 
     /// A series' limit as of its last reading, if that came from enough calls to rely on.
@@ -111,8 +111,8 @@ impl Baseline {
     fn read(&mut self, recorder: &Recorder, peers @ (series, measure): Peers) {
         let totals = recorder.totals_of(series);
         let ever = match measure {
-            Measure::Entry => &totals.host_distribution,
-            Measure::Lifetime => &totals.lifetime_distribution,
+            LengthKind::Entry => &totals.host_distribution,
+            LengthKind::Lifetime => &totals.lifetime_distribution,
         };
         let window = (ever.count() / 2).clamp(SHORTEST_WINDOW, WINDOW);
         if ever.count() >= self.window_starts[1].count() + window {
@@ -122,7 +122,7 @@ impl Baseline {
         let recent = ever.since(&self.window_starts[0]);
         // Take a request that has one long poll and a hundred quick ones. The long poll is rare among
         // the entries, but it is ordinary, since every call has one.
-        let is_polled = measure == Measure::Entry && totals.closed_in_turn >= 10;
+        let is_polled = measure == LengthKind::Entry && totals.closed_in_turn >= 10;
         let entries_a_call = if is_polled { totals.entries / totals.closed.max(1) } else { 1 };
         self.limit_ns = rule::limit_ns(&recent, ever, recent.count() / entries_a_call.max(1));
         self.closed = totals.closed;

@@ -13,7 +13,7 @@ use super::baseline::Baselines;
 use super::kept::{AFTERMATH_NS, BACKLOG_FACTOR};
 use super::tasks::Backlog;
 use crate::record::timeline::{
-    Ancestor, Direction, Entry, Kind, LongCall, MAX_ANCESTORS, Measure, SpanKey,
+    Ancestor, Direction, Entry, Kind, LengthKind, LongCall, MAX_ANCESTORS, SpanKey,
 };
 use crate::record::{Recorder, SeriesId};
 
@@ -130,7 +130,7 @@ impl<'a> Count<'a> {
                     return ControlFlow::Break(());
                 }
                 records_left -= 1;
-                let limit_ns = || self.baselines.limit_ns((entry.series, Measure::Lifetime));
+                let limit_ns = || self.baselines.limit_ns((entry.series, LengthKind::Lifetime));
                 // A wait that began after the stall counts too, if it took far too long behind the backlog.
                 let is_in_the_backlog = || {
                     entry.start_ns() < until_ns
@@ -151,7 +151,7 @@ impl<'a> Count<'a> {
         let (stall, mut by_series) = (self.stall.entry, HashMap::<SeriesId, u64>::default());
         waits.iter().for_each(|(wait, _)| *by_series.entry(wait.series).or_default() += 1);
         for (wait, waiter) in waits {
-            let baseline = self.baselines.fresh(self.recorder, (wait.series, Measure::Lifetime));
+            let baseline = self.baselines.fresh(self.recorder, (wait.series, LengthKind::Lifetime));
             // The median says nothing if these waits are most of those that it comes from.
             let usual_ns = if baseline.recent_calls > 3 * by_series[&wait.series] {
                 baseline.usual_ns

@@ -175,7 +175,7 @@ impl<'a> Describer<'a> {
     }
 
     fn is_async(&self, series: SeriesId) -> bool {
-        self.series(series).is_some_and(Series::is_async)
+        self.series(series).is_some_and(Series::entries_are_polls)
     }
 
     pub(super) fn call(&self, one: &Kept, is_stall: bool) -> Option<SlowCall> {
@@ -194,7 +194,7 @@ impl<'a> Describer<'a> {
             is_stall: Some(is_stall),
             is_finished: true,
             is_entry,
-            is_poll: is_entry && series.is_async(),
+            is_poll: is_entry && series.entries_are_polls(),
             unexplained_ns: explanation.unexplained_ns,
             unseen_ns: explanation.unseen_ns,
             ..of_process(self.totals)

@@ -5,7 +5,7 @@ use foldhash::HashSet;
 use super::baseline::Baselines;
 use super::kept::Kept;
 use crate::record::Recorder;
-use crate::record::timeline::{Entry, Measure, ThreadName};
+use crate::record::timeline::{Entry, LengthKind, ThreadName};
 
 const MAX_NEIGHBOURS: usize = 4;
 
@@ -27,7 +27,7 @@ pub(super) fn unusual(
     let waited = all.iter().filter(|one| stall.delayed.includes(one.entry.span));
     let mut passed_over: HashSet<ThreadName> = waited.map(|one| one.thread).collect();
     all.retain(|Neighbour { entry, thread }| {
-        let baseline = baselines.fresh(recorder, (entry.series, Measure::Entry));
+        let baseline = baselines.fresh(recorder, (entry.series, LengthKind::Entry));
         // A compaction may always take this long. It is unusual that one is running at all.
         let seldom_runs = baseline.limit_ns.is_none() || baseline.ever.sum_ns < elapsed_ns / 2;
         let is_unusual =

@@ -8,7 +8,7 @@ use foldhash::HashMap;
 
 use super::baseline::Baselines;
 use crate::record::Recorder;
-use crate::record::timeline::{LEAST_STALL_NS, LongCall, Measure, SpanKey};
+use crate::record::timeline::{LEAST_STALL_NS, LengthKind, LongCall, SpanKey};
 
 /// The most entries that are watched at once.
 const MAX_WATCHED: usize = 256;
@@ -64,7 +64,7 @@ impl Sampler {
             let (thread, mut taken) = (lane.thread().id(), None);
             for open in lane.open_entries() {
                 let (age_ns, peers) =
-                    (now_ns.saturating_sub(open.start_ns), (open.series, Measure::Entry));
+                    (now_ns.saturating_sub(open.start_ns), (open.series, LengthKind::Entry));
                 if age_ns < LEAST_STALL_NS
                     || baselines.limit_ns(peers).is_none_or(|limit_ns| age_ns < limit_ns / 2)
                 {

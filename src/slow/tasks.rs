@@ -10,7 +10,7 @@ use foldhash::HashSet;
 use super::baseline::Baselines;
 use super::kept::{AFTERMATH_NS, BACKLOG_FACTOR};
 use crate::record::Recorder;
-use crate::record::timeline::{Direction, Entry, Kind, Lane, LongCall, Measure, SpanKey};
+use crate::record::timeline::{Direction, Entry, Kind, Lane, LengthKind, LongCall, SpanKey};
 
 /// An executor that polls nothing for this long, or for a twentieth of the stall, has caught up.
 const IDLE_NS: u64 = 1_000_000;
@@ -126,7 +126,7 @@ impl Backlog<'_> {
     fn outermost(&self, lane: Lane<'_>, later: Vec<Poll>) -> (u64, Vec<Poll>) {
         let stall = self.stall.entry;
         // An entry of a series that has no limit may be `main`, with the whole executor inside it.
-        let is_a_pass = |series| self.baselines.limit_ns((series, Measure::Entry)).is_some();
+        let is_a_pass = |series| self.baselines.limit_ns((series, LengthKind::Entry)).is_some();
         let open = lane
             .open_entries()
             .find(|open| open.start_ns >= stall.end_ns || is_a_pass(open.series));

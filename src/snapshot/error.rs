@@ -1,13 +1,28 @@
 //! The crate's one error type.
 
-use std::fmt;
+use std::panic::AssertUnwindSafe;
+use std::{fmt, io};
 
 use crate::snapshot::Snapshot;
 
-/// Why an operation failed. The message names the variable, argument or file at fault.
+/// Why an operation failed. The message names the variable, argument or file at fault, and the
+/// cause.
+///
+/// If the system refused something, [`source`](std::error::Error::source) gives its [`io::Error`],
+/// so that a program can tell a missing folder from a full disk:
+///
+/// ```
+/// use std::{error::Error, io};
+///
+/// let error = tracing_gpu::builder().report_file("/no/such/folder/run.json").init().unwrap_err();
+/// let cause = error.source().and_then(|cause| cause.downcast_ref::<io::Error>());
+/// assert_eq!(cause.map(io::Error::kind), Some(io::ErrorKind::NotFound));
+/// ```
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    /// The wrapper lets an `Error` cross `catch_unwind`, which a bare `io::Error` may not.
+    source: Option<AssertUnwindSafe<io::Error>>,
     snapshot: Option<Box<Snapshot>>,
 }
 
@@ -25,7 +40,25 @@ pub(crate) enum ErrorKind {
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), snapshot: None }
+        Self { kind, message: message.into(), source: None, snapshot: None }
+    }
+
+    /// The system refused something. The message is `action`, and then the system's own words.
+    pub(crate) fn io(action: impl fmt::Display, cause: io::Error) -> Self {
+        Self::new(ErrorKind::Io, format!("{action}: {cause}")).with_source(cause)
+    }
+
+    /// Makes one error of several, with all their messages and the kind and source of the first.
+    pub(crate) fn join(errors: Vec<Self>) -> Option<Self> {
+        errors.into_iter().reduce(|first, next| Self {
+            message: format!("{}; {}", first.message, next.message),
+            ..first
+        })
+    }
+
+    pub(crate) fn with_source(mut self, cause: io::Error) -> Self {
+        self.source = Some(AssertUnwindSafe(cause));
+        self
     }
 
     pub(crate) fn config(setting: &str, problem: impl fmt::Display) -> Self {
@@ -97,4 +130,8 @@ impl fmt::Debug for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(&self.source.as_ref()?.0)
+    }
+}

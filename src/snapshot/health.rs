@@ -1,13 +1,9 @@
 //! Counts of everything that was lost or could not be measured.
 
-use std::collections::BTreeMap;
 use std::fmt;
 
-use serde::de::{MapAccess, Visitor};
+use serde::de::{IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
-
-use super::OVERFLOW_NAME;
-use crate::base::text::{MAX_BYTES, cut};
 
 /// Declares each counter once: its variant, its field and JSON key, and the words that explain it
 /// in the docs, the report and the export.
@@ -47,9 +43,9 @@ macro_rules! counters {
             /// Whether the latest stream was refused while there was no other.
             #[serde(skip)]
             pub(crate) is_stream_timing_down: bool,
-            /// The counters that a later release stored. They are written by [`in_snapshot`].
+            /// Whether a later release stored a counter that is not zero and has no field here.
             #[serde(skip)]
-            pub(crate) unknown: UnknownCounters,
+            pub(crate) has_unknown_losses: bool,
         }
 
         #[derive(Clone, Copy, PartialEq)]
@@ -163,107 +159,79 @@ impl Health {
         self.device_error.get_or_insert_with(|| cause.to_owned());
     }
 
-    /// Whether nothing was lost. In a snapshot that a later release stored, that includes the
-    /// counters which have no field here. The report names them.
+    /// Whether nothing was lost. It is false too if a later release stored the snapshot, and
+    /// counted a loss that this release does not know.
     pub fn is_clean(&self) -> bool {
-        Loss::ALL.into_iter().all(|loss| self.get(loss) == 0) && self.unknown.0.is_empty()
+        Loss::ALL.into_iter().all(|loss| self.get(loss) == 0) && !self.has_unknown_losses
     }
 }
 
-/// The counters of a stored snapshot that this release does not know, by name. None of them is zero.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
-pub(crate) struct UnknownCounters(BTreeMap<String, u64>);
+/// Reads the keys of `health` that this release does not know, and tells whether any is a count
+/// above zero.
+fn has_a_count<'de, D: Deserializer<'de>>(from: D) -> Result<bool, D::Error> {
+    struct AnyCount;
 
-impl UnknownCounters {
-    /// The most names that are kept. The counts of the others are summed under [`OVERFLOW_NAME`].
-    const MAX_NAMES: usize = 64;
+    impl<'de> Visitor<'de> for AnyCount {
+        type Value = bool;
 
-    pub(crate) fn iter(&self) -> impl Iterator<Item = (&str, u64)> {
-        self.0.iter().map(|(name, &count)| (name.as_str(), count))
-    }
-
-    /// Adds to a counter. Past the limit, the name that sorts last gives way, so that the result
-    /// of a merge does not depend on its order.
-    pub(crate) fn add(&mut self, name: &str, amount: u64) {
-        if amount == 0 {
-            return;
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("counters by name")
         }
-        let count = self.0.entry(cut(name, MAX_BYTES).to_owned()).or_default();
-        *count = count.saturating_add(amount);
-        let mut names = self.0.keys().filter(|name| *name != OVERFLOW_NAME);
-        let extra = names.nth(Self::MAX_NAMES).cloned();
-        if let Some(count) = extra.and_then(|name| self.0.remove(&name)) {
-            self.add(OVERFLOW_NAME, count);
-        }
-    }
 
-    /// Takes away the counts of an earlier snapshot. A name that has given way since then is taken
-    /// from the overflow.
-    pub(crate) fn subtract(&mut self, earlier: &Self) {
-        for (name, amount) in earlier.iter() {
-            let name = if self.0.contains_key(name) { name } else { OVERFLOW_NAME };
-            if let Some(count) = self.0.get_mut(name) {
-                *count = count.saturating_sub(amount);
+        fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<bool, A::Error> {
+            let mut found = false;
+            while let Some((IgnoredAny, value)) = map.next_entry::<_, serde_json::Value>()? {
+                found |= value.as_u64().is_some_and(|count| count > 0);
             }
+            Ok(found)
         }
-        self.0.retain(|_, count| *count > 0);
     }
+    from.deserialize_map(AnyCount)
 }
 
-/// Keeps the keys whose values are counts, and ignores the rest.
-impl<'de> Deserialize<'de> for UnknownCounters {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        struct Counts;
-
-        impl<'de> Visitor<'de> for Counts {
-            type Value = UnknownCounters;
-
-            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str("counters by name")
-            }
-
-            fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-                let mut counters = UnknownCounters::default();
-                while let Some((name, value)) = map.next_entry::<String, serde_json::Value>()? {
-                    counters.add(&name, value.as_u64().unwrap_or(0));
-                }
-                Ok(counters)
-            }
-        }
-        from.deserialize_map(Counts)
-    }
-}
-
-/// Stores a [`Health`] as a part of a snapshot, with the unknown counters beside the known ones.
-/// `Health` does not do this itself, since formats such as CSV cannot write a flattened field.
+/// Stores a [`Health`] as a part of a snapshot, with its private flags beside its public fields.
+/// A program that serializes a `Health` by itself gets only the public fields.
 pub(super) mod in_snapshot {
+    use std::ops::Not;
+
     use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-    use super::{Health, UnknownCounters};
+    use super::{Health, has_a_count};
     use crate::snapshot::row::Row;
 
     #[derive(Serialize, Deserialize)]
     #[serde(expecting = "health counters by name")]
     struct Stored {
         #[serde(flatten)]
-        known: Health,
-        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        public: Health,
+        #[serde(default, skip_serializing_if = "Not::not")]
         is_kernel_timing_down: bool,
-        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        #[serde(default, skip_serializing_if = "Not::not")]
         is_stream_timing_down: bool,
-        #[serde(flatten)]
-        unknown: UnknownCounters,
+        #[serde(default, skip_serializing_if = "Not::not")]
+        has_unknown_losses: bool,
+        #[serde(flatten, skip_serializing, deserialize_with = "has_a_count")]
+        has_other_counts: bool,
     }
 
     pub(crate) fn serialize<S: Serializer>(health: &Health, to: S) -> Result<S::Ok, S::Error> {
-        let (known, unknown) = (health.clone(), health.unknown.clone());
-        let Health { is_kernel_timing_down, is_stream_timing_down, .. } = known;
-        Stored { known, is_kernel_timing_down, is_stream_timing_down, unknown }.serialize(to)
+        let stored = Stored {
+            public: health.clone(),
+            is_kernel_timing_down: health.is_kernel_timing_down,
+            is_stream_timing_down: health.is_stream_timing_down,
+            has_unknown_losses: health.has_unknown_losses,
+            has_other_counts: false,
+        };
+        stored.serialize(to)
     }
 
     pub(crate) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Health, D::Error> {
-        let Row(Stored { known, is_kernel_timing_down, is_stream_timing_down, unknown }) =
-            Row::deserialize(from)?;
-        Ok(Health { is_kernel_timing_down, is_stream_timing_down, unknown, ..known })
+        let Row(stored) = Row::<Stored>::deserialize(from)?;
+        Ok(Health {
+            is_kernel_timing_down: stored.is_kernel_timing_down,
+            is_stream_timing_down: stored.is_stream_timing_down,
+            has_unknown_losses: stored.has_unknown_losses || stored.has_other_counts,
+            ..stored.public
+        })
     }
 }

@@ -165,8 +165,8 @@ impl Snapshot {
     }
 
     /// Reads what [`to_json`](Self::to_json) or a `.json` report file holds, from this release or
-    /// any earlier one. Keys that it does not know are ignored, except for health counters that
-    /// are not zero: those are kept, and the report warns of them.
+    /// any earlier one. Keys that it does not know are ignored. If one of them is a health
+    /// counter above zero, the report notes that the file is from a later release.
     ///
     /// # Errors
     ///

@@ -8,8 +8,13 @@ use super::Series;
 const INSTANT_NS: u64 = 5_000;
 
 impl Series {
-    /// Whether its entries look like the polls of futures.
-    pub(crate) fn is_async(&self) -> bool {
+    /// Whether the series' entries are the polls of futures. If so, its host time is the time spent
+    /// polling, and [`lifetime_distribution`](Self::lifetime_distribution) has the latency.
+    ///
+    /// `tracing` does not say which spans are futures, so this is judged from the totals, and is
+    /// false until a call has ended. No figure depends on it. The report marks every series of a
+    /// span with `(polls)` if this is true of any of them.
+    pub fn entries_are_polls(&self) -> bool {
         let are_mostly_reentered =
             self.entries / 2 >= self.closed || self.closed_reentered > self.closed / 2;
         if self.closed == 0 || !are_mostly_reentered {
@@ -59,6 +64,6 @@ impl Series {
 
     /// Whether its lifetimes tell how long a call takes, and its host times do not.
     pub(crate) fn has_latency(&self) -> bool {
-        self.mostly_waits() || self.is_async()
+        self.mostly_waits() || self.entries_are_polls()
     }
 }

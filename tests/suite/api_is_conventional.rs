@@ -30,6 +30,9 @@ const _: [fn(); 19] = [
     is_movable::<Tracked<Vec<u8>>>,
 ];
 
+/// A closure that `catch_unwind` runs may hold an `Error`.
+const _: fn(Error) = |error| drop(std::panic::catch_unwind(move || drop(error)));
+
 #[cfg(feature = "live")]
 const _: [fn(); 2] = [is_shared::<HttpService>, is_movable::<HttpBody>];
 

@@ -124,6 +124,8 @@ fn a_failed_finish_names_the_file_and_loses_nothing() {
         drop(lost);
         let error = profiler.finish().unwrap_err();
         assert!(error.is_io() && error.to_string().contains("a.txt"), "{error}");
+        let cause = std::error::Error::source(&error).unwrap().downcast_ref::<std::io::Error>();
+        assert_eq!(cause.unwrap().kind(), std::io::ErrorKind::NotFound);
         assert_eq!(error.snapshot().unwrap().spans()[0].entries(), 1);
         assert_eq!(entries(&kept.path().join("b.json")), Some(1));
     });

@@ -81,7 +81,7 @@ type Times = Vec<(Measure, Sides<Vec<Reading>>)>;
 fn span_times(rows: &Rows<'_, Series>, replays: &Sides<Vec<Replays<'_>>>) -> Times {
     let any = |test: fn(&Series) -> bool| rows.iter().flatten().any(|(_, series)| test(series));
     // Every run is read the same way, so a function that has become async compares well.
-    let is_async = any(Series::is_async);
+    let is_async = any(Series::entries_are_polls);
     let of = |measure| read(rows, |run, series| Reading::of_span(run, series, measure, is_async));
     let (gpu, mut host) = (of(Measure::Gpu), of(Measure::Host));
     let open = hangs(&host[0], rows, |series| (series.entries == 0).then_some(series.open_ns));

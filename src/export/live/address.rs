@@ -3,7 +3,7 @@
 use std::net::{SocketAddr, TcpListener};
 
 use crate::export::Ranks;
-use crate::snapshot::{Error, ErrorKind};
+use crate::snapshot::Error;
 
 /// Binds an address such as `9464`, `0.0.0.0:9464` or `[::1]:9464+{local_rank}`.
 pub(super) fn bind(
@@ -22,7 +22,7 @@ pub(super) fn bind(
     };
     let whole = format!("{host}:{port}");
     let bound = TcpListener::bind(&whole).and_then(|socket| Ok((socket.local_addr()?, socket)));
-    bound.map(|(address, socket)| (socket, address)).map_err(|error| {
-        Error::new(ErrorKind::Io, format!("{setting}: cannot listen on {whole:?}: {error}"))
-    })
+    bound
+        .map(|(address, socket)| (socket, address))
+        .map_err(|error| Error::io(format!("{setting}: cannot listen on {whole:?}"), error))
 }

@@ -33,7 +33,7 @@ use self::worker::Worker;
 use super::{Delivery, Dumps, Sink, Snapshots};
 use crate::base::sync::lock_in_parent;
 use crate::base::warn;
-use crate::snapshot::{Error, ErrorKind};
+use crate::snapshot::Error;
 
 /// How long `finish` waits for the port to close. The thread may be in the middle of an answer.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -84,9 +84,8 @@ impl Web {
             None => State::Idle(backend),
             Some(listener) => {
                 let address = listener.address;
-                let failed = |error: io::Error| {
-                    Error::new(ErrorKind::Io, format!("cannot serve on {address}: {error}"))
-                };
+                let failed =
+                    |error: io::Error| Error::io(format!("cannot serve on {address}"), error);
                 State::Running(Worker::start(backend, Some(listener)).map_err(failed)?)
             }
         };

@@ -77,8 +77,7 @@ impl Exporter {
 
 impl Sink for Exporter {
     fn start(&mut self, snapshots: &Snapshots) -> Result<(), Error> {
-        let failed =
-            |error| Error::new(ErrorKind::Io, format!("cannot start the export thread: {error}"));
+        let failed = |error| Error::io("cannot start the export thread", error);
         self.orders =
             Some(worker::spawn(self.plan.clone(), snapshots.clone(), None).map_err(failed)?);
         Ok(())

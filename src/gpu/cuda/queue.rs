@@ -8,7 +8,7 @@ use super::Session;
 use super::driver::{Code, Event, Outcome};
 use super::stream::TimedStream;
 use crate::base::sync::lock_in_parent;
-use crate::gpu::nesting::{Measure, Message, Nesting};
+use crate::gpu::nesting::{MarkReader, Message, Nesting};
 use crate::record::Recorder;
 
 #[derive(Default)]
@@ -30,7 +30,7 @@ struct Events<'a> {
     status: Outcome<()>,
 }
 
-impl Measure<Event> for Events<'_> {
+impl MarkReader<Event> for Events<'_> {
     type Error = Code;
 
     fn delay_ns(&mut self, host_ns: u64, event: &Event) -> Option<u64> {

@@ -7,7 +7,7 @@ use super::calls::EndedCall;
 use super::frame::Frame;
 use crate::layer::slots::Slot;
 use crate::record::Cells;
-use crate::record::timeline::{Around, Details, Entry, Kind, LinkRange, LongCall, Measure};
+use crate::record::timeline::{Around, Details, Entry, Kind, LengthKind, LinkRange, LongCall};
 use crate::record::timeline::{MAX_ANCESTORS, SHORTEST_KEPT_NS, SpanKey};
 use crate::snapshot::Loss;
 
@@ -18,7 +18,7 @@ impl Thread<'_> {
     /// Considers the entry at `level`, which has just been added to the totals.
     #[inline(always)]
     pub(super) fn consider_entry(&self, level: usize, now: u64, ns: u64) {
-        let pace_ns = self.frames[level].cells.series.pace[Measure::Entry as usize].add(ns);
+        let pace_ns = self.frames[level].cells.series.pace[LengthKind::Entry as usize].add(ns);
         if ns >= SHORTEST_KEPT_NS || pace_ns.is_none() {
             self.consider_long_entry(level, now, ns, pace_ns);
         }
@@ -44,7 +44,7 @@ impl Thread<'_> {
     #[inline(never)]
     pub(super) fn consider_call(&self, id: u64, slot: &Slot, cells: Cells<'_>, ended: &EndedCall) {
         let entry = ended.as_record(id, cells.place.series);
-        let pace_ns = cells.series.pace[Measure::Lifetime as usize].add(entry.ns);
+        let pace_ns = cells.series.pace[LengthKind::Lifetime as usize].add(entry.ns);
         if entry.ns < SHORTEST_KEPT_NS && pace_ns.is_some() {
             return;
         }

@@ -7,7 +7,7 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
-use super::long_call::{CallBox, LongCall, Measure, Peers};
+use super::long_call::{CallBox, LengthKind, LongCall, Peers};
 use crate::base::paged::Chunked;
 use crate::base::sync::OnceLock;
 use crate::record::SeriesId;
@@ -101,7 +101,7 @@ impl Inbox {
 
     pub(crate) fn gates(&self) -> impl Iterator<Item = (Peers, &Gate)> {
         self.gates.iter().flat_map(|(series, gates)| {
-            let both = [Measure::Entry, Measure::Lifetime].into_iter().zip(gates);
+            let both = [LengthKind::Entry, LengthKind::Lifetime].into_iter().zip(gates);
             both.filter_map(move |(measure, gate)| {
                 Some(((SeriesId(series), measure), &**gate.get()?))
             })

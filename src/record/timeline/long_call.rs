@@ -22,7 +22,7 @@ type Words = ArrayVec<u64, { WORDS_WITHOUT_DETAILS + MAX_DETAILS * details::WORD
 
 /// Which of a series' two distributions a length belongs to.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) enum Measure {
+pub(crate) enum LengthKind {
     /// The host time of an entry.
     Entry,
     /// The length of a wait, or of a call that was entered more than once.
@@ -30,7 +30,7 @@ pub(crate) enum Measure {
 }
 
 /// The calls that are compared with each other.
-pub(crate) type Peers = (SeriesId, Measure);
+pub(crate) type Peers = (SeriesId, LengthKind);
 
 pub(crate) struct LongCall {
     /// Its kind is `Entry`, `Call` or `Wait`, and its self time is how long its span was entered.
@@ -53,8 +53,8 @@ pub(crate) struct LongCall {
 }
 
 impl Entry {
-    pub(crate) fn measure(&self) -> Measure {
-        if self.kind.is_entry() { Measure::Entry } else { Measure::Lifetime }
+    pub(crate) fn measure(&self) -> LengthKind {
+        if self.kind.is_entry() { LengthKind::Entry } else { LengthKind::Lifetime }
     }
 }
 

@@ -35,7 +35,7 @@ pub(crate) use self::lanes::{Direction, Lane};
 pub(crate) use self::links::{LinkRange, SpanLinks};
 #[cfg(feature = "timeline")]
 pub(crate) use self::long_call::Peers;
-pub(crate) use self::long_call::{Around, LongCall, Measure};
+pub(crate) use self::long_call::{Around, LengthKind, LongCall};
 use self::ring::{Cursor, Ring};
 use super::Shard;
 use super::cell::Cell;

@@ -89,7 +89,7 @@ fn facts(node: &TreeNode, is_async: bool, host_width: Option<u64>) -> Value {
 pub(super) fn graph(report: &Report<'_>, max_kernels: usize) -> (Value, Value, Value) {
     let (tree, spans) = (&report.tree, report.snapshot.spans().iter());
     let polled: HashSet<&Identity> =
-        spans.filter(|series| series.is_async()).map(|series| &series.id).collect();
+        spans.filter(|series| series.entries_are_polls()).map(|series| &series.id).collect();
     // A node's place in the list may change at each refresh of the live page, and its path cannot.
     let mut keys: Vec<u64> = Vec::new();
     let nodes = report.snapshot.tree().iter().enumerate().map(|(at, node)| {

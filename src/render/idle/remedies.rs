@@ -40,7 +40,7 @@ pub(super) fn remedies(
 }
 
 pub(super) fn launches_from_a_task(series: &Series) -> bool {
-    series.is_async() && series.kernels.gpu_operations > 0
+    series.entries_are_polls() && series.kernels.gpu_operations > 0
 }
 
 impl Part<'_> {

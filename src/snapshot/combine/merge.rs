@@ -185,7 +185,7 @@ impl Merger {
         health.gpu_pending.add(&theirs.gpu_pending);
         health.gpu_unestimated.add(&theirs.gpu_unestimated);
         health.kernels_pending.add(&theirs.kernels_pending);
-        theirs.unknown.iter().for_each(|(name, count)| health.unknown.add(name, count));
+        health.has_unknown_losses |= theirs.has_unknown_losses;
         health.is_kernel_timing_down |= theirs.is_kernel_timing_down;
         health.is_stream_timing_down |= theirs.is_stream_timing_down;
         for (error, other) in [

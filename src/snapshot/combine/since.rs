@@ -95,7 +95,6 @@ impl Snapshot {
         for loss in Loss::ALL {
             health.counter(loss).subtract(&earlier.health.get(loss));
         }
-        health.unknown.subtract(&earlier.health.unknown);
         health.export_error.take_if(|_| health.export_failed == 0);
         self.sort();
     }

@@ -104,6 +104,8 @@ fn a_file_of_an_earlier_release_keeps_its_async_rows_and_gets_no_made_up_zeros()
     let snapshot = Snapshot::from_json(&file.to_string()).unwrap();
     let report = snapshot.to_string();
     assert!(report.contains("handler (polls)") && !report.contains("stored (polls)"), "{report}");
+    let are_polls = |name| snapshot.find(name, &[]).unwrap().entries_are_polls();
+    assert_eq!(["handler", "stored"].map(are_polls), [true, false]);
     assert!(report.contains("async span  calls  errors  total latency"), "{report}");
     assert_eq!(figures(&snapshot), json!([10, null, null, null, null]));
     assert_eq!(Snapshot::from_json(&snapshot.to_json()).unwrap().to_string(), report);

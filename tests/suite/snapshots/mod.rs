@@ -2,10 +2,10 @@
 
 mod intervals_are_exact;
 mod json_is_a_stored_format;
+mod later_releases_are_noted;
 mod random_runs_add_up;
 mod ranks_are_merged;
 mod reading_takes_bounded_memory;
-mod unknown_counters_are_kept;
 
 use serde_json::Value;
 use tracing_gpu::{Builder, Profiler, Snapshot};
