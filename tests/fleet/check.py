@@ -22,7 +22,8 @@ import expected
 from expected import Fleet, Ranges
 from processes import ROOT, Json, Prometheus, Server, Stored, expect, get
 
-MANUAL = (ROOT / "docs/prometheus.md").read_text()
+SERVICE_PAGE = (ROOT / "docs/service.md").read_text()
+METRICS_PAGE = (ROOT / "docs/reference/metrics.md").read_text()
 DASHBOARD = json.loads((ROOT / "monitoring/dashboard.json").read_text())
 # The label that each variable of the dashboard selects by.
 VARIABLES = {"$job": "job", "$instance": "instance", "$span": "span_name"}
@@ -38,7 +39,7 @@ OWN_REGISTRY = '# HELP target_info Target metadata\n# TYPE target_info gauge\nta
 
 
 def blocks(language: str) -> list[str]:
-    return re.findall(f"```{language}\n(.*?)```", MANUAL + (ROOT / "docs/service.md").read_text(), re.DOTALL)
+    return re.findall(f"```{language}\n(.*?)```", SERVICE_PAGE, re.DOTALL)
 
 
 QUERIES = {block.partition("\n")[0].removeprefix("# "): block for block in blocks("promql")}
@@ -77,7 +78,8 @@ def fill(query: str, chosen: dict[str, str]) -> str:
 
 
 def check_files(promtool: str, folder: Path) -> None:
-    (config,) = blocks("yaml")
+    # The page's other configuration is for a collector.
+    (config,) = (block for block in blocks("yaml") if "scrape_configs" in block)
     (folder / "manual.yml").write_text(config)
     shutil.copy(ROOT / "monitoring/alerts.yml", folder)
     subprocess.run([promtool, "check", "config", "--lint-fatal", "manual.yml"], cwd=folder, check=True)
@@ -214,7 +216,7 @@ def check_costs(prometheus: Prometheus, instance: str) -> None:
         ("Timed on a GPU too", "all"): 'job="stored", span_name="matmul"',
         ("A wait that is never entered", "all"): f'instance="{instance}", span_name="queue", model="chat"',
     }
-    table = re.findall(r"^\| (.+) \| `(\w+)` \| (\d+) \| (\d+) \|$", MANUAL, re.MULTILINE)
+    table = re.findall(r"^\| (.+) \| `(\w+)` \| (\d+) \| (\d+) \|$", METRICS_PAGE, re.MULTILINE)
     stated = {(row, setting): int(native if prometheus.is_native else classic) for row, setting, native, classic in table}
     counted = {row: len(prometheus.ask("series", {"match[]": f"{{{labels}}}"})) for row, labels in rows.items()}
     assert counted == stated, f"{prometheus.name}: counted {counted}, and the manual says {stated}"
