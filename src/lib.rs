@@ -132,22 +132,15 @@ pub fn init() -> Result<ProfilerGuard, Error> {
 mod manual {
     #[doc = include_str!("../README.md")]
     struct Readme;
-    #[doc = include_str!("../docs/setup.md")]
-    struct Setup;
-    #[doc = include_str!("../docs/numbers.md")]
-    struct Numbers;
-    #[doc = include_str!("../docs/calls.md")]
-    struct Calls;
-    #[doc = include_str!("../docs/nsight.md")]
-    struct Nsight;
-    #[doc = include_str!("../docs/instruments.md")]
-    struct Instruments;
-    #[doc = include_str!("../docs/queues.md")]
-    struct Queues;
+    #[doc = include_str!("../docs/tutorial.md")]
+    struct Tutorial;
+    #[doc = include_str!("../docs/ranks.md")]
+    struct Ranks;
+    #[doc = include_str!("../docs/reference/settings.md")]
+    struct Settings;
+    #[doc = include_str!("../docs/reference/figures.md")]
+    struct Figures;
     #[cfg(feature = "live")]
-    #[doc = include_str!("../docs/live.md")]
-    struct Live;
-    #[cfg(feature = "timeline")]
-    #[doc = include_str!("../docs/slow-calls.md")]
-    struct SlowCalls;
+    #[doc = include_str!("../docs/reference/outputs.md")]
+    struct Outputs;
 }

@@ -15,7 +15,7 @@ import urllib.request
 from pathlib import Path
 from typing import Any
 
-MANUAL = Path(__file__).parents[2].joinpath("docs/export.md").read_text()
+MANUAL = Path(__file__).parents[2].joinpath("docs/reference/metrics.md").read_text()
 # No proxy may come between us and our own server.
 OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
