@@ -151,8 +151,8 @@ bench-timeline: setup
 		cargo run $(OVERHEAD) --features timeline -- --timeline "$$lean-lean"
 
 # `make bench-against COMMIT=main` compares the working tree with that commit, in one run.
+COMMIT ?= HEAD
 bench-against: setup
-	$(if $(COMMIT),,$(error name the commit to compare with, as in `make bench-against COMMIT=main`))
 	rm -rf target/against/tree && mkdir -p target/against/tree
 	git archive '$(COMMIT)' | tar -x -m -C target/against/tree
 	@# In a commit that has no workspace, the benchmark has no lock file either.
@@ -160,38 +160,20 @@ bench-against: setup
 	cargo build --release --manifest-path target/against/tree/benches/overhead/Cargo.toml --target-dir target/against $(ONE_UNIT)
 	cargo run $(OVERHEAD) -- --against target/against/release/overhead
 
-bench-slow-calls: setup
-	cargo bench --locked --features timeline --bench slow_calls
+# These share one build of the library.
+BENCH = cargo bench --locked --all-features --bench
+bench-export bench-in-flight bench-kernels bench-live bench-merge bench-queues bench-slow-calls: setup
+	$(BENCH) $(subst -,_,$(@:bench-%=%))
+
+bench-cuda: setup target/libcuda/libcuda.so
+	$(WITH_TEST_DRIVER) $(BENCH) cuda
 
 bench-server:
 	cargo run --locked --release --package tracing-gpu-server --example cost
 
-bench-in-flight: setup
-	cargo bench --locked --bench in_flight
-
-# It shows our own share of the cost, and needs no GPU.
-bench-cuda: setup target/libcuda/libcuda.so
-	$(WITH_TEST_DRIVER) cargo bench --locked --features cuda --bench cuda
-
-# It shows our own share of the cost too, on the test double of CUPTI.
-bench-kernels:
-	cargo bench --locked --no-default-features --features kernels,timeline --bench kernels
-
-bench-queues:
-	cargo bench --locked --no-default-features --features timeline --bench queues
-
 bench-wgpu:
 	@sh scripts/setup.sh lavapipe
 	$(WITH_VULKAN) cargo bench --locked --package tracing-gpu-wgpu --bench passes
-
-bench-export: setup
-	cargo bench --locked --all-features --bench export
-
-bench-live: setup
-	cargo bench --locked --features live,kernels --bench live
-
-bench-merge: setup
-	cargo bench --locked --features cli --bench merge
 
 bench-candle: setup
 	cargo run --locked --release --manifest-path examples/candle/Cargo.toml -- --slowdown 1000

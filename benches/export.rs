@@ -1,4 +1,7 @@
-//! The time and size of one export over HTTP, to a loopback server that only reads it.
+//! The time and size of one export over HTTP, to a loopback server that only reads it. It
+//! fails if the time grows out of proportion to the series.
+
+mod support;
 
 use std::error::Error;
 use std::io::{self, BufRead, BufReader, Read, Write};
@@ -66,13 +69,14 @@ fn main() -> Result<(), Box<dyn Error>> {
     println!(
         "| Series | gzip | Time | Ratio to the first | Size | Requests |\n|---|---|---|---|---|---|"
     );
-    let mut first = None;
+    let mut times_ms = Vec::new();
     for (series, gzip) in [(1000, false), (1000, true), (10_000, false), (10_000, true)] {
         let ms = measure(&url, series, gzip)?;
         let (kib, requests) =
             (BYTES.swap(0, Relaxed) / ROUNDS / 1024, REQUESTS.swap(0, Relaxed) / ROUNDS);
-        let (ratio, gzip) = (ms / *first.get_or_insert(ms), if gzip { "yes" } else { "no" });
+        times_ms.push(ms);
+        let (ratio, gzip) = (ms / times_ms[0], if gzip { "yes" } else { "no" });
         println!("| {series} | {gzip} | {ms:.0} ms | {ratio:.1} | {kib} KiB | {requests} |");
     }
-    Ok(())
+    Ok(support::check_growth("series", 10.0, times_ms[2] / times_ms[0])?)
 }

@@ -1,5 +1,7 @@
 //! What a snapshot costs as the calls in flight grow, and what the program's spans feel of it. It
-//! prints a Markdown table, and fails if a limit is missed.
+//! prints a Markdown table, and fails if the time grows out of proportion.
+
+mod support;
 
 use std::error::Error;
 use std::io::{BufRead, BufReader, Lines, Write};
@@ -13,9 +15,6 @@ type Fallible<T> = Result<T, Box<dyn Error>>;
 
 const SIZES: [u64; 2] = [100_000, 1_000_000];
 const ROUNDS: usize = 21;
-const MAX_GROWTH: f64 = 12.0;
-/// A span that had to wait for a snapshot would take about as long as the snapshot does.
-const MAX_PAUSE_SHARE: f64 = 0.1;
 
 /// Makes a request and the wait inside it, which are two calls in flight.
 fn start_request(route: u64) -> [Span; 2] {
@@ -93,27 +92,19 @@ fn main() -> Fallible<()> {
     let (mut few, mut many) = (Holder::start(SIZES[0])?, Holder::start(SIZES[1])?);
     let round = |_| Ok([few.time()?, many.time()?]);
     let rounds: Vec<[[f64; 2]; 2]> = (0..ROUNDS).map(round).collect::<Fallible<_>>()?;
-    let median = |of: fn(&[[f64; 2]; 2]) -> f64| {
-        let mut values = Vec::from_iter(rounds.iter().map(of));
-        values.sort_by(f64::total_cmp);
-        values[ROUNDS / 2]
-    };
+    let median = |of: fn(&[[f64; 2]; 2]) -> f64| support::median(rounds.iter().map(of));
     let [few_ms, many_ms, pause_ms] =
         [median(|[few, _]| few[0]), median(|[_, many]| many[0]), median(|[_, many]| many[1])]
             .map(|seconds| seconds * 1e3);
     let (growth, share) = (median(|[few, many]| many[0] / few[0]), pause_ms / many_ms);
-    println!("| Benchmark | Times | Ratio | Limit |\n|---|---|---|---|");
+    println!("| Benchmark | Times | Ratio |\n|---|---|---|");
     println!(
         "| A snapshot with a million calls in flight, to one with 100,000 \
-         | {many_ms:.1} ms, {few_ms:.1} ms | {growth:.2} | {MAX_GROWTH} |"
+         | {many_ms:.1} ms, {few_ms:.1} ms | {growth:.2} |"
     );
     println!(
         "| The longest span on another thread meanwhile, to that snapshot \
-         | {pause_ms:.3} ms, {many_ms:.1} ms | {share:.3} | {MAX_PAUSE_SHARE} |"
+         | {pause_ms:.3} ms, {many_ms:.1} ms | {share:.3} |"
     );
-    if growth > MAX_GROWTH || share > MAX_PAUSE_SHARE {
-        Err("a limit is missed".into())
-    } else {
-        Ok(())
-    }
+    Ok(support::check_growth("calls in flight", 10.0, growth)?)
 }

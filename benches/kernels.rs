@@ -2,7 +2,11 @@
 //!
 //! The cases take turns in short rounds, so that they meet the same noise, and a ratio is the median
 //! of the rounds' ratios. The double's work in a callback and in a record is counted as ours.
+//! It fails if a record is lost, or if memory grows with the number of records.
 
+#[allow(unused)]
+#[path = "../tests/suite/support/allocator.rs"]
+mod allocator;
 #[path = "../tests/libcupti/controls.rs"]
 mod cupti;
 #[allow(unused)]
@@ -21,7 +25,7 @@ use tracing::info_span;
 use tracing_gpu::{IdleCause, Profiler};
 
 use crate::cupti::Work;
-use crate::support::{median, resident_mib};
+use crate::support::median;
 
 type Fallible<T = ()> = Result<T, Box<dyn Error>>;
 
@@ -29,6 +33,7 @@ const WARM_UP_ROUNDS: u32 = 30;
 const ROUNDS: u32 = 201;
 const CALLS: u32 = 20_000;
 const MILLION: u64 = 1_000_000;
+const MAX_GROWTH_MIB: f64 = 2.0;
 
 fn per_call(mut call: impl FnMut(u32)) -> f64 {
     let start = Instant::now();
@@ -55,8 +60,8 @@ fn rounds(thread: u32, threads: u32, barrier: &Barrier) -> Vec<(f64, f64)> {
     Vec::from_iter((0..WARM_UP_ROUNDS + ROUNDS).map(round)).split_off(WARM_UP_ROUNDS as usize)
 }
 
-/// Prints a row, and returns the ratio of a launch's two callbacks to a span call.
-fn launches(threads: u32) -> f64 {
+/// Prints a row with the ratio of a launch's two callbacks to a span call.
+fn launches(threads: u32) {
     let barrier = &Barrier::new(threads as usize);
     let all: Vec<(f64, f64)> = std::thread::scope(|scope| {
         let start = |thread| scope.spawn(move || rounds(thread, threads, barrier));
@@ -66,7 +71,6 @@ fn launches(threads: u32) -> f64 {
     let (span, launch) = (median(all.iter().map(|r| r.0)), median(all.iter().map(|r| r.1)));
     let ratio = median(all.iter().map(|(span, launch)| launch / span));
     println!("| {threads} | {span:.0} ns | {launch:.0} ns | {ratio:.2} |");
-    ratio
 }
 
 /// Prints how much a span call costs more while its thread keeps a history for the gaps.
@@ -120,16 +124,17 @@ fn a_million_records(profiler: &Profiler, names: &[&'static CStr]) -> Fallible<f
     Ok(seconds + start.elapsed().as_secs_f64())
 }
 
-/// Returns the millions of records a second, and the MiB by which memory grew after the first million.
-fn records(profiler: &Profiler) -> Fallible<(f64, f64)> {
+/// Prints how fast ten million records are read, and the heap that is held after each million.
+fn records(profiler: &Profiler) -> Fallible {
     // The launches so far will get no records, and would hold up the count of gaps.
     cupti::test_drop_records(1);
     profiler.flush()?;
     profiler.clear();
-    let (names, mut seconds, mut resident) = (kernel_names(), Vec::new(), Vec::new());
+    let (names, mut seconds, mut held_mib) = (kernel_names(), Vec::new(), Vec::new());
     for _ in 0..10 {
         seconds.push(a_million_records(profiler, &names)?);
-        resident.push(resident_mib()?);
+        // Resident memory would not do, since it keeps the peak of any moment when our thread fell behind.
+        held_mib.push(allocator::bytes_held() as f64 / f64::from(1 << 20));
     }
     let snapshot = profiler.snapshot();
     let in_spans = snapshot.kernels().iter().filter(|row| row.span().is_some());
@@ -143,10 +148,13 @@ fn records(profiler: &Profiler) -> Fallible<(f64, f64)> {
     if gaps < 9 * MILLION {
         return Err(format!("only {gaps} of ten million gaps were given a cause").into());
     }
-    let (rate, first, last) = (1.0 / median(seconds.into_iter()), resident[0], resident[9]);
+    let (rate, first, last) = (1.0 / median(seconds.into_iter()), held_mib[0], held_mib[9]);
     println!("\nRecords, in {} rows: {rate:.2} million a second", snapshot.kernels().len());
-    println!("Resident memory: {first:.1} MiB after one million, and {last:.1} MiB after ten");
-    Ok((rate, last - first))
+    println!("Heap: {first:.1} MiB after one million, and {last:.1} MiB after ten");
+    if last - first > MAX_GROWTH_MIB {
+        return Err(format!("the heap grew with the records, in MiB: {held_mib:.1?}").into());
+    }
+    Ok(())
 }
 
 fn run() -> Fallible {
@@ -161,18 +169,12 @@ fn run() -> Fallible {
     spans_with_and_without_timing(&profiler)?;
 
     println!("| Threads | A span call | A launch's callbacks | Ratio |\n|---|---|---|---|");
-    let ratios = [1, 2].map(launches);
-    let (rate, growth) = records(&profiler)?;
-    let limits = [
-        (ratios[0] <= 1.2, "a launch costs more than 1.2 span calls"),
-        (ratios[1] <= 1.2, "on two threads, a launch costs more than 1.2 span calls"),
-        (rate >= 1.0, "under a million records are read in a second"),
-        (growth <= 2.0, "memory grew by more than 2 MiB"),
-    ];
-    let misses = limits.into_iter().filter(|limit| !limit.0).map(|limit| limit.1);
-    match Vec::from_iter(misses.chain(cupti::first_breach())).join("; ") {
-        misses if misses.is_empty() => Ok(()),
-        misses => Err(misses.into()),
+    launches(1);
+    launches(2);
+    records(&profiler)?;
+    match cupti::first_breach() {
+        Some(breach) => Err(breach.into()),
+        None => Ok(()),
     }
 }
 

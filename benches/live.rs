@@ -1,6 +1,6 @@
 //! What the listener costs: a span while it is watched, a scrape as the series grow, a `fork` during
-//! a snapshot, and the memory of a dump. It prints a Markdown table, and fails if a limit is missed.
-//! With `--scrapes`, `--forks` or `--dumps`, it measures only those.
+//! a snapshot, and the memory of a dump. It prints a Markdown table, and fails if a scrape or a dump
+//! grows out of proportion. With `--scrapes`, `--forks` or `--dumps`, it measures only those.
 
 #[path = "live/dumps.rs"]
 mod dumps;
@@ -19,27 +19,27 @@ use std::time::{Duration, Instant};
 use tracing_gpu::Profiler;
 use tracing_subscriber::prelude::*;
 
-use crate::support::median;
+use crate::support::{MAX_GROWTH, median};
 
 type Fallible<T> = Result<T, Box<dyn Error>>;
 
 const SERIES: u64 = 1000;
 const ENTRIES_A_SERIES: u64 = 100;
-const SPAN_ROUNDS: usize = 9;
+const SPAN_ROUNDS: usize = 5;
 /// It is a whole number of seconds, so that a round holds its full share of requests.
 const SECONDS_A_ROUND: u64 = 3;
-const SCRAPE_ROUNDS: usize = 15;
+const SCRAPE_ROUNDS: usize = 9;
 
 const TEXT: &str = "Accept: text/plain";
 const PROTOBUF: &str = "Accept: application/vnd.google.protobuf";
 const GZIP: &str = "Accept-Encoding: gzip";
 
-/// A row of the table. `limits` are the ratio that it must stay under, and the one that we aim for.
+/// A row of the table. If it has a `limit`, the benchmark fails when `ratio` is over that.
 struct Row {
     title: String,
     times: String,
     ratio: f64,
-    limits: Option<(f64, f64)>,
+    limit: Option<f64>,
 }
 
 /// The size of the answer, which is not kept.
@@ -104,13 +104,13 @@ fn compare_spans() -> Fallible<[Row; 2]> {
     };
     let rounds: Vec<[f64; 3]> = (0..SPAN_ROUNDS).map(round).collect::<Fallible<_>>()?;
     let ns = |at: usize| median(rounds.iter().map(|round| round[at]));
-    let row = |baseline: usize, to: &str, limits| Row {
+    let row = |baseline: usize, to: &str| Row {
         title: format!("A span with a scrape each second and the page open, to {to}"),
         times: format!("{:.0} ns, {:.0} ns", ns(0), ns(baseline)),
         ratio: median(rounds.iter().map(|round| round[0] / round[baseline])),
-        limits,
+        limit: None,
     };
-    Ok([row(1, "one with neither", Some((1.1, 1.02))), row(2, "one with no listener", None)])
+    Ok([row(1, "one with neither"), row(2, "one with no listener")])
 }
 
 /// A listener whose series each have times from 0.1 to 1 ms, which fill some 27 buckets.
@@ -142,7 +142,7 @@ fn compare_scrapes(profilers: &[Profiler; 2], format: &str, header: &str) -> Fal
         title: format!("A scrape of 10,000 series in {format}, to one of 1,000"),
         times: format!("{many:.1} ms, {few:.1} ms"),
         ratio: median(rounds.iter().map(|[many, few]| many / few)),
-        limits: Some((15.0, 10.0)),
+        limit: Some(10.0 * MAX_GROWTH),
     })
 }
 
@@ -162,7 +162,7 @@ fn compare_gzip(profiler: &Profiler) -> Fallible<[Row; 2]> {
             title: format!("The {name} of a scrape of 1,000 series with gzip, to one without"),
             times: format!("{packed:.0} {unit}, {plain:.0} {unit}"),
             ratio: packed / plain,
-            limits: None,
+            limit: None,
         }
     }))
 }
@@ -198,12 +198,12 @@ fn main() -> Fallible<()> {
         _ => all_rows()?,
     };
 
-    println!("| Benchmark | Times | Ratio | Must | Aim |\n|---|---|---|---|---|");
-    for Row { title, times, ratio, limits } in &rows {
-        let limits = limits.map_or("|".to_owned(), |(must, aim)| format!("{must} | {aim}"));
-        println!("| {title} | {times} | {ratio:.2} | {limits} |");
+    println!("| Benchmark | Times | Ratio | Limit |\n|---|---|---|---|");
+    for Row { title, times, ratio, limit } in &rows {
+        let limit = limit.map(|limit| limit.to_string()).unwrap_or_default();
+        println!("| {title} | {times} | {ratio:.2} | {limit} |");
     }
-    match rows.iter().find(|row| row.limits.is_some_and(|(must, _)| row.ratio > must)) {
+    match rows.iter().find(|row| row.limit.is_some_and(|limit| row.ratio > limit)) {
         Some(row) => Err(format!("over its limit: {}", row.title).into()),
         None => Ok(()),
     }

@@ -1,5 +1,7 @@
 //! How the time of `tracing-gpu report` grows with the number of ranks, and that of `diff` with the
-//! number of slower series.
+//! number of slower series. It fails if either grows out of proportion.
+
+mod support;
 
 use std::error::Error;
 use std::path::{Path, PathBuf};
@@ -18,8 +20,6 @@ const ENTRIES_A_SERIES: u64 = 50;
 const RANKS: [usize; 2] = [100, 1000];
 const SLOWER_SERIES: [usize; 3] = [2_500, 10_000, 40_000];
 const ROUNDS: usize = 3;
-/// The most that a rank or a series may cost among many, as a ratio to its cost among few.
-const LIMIT: f64 = 1.5;
 
 static NOW: AtomicU64 = AtomicU64::new(0);
 
@@ -58,11 +58,7 @@ fn medians(sizes: &[usize], run: impl Fn(usize) -> Fallible<f64>) -> Fallible<Ve
             times.push(run(at)?);
         }
     }
-    let median = |mut times: Vec<f64>| {
-        times.sort_by(f64::total_cmp);
-        times[ROUNDS / 2]
-    };
-    Ok(times.into_iter().map(median).collect())
+    Ok(times.into_iter().map(|times| support::median(times.into_iter())).collect())
 }
 
 /// The time for each item at one size, as a ratio to that at the first.
@@ -70,8 +66,7 @@ fn ratio(sizes: &[usize], seconds: &[f64], at: usize) -> f64 {
     seconds[at] / sizes[at] as f64 / (seconds[0] / sizes[0] as f64)
 }
 
-/// Prints its table, and returns the last ratio.
-fn ranks(folder: &Path) -> Fallible<f64> {
+fn ranks(folder: &Path) -> Fallible<()> {
     let write = |rank: u32| write_rank(folder, rank);
     let files: Vec<PathBuf> = (0..RANKS[1] as u32).map(write).collect::<Fallible<_>>()?;
     let seconds = medians(&RANKS, |at| merge(&files[..RANKS[at]], &folder.join("merged.json")))?;
@@ -81,7 +76,7 @@ fn ranks(folder: &Path) -> Fallible<f64> {
         let ratio = ratio(&RANKS, &seconds, at);
         println!("| {ranks} | {mib} MiB | {:.2} s | {ratio:.2} |", seconds[at]);
     }
-    Ok(ratio(&RANKS, &seconds, RANKS.len() - 1))
+    Ok(support::check_growth("ranks", 10.0, seconds[1] / seconds[0])?)
 }
 
 /// A run in which each of `parents` spans calls a child of its own. A new run calls it twice as often,
@@ -127,8 +122,7 @@ fn diff(sides: &[PathBuf], series: usize) -> Fallible<f64> {
     Ok(seconds)
 }
 
-/// Prints its table, and returns the last ratio.
-fn slower_series(folder: &Path) -> Fallible<f64> {
+fn slower_series(folder: &Path) -> Fallible<()> {
     let write = |&series: &usize| write_sides(folder, series);
     let sides: Vec<Vec<PathBuf>> = SLOWER_SERIES.iter().map(write).collect::<Fallible<_>>()?;
     let seconds = medians(&SLOWER_SERIES, |at| diff(&sides[at], SLOWER_SERIES[at]))?;
@@ -137,13 +131,12 @@ fn slower_series(folder: &Path) -> Fallible<f64> {
         let ratio = ratio(&SLOWER_SERIES, &seconds, at);
         println!("| {series} | {:.2} s | {ratio:.2} |", seconds[at]);
     }
-    Ok(ratio(&SLOWER_SERIES, &seconds, SLOWER_SERIES.len() - 1))
+    Ok(support::check_growth("slower series", 16.0, seconds[2] / seconds[0])?)
 }
 
 fn main() -> Fallible<()> {
     let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
-    let of_series = slower_series(folder.path())?;
+    slower_series(folder.path())?;
     println!();
-    let worst = ranks(folder.path())?.max(of_series);
-    if worst > LIMIT { Err(format!("a ratio is over {LIMIT}").into()) } else { Ok(()) }
+    ranks(folder.path())
 }

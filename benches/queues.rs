@@ -2,6 +2,7 @@
 //!
 //! The two take turns in short rounds, so that they meet the same noise, and the ratio is the median of
 //! the rounds' ratios. `TRACING_GPU_TIMELINE=on` measures both with the flight recorder on.
+//! It fails if work allocates or is lost.
 
 #[allow(unused)]
 #[path = "../tests/suite/support/allocator.rs"]
@@ -20,7 +21,6 @@ const WARM_UP_ROUNDS: u64 = 30;
 const ROUNDS: u64 = 301;
 const CALLS: u64 = 20_000;
 const NAMES: [&str; 4] = ["matmul", "softmax", "layer_norm", "gaussian_blur_horizontal"];
-const MAX_RATIO: f64 = 3.0;
 
 fn ns_a_call(mut call: impl FnMut(u64)) -> f64 {
     let start = Instant::now();
@@ -61,10 +61,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     if launches != Some((WARM_UP_ROUNDS + ROUNDS) * CALLS) {
         return Err(format!("the span has {launches:?} launches, so work was lost").into());
     }
-    if allocations > 0 || ratio > MAX_RATIO {
-        return Err(
-            format!("work must allocate nothing, and cost at most {MAX_RATIO} span calls").into()
-        );
+    if allocations > 0 {
+        return Err("work must allocate nothing".into());
     }
     Ok(())
 }

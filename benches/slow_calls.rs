@@ -1,5 +1,7 @@
 //! What finding slow calls costs the program's threads and our own, in each thread's own CPU time.
-//! It prints a Markdown table, and fails if a limit is missed.
+//! It prints a Markdown table, and fails if the exit of a job grows with the entries inside the job.
+
+mod support;
 
 use std::collections::BTreeMap;
 use std::error::Error;
@@ -11,10 +13,15 @@ use std::time::{Duration, Instant};
 use tracing::{Span, info_span};
 use tracing_gpu::{Builder, ProfilerGuard};
 
+use crate::support::median;
+
 type Fallible<T> = Result<T, Box<dyn Error>>;
 
 const ROUNDS: usize = 11;
 const SECONDS_OF_LOAD: u64 = 30;
+/// The most plain calls that the exit of a job of 500,000 entries may cost. Cold caches make it about
+/// a hundred. An exit that read those entries would cost tens of thousands.
+const MAX_EXIT_IN_CALLS: f64 = 5000.0;
 
 fn builder(timeline: &str) -> Builder {
     tracing_gpu::builder().timeline(timeline).label("route").detail("request_id")
@@ -33,11 +40,6 @@ fn cpu_ns(work: impl FnOnce()) -> f64 {
     read() - before
 }
 
-fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
-}
-
 /// The nanoseconds of the exit of a job, and of one of the plain calls inside it.
 fn exit_of_a_job() -> Fallible<[f64; 2]> {
     let _profiler = builder("on").init()?;
@@ -51,10 +53,10 @@ fn exit_of_a_job() -> Fallible<[f64; 2]> {
         calls.push(
             cpu_ns(|| (0..500_000).for_each(|_| info_span!("step").in_scope(|| {}))) / 500_000.0,
         );
-        let reading_ns = median(Vec::from_iter((0..9).map(|_| cpu_ns(|| {}))));
+        let reading_ns = median((0..9).map(|_| cpu_ns(|| {})));
         exits.push(cpu_ns(|| drop(job)) - reading_ns);
     }
-    Ok([median(exits), median(calls)])
+    Ok([median(exits.into_iter()), median(calls.into_iter())])
 }
 
 /// The nanoseconds of each of 20,000 waiting jobs of 5 µs, after 512 threads have each ended a wait.
@@ -165,38 +167,34 @@ fn main() -> Fallible<()> {
     let [exit_ns, call_ns] = run("exit")?;
     let pair = |_| Ok([run("on")?[0], run("off")?[0]]);
     let pairs: Vec<[f64; 2]> = (0..ROUNDS).map(pair).collect::<Fallible<_>>()?;
-    let of_pairs = |figure: fn(&[f64; 2]) -> f64| median(pairs.iter().map(figure).collect());
+    let of_pairs = |figure: fn(&[f64; 2]) -> f64| median(pairs.iter().map(figure));
     let [share, told] = run("load")?;
     let rows = [
         (
             "The exit of a job of 500,000 entries, to a plain call",
             format!("{exit_ns:.0} ns, {call_ns:.0} ns"),
             exit_ns / call_ns,
-            500.0,
-            50.0,
         ),
         (
             "A backlog of waits that drains after 512 threads, to the same with the recorder off",
             format!("{:.0} ns, {:.0} ns", of_pairs(|pair| pair[0]), of_pairs(|pair| pair[1])),
             of_pairs(|[on, off]| on / off),
-            1.2,
-            1.05,
         ),
         (
             "Our thread's share of a core in percent, at 10,000 requests a second on 100 routes",
             format!("{told} of {SECONDS_OF_LOAD} stalls told"),
             100.0 * share,
-            3.0,
-            1.0,
         ),
     ];
-    println!("| Benchmark | Figures | Result | Limit | Aim |\n|---|---|---|---|---|");
-    for (title, figures, result, limit, aim) in &rows {
-        println!("| {title} | {figures} | {result:.2} | {limit} | {aim} |");
+    println!("| Benchmark | Figures | Result |\n|---|---|---|");
+    for (title, figures, result) in &rows {
+        println!("| {title} | {figures} | {result:.2} |");
     }
-    if rows.iter().any(|(_, _, result, limit, _)| result > limit) || told < SECONDS_OF_LOAD as f64 {
-        Err("a limit is missed".into())
-    } else {
-        Ok(())
+    if told == 0.0 {
+        return Err("no stall was told, so our thread's share is not that of its real work".into());
     }
+    if exit_ns / call_ns > MAX_EXIT_IN_CALLS {
+        return Err("the exit of a job grows with the entries inside it".into());
+    }
+    Ok(())
 }

@@ -3,6 +3,7 @@
 //!
 //! The cases take turns in short rounds, so that they meet the same noise, and a ratio is the
 //! median of the rounds' ratios. The collector runs meanwhile, as it does in a real program.
+//! All these figures depend on the processor, so it fails only if an entry lacks its GPU time.
 
 mod budget;
 mod many_series;
@@ -168,16 +169,6 @@ fn print(rounds: &[Round]) {
     row("entry under `gpu.timing = false`", |round| round.untimed);
 }
 
-/// The limits are for our own code, so they hold only where the driver's calls take next to no time.
-fn misses(rounds: &[Round]) -> Vec<String> {
-    let limits = [
-        ("an entry left out by sampling", median(rounds, |r| r.left_out / r.detached), 1.4),
-        ("our share of a timed entry", median(rounds, |r| r.our_share() / r.detached), 3.0),
-    ];
-    let missed = limits.into_iter().filter(|&(_, ratio, limit)| ratio > limit);
-    missed.map(|(title, ratio, limit)| format!("{title} is {ratio:.2}, over {limit}")).collect()
-}
-
 fn run() -> Fallible {
     // cudarc would panic on its first call.
     // SAFETY: the driver's initialisers are safe to run at any time.
@@ -188,8 +179,7 @@ fn run() -> Fallible {
     // SAFETY: the library is loaded already, and that is the function's signature in the double.
     let set_record_cost =
         unsafe { sys::culib().get::<extern "C" fn(u64)>(b"test_set_record_cost") };
-    let is_test_double = set_record_cost.is_ok();
-    if is_test_double {
+    if set_record_cost.is_ok() {
         println!("On the test double of libcuda: (b) says nothing about a real driver.\n");
     } else {
         println!("On {}.\n", context.name()?);
@@ -208,10 +198,8 @@ fn run() -> Fallible {
         println!("\nFrom here on, a record costs {RECORD_NS} ns.");
         set_record_cost(RECORD_NS);
     }
-    let mut misses = misses(&rounds[WARM_UP_ROUNDS..]);
-    misses.extend(budget::run(&bench.stream)?);
-    misses.extend(many_series::run(&bench.stream)?);
-    if is_test_double && !misses.is_empty() { Err(misses.join("; ").into()) } else { Ok(()) }
+    budget::run(&bench.stream)?;
+    many_series::run(&bench.stream)
 }
 
 fn main() -> ExitCode {

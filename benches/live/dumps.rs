@@ -172,7 +172,7 @@ pub(super) fn rows() -> Fallible<Vec<Row>> {
             title: format!("Extra memory for a dump with {}, to the ring", case.title),
             times: format!("{heap_mib:.2} MiB, for a file of {file_mib:.0} MiB in {seconds:.2} s"),
             ratio: heap / RING_BYTES as f64,
-            limits: Some((2.0, 0.25)),
+            limit: Some(0.25),
         })
     };
     CASES.iter().map(row).collect()

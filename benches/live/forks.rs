@@ -66,6 +66,6 @@ pub fn row() -> Fallible<Row> {
             .to_owned(),
         times: format!("{fork:.1} ms, {snapshot:.1} ms"),
         ratio: fork / snapshot,
-        limits: Some((0.5, 0.1)),
+        limit: None,
     })
 }

@@ -5,6 +5,18 @@
 
 use std::error::Error;
 
+/// The most that an item may cost among many, as a ratio to its cost among a tenth as many or fewer.
+/// Caches make that up to about 1.5 on any processor. Work that is quadratic would make it 10 or more.
+pub const MAX_GROWTH: f64 = 3.0;
+
+/// Fails if `size_ratio` times as many items took out of proportion longer.
+pub fn check_growth(items: &str, size_ratio: f64, time_ratio: f64) -> Result<(), String> {
+    if time_ratio > MAX_GROWTH * size_ratio {
+        return Err(format!("{size_ratio} times the {items} took {time_ratio:.1} times as long"));
+    }
+    Ok(())
+}
+
 pub fn median(values: impl Iterator<Item = f64>) -> f64 {
     let mut values = Vec::from_iter(values);
     values.sort_by(f64::total_cmp);

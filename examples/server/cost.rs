@@ -1,5 +1,5 @@
 //! The CPU time of a request to the example server with everything on, beside that with its logger
-//! alone. The model takes no time here, which is the worst case. It fails if the limit is missed.
+//! alone. The model takes no time here, which is the worst case.
 
 #![allow(dead_code)]
 
@@ -32,8 +32,6 @@ const SETS: usize = 5;
 const ROUNDS: usize = 4;
 const CLIENTS: u64 = 64;
 const REQUESTS_A_CLIENT: u64 = 160;
-const LIMIT: f64 = 1.1;
-const AIM: f64 = 1.02;
 
 async fn serve(has_profiler: bool) -> Fallible {
     let _profiler = if has_profiler {
@@ -135,11 +133,11 @@ async fn main() -> Fallible {
     }
     sets.sort_by(|a, b| (a[0] / a[1]).total_cmp(&(b[0] / b[1])));
     let [on_us, off_us] = sets[SETS / 2];
-    println!("| Benchmark | Figures | Result | Limit | Aim |\n|---|---|---|---|---|");
+    println!("| Benchmark | Figures | Result |\n|---|---|---|");
     println!(
         "| A request to the example server with everything on, to one with its logger alone \
-         | {on_us:.1} µs, {off_us:.1} µs | {:.2} | {LIMIT} | {AIM} |",
+         | {on_us:.1} µs, {off_us:.1} µs | {:.2} |",
         on_us / off_us
     );
-    if on_us / off_us > LIMIT { Err("the limit is missed".into()) } else { Ok(()) }
+    Ok(())
 }

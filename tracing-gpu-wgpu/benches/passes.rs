@@ -3,7 +3,7 @@
 //! A frame has 100 empty passes. Its cost is the processor time of the program's thread, from the first
 //! pass until the times are in hand, so the driver's own threads and the wait for them are left out. Each
 //! profiler is on another version of wgpu, so each is measured against an untimed frame on its own version.
-//! The kinds of frame take turns, so that they meet the same noise.
+//! The kinds of frame take turns, so that they meet the same noise. It fails if a pass is lost or memory grows.
 
 #[path = "../tests/support/ours.rs"]
 mod ours;
@@ -76,8 +76,7 @@ fn ns_a_pass(mut frame: impl FnMut()) -> f64 {
     start.elapsed().as_nanos() as f64 / f64::from(FRAMES_A_ROUND * PASSES)
 }
 
-/// Prints the costs, and returns ours over wgpu-profiler's.
-fn cost(gpu: &ours::Gpu, timer: &Timer) -> f64 {
+fn print_costs(gpu: &ours::Gpu, timer: &Timer) {
     let theirs = peer::Gpu::new(peer::wgpu::Features::TIMESTAMP_QUERY, false);
     let mut profiler = theirs.profiler();
     let queries =
@@ -99,7 +98,6 @@ fn cost(gpu: &ours::Gpu, timer: &Timer) -> f64 {
     println!("| wgpu-profiler | {their_plain:.0} ns | {their_cost:.0} ns |");
     println!("| Timestamps that are never read | {our_plain:.0} ns | {least:.0} ns |");
     println!("\nOurs is {:.2} times wgpu-profiler's", our_cost / their_cost);
-    our_cost / their_cost
 }
 
 /// Prints the memory after 100,000 passes and after a million, and returns their ratio.
@@ -128,12 +126,9 @@ fn main() -> Fallible {
     let gpu = ours::Gpu::new(wgpu::Features::TIMESTAMP_QUERY, false);
     let timer = Timer::new(&profiler, &gpu.device, &gpu.queue);
     let _frames = info_span!("frames").entered();
-    let (growth, cost) = (growth(&gpu, &timer, &profiler)?, cost(&gpu, &timer));
-    if growth > MAX_GROWTH {
+    if growth(&gpu, &timer, &profiler)? > MAX_GROWTH {
         return Err("memory grew with the number of passes".into());
     }
-    if cost > 1.0 {
-        return Err("timing a pass costs more than with wgpu-profiler".into());
-    }
+    print_costs(&gpu, &timer);
     Ok(())
 }

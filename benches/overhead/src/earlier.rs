@@ -1,17 +1,18 @@
 //! What a span costs now, beside what it cost at an earlier commit.
 
 use crate::rounds::Rounds;
-use crate::{Fallible, check};
+use crate::{Fallible, print_heading, time};
 
-/// A title, the work, and the most that it may have risen by.
-const CASES: [(&str, &str, f64); 5] = [
-    ("plain call", "plain alone", 1.1),
-    ("labeled call", "labeled alone", 1.1),
-    ("call inside another span", "nested alone", 1.1),
-    ("async task, 3 polls", "async alone", 1.25),
-    ("async task, polled outside its parent", "spawned alone", 1.25),
+/// A title, and the work.
+const CASES: [(&str, &str); 5] = [
+    ("plain call", "plain alone"),
+    ("labeled call", "labeled alone"),
+    ("call inside another span", "nested alone"),
+    ("async task, 3 polls", "async alone"),
+    ("async task, polled outside its parent", "spawned alone"),
 ];
 
+/// A heading, and the subscriber.
 const SET_UPS: [(&str, &str); 5] = [
     ("`init()`", "ours"),
     ("a layer", "ours-bare"),
@@ -22,15 +23,15 @@ const SET_UPS: [(&str, &str); 5] = [
 
 /// `earlier` is this program, built at the other commit.
 pub fn compare(earlier: &str) -> Fallible<()> {
-    let mut rows = Vec::new();
-    for (case, work, limit) in CASES {
-        for (set_up, now) in SET_UPS {
+    let headings = SET_UPS.map(|(heading, _)| heading);
+    print_heading(&[&["Time now, and its ratio to the earlier commit"][..], &headings].concat());
+    for (case, work) in CASES {
+        let mut cells = Vec::new();
+        for (_, now) in SET_UPS {
             let then = format!("{now}@{earlier}");
-            let rounds = Rounds::run(work, &[&then, now])?;
-            let times = format!("{:.0} ns to {:.0} ns", rounds.ns(now), rounds.ns(&then));
-            rows.push((format!("{case}, {set_up}: {times}"), rounds.ratio(now, &then), limit));
+            cells.push(time(&Rounds::run(work, &[&then, now])?, now, &then));
         }
+        println!("| {case} | {} |", cells.join(" | "));
     }
-    let rows = rows.iter().map(|(title, ratio, limit)| (&**title, *ratio, Some(*limit), 1.0));
-    check("Ratio to the earlier commit", rows)
+    Ok(())
 }

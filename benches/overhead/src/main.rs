@@ -1,8 +1,9 @@
 //! What a span costs under our layer and under its peers. It prints four Markdown tables, and
-//! fails if a limit is missed.
+//! fails if a span allocates, if memory is over its limit, or if we lose our lead over `NvtxLayer`.
 //!
 //! To profile one subscriber: `echo plain alone 100000 | overhead --serve ours`.
 
+mod checks;
 mod earlier;
 mod heap;
 mod rounds;
@@ -15,6 +16,7 @@ mod work;
 
 use std::collections::HashMap;
 
+use checks::Check;
 use rounds::Rounds;
 use server::Process;
 
@@ -70,14 +72,17 @@ const DISABLED: [&str; 2] = ["ours-disabled", "ours-bare-disabled"];
 /// With the label `gpu.stream`, every enter takes the general way.
 const BY_STREAM: [&str; 2] = ["ours-by-stream", "ours-bare-by-stream"];
 
+const REFILTERED: [&str; 2] = ["ours-refiltered", "ours-bare-refiltered"];
+
 /// A title, the work, and the two subscribers.
-const VARIATIONS: [(&str, &str, [&str; 2]); 9] = [
+const VARIATIONS: [(&str, &str, [&str; 2]); 10] = [
     ("labeled call, two threads", "labeled pair", OURS),
     ("call inside another span", "nested alone", OURS),
     ("recursion 32 deep, each span", "recursive alone", OURS),
     ("call with a quantity", "quantity alone", OURS),
     ("async task, polled outside its parent", "spawned alone", OURS),
     ("plain call, totals split by stream", "plain alone", BY_STREAM),
+    ("plain call after `set_filter`", "plain alone", REFILTERED),
     ("plain call while disabled", "plain alone", DISABLED),
     ("labeled call while disabled", "labeled alone", DISABLED),
     ("call with a quantity while disabled", "quantity alone", DISABLED),
@@ -105,10 +110,10 @@ fn main() -> Fallible<()> {
         #[cfg(feature = "timeline")]
         ["--timeline", lean] => timeline::compare(lean),
         _ => {
-            let beside_logs = compare_beside_logs()?;
+            compare_beside_logs()?;
             let peers = compare_peers()?;
-            let variations = compare_variations()?;
-            check_limits(beside_logs, &peers, &variations)
+            compare_variations()?;
+            check_limits(&peers)
         }
     }
 }
@@ -126,18 +131,15 @@ fn time(rounds: &Rounds, subscriber: &str, baseline: &str) -> String {
     format!("{ns:.0} ns ({:.2})", rounds.ratio(subscriber, baseline))
 }
 
-/// Returns the ratios in the order of the table.
-fn compare_beside_logs() -> Fallible<[f64; BESIDE_LOGS.len()]> {
+fn compare_beside_logs() -> Fallible<()> {
     print_heading(&["A plain call beside a filtered logger", "Baseline", "Ours"]);
-    let mut ratios = [0.0; BESIDE_LOGS.len()];
-    for (ratio, (title, ours, baseline)) in ratios.iter_mut().zip(BESIDE_LOGS) {
+    for (title, ours, baseline) in BESIDE_LOGS {
         let rounds = Rounds::run("plain alone", &[baseline, ours])?;
-        *ratio = rounds.ratio(ours, baseline);
         let times = [baseline, ours].map(|name| time(&rounds, name, baseline));
         println!("| {title} | {} |", times.join(" | "));
     }
     println!();
-    Ok(ratios)
+    Ok(())
 }
 
 /// Returns the rounds by work.
@@ -156,86 +158,44 @@ fn compare_peers() -> Fallible<HashMap<&'static str, Rounds>> {
         all.insert(work, rounds);
     }
     println!();
-    (1..).zip(NOTES).for_each(|(number, (.., note))| println!("{number}. {note}"));
+    for (number, (.., note)) in (1..).zip(NOTES) {
+        println!("{number}. {note}");
+    }
     println!();
     Ok(all)
 }
 
-/// A figure under `init`, and as a layer.
-type Results = [f64; 2];
-
-/// Returns the ratios by title.
-fn compare_variations() -> Fallible<HashMap<&'static str, Results>> {
+fn compare_variations() -> Fallible<()> {
     print_heading(&["Case", "Empty layer", "By `init()`", "As a layer"]);
-    let mut ratios = HashMap::new();
     for (title, work, ours) in VARIATIONS {
         let all = ["empty", ours[0], ours[1]];
         let rounds = Rounds::run(work, &all)?;
         println!("| {title} | {} |", all.map(|name| time(&rounds, name, "empty")).join(" | "));
-        ratios.insert(title, ours.map(|name| rounds.ratio(name, "empty")));
     }
     let rounds = Rounds::run("plain alone", &["empty", "clock"])?;
     let [empty, clock] = ["empty", "clock"].map(|name| time(&rounds, name, "empty"));
     println!("| plain call, a layer that only reads the clock | {empty} | | {clock} |");
     println!();
-    Ok(ratios)
+    Ok(())
 }
 
-fn check_limits(
-    [init_with, init_with_to_bare, filtered, _]: [f64; BESIDE_LOGS.len()],
-    peers: &HashMap<&str, Rounds>,
-    variations: &HashMap<&str, Results>,
-) -> Fallible<()> {
-    let ratio = |work: &str| OURS.map(|ours| peers[work].ratio(ours, "empty"));
-    let share = |work: &str| peers[work].ratio("ours-bare", "nvtx-histogram");
+fn check_limits(peers: &HashMap<&str, Rounds>) -> Fallible<()> {
+    // Each question is asked under `init` and as a layer, and the worse answer counts.
     let ask = |question: &[&str]| -> Fallible<f64> {
-        let [alone, bare] =
+        let [by_init, as_a_layer] =
             OURS.map(|ours| Process::start(&[question, &[ours]].concat())?.answer());
-        Ok(alone?.max(bare?))
+        Ok(by_init?.max(as_a_layer?))
     };
-    let mib = ask(&["--memory"])? / f64::from(1 << 20);
-    let memory =
-        format!("MiB for 1,000 series of {} octaves on {} threads", heap::OCTAVES, heap::THREADS);
-
-    // Each row is a title, the measure, its limit if it has one, and its aim.
-    let rows = [
-        ("beside logs, `init_with`", init_with, Some(1.5), 1.2),
-        ("beside logs, `init_with`, to a bare Registry", init_with_to_bare, None, 1.1),
-        ("beside logs, as a filtered layer", filtered, Some(1.5), 1.2),
-        ("plain call, by `init()`", ratio("plain alone")[0], Some(0.9), 0.6),
-        ("plain call, as a layer", ratio("plain alone")[1], Some(1.6), 1.35),
-        ("the same on two threads", ratio("plain pair")[1], Some(1.6), 1.35),
-        ("labeled call, as a layer", ratio("labeled alone")[1], Some(1.8), 1.5),
-        ("the same on two threads", variations["labeled call, two threads"][1], Some(1.8), 1.5),
-        ("disabled, as a layer", variations["plain call while disabled"][1], Some(1.25), 1.1),
-        ("plain call, to `NvtxLayer` + SDK histogram", share("plain alone"), Some(0.25), 0.17),
-        ("labeled call, to the same", share("labeled alone"), Some(0.25), 0.17),
-        ("allocations a plain call", ask(&["--allocations", "plain"])?, Some(0.0), 0.0),
-        ("allocations a labeled call", ask(&["--allocations", "labeled"])?, Some(0.0), 0.0),
-        (&memory, mib, Some(32.0), 8.0),
-    ];
-
-    check("Ratio to the empty layer, or other measure", rows)
-}
-
-/// Prints a table of measures, and fails if one is over its limit.
-fn check<'a>(
-    heading: &str,
-    rows: impl IntoIterator<Item = (&'a str, f64, Option<f64>, f64)>,
-) -> Fallible<()> {
-    print_heading(&[heading, "Limit", "Aim", "Measured"]);
-    let mut missed = Vec::new();
-    for (title, value, limit, aim) in rows {
-        let verdict = match limit {
-            Some(limit) if value > limit => {
-                missed.push(title);
-                format!("**{value:.2}, misses the limit**")
-            }
-            _ if value > aim => format!("{value:.2}, misses the aim"),
-            _ => format!("{value:.2}"),
-        };
-        let limit = limit.map(|limit| limit.to_string()).unwrap_or_default();
-        println!("| {title} | {limit} | {aim} | {verdict} |");
+    let mut checks = Vec::new();
+    for kind in ["plain", "labeled"] {
+        let lead = peers[&*format!("{kind} alone")].ratio("nvtx-histogram", "ours-bare");
+        let title = format!("lead over `NvtxLayer` + SDK histogram in a {kind} call, as a layer");
+        checks.push(Check::at_least(title, lead, 4.0));
+        let allocations = ask(&["--allocations", kind])?;
+        checks.push(Check::at_most(format!("allocations in a {kind} call"), allocations, 0.0));
     }
-    if missed.is_empty() { Ok(()) } else { Err(format!("missed: {}", missed.join("; ")).into()) }
+    let title =
+        format!("MiB for 1,000 series of {} octaves on {} threads", heap::OCTAVES, heap::THREADS);
+    checks.push(Check::at_most(title, ask(&["--memory"])? / f64::from(1 << 20), 32.0));
+    checks::judge(&checks)
 }

@@ -44,6 +44,8 @@ pub fn install(name: &str) -> Fallible<Option<Reader>> {
         "ours-bare-disabled" => drop(install_ours("ours-bare", builder().enabled(false))?),
         "ours-by-stream" => drop(install_ours("ours", builder().label("gpu.stream"))?),
         "ours-bare-by-stream" => drop(install_ours("ours-bare", builder().label("gpu.stream"))?),
+        "ours-refiltered" => install_ours("ours", builder())?.set_filter("debug")?,
+        "ours-bare-refiltered" => install_ours("ours-bare", builder())?.set_filter("debug")?,
         "logs-empty" => {
             registry().with(logger_at("warn")).with(Empty.with_filter(spans_only())).init()
         }

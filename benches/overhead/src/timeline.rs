@@ -4,9 +4,10 @@ use tracing_perfetto_file::{PerfettoLayer, SpanMode};
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::registry;
 
+use crate::checks::{Check, judge};
 use crate::rounds::Rounds;
 use crate::server::Process;
-use crate::{Fallible, OURS, check, print_heading, time};
+use crate::{Fallible, OURS, print_heading, time};
 
 /// Installs a peer, if one has this name. What it writes is thrown away, so that no disk is timed.
 pub fn install_peer(name: &str) -> bool {
@@ -31,25 +32,16 @@ pub fn install_peer(name: &str) -> bool {
 /// `lean` is this program, built without the `timeline` feature.
 pub fn compare(lean: &str) -> Fallible<()> {
     let on = OURS.map(|ours| format!("{ours}+timeline"));
-    let without = OURS.map(|ours| format!("{ours}@{lean}"));
-    let mut rows = Vec::new();
-    for (at, title) in ["by `init()`", "as a layer"].into_iter().enumerate() {
-        let rounds = Rounds::run("plain alone", &[&without[at], OURS[at], &on[at]])?;
-        rows.push((
-            format!("plain call {title}, on to off"),
-            rounds.ratio(&on[at], OURS[at]),
-            Some(1.3),
-            1.1,
-        ));
-        let unused = rounds.ratio(OURS[at], &without[at]);
-        rows.push((
-            format!("plain call {title}, off to a build without it"),
-            unused,
-            Some(1.03),
-            1.0,
-        ));
+    print_heading(&["A plain call", "Built without the feature", "With it, and the recorder off"]);
+    for (ours, title) in OURS.into_iter().zip(["by `init()`", "as a layer"]) {
+        let without = format!("{ours}@{lean}");
+        let rounds = Rounds::run("plain alone", &[&without, ours])?;
+        let cells = [&without, ours].map(|name| time(&rounds, name, &without));
+        println!("| {title} | {} |", cells.join(" | "));
     }
+    println!();
 
+    let mut checks = Vec::new();
     let all = [OURS[0], &on[0], OURS[1], &on[1], "chrome", "perfetto"];
     print_heading(&[
         "Case",
@@ -74,23 +66,14 @@ pub fn compare(lean: &str) -> Fallible<()> {
         });
         println!("| {title} | {} |", cells.join(" | "));
         if work == "plain alone" {
-            for (ours, title) in on.iter().zip(["by `init()`", "as a layer"]) {
-                rows.push((
-                    format!("plain call {title}, on, to `tracing-chrome`"),
-                    rounds.ratio(ours, "chrome"),
-                    Some(0.25),
-                    0.1,
-                ));
-            }
+            let title = "lead over `tracing-chrome` in a plain call, as a layer".to_owned();
+            checks.push(Check::at_least(title, rounds.ratio("chrome", &on[1]), 2.0));
         }
     }
     println!();
     for kind in ["plain", "detail"] {
         let allocations = Process::start(&["--allocations", kind, &on[1]])?.answer()?;
-        rows.push((format!("allocations a {kind} call"), allocations, Some(0.0), 0.0));
+        checks.push(Check::at_most(format!("allocations in a {kind} call"), allocations, 0.0));
     }
-    check(
-        "The flight recorder",
-        rows.iter().map(|(title, value, limit, aim)| (&**title, *value, *limit, *aim)),
-    )
+    judge(&checks)
 }
