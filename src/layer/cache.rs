@@ -124,12 +124,26 @@ impl<K: Key, V: Copy> Memo<K, V> {
 
     #[inline(never)]
     fn make_recent(&mut self, key: K, find: impl FnOnce() -> Option<V>) -> Option<()> {
-        let answer = self.all.get(&key).copied().or_else(|| {
-            let has_room = self.all.len() < CAPACITY;
-            find().inspect(|&answer| self.all.extend(has_room.then_some((key, answer))))
-        })?;
-        self.recent[usize::from(key.index())] = (key, answer);
+        let answer = self.look_up(key, find)?;
+        self.set_recent(key, answer);
         Some(())
+    }
+
+    /// Like [`get`](Self::get), but it neither reads nor changes the recent answers.
+    #[inline]
+    fn look_up(&mut self, key: K, find: impl FnOnce() -> Option<V>) -> Option<V> {
+        if let Some(&answer) = self.all.get(&key) {
+            return Some(answer);
+        }
+        let answer = find()?;
+        if self.all.len() < CAPACITY {
+            self.all.insert(key, answer);
+        }
+        Some(answer)
+    }
+
+    fn set_recent(&mut self, key: K, answer: V) {
+        self.recent[usize::from(key.index())] = (key, answer);
     }
 }
 
@@ -142,6 +156,7 @@ pub(super) struct NewSpan {
 }
 
 const IGNORED_SPAN: NewSpan = NewSpan { variant: IGNORED, plan_to_read: None };
+const UNUSED_KEY: (Inherited, u32) = (Inherited(u64::MAX), u32::MAX);
 
 pub(super) struct Cache<'a> {
     tracker: &'a Tracker,
@@ -152,19 +167,25 @@ pub(super) struct Cache<'a> {
     cells: Memo<(Inherited, u32), Cells<'a>>,
     changes: Memo<ShortChange, VariantId>,
     on_stream: Memo<(Inherited, u32), Inherited>,
+    /// How many times the filter had been replaced when the thread last caught up.
+    filter_changes: u64,
+    /// Whether the filter wants each callsite, by its address. It is empty until the filter is replaced.
+    wanted: HashMap<usize, bool>,
 }
 
 impl<'a> Cache<'a> {
     pub(super) fn new(tracker: &'a Tracker, shard: &'a Shard) -> Self {
-        let (unused, nowhere) = ((Inherited(u64::MAX), u32::MAX), shard.cells(Place::NOWHERE));
+        let nowhere = shard.cells(Place::NOWHERE);
         Self {
             tracker,
             shard,
             nowhere,
             callsites: Memo::new((0, IGNORED_SPAN)),
-            cells: Memo::new((unused, nowhere)),
+            cells: Memo::new((UNUSED_KEY, nowhere)),
             changes: Memo::new((ShortChange { header: u64::MAX, ends: (0, 0) }, IGNORED)),
-            on_stream: Memo::new((unused, Inherited::NOTHING)),
+            on_stream: Memo::new((UNUSED_KEY, Inherited::NOTHING)),
+            filter_changes: 0,
+            wanted: HashMap::default(),
         }
     }
 
@@ -188,19 +209,29 @@ impl<'a> Cache<'a> {
         *self.callsites.get(address(metadata), find).unwrap_or(&IGNORED_SPAN)
     }
 
-    /// Whether the filter wants a span of this variant now, whatever it said when that was made.
+    /// Whether the filter wants a span of this variant now, whatever it said when the span was made.
     pub(super) fn is_wanted(&mut self, variant: VariantId) -> bool {
-        self.tracker
-            .plan_of(variant)
-            .is_none_or(|plan| self.callsite(plan.metadata).variant != IGNORED)
+        if self.filter_changes == 0 {
+            return true;
+        }
+        let Some(plan) = self.tracker.plan_of(variant) else { return true };
+        let ask_the_filter = || self.tracker.filter.wants(plan.metadata);
+        *self.wanted.entry(address(plan.metadata)).or_insert_with(ask_the_filter)
     }
 
-    /// Forgets the answers that depend on the filter.
-    pub(super) fn forget_callsites(&mut self) {
-        self.callsites = Memo::new((0, IGNORED_SPAN));
+    /// Forgets the answers that depend on the filter, if it has been replaced.
+    pub(super) fn follow_filter(&mut self) {
+        let changes = self.tracker.filter.changes();
+        if changes != self.filter_changes {
+            self.filter_changes = changes;
+            self.callsites = Memo::new((0, IGNORED_SPAN));
+            self.wanted.clear();
+            self.cells.recent.fill((UNUSED_KEY, self.nowhere));
+        }
     }
 
-    /// What `cells` gives, if the thread has asked that lately.
+    /// What `cells` gives, if the thread has asked that lately and the filter still wants the variant.
+    /// So the fast way, which has only this function, need not ask the filter about a stored span.
     #[inline(always)]
     pub(super) fn recent_cells(
         &self,
@@ -213,8 +244,21 @@ impl<'a> Cache<'a> {
     /// The thread's cells for an entry of this variant that has inherited this.
     #[inline]
     pub(super) fn cells(&mut self, inherited: Inherited, variant: VariantId) -> Cells<'a> {
+        match self.recent_cells(inherited, variant) {
+            Some(&cells) => cells,
+            None => self.find_cells(inherited, variant),
+        }
+    }
+
+    #[inline(never)]
+    fn find_cells(&mut self, inherited: Inherited, variant: VariantId) -> Cells<'a> {
+        let key = (inherited, variant.0);
         let find = || Some(self.shard.cells(self.tracker.recorder.place(inherited, variant)));
-        *self.cells.get((inherited, variant.0), find).unwrap_or(&self.nowhere)
+        let cells = self.cells.look_up(key, find).unwrap_or(self.nowhere);
+        if self.is_wanted(variant) {
+            self.cells.set_recent(key, cells);
+        }
+        cells
     }
 
     pub(super) fn on_stream(&mut self, inherited: Inherited, labels: StreamLabels) -> Inherited {

@@ -73,6 +73,23 @@ fn a_stored_span_follows_the_filter_unless_it_was_made_while_left_out() {
     });
 }
 
+/// The spawned task makes the thread look up the cells of its parent, which the filter has left out.
+#[test]
+fn a_stored_span_stays_left_out_after_a_child_has_inherited_from_it() {
+    in_each_set_up(|| {
+        let profiler = install_beside("off", mocked());
+        let stored = trace_span!("stored");
+        stored.in_scope(|| advance(1));
+        let task = info_span!(parent: &stored, "task");
+        profiler.set_filter("info").unwrap();
+        for _ in 0..3 {
+            task.in_scope(|| advance(1));
+            stored.in_scope(|| advance(1));
+        }
+        assert_eq!(["stored", "task"].map(|name| entries(&profiler, name)), [1, 3]);
+    });
+}
+
 #[test]
 fn a_stored_span_that_is_left_out_passes_its_time_children_and_errors_to_its_caller() {
     in_each_set_up(|| {

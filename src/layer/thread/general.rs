@@ -61,7 +61,9 @@ impl Thread<'_> {
         }
         if !self.control.enabled {
             self.begin_uncounted(id, slot, state.variant());
-        } else if self.filter_changes == 0 || !self.leave_out(id, slot) {
+        } else if !self.cache.is_wanted(state.variant()) {
+            self.leave_out(id, slot);
+        } else {
             let from = self.inherit(slot, state, self.frames.len());
             let cells = self.cache.cells(from.inherited, state.variant());
             self.begin(id, slot, state, from, cells, std::thread::panicking());

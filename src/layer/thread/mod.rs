@@ -48,10 +48,8 @@ pub(crate) struct Thread<'a> {
     /// Whether an empty stack means that the thread is in no span, not even one that a filter keeps from us.
     sees_all: bool,
     has_tool: bool,
-    /// Whether the profiler is enabled, its filter has never been replaced, and streams give no labels.
+    /// Whether the profiler is enabled, and streams give no labels.
     counts_plainly: bool,
-    /// How many times the filter had been replaced at the last epoch.
-    filter_changes: u64,
     control: Control,
     deferred: Vec<repair::Deferred<'a>>,
     timer: gpu::Timer<'a>,
@@ -89,7 +87,6 @@ impl<'a> Thread<'a> {
             sees_all: false,
             has_tool: tracker.nvtx.is_some(),
             counts_plainly: false,
-            filter_changes: 0,
             control: recorder.control(),
             deferred: Vec::new(),
             timer: gpu::Timer::new(&tracker.gpu, recorder, shard),

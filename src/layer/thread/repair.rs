@@ -44,29 +44,21 @@ impl<'a> Thread<'a> {
             }
         }
         self.control = control;
-        let changes = self.tracker.filter.changes();
-        if std::mem::replace(&mut self.filter_changes, changes) != changes {
-            self.cache.forget_callsites();
-        }
-        self.counts_plainly = control.enabled && changes == 0 && !self.timer.has_stream_labels();
+        self.cache.follow_filter();
+        self.counts_plainly = control.enabled && !self.timer.has_stream_labels();
         self.sees_all = self.tracker.sees_all();
         self.refresh();
         self.follow_history_switch();
     }
 
-    /// Begins an entry that does not count, if its span was made under a filter that has since been
-    /// narrowed. The frame is there for the exit to find.
+    /// Begins an entry that does not count, because its span was made under a filter that has since
+    /// been narrowed. The frame is there for the exit to find.
     #[inline(never)]
-    pub(super) fn leave_out(&mut self, id: u64, slot: &'a Slot) -> bool {
-        let is_left_out = !self.cache.is_wanted(slot.variant());
-        if is_left_out {
-            slot.call.stop_counting();
-            let frame =
-                Frame::uncounted(id, slot, slot.variant(), self.cache.nowhere, self.self_ns);
-            self.frames.push(Frame { is_left_out, ..frame });
-            self.place_again(self.frames.len() - 1);
-        }
-        is_left_out
+    pub(super) fn leave_out(&mut self, id: u64, slot: &'a Slot) {
+        slot.call.stop_counting();
+        let frame = Frame::uncounted(id, slot, slot.variant(), self.cache.nowhere, self.self_ns);
+        self.frames.push(Frame { is_left_out: true, ..frame });
+        self.place_again(self.frames.len() - 1);
     }
 
     /// Gives up the entries whose exit has come on another thread.
