@@ -1,22 +1,28 @@
-//! The source of host time.
+//! The clock from which all host times are read.
 
+/// How many bits of `Clock::scale` come after the binary point.
 const FRACTION_BITS: u32 = 32;
 
-/// Gives nanoseconds since an arbitrary origin. Every hook reads it, so it shares no cache line.
+/// Gives nanoseconds since an arbitrary origin. Every hook reads it, so it is aligned to keep other
+/// data off its cache lines.
 #[repr(align(64))]
 pub(crate) struct Clock {
-    /// The nanoseconds of a tick as a fraction of 2^64, if we can read the processor's time-stamp
-    /// counter in place. `quanta` does that behind a call, and scales in five times the instructions.
+    /// The nanoseconds in one tick, times 2^64. It is set only if we can read the processor's
+    /// time-stamp counter directly, with one inlined instruction. `quanta` reads the same counter,
+    /// but behind a function call, and takes five times as many instructions to scale the reading.
     direct_scale: Option<u64>,
-    /// That counter where it is stable, and the system's monotonic clock elsewhere.
+    /// Reads the time-stamp counter where that is stable, and the system's monotonic clock
+    /// elsewhere.
     counter: quanta::Clock,
-    /// The nanoseconds of one of its ticks, in fixed point.
+    /// The nanoseconds in one tick of `counter`, in fixed point.
     scale: u64,
+    /// A clock that replaces the real one, such as a test's mock clock.
     custom: Option<CustomClock>,
 }
 
 pub(crate) type CustomClock = Box<dyn Fn() -> u64 + Send + Sync>;
 
+/// Reads the processor's time-stamp counter. It gives `None` on any processor but x86-64.
 #[inline(always)]
 #[allow(unsafe_code)]
 fn time_stamp() -> Option<u64> {
@@ -27,8 +33,9 @@ fn time_stamp() -> Option<u64> {
     None
 }
 
-/// `quanta` does not say which source it chose, but only that counter falls between two readings
-/// of itself. A wrong "no" costs only speed.
+/// Whether `quanta` has chosen the time-stamp counter as its source. It does not say, so we check
+/// that its reading falls between two of our own readings of that counter. A wrong "no" costs only
+/// speed.
 fn reads_time_stamps(counter: &quanta::Clock) -> bool {
     let (before, ticks, after) = (time_stamp(), Some(counter.raw()), time_stamp());
     before <= ticks && ticks <= after
@@ -56,6 +63,7 @@ impl Clock {
         }
     }
 
+    /// Reads the custom clock or `quanta`, when the time-stamp counter cannot be read directly.
     #[cold]
     fn now_by_a_call(&self) -> u64 {
         match &self.custom {

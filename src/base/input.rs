@@ -1,4 +1,4 @@
-//! Turns a file's bytes into text, up to a limit.
+//! Reads a file or a stream as text, and refuses input that is too large or wrongly encoded.
 
 use std::io::Read;
 
@@ -21,11 +21,13 @@ pub(crate) fn text(reader: impl Read, max_bytes: usize) -> Result<String, String
     Ok(text.into_owned())
 }
 
-/// Refuses a file that is too large without reading it.
+/// Like [`text`], but a file whose size is over the limit is refused without being read.
 #[cfg(feature = "cli")]
 pub(crate) fn file_text(file: std::fs::File, max_bytes: usize) -> Result<String, String> {
     match file.metadata() {
-        Ok(found) if found.len() > max_bytes as u64 => Err(crate::base::text::too_large(max_bytes)),
+        Ok(metadata) if metadata.len() > max_bytes as u64 => {
+            Err(crate::base::text::too_large(max_bytes))
+        }
         _ => text(file, max_bytes),
     }
 }

@@ -1,4 +1,6 @@
-//! What every other part builds on: the clock, locks, our threads, text and lock-free tables.
+//! The helpers that every other folder builds on: the clock, locks that are safe across a `fork`,
+//! the start of the profiler's threads, text of bounded length, and tables that are read with no
+//! lock.
 
 pub(crate) mod clock;
 pub(crate) mod fork;
@@ -16,7 +18,8 @@ pub(crate) mod value;
 
 use std::io::Write;
 
-/// Says something on standard error. `eprintln!` would panic if that is closed.
+/// Prints a warning on standard error. It does not use `eprintln!`, which panics if standard error
+/// is closed.
 pub(crate) fn warn(message: impl std::fmt::Display) {
     let _ = writeln!(std::io::stderr(), "tracing-gpu: {message}");
 }

@@ -1,13 +1,15 @@
-//! An array that grows without moving, so that readers need no lock.
+//! Arrays that grow without moving their elements, so that readers need no lock.
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use super::sync::OnceLock;
 
+/// How many elements the first page has.
 const FIRST_PAGE: u64 = 16;
-/// Pages double in size, and this many cover every `u32`.
+/// Each page is twice as long as the one before, so this many pages cover every `u32` index.
 const PAGES: usize = 29;
 
+/// An array that is allocated in pages, each twice as long as the one before.
 pub(crate) struct Paged<T> {
     pages: [OnceLock<Box<[T]>>; PAGES],
 }
@@ -18,6 +20,7 @@ impl<T> Default for Paged<T> {
     }
 }
 
+/// The page that holds `index`, and the position in that page.
 #[inline]
 fn locate(index: u32) -> (usize, usize) {
     let shifted = u64::from(index) + FIRST_PAGE;
@@ -35,7 +38,8 @@ impl<T: Default> Paged<T> {
 
     #[cold]
     fn add_page(&self, page: usize) -> &[T] {
-        // Allocated outside the cell: an allocator that opens spans may come back for it.
+        // The page is allocated before `get_or_init`, and not inside it. The program's allocator
+        // may open a span, whose hook could ask for this same page and would then deadlock.
         let elements = (0..FIRST_PAGE << page).map(|_| T::default()).collect();
         self.pages[page].get_or_init(|| elements)
     }
@@ -58,16 +62,17 @@ impl<T> Paged<T> {
     }
 }
 
-/// For a table that can grow large inside a hook. It grows by a little at a time, where [`Paged`]
-/// would double.
+/// An array that is allocated in small chunks of one size. Use it for a table that can grow large
+/// inside a hook, where doubling a [`Paged`] array would cause a long pause.
 pub(crate) struct Chunked<T> {
-    /// Most tables need no more chunks than these, which are found with one load.
+    /// The first chunks, each of which is found with one load. Most tables need no others.
     first: [Chunk<T>; FIRST_CHUNKS as usize],
     later: Paged<Chunk<T>>,
 }
 
 type Chunk<T> = OnceLock<Box<[T; CHUNK]>>;
 
+/// How many elements a chunk has.
 pub(crate) const CHUNK: usize = 32;
 const FIRST_CHUNKS: u32 = 64;
 
@@ -86,26 +91,28 @@ impl<T: Default> Chunked<T> {
 
     #[cold]
     fn add_chunk(&self, index: u32) -> &T {
-        // Outside the cell, as a page is.
-        let (new, at) = (Box::default(), index / CHUNK as u32);
-        let chunk = self.first.get(at as usize).unwrap_or_else(|| self.later.at(at - FIRST_CHUNKS));
+        // As in `Paged::add_page`, the allocation must not happen inside `get_or_init`.
+        let (new, number) = (Box::default(), index / CHUNK as u32);
+        let chunk =
+            self.first.get(number as usize).unwrap_or_else(|| self.later.at(number - FIRST_CHUNKS));
         &chunk.get_or_init(|| new)[index as usize % CHUNK]
     }
 
     /// The element at `index`, if its chunk exists.
     #[inline(always)]
     pub(crate) fn get(&self, index: u32) -> Option<&T> {
-        let at = index / CHUNK as u32;
-        let chunk = self.first.get(at as usize).or_else(|| self.later.get(at - FIRST_CHUNKS))?;
+        let number = index / CHUNK as u32;
+        let chunk =
+            self.first.get(number as usize).or_else(|| self.later.get(number - FIRST_CHUNKS))?;
         Some(&chunk.get()?[index as usize % CHUNK])
     }
 
     /// The elements of every chunk that exists, with their indices.
     pub(crate) fn iter(&self) -> impl Iterator<Item = (u32, &T)> {
-        let later = self.later.iter().map(|(at, chunk)| (at + FIRST_CHUNKS, chunk));
+        let later = self.later.iter().map(|(number, chunk)| (number + FIRST_CHUNKS, chunk));
         let chunks = (0..).zip(&self.first).chain(later);
-        let chunks = chunks.filter_map(|(at, chunk)| Some((at, chunk.get()?)));
-        chunks.flat_map(|(at, chunk)| (at * CHUNK as u32..).zip(chunk.iter()))
+        let chunks = chunks.filter_map(|(number, chunk)| Some((number, chunk.get()?)));
+        chunks.flat_map(|(number, chunk)| (number * CHUNK as u32..).zip(chunk.iter()))
     }
 }
 

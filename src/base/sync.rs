@@ -1,19 +1,20 @@
-//! Locking that cannot panic, and that leaves no lock held in a forked child.
+//! Locks that cannot panic, and that are never left held in a forked child. `fork.rs` explains how.
 //!
-//! `tests/loom` has its own version of this module, so the cells take their atomics from here.
+//! `tests/loom` replaces this module with one that is built on `loom`. The files that it checks
+//! must therefore import `AtomicU64` from here, and not from `std`.
 
 use std::ops::{Deref, DerefMut};
 pub(crate) use std::sync::atomic::AtomicU64;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 
-use super::fork::{self, Pass};
+use super::fork::{self, ForkBlocker};
 
-/// A lock's guard, which also holds off a fork.
+/// A lock's guard, which also makes a `fork` on another thread wait.
 pub(crate) struct Guard<G> {
-    // Dropped first.
+    // Fields are dropped in order, so the lock is released before a fork can go ahead.
     inner: G,
-    _pass: Pass,
+    _fork_blocker: ForkBlocker,
 }
 
 impl<G: Deref> Deref for Guard<G> {
@@ -30,25 +31,33 @@ impl<G: DerefMut> DerefMut for Guard<G> {
     }
 }
 
-/// Ignores poison: a panic elsewhere must not spread into the application through a hook.
+/// Takes a lock, and makes forks wait until it is released. It ignores poison, because a panic
+/// elsewhere must not spread into the application through a hook.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> Guard<MutexGuard<'_, T>> {
-    let _pass = Pass::take();
-    Guard { inner: mutex.lock().unwrap_or_else(PoisonError::into_inner), _pass }
+    let _fork_blocker = ForkBlocker::new();
+    Guard { inner: mutex.lock().unwrap_or_else(PoisonError::into_inner), _fork_blocker }
 }
 
-/// For a lock that no forked child takes, and that a fork must not wait for, since it is held through
-/// I/O or a wait. If several threads take it, do not nest it both inside and around a [`Guard`]:
-/// the two would hold up a fork.
+/// Takes a lock without making forks wait. Use it for a lock that is held through I/O or a wait,
+/// and that a forked child never takes.
+///
+/// If several threads take the lock, always take it in the same order with any [`Guard`]. Otherwise
+/// one thread could hold a `Guard` and wait for this lock, while the lock's owner waits for a fork,
+/// and the fork waits for the `Guard`.
 pub(crate) fn lock_in_parent<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// A lock that readers hold for long. A fork does not wait for them, because a child leaves its
-/// parent's lock alone and makes a new one. Do not take it while you hold a [`Guard`].
+/// A read-write lock that readers may hold for a long time, as a snapshot does. A fork does not
+/// wait for the readers. Instead, the child leaves its parent's lock alone and makes a new one.
+///
+/// Do not take it while you hold a [`Guard`], since a fork would then wait for the readers after
+/// all.
 pub(crate) struct LongLock {
     /// The [generation](fork::generation) of the process that may use `lock`.
     generation: usize,
     lock: RwLock<()>,
+    /// The replacement that a forked child makes. A grandchild adds another to the list.
     for_children: OnceLock<Box<Self>>,
 }
 
@@ -65,10 +74,11 @@ impl LongLock {
         self.of_this_process().read().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The guard holds off a fork, so a child sees all of a change or none. The wait for it does not.
+    /// Once the lock is taken, the guard makes forks wait, so a child sees all of a change or none
+    /// of it. Forks go ahead while this call is still waiting for the lock.
     pub(crate) fn write(&self) -> Guard<RwLockWriteGuard<'_, ()>> {
         let inner = self.of_this_process().write().unwrap_or_else(PoisonError::into_inner);
-        Guard { inner, _pass: Pass::take() }
+        Guard { inner, _fork_blocker: ForkBlocker::new() }
     }
 
     fn of_this_process(&self) -> &RwLock<()> {
@@ -80,7 +90,8 @@ impl LongLock {
     }
 }
 
-/// The standard one is a lock too, while it is being filled.
+/// The standard `OnceLock`, made safe across a fork. The standard one acts as a lock while it is
+/// being filled, so this one makes forks wait during that time.
 pub(crate) struct OnceLock<T>(std::sync::OnceLock<T>);
 
 impl<T> OnceLock<T> {
@@ -100,7 +111,7 @@ impl<T> OnceLock<T> {
 
     #[cold]
     fn fill(&self, init: impl FnOnce() -> T) -> &T {
-        let _pass = Pass::take();
+        let _fork_blocker = ForkBlocker::new();
         self.0.get_or_init(init)
     }
 }

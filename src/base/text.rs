@@ -1,4 +1,4 @@
-//! Keeps names and labels short, and harmless to whatever displays them.
+//! Helpers that keep names and labels short, and safe to print on a terminal.
 
 use std::fmt::{self, Write};
 
@@ -8,7 +8,7 @@ use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 /// The most bytes kept of a name or a label.
 pub(crate) const MAX_BYTES: usize = 256;
 
-/// The longest start of `text` that fits in `bytes` and ends between characters.
+/// The longest prefix of `text` that fits in `bytes` and does not split a character.
 #[inline]
 pub(crate) fn cut(text: &str, bytes: usize) -> &str {
     if text.len() <= bytes {
@@ -18,7 +18,7 @@ pub(crate) fn cut(text: &str, bytes: usize) -> &str {
     &text[..end.unwrap_or(0)]
 }
 
-/// Text of at most [`MAX_BYTES`], with no allocation.
+/// A buffer for up to [`MAX_BYTES`] of text, which needs no allocation. Any more text is dropped.
 #[derive(Default)]
 pub(crate) struct Bounded {
     text: ArrayString<MAX_BYTES>,
@@ -42,8 +42,9 @@ impl Bounded {
         }
     }
 
-    /// Runs the application's `Debug`. Without the profiler it might never have run, so its
-    /// panic must not unwind into the application. Returns whether it succeeded.
+    /// Appends a value by running the application's `Debug`, and returns whether that succeeded. A
+    /// panic is caught: without the profiler that code might never have run, so its panic must not
+    /// unwind into the application.
     pub(crate) fn push_debug(&mut self, value: &dyn fmt::Debug) -> bool {
         let write = std::panic::AssertUnwindSafe(|| write!(self, "{value:?}"));
         matches!(std::panic::catch_unwind(write), Ok(Ok(())))
@@ -51,16 +52,18 @@ impl Bounded {
 }
 
 impl Write for Bounded {
-    /// Succeeds when full, because some `Debug` implementations unwrap their writes.
+    /// Succeeds even when the buffer is full, because some `Debug` implementations unwrap their
+    /// writes.
     fn write_str(&mut self, text: &str) -> fmt::Result {
         self.push(text);
         Ok(())
     }
 }
 
-/// `text` with NUL, line breaks, terminal escapes and invisible characters spelled out.
+/// Returns `text` with NUL, line breaks, terminal escapes and invisible characters written as
+/// escapes, such as `\n`.
 pub(crate) fn printable(text: &str) -> String {
-    // `escape_debug` would escape these too, and they do no harm.
+    // `escape_debug` would escape quotes and backslashes too, but they do no harm.
     const KEPT: [char; 3] = ['"', '\'', '\\'];
     let mut shown = String::with_capacity(text.len());
     for piece in text.split_inclusive(KEPT) {
@@ -71,25 +74,31 @@ pub(crate) fn printable(text: &str) -> String {
     shown
 }
 
-/// Escapes the control characters that JSON lets stand, since some terminals act on them.
+/// Escapes the control characters from U+007F to U+009F. JSON allows them as they are, but some
+/// terminals act on them.
 pub(crate) fn printable_json(json: String) -> String {
-    let is_left = |character: char| ('\u{7f}'..='\u{9f}').contains(&character);
-    if !json.contains(is_left) {
+    let needs_escape = |character: char| ('\u{7f}'..='\u{9f}').contains(&character);
+    if !json.contains(needs_escape) {
         return json;
     }
-    let escape = |c: char| if is_left(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
+    let escape =
+        |c: char| if needs_escape(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
     json.chars().map(escape).collect()
 }
 
-/// Reads a time above zero, such as `60s` or `15m`.
+/// Parses a duration above zero, such as `60s` or `15m`.
 #[cfg(any(feature = "live", feature = "cli"))]
 pub(crate) fn positive_time(text: &str) -> Option<std::time::Duration> {
-    // humantime 2.4 panics on a sum of exactly 2^64 seconds, which takes more bytes than this to write.
+    // humantime 2.4 panics if the parts of a duration add up to exactly 2^64 seconds. Such a
+    // duration takes more than 20 bytes to write, so longer text is refused.
     const MAX_BYTES: usize = 20;
-    let time = (text.len() <= MAX_BYTES).then(|| humantime::parse_duration(text).ok())?;
-    time.filter(|time| !time.is_zero())
+    if text.len() > MAX_BYTES {
+        return None;
+    }
+    humantime::parse_duration(text).ok().filter(|time| !time.is_zero())
 }
 
+/// The error message for input of more than `max_bytes`.
 pub(crate) fn too_large(max_bytes: usize) -> String {
     format!("it is larger than the limit of {} MiB", max_bytes >> 20)
 }
@@ -100,24 +109,33 @@ pub(crate) fn excerpt(text: &str) -> String {
     format!("\"{}{}\"", printable(kept), if kept.len() < text.len() { "…" } else { "" })
 }
 
-/// `text`, printable and at most `columns` wide. A long one loses its middle, since kernel names
-/// tend to differ at their ends.
+/// Makes `text` printable, and shortens it to at most `columns` columns of a terminal. Long text
+/// loses its middle, since kernel names tend to differ at their ends.
 pub(crate) fn within(text: &str, columns: usize) -> String {
-    // Only the ends can show, and a file's text may be of any length.
+    // Text from a file may be of any length, and only its ends can be shown. So drop the middle
+    // before escaping, keeping a generous 8 bytes for each column.
     let (head, rest) = text.split_at(cut(text, 8 * columns).len());
     let tail = &rest[cut(rest, rest.len().saturating_sub(8 * columns)).len()..];
     let text = printable(&[head, tail].concat());
     if text.width() <= columns && text.len() <= 8 * columns {
         return text;
     }
-    let fit = |characters: &mut dyn Iterator<Item = char>, mut room: usize| -> usize {
-        let fits = |character: &char| {
-            let width = character.width().unwrap_or(0).max(1);
-            room.checked_sub(width).map(|left| room = left).is_some()
-        };
-        characters.take_while(fits).map(char::len_utf8).sum()
-    };
-    let head = fit(&mut text.chars(), columns / 2);
-    let tail = fit(&mut text[head..].chars().rev(), columns / 2 - 1);
+    let head = bytes_that_fit(text.chars(), columns / 2);
+    let tail = bytes_that_fit(text[head..].chars().rev(), columns / 2 - 1);
     format!("{}…{}", &text[..head], &text[text.len() - tail..])
+}
+
+/// The length in bytes of as many of `characters` as fit in `columns`. Each character counts as at
+/// least one column wide.
+fn bytes_that_fit(characters: impl Iterator<Item = char>, mut columns: usize) -> usize {
+    let mut bytes = 0;
+    for character in characters {
+        let width = character.width().unwrap_or(0).max(1);
+        if width > columns {
+            break;
+        }
+        columns -= width;
+        bytes += character.len_utf8();
+    }
+    bytes
 }

@@ -10,8 +10,9 @@ thread_local! {
     static IS_UNPROFILED: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Keeps the spans of one of our own threads, such as an HTTP client's, out of the totals. A scoped
-/// dispatcher would do that too, but could cache a callsite as off for the whole process.
+/// Keeps the calling thread's spans out of the totals. It is for the profiler's own threads, on
+/// which a library such as an HTTP client may open spans. A scoped dispatcher would hide them too,
+/// but `tracing` could then cache a callsite as disabled for the whole process.
 #[cfg(any(feature = "otlp", feature = "timeline"))]
 pub(crate) fn leave_unprofiled() {
     IS_UNPROFILED.set(true);
@@ -22,7 +23,8 @@ pub(crate) fn is_unprofiled() -> bool {
     IS_UNPROFILED.get()
 }
 
-/// Starts a named thread that takes none of the process's signals, and whose code stays loaded.
+/// Starts a named thread that receives none of the process's signals. If we are in a shared
+/// library, it also keeps that library loaded.
 pub(crate) fn spawn<T: Send + 'static>(
     name: &str,
     run: impl FnOnce() -> T + Send + 'static,
@@ -31,9 +33,11 @@ pub(crate) fn spawn<T: Send + 'static>(
     with_signals_blocked(|| Builder::new().name(name.to_owned()).spawn(run))
 }
 
-/// A signal goes to any thread that does not block it. A program that blocks SIGTERM in order to
-/// `sigwait` for it would be killed through a thread of ours. A new thread inherits its maker's
-/// mask, so blocking around the start leaves no moment at which it is open.
+/// Runs `start` with signals blocked, so that any thread that it starts has them blocked too.
+///
+/// A signal goes to any thread that does not block it. So a program that blocks SIGTERM, in order
+/// to `sigwait` for it, would be killed through one of our threads. A new thread inherits the mask
+/// of the thread that starts it, which leaves no moment at which it could receive a signal.
 #[cfg(unix)]
 pub(crate) fn with_signals_blocked<T>(start: impl FnOnce() -> T) -> T {
     use libc::{SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP};
@@ -41,7 +45,8 @@ pub(crate) fn with_signals_blocked<T>(start: impl FnOnce() -> T) -> T {
     unsafe {
         let (mut blocked, mut before) = (std::mem::zeroed(), std::mem::zeroed());
         libc::sigfillset(&mut blocked);
-        // A thread raises these itself, and the program's crash handler has to see them.
+        // These signals report a thread's own faults, and the program's crash handler has to see
+        // them.
         for fault in [SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP] {
             libc::sigdelset(&mut blocked, fault);
         }
@@ -63,12 +68,13 @@ pub(crate) fn with_signals_blocked<T>(start: impl FnOnce() -> T) -> T {
 fn keep_our_code_loaded() {
     // SAFETY: `dladdr` fills in plain data, and `RTLD_NOLOAD` loads nothing and runs no code.
     unsafe {
-        let mut ours: libc::Dl_info = std::mem::zeroed();
+        let mut our_library: libc::Dl_info = std::mem::zeroed();
         let flags = libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE;
-        if libc::dladdr(keep_our_code_loaded as *const _, &mut ours) != 0
-            && libc::dlopen(ours.dli_fname, flags).is_null()
+        if libc::dladdr(keep_our_code_loaded as *const _, &mut our_library) != 0
+            && libc::dlopen(our_library.dli_fname, flags).is_null()
         {
-            // We are part of the program itself. The message must not be left for it to find.
+            // `dlopen` failed, so we are part of the executable and not of a library. Clear the
+            // error, or the program would find it at its next call of `dlerror`.
             libc::dlerror();
         }
     }

@@ -1,4 +1,5 @@
-//! A field's value, whichever way `tracing` handed it over.
+//! The value of a span's or an event's field. `tracing` passes each type of value to a different
+//! method of a visitor, and [`Value`] lets one closure handle all of them.
 
 use std::fmt::{self, Write};
 
@@ -18,7 +19,8 @@ pub(crate) enum Value<'a> {
 }
 
 impl Value<'_> {
-    /// Returns false if the value's `Debug` failed or panicked.
+    /// Appends the value to `to` as text. It returns false if the value's `Debug` failed or
+    /// panicked.
     #[inline]
     pub(crate) fn write(self, to: &mut Bounded) -> bool {
         match self {
@@ -32,12 +34,14 @@ impl Value<'_> {
         true
     }
 
-    /// Reads the value as text. A string that `?` has put in quotes is read without them.
-    pub(crate) fn read<T>(self, read: impl FnOnce(&str) -> Option<T>) -> Option<T> {
+    /// Formats the value, and gives the text to `parse`. The quotes that `?` puts around a string
+    /// are taken off first. It returns `None` if formatting or parsing fails.
+    pub(crate) fn read<T>(self, parse: impl FnOnce(&str) -> Option<T>) -> Option<T> {
         let mut text = Bounded::default();
-        if self.write(&mut text) { read(text.as_str().trim_matches('"')) } else { None }
+        if self.write(&mut text) { parse(text.as_str().trim_matches('"')) } else { None }
     }
 
+    /// The value as a number. A boolean is 0 or 1, and text is parsed.
     #[inline]
     pub(crate) fn number(self) -> Option<f64> {
         match self {
