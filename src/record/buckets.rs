@@ -1,68 +1,81 @@
-//! Counts by duration, for one writer and any reader.
+//! The buckets of a histogram of durations, which one thread writes and any thread reads.
+//!
+//! Buckets are allocated one *octave* at a time. An octave is the buckets from one duration to
+//! twice that duration. Keeping only the octaves in use takes a tenth of the memory of a dense
+//! array.
 
 use super::cell::Cell;
 use crate::base::sync::OnceLock;
 use crate::snapshot::{BUCKETS_PER_OCTAVE, bucket_index, bucket_of};
 
-const CHAINS: usize = 8;
+const LISTS: usize = 8;
 
-/// The buckets of a histogram, each of which has `LANES` separate counts.
-pub(super) struct Buckets<const LANES: usize> {
-    zeros: [Cell; LANES],
-    /// Chains of the octaves in use, which take a tenth of the memory of dense buckets.
-    /// Neighbouring octaves are in different chains, so a walk seldom takes a second step.
-    chains: [OnceLock<Box<Octave<LANES>>>; CHAINS],
+/// The buckets of a histogram. Each bucket has `COUNTS` separate counts.
+pub(super) struct Buckets<const COUNTS: usize> {
+    /// The bucket for durations of zero.
+    zeros: [Cell; COUNTS],
+    /// Linked lists of the octaves in use. Neighbouring octaves go in different lists, so the
+    /// wanted octave is nearly always the first of its list.
+    lists: [OnceLock<Box<Octave<COUNTS>>>; LISTS],
 }
 
-struct Octave<const LANES: usize> {
+struct Octave<const COUNTS: usize> {
     /// The index of its first bucket.
     first: i32,
     next: OnceLock<Box<Self>>,
-    buckets: [[Cell; LANES]; BUCKETS_PER_OCTAVE as usize],
+    buckets: [[Cell; COUNTS]; BUCKETS_PER_OCTAVE as usize],
 }
 
-fn empty<const LANES: usize>() -> [Cell; LANES] {
+fn empty<const COUNTS: usize>() -> [Cell; COUNTS] {
     std::array::from_fn(|_| Cell::new(0))
 }
 
-impl<const LANES: usize> Octave<LANES> {
+impl<const COUNTS: usize> Octave<COUNTS> {
+    /// The bucket that has this index, if it is in this octave.
     #[inline(always)]
-    fn bucket(&self, index: i32) -> Option<&[Cell; LANES]> {
-        // The position does not wait for `first`, so the two can miss the cache together.
+    fn bucket(&self, index: i32) -> Option<&[Cell; COUNTS]> {
+        // The position is worked out from `index` alone, and not by subtracting `first`. The
+        // processor can then load `first` and the bucket at the same time, so their cache misses
+        // overlap.
         let position = index.rem_euclid(BUCKETS_PER_OCTAVE);
         (self.first == index - position).then(|| &self.buckets[position as usize])
     }
 }
 
-impl<const LANES: usize> Default for Buckets<LANES> {
+impl<const COUNTS: usize> Default for Buckets<COUNTS> {
     fn default() -> Self {
-        Self { zeros: empty(), chains: Default::default() }
+        Self { zeros: empty(), lists: Default::default() }
     }
 }
 
-impl<const LANES: usize> Buckets<LANES> {
-    /// The bucket of a duration above zero, if that takes no allocation.
+impl<const COUNTS: usize> Buckets<COUNTS> {
+    /// The bucket of a duration. It is `None` if the duration is zero or over `i64::MAX`, or if its
+    /// octave has not been allocated.
     #[inline(always)]
-    pub(super) fn existing(&self, ns: u64) -> Option<&[Cell; LANES]> {
-        let index = bucket_index(Some(ns).filter(|&ns| ns as i64 > 0)?);
-        let mut octave = self.chain(index).get()?;
+    pub(super) fn existing(&self, ns: u64) -> Option<&[Cell; COUNTS]> {
+        if ns as i64 <= 0 {
+            return None;
+        }
+        let index = bucket_index(ns);
+        let mut octave = self.list_for(index).get()?;
         loop {
-            match octave.bucket(index) {
-                None => octave = octave.next.get()?,
-                found => return found,
+            if let Some(bucket) = octave.bucket(index) {
+                return Some(bucket);
             }
+            octave = octave.next.get()?;
         }
     }
 
+    /// The bucket of any duration. Its octave is allocated on first use.
     #[inline(always)]
-    pub(super) fn of(&self, ns: u64) -> &[Cell; LANES] {
-        self.existing(ns).unwrap_or_else(|| self.add(ns))
+    pub(super) fn of(&self, ns: u64) -> &[Cell; COUNTS] {
+        self.existing(ns).unwrap_or_else(|| self.find_or_allocate(ns))
     }
 
     #[cold]
-    fn add(&self, ns: u64) -> &[Cell; LANES] {
+    fn find_or_allocate(&self, ns: u64) -> &[Cell; COUNTS] {
         let Some(index) = bucket_of(ns) else { return &self.zeros };
-        let mut link = self.chain(index);
+        let mut link = self.list_for(index);
         loop {
             let octave = link.get_or_init(|| {
                 let buckets = std::array::from_fn(|_| empty());
@@ -80,19 +93,20 @@ impl<const LANES: usize> Buckets<LANES> {
     }
 
     #[inline(always)]
-    fn chain(&self, index: i32) -> &OnceLock<Box<Octave<LANES>>> {
-        &self.chains[(index as u32 / BUCKETS_PER_OCTAVE as u32) as usize % CHAINS]
+    fn list_for(&self, index: i32) -> &OnceLock<Box<Octave<COUNTS>>> {
+        &self.lists[(index as u32 / BUCKETS_PER_OCTAVE as u32) as usize % LISTS]
     }
 
-    fn octaves(&self) -> impl Iterator<Item = &Octave<LANES>> {
-        let chains = self.chains.iter();
+    fn octaves(&self) -> impl Iterator<Item = &Octave<COUNTS>> {
+        let lists = self.lists.iter();
         let octaves =
-            chains.flat_map(|chain| std::iter::successors(chain.get(), |octave| octave.next.get()));
+            lists.flat_map(|list| std::iter::successors(list.get(), |octave| octave.next.get()));
         octaves.map(Box::as_ref)
     }
 
-    /// The buckets with their indices, in order. The index of the zeros is `None`.
-    pub(super) fn iter(&self) -> impl Iterator<Item = (Option<i32>, &[Cell; LANES])> {
+    /// The buckets with their indices, from the shortest durations up. The bucket for zero has no
+    /// index.
+    pub(super) fn iter(&self) -> impl Iterator<Item = (Option<i32>, &[Cell; COUNTS])> {
         let mut octaves = Vec::from_iter(self.octaves());
         octaves.sort_unstable_by_key(|octave| octave.first);
         let buckets =
@@ -102,6 +116,8 @@ impl<const LANES: usize> Buckets<LANES> {
 
     pub(super) fn reset(&self) {
         let buckets = self.octaves().flat_map(|octave| &octave.buckets).chain([&self.zeros]);
-        buckets.flatten().for_each(|count| count.set(0));
+        for count in buckets.flatten() {
+            count.set(0);
+        }
     }
 }

@@ -1,11 +1,14 @@
 //! Numbers that one thread writes and any thread reads.
 //!
-//! With a single writer, a load and a store do the work of a far dearer read-modify-write.
+//! With a single writer, an addition can be a plain load and store, which costs far less than an
+//! atomic read-modify-write.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use crate::base::sync::AtomicU64;
 
+/// An integer that only one thread at a time may write. A reader that sees a value also sees all
+/// that the writer wrote before that value.
 #[derive(Default)]
 pub(crate) struct Cell(AtomicU64);
 
@@ -38,9 +41,11 @@ impl Cell {
     }
 }
 
-/// The sum of a quantity, which is absent until something is added.
+/// The sum of a quantity, as a float. It has no value until something is added. Only the methods
+/// whose names end in `_shared` allow several writers.
 pub(crate) struct Amount(AtomicU64);
 
+/// The bits of an [`Amount`] that has no value.
 const ABSENT: u64 = f64::NAN.to_bits();
 
 #[inline]
@@ -48,7 +53,7 @@ fn decode(bits: u64) -> Option<f64> {
     (bits != ABSENT).then(|| f64::from_bits(bits))
 }
 
-/// A sum that stays finite, since JSON has no infinity.
+/// Adds to a sum, and stops at the largest finite number, since JSON has no infinity.
 #[inline]
 fn finite_sum(sum: Option<f64>, amount: f64) -> f64 {
     (sum.unwrap_or(0.0) + amount).min(f64::MAX)
@@ -82,9 +87,10 @@ impl Amount {
         let _ = self.0.fetch_update(Release, Relaxed, add);
     }
 
-    /// Empties an amount with several writers.
+    /// Empties an amount that has several writers, and returns its value.
     #[inline]
     pub(crate) fn take_shared(&self) -> Option<f64> {
+        // An empty amount costs only this load, and not the dearer swap.
         self.get()?;
         decode(self.0.swap(ABSENT, Acquire))
     }

@@ -1,4 +1,5 @@
-//! Sums the shards into a [`Snapshot`].
+//! Reads the totals: sums the threads' shards and the GPU's times into a [`Snapshot`]. It also has
+//! smaller readings for the thread that explains slow calls.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Acquire;
@@ -9,7 +10,7 @@ use foldhash::HashMap;
 use super::kernels::KernelLists;
 use super::places::{NodeId, SeriesId};
 use super::shard::{OpenEntries, SeriesCells, Shard};
-use super::{Recorder, untimed_series};
+use super::{Recorder, sibling_estimates};
 use crate::snapshot::{
     Figures, GpuCost, Health, Identity, Loss, OVERFLOW_LABEL, Series, Snapshot, TreeNode,
 };
@@ -21,18 +22,23 @@ pub(crate) struct OpenEntry {
     pub(crate) start_ns: u64,
 }
 
+/// The totals of all threads while a snapshot is being made, before they are given names.
 #[derive(Default)]
 pub(super) struct Sums {
     pub(super) series: HashMap<SeriesId, Series>,
-    /// By id, which puts a parent before its children.
+    /// The nodes of the call tree by number. A parent has a lower number than its children, and so
+    /// comes first.
     pub(super) nodes: BTreeMap<u32, TreeNode>,
     pub(super) health: Health,
     gpu_cost: Option<GpuCost>,
 }
 
 impl Recorder {
-    /// The totals so far. `will_exit` tells whether the entry of a span that began at some time can
-    /// still exit. The caller must `hold_still`.
+    /// The totals so far. The caller must hold the guard of `hold_still`.
+    ///
+    /// `will_exit` is given the span's id and the start of an open entry, and says whether that
+    /// entry can still exit. It cannot if its span has closed, or was exited on another thread, and
+    /// it then adds no open time.
     pub(crate) fn snapshot(&self, will_exit: &dyn Fn(u64, u64) -> bool) -> Snapshot {
         let control = self.control();
         let now = self.clock.now();
@@ -45,7 +51,10 @@ impl Recorder {
             let (_, start) = open.outermost().filter(|&(span, start)| will_exit(span, start))?;
             Some(now.saturating_sub(start.max(control.cleared_at)))
         };
-        self.shards.iter().for_each(|(_, shard)| sums.add_open_entries(shard, time_so_far));
+        // An entry stays open across a clear, so this reads every shard, and not just the current ones.
+        for (_, shard) in self.shards.iter() {
+            sums.add_open_entries(shard, time_so_far);
+        }
         for (loss, count) in Loss::ALL.into_iter().zip(&self.losses) {
             sums.health.add(loss, count.load(Acquire));
         }
@@ -58,11 +67,11 @@ impl Recorder {
         for overflow in spans.iter().filter(|series| series.is_overflow()) {
             sums.health.add(Loss::SeriesOverflowed, overflow.entries);
         }
-        let start = control.since_wall.duration_since(UNIX_EPOCH).unwrap_or_default();
+        let start = control.began_at_wall.duration_since(UNIX_EPOCH).unwrap_or_default();
         let mut snapshot = Snapshot {
             processes: vec![self.process()],
             start_unix_ns: start.as_nanos() as u64,
-            elapsed_ns: now.saturating_sub(control.since),
+            elapsed_ns: now.saturating_sub(control.began_at),
             enabled: control.enabled,
             clears: control.clears,
             units: self.schema.quantities.iter().cloned().collect(),
@@ -80,7 +89,7 @@ impl Recorder {
         snapshot
     }
 
-    /// The spans that each thread is in, the outermost first, as their ids and their series.
+    /// For each thread, the id and the series of every span that it is in, the outermost first.
     pub(crate) fn open_stacks(&self) -> Vec<Vec<(u64, SeriesId)>> {
         let stack = |shard: &Shard| {
             Vec::from_iter(self.open_entries_of(shard).map(|open| (open.span, open.series)))
@@ -90,31 +99,34 @@ impl Recorder {
 
     /// The entries that a shard's thread is in, the outermost first.
     pub(super) fn open_entries_of(&self, shard: &Shard) -> impl Iterator<Item = OpenEntry> {
-        // A node has a higher number than its parent.
+        // A node has a higher number than its parent, so the nodes come outermost first.
         shard.nodes.iter().filter_map(|(node, cells)| {
             let (span, start_ns) = cells.open.outermost()?;
             Some(OpenEntry { series: self.places.nodes.values.get(node)?.series, span, start_ns })
         })
     }
 
-    /// The cells of one series in every shard. If a `clear` comes meanwhile, some may be half emptied.
+    /// The cells of one series in every shard. Unless the caller holds the guard of `hold_still`, a
+    /// `clear` may come meanwhile and leave some cells half emptied.
     #[cfg(feature = "timeline")]
     fn cells_of(&self, series: SeriesId) -> impl Iterator<Item = &SeriesCells> {
         self.current_shards().filter_map(move |shard| Some(&**shard.series.get(series.0)?.get()?))
     }
 
-    /// How many entries or whole calls of a series have ended. It is far cheaper than `totals_of`.
+    /// How many entries, or how many whole calls, of a series have ended. It is far cheaper than
+    /// `totals_of`.
     #[cfg(feature = "timeline")]
-    pub(crate) fn count_of(&self, (series, measure): super::timeline::Peers) -> u64 {
-        self.cells_of(series).map(|cells| cells.pace[measure as usize].calls.get()).sum()
+    pub(crate) fn count_of(&self, (series, length_kind): super::timeline::Peers) -> u64 {
+        self.cells_of(series).map(|cells| cells.pace[length_kind as usize].calls.get()).sum()
     }
 
-    /// The host's figures for one series, without its name.
+    /// The figures that the host has counted for one series. The result has no name and no GPU
+    /// times.
     #[cfg(feature = "timeline")]
     pub(crate) fn totals_of(&self, series: SeriesId) -> Series {
         let mut totals = Series::default();
-        for own in self.cells_of(series).filter_map(|cells| self.read_series(cells)) {
-            totals.add(&own);
+        for of_thread in self.cells_of(series).filter_map(|cells| self.read_series(cells)) {
+            totals.add(&of_thread);
         }
         totals
     }
@@ -123,7 +135,9 @@ impl Recorder {
     #[cfg(feature = "timeline")]
     pub(crate) fn excerpt(&self, series: impl Iterator<Item = SeriesId>) -> Snapshot {
         let mut sums = Sums::default();
-        self.current_shards().for_each(|shard| sums.add_nodes_and_losses(shard));
+        for shard in self.current_shards() {
+            sums.add_nodes_and_losses(shard);
+        }
         let spans =
             series.map(|series| self.totals_of(series).named(self.identity(series))).collect();
         Snapshot {
@@ -142,12 +156,14 @@ impl Recorder {
         }
     }
 
-    /// One thread's figures for a series, unless it has none.
+    /// One thread's figures for a series, or `None` if they are all zero.
     fn read_series(&self, cells: &SeriesCells) -> Option<Series> {
-        // An error is written after its entry, so in this order it never comes without it.
+        // The writer counts an entry before its error. Reading in the opposite order means that we
+        // never see an error without its entry.
         let (errors, entries, host_self_ns) =
             (cells.errors.get(), cells.entries.get(), cells.self_ns.get());
-        // So is a failure after its call.
+        // For the same reason, the failed calls are read before the lifetimes, which count the
+        // calls.
         let failed = cells.failed.get();
         let [host, lifetime] = cells.times.read();
         let amounts =
@@ -159,7 +175,7 @@ impl Recorder {
             host_self_ns,
             closed: lifetime.count(),
             closed_reentered: cells.reentered.get(),
-            closed_in_turn: cells.in_turn.get(),
+            closed_in_turn: cells.reentered_in_turn.get(),
             failed: Some(failed),
             lifetime_ns: (!lifetime.is_empty()).then_some(lifetime.sum_ns),
             host_distribution: host,
@@ -173,9 +189,11 @@ impl Recorder {
         (!series.is_nothing()).then_some(series)
     }
 
+    /// Adds the GPU times of the timed entries, and the estimates for the entries that sampling
+    /// left out.
     fn add_gpu(&self, sums: &mut Sums) {
         let mut totals = self.gpu.read(self.current_shards().map(|shard| &shard.gpu));
-        untimed_series::estimate(&mut totals, &self.places, &sums.nodes);
+        sibling_estimates::estimate(&mut totals, &self.places, &sums.nodes);
         sums.health.gpu_unestimated = totals.unestimated.values().sum();
         sums.gpu_cost = totals.cost;
         sums.health.add(Loss::GpuFailed, totals.failed);
@@ -186,16 +204,18 @@ impl Recorder {
         }
         for (id, gpu) in totals.series {
             let series = sums.series.entry(id).or_default();
-            let named =
-                |(at, sum): (u8, f64)| (self.schema.quantities[usize::from(at)].0.clone(), sum);
+            let named = |(position, sum): (u8, f64)| {
+                (self.schema.quantities[usize::from(position)].0.clone(), sum)
+            };
             series.gpu = gpu.sums;
             series.gpu.drop_needless_estimates(series.entries);
             series.gpu_distribution = gpu.times;
-            series.gpu_queue_distribution = gpu.delays;
+            series.gpu_queue_distribution = gpu.queue_delays;
             series.gpu_quantities = gpu.quantities.into_iter().map(named).collect();
         }
     }
 
+    /// The name, the target and the labels of a series.
     pub(crate) fn identity(&self, id: SeriesId) -> Identity {
         let Some(series) = self.places.series.values.get(id.0) else {
             return Identity::default();
@@ -209,13 +229,14 @@ impl Recorder {
         Identity { name: series.name.to_string(), target: series.target.to_string(), labels }
     }
 
-    /// Links the nodes that have numbers, with their ancestors, into a list.
+    /// Turns the nodes that have figures into a snapshot's call tree. It adds any missing
+    /// ancestors, and gives each node its name and its parent's position in the list.
     fn tree(&self, mut nodes: BTreeMap<u32, TreeNode>) -> Vec<TreeNode> {
         let parent_of = |id: u32| {
             let parent = self.places.nodes.values.get(id)?.parent;
             (parent != NodeId::ROOT).then_some(parent.0)
         };
-        // An ancestor has no numbers if it was never entered, or only before a clear.
+        // An ancestor has no figures if it was never entered, or was entered only before a clear.
         for mut id in nodes.keys().copied().collect::<Vec<u32>>() {
             while let Some(parent) = parent_of(id).filter(|parent| !nodes.contains_key(parent)) {
                 nodes.insert(parent, TreeNode::default());
@@ -257,6 +278,7 @@ impl Sums {
         }
     }
 
+    /// Adds the time so far of the entries that a shard's thread is still in.
     fn add_open_entries(
         &mut self,
         shard: &Shard,

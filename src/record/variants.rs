@@ -1,7 +1,10 @@
-//! Numbers what a span says of itself: its callsite, its `gpu.name` and its own labels.
+//! Gives a number to each *variant* of a span. A variant is a callsite, together with a value of
+//! `gpu.name` and the values that the span itself gives to labels.
 //!
-//! Each distinct combination is a *variant*. A span holds just the number, so that its hooks compare
-//! and hash no text.
+//! For example, `info_span!("forward", phase = "decode")` and the same callsite with
+//! `phase = "prefill"` are two variants. Labels that a span inherits are no part of its variant;
+//! `places.rs` adds those. A span holds just its variant's number, so that its hooks neither
+//! compare nor hash text.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -13,13 +16,15 @@ use crate::base::text::{MAX_BYTES, cut};
 
 /// The most labels, and the most quantities, that a profiler can be given.
 pub(crate) const MAX_FIELDS: usize = 64;
-/// How many labeled series a callsite gets even when a flood elsewhere has used up the limit.
+/// How many labeled series each callsite may have even after other callsites have used up the limit
+/// on series.
 pub(super) const SERIES_PER_CALLSITE: usize = 16;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct VariantId(pub(crate) u32);
 
-/// The part of a variant that a field sets: a label, by its position, or the name.
+/// Which part of a variant a field sets. It is a label's position among the profiler's labels, or
+/// [`Part::NAME`] for `gpu.name`.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Part(pub(crate) u8);
 
@@ -27,7 +32,7 @@ impl Part {
     pub(crate) const NAME: Self = Self(u8::MAX);
 }
 
-/// A value or none for each of the profiler's labels, in their order.
+/// The value, if any, of each of the profiler's labels, in the order of `Schema::labels`.
 pub(super) struct Labels(Box<[Option<Box<str>>]>);
 
 /// The same as [`Labels`], for looking them up with no allocation.
@@ -49,22 +54,26 @@ impl Labels {
 
 pub(super) struct Variant {
     callsite: u32,
+    /// The value of `gpu.name`, which replaces the callsite's name.
     pub(super) name: Option<Box<str>>,
-    /// It is `None` in the overflow variant, which stands for all those past the limit.
+    /// It is `None` in a callsite's overflow variant, which stands for all its variants that are
+    /// past the limit.
     pub(super) labels: Option<Labels>,
-    /// Whether its callsite declares a label to which it gives no value.
+    /// Whether the callsite declares a label that has no value in this variant.
     lacks_a_label: bool,
 }
 
-/// A place in the program that makes spans.
+/// A point in the program's source that makes spans.
 pub(super) struct Callsite {
     pub(super) target: Box<str>,
     pub(super) name: Box<str>,
     /// The positions of the labels that it declares as fields.
     pub(super) labels: Box<[Part]>,
+    /// The variant that its spans get when there is no room for a new one.
     overflow: VariantId,
+    /// How many variants `Variants::change` has made for it.
     variants: AtomicUsize,
-    /// How many of its series count towards the limit.
+    /// How many of its series count towards the limit on series.
     pub(super) series: AtomicUsize,
 }
 
@@ -123,8 +132,9 @@ impl Variants {
         Some(variant.name.as_ref().unwrap_or(&callsite.name))
     }
 
-    /// The variant that is `from` with one part replaced. Past the limit, the error is the
-    /// callsite's overflow variant.
+    /// The variant that a span of variant `from` has once a field sets `part` to `text`. `enabled`
+    /// says whether the profiler is enabled. If there is no room for a new variant, the error is
+    /// the callsite's overflow variant, which the span should take instead.
     pub(crate) fn change(
         &self,
         from: VariantId,
@@ -139,17 +149,21 @@ impl Variants {
             Some(label) => *label = Some(text),
             None => name = Some(text).filter(|text| !text.is_empty()),
         }
-        let is_it = |known: &Variant| {
+        let is_wanted = |known: &Variant| {
             (known.callsite, known.name.as_deref()) == (old.callsite, name)
                 && known.labels.as_ref().is_some_and(|known| known.are(&labels))
         };
-        // Fields are set one by one, so a series can take a variant for each, and for late values.
-        // Spans made while disabled may never count, so they get only half of the room.
-        let per_series = (self.label_count + 2) << usize::from(enabled);
+        // Fields are set one by one, and each step makes a variant. So one series can need a
+        // variant for each label, and more for its name and for late values. Spans that are made
+        // while the profiler is disabled may never be counted, so they may fill only half of the
+        // room.
+        let variants_per_series = (self.label_count + 2) << usize::from(enabled);
         let has_room = || {
-            let changed = self.interner.values.len().saturating_sub(2 * self.callsites.len());
-            callsite.variants.load(Relaxed) < SERIES_PER_CALLSITE * per_series
-                || changed < self.max_series.saturating_mul(per_series)
+            // Each callsite starts with two variants, which do not count towards the limit.
+            let made_by_changes =
+                self.interner.values.len().saturating_sub(2 * self.callsites.len());
+            callsite.variants.load(Relaxed) < SERIES_PER_CALLSITE * variants_per_series
+                || made_by_changes < self.max_series.saturating_mul(variants_per_series)
         };
         let make = || {
             callsite.variants.fetch_add(1, Relaxed);
@@ -161,7 +175,7 @@ impl Variants {
                 lacks_a_label: callsite.labels.iter().any(is_unset),
             }
         };
-        let number = self.interner.number((old.callsite, name, &labels), is_it, has_room, make);
+        let number = self.interner.number((old.callsite, name, &labels), is_wanted, has_room, make);
         number.map(VariantId).ok_or(callsite.overflow)
     }
 }

@@ -1,13 +1,16 @@
-//! The memory of one span. Allocations hold on to it, so that a free is right on any thread, and
-//! after the span has closed.
+//! The memory that has been allocated inside one span, which is called the span's *account*.
+//!
+//! An allocation keeps a reference to the account of each span that it was made in. So it can be
+//! freed on any thread, and even after those spans have closed.
 
 use std::sync::{Arc, Mutex};
 
 use crate::base::sync::lock;
 use crate::snapshot::{Figures, MemoryKind, MemoryUse};
 
-/// Those of the spans that an allocation was made in, each with whether it is the outermost of its
-/// series. Only that one counts the allocation, though each has a peak.
+/// The accounts of the spans that an allocation was made in. The `bool` says whether the span is
+/// the outermost of its series. Only that span counts the allocation, so that a recursion counts it
+/// once, but the allocation raises the peak of every span.
 pub(crate) type Accounts = Arc<[(Arc<Account>, bool)]>;
 
 #[derive(Default)]
@@ -15,14 +18,17 @@ pub(crate) struct Account(Mutex<Balances>);
 
 #[derive(Default)]
 struct Balances {
+    /// How many times the totals had been cleared when `pending` was last used.
     clears: u64,
+    /// For each kind of memory, the bytes that have been allocated and not freed.
     held_bytes: [u64; MemoryKind::ALL.len()],
-    /// What is not in a series yet.
+    /// For each kind of memory, the use that has not been added to the span's series yet.
     pending: [MemoryUse; MemoryKind::ALL.len()],
 }
 
 impl Balances {
-    fn follow(&mut self, clears: u64) {
+    /// Drops the pending use if the totals have been cleared since it was counted.
+    fn follow_clears(&mut self, clears: u64) {
         if clears > self.clears {
             (self.clears, self.pending) = (clears, Default::default());
         }
@@ -30,14 +36,14 @@ impl Balances {
 }
 
 impl Account {
-    pub(super) fn allocate(&self, kind: MemoryKind, bytes: u64, counts: bool, clears: u64) {
+    pub(super) fn allocate(&self, kind: MemoryKind, bytes: u64, is_outermost: bool, clears: u64) {
         let balances = &mut *lock(&self.0);
-        balances.follow(clears);
+        balances.follow_clears(clears);
         let held = &mut balances.held_bytes[kind as usize];
         *held = held.saturating_add(bytes);
         balances.pending[kind as usize].add(&MemoryUse {
-            allocations: counts.into(),
-            total_bytes: if counts { bytes } else { 0 },
+            allocations: is_outermost.into(),
+            total_bytes: if is_outermost { bytes } else { 0 },
             peak_bytes: *held,
         });
     }
@@ -47,10 +53,11 @@ impl Account {
         *held = held.saturating_sub(bytes);
     }
 
-    /// What was allocated since the last call, by kind.
+    /// Takes the use of each kind of memory since the last `take`, for the caller to add to the
+    /// span's series.
     pub(crate) fn take(&self, clears: u64) -> [MemoryUse; MemoryKind::ALL.len()] {
         let balances = &mut *lock(&self.0);
-        balances.follow(clears);
+        balances.follow_clears(clears);
         std::mem::take(&mut balances.pending)
     }
 }

@@ -8,18 +8,20 @@ pub(crate) struct MetricCells {
     pub(crate) entries: Cell,
     pub(crate) host_ns: Cell,
     pub(crate) self_ns: Cell,
+    /// The part of `self_ns` that was outside waits.
     pub(crate) active_ns: Cell,
 }
 
 impl MetricCells {
     pub(in crate::record) fn reset(&self) {
-        [&self.entries, &self.host_ns, &self.self_ns, &self.active_ns]
-            .into_iter()
-            .for_each(|cell| cell.set(0));
+        for cell in [&self.entries, &self.host_ns, &self.self_ns, &self.active_ns] {
+            cell.set(0);
+        }
     }
 }
 
-/// The other cells hold floats, which mean nothing while the count is zero.
+/// One thread's values of a statistic. `sum`, `min` and `max` hold the bits of floats, and mean
+/// nothing while `count` is zero.
 #[derive(Default)]
 pub(crate) struct StatCells {
     count: Cell,
@@ -49,8 +51,9 @@ impl StatCells {
         if count > 0 {
             totals.count += count;
             totals.sum.add(&float(&self.sum));
-            totals.min = totals.min.into_iter().chain([float(&self.min)]).reduce(f64::min);
-            totals.max = totals.max.into_iter().chain([float(&self.max)]).reduce(f64::max);
+            let (min, max) = (float(&self.min), float(&self.max));
+            totals.min = Some(totals.min.map_or(min, |so_far| so_far.min(min)));
+            totals.max = Some(totals.max.map_or(max, |so_far| so_far.max(max)));
         }
     }
 
@@ -78,6 +81,8 @@ impl MemoryCells {
     pub(in crate::record) fn set(&self, used: MemoryUse) {
         self.total_bytes.set(used.total_bytes);
         self.peak_bytes.set(used.peak_bytes);
+        // The count is written last and read first, so a reader never sees an allocation without
+        // its bytes.
         self.allocations.set(used.allocations);
     }
 

@@ -1,4 +1,5 @@
-//! The memory that the process holds, by kind, and the allocations that have not been freed.
+//! Counts the memory that the program reports to the profiler, by kind, and remembers the
+//! allocations that have not been freed.
 
 use std::cell::Cell;
 use std::hash::BuildHasher;
@@ -13,9 +14,10 @@ use crate::base::sync::{OnceLock, lock};
 use crate::record::Recorder;
 use crate::snapshot::{Loss, MemoryKind, MemoryTotals, MemoryUse};
 
-/// Addresses are spread over this many locks.
-const STRIPES: usize = 64;
-/// An allocator that never reports its frees must not use up memory.
+/// The allocations are spread by address over this many maps, each with its own lock.
+const ADDRESS_MAPS: usize = 64;
+/// The most addresses that are remembered, so that an allocator which never reports its frees
+/// cannot use up memory.
 const MAX_ADDRESSES: usize = 1 << 22;
 
 /// One allocation that has not been freed.
@@ -33,17 +35,19 @@ struct Counters {
     allocations: AtomicU64,
 }
 
-type Stripe = Mutex<HashMap<(MemoryKind, u64), Held>>;
+type AddressMap = Mutex<HashMap<(MemoryKind, u64), Held>>;
 
 #[derive(Default)]
 pub(crate) struct MemoryTable {
     kinds: [Counters; MemoryKind::ALL.len()],
     clears: AtomicU64,
-    stripes: OnceLock<Box<[Stripe]>>,
+    address_maps: OnceLock<Box<[AddressMap]>>,
 }
 
 impl MemoryTable {
-    /// Counts an allocation. `accounts` gives those of the thread's spans, and the number of clears.
+    /// Counts an allocation, for the process and for the spans that it is made in. `accounts` gives
+    /// the accounts of those spans and the number of clears. While the profiler is disabled, only
+    /// the bytes currently held are counted.
     pub(crate) fn allocate(
         &self,
         recorder: &Recorder,
@@ -58,53 +62,71 @@ impl MemoryTable {
             counters.peak_bytes.fetch_max(current, Relaxed);
             counters.total_bytes.fetch_add(bytes, Relaxed);
             counters.allocations.fetch_add(1, Relaxed);
-            charged = accounts().map(|(accounts, clears)| {
-                accounts
-                    .iter()
-                    .for_each(|(account, counts)| account.allocate(kind, bytes, *counts, clears));
-                accounts
-            });
+            if let Some((accounts, clears)) = accounts() {
+                for (account, is_outermost) in accounts.iter() {
+                    account.allocate(kind, bytes, *is_outermost, clears);
+                }
+                charged = Some(accounts);
+            }
         }
         Held { kind, bytes, accounts: charged }
     }
 
     pub(crate) fn free(&self, held: &Held) {
         self.kinds[held.kind as usize].current_bytes.fetch_sub(held.bytes, Relaxed);
-        for (account, _) in held.accounts.iter().flat_map(|accounts| accounts.iter()) {
-            account.free(held.kind, held.bytes);
+        if let Some(accounts) = &held.accounts {
+            for (account, _) in accounts.iter() {
+                account.free(held.kind, held.bytes);
+            }
         }
     }
 
-    /// Keeps what `allocate` gives under an address. If one there was never freed, it is now.
+    /// Calls `allocate`, and remembers the result under a kind and an address, for `free_at`. An
+    /// earlier allocation at that address that was never freed is counted as freed now.
     pub(crate) fn allocate_at(
         &self,
         recorder: &Recorder,
         key: (MemoryKind, u64),
         allocate: impl FnOnce() -> Held,
     ) {
-        outermost(|| {
-            let mut stripe = lock(self.stripe(key.1));
-            stripe.remove(&key).iter().for_each(|earlier| self.free(earlier));
-            if stripe.len() >= MAX_ADDRESSES / STRIPES {
-                return recorder.count(Loss::AllocationsUntracked);
+        unless_reentered(|| {
+            let mut map = lock(self.map_for(key.1));
+            if let Some(earlier) = map.remove(&key) {
+                self.free(&earlier);
             }
-            drop(stripe);
+            if map.len() >= MAX_ADDRESSES / ADDRESS_MAPS {
+                recorder.count(Loss::AllocationsUntracked);
+                return;
+            }
+            drop(map);
+
             let held = allocate();
-            lock(self.stripe(key.1)).insert(key, held).iter().for_each(|raced| self.free(raced));
+            let mut map = lock(self.map_for(key.1));
+            // Another thread may have reported the same address while the map was unlocked.
+            if let Some(replaced) = map.insert(key, held) {
+                self.free(&replaced);
+            }
         });
     }
 
     pub(crate) fn free_at(&self, key: (MemoryKind, u64)) {
-        outermost(|| lock(self.stripe(key.1)).remove(&key).iter().for_each(|held| self.free(held)));
+        unless_reentered(|| {
+            let mut map = lock(self.map_for(key.1));
+            if let Some(held) = map.remove(&key) {
+                self.free(&held);
+            }
+        });
     }
 
-    fn stripe(&self, address: u64) -> &Stripe {
-        let stripes =
-            self.stripes.get_or_init(|| (0..STRIPES).map(|_| Stripe::default()).collect());
-        &stripes[FixedState::default().hash_one(address) as usize % STRIPES]
+    fn map_for(&self, address: u64) -> &AddressMap {
+        let address_maps = self
+            .address_maps
+            .get_or_init(|| (0..ADDRESS_MAPS).map(|_| AddressMap::default()).collect());
+        &address_maps[FixedState::default().hash_one(address) as usize % ADDRESS_MAPS]
     }
 
-    /// Follows `enable`, `disable` and `clear`. What is held stays as it is.
+    /// Brings the counters up to date after an `enable`, a `disable` or a `clear`. The bytes
+    /// currently held are never reset, and a peak starts again from them.
     pub(super) fn follow_control(&self, recorder: &Recorder) {
         let control = recorder.control();
         let is_cleared = self.clears.fetch_max(control.clears, Relaxed) < control.clears;
@@ -124,15 +146,14 @@ impl MemoryTable {
     pub(super) fn totals(&self, recorder: &Recorder) -> Vec<MemoryTotals> {
         let read = |(kind, counters): (MemoryKind, &Counters)| {
             let current_bytes = counters.current_bytes.load(Relaxed);
-            let used = MemoryUse {
+            let mut used = MemoryUse {
                 allocations: counters.allocations.load(Relaxed),
                 total_bytes: counters.total_bytes.load(Relaxed),
-                peak_bytes: counters.peak_bytes.load(Relaxed).max(if recorder.is_enabled() {
-                    current_bytes
-                } else {
-                    0
-                }),
+                peak_bytes: counters.peak_bytes.load(Relaxed),
             };
+            if recorder.is_enabled() {
+                used.peak_bytes = used.peak_bytes.max(current_bytes);
+            }
             (used != MemoryUse::default() || current_bytes > 0).then_some(MemoryTotals {
                 kind,
                 current_bytes,
@@ -143,9 +164,10 @@ impl MemoryTable {
     }
 }
 
-/// Runs `report`, unless the thread is already in such a call. Our own books allocate, so a global
-/// allocator that reports to us would otherwise come back for a lock that we hold.
-fn outermost(report: impl FnOnce()) {
+/// Runs `report`, unless the thread is already inside this function. Our own maps allocate, so a
+/// global allocator that reports to us would otherwise call back in, and wait for a lock that its
+/// thread holds.
+fn unless_reentered(report: impl FnOnce()) {
     thread_local! {
         static IS_INSIDE: Cell<bool> = const { Cell::new(false) };
     }

@@ -10,18 +10,20 @@ use crate::base::interner::Names;
 use crate::record::Recorder;
 use crate::snapshot::{MetricTotals, OVERFLOW_NAME};
 
+/// The most metrics that one span or guard may add its time to.
 pub(crate) const MAX_METRICS_A_SCOPE: usize = 16;
+/// The number that stands for all the metrics past the limit on names.
 pub(crate) const OVERFLOW_METRIC: u32 = 0;
 
-/// The numbers of the metrics that one scope names, each once.
+/// The numbers of the metrics that one span or guard adds its time to, each listed once.
 pub(crate) type MetricList = ArrayVec<u32, MAX_METRICS_A_SCOPE>;
 
-/// How much detail a metric is. Those above [`Builder::metric_level`](crate::Builder::metric_level)
-/// record nothing.
+/// How detailed a metric is. A metric whose level is above
+/// [`Builder::metric_level`](crate::Builder::metric_level) records nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum MetricLevel {
-    /// Always recorded. A metric is this until it is given a level.
+    /// Always recorded. A metric has this level until it is given another.
     Essential,
     /// Recorded by default.
     Moderate,
@@ -31,7 +33,8 @@ pub enum MetricLevel {
 
 pub(crate) struct Metrics {
     level: MetricLevel,
-    /// Whether each is at or under the level.
+    /// For each metric, whether it records, which it does if its own level is no higher than
+    /// `level`.
     pub(crate) names: Names<AtomicBool>,
 }
 
@@ -50,8 +53,11 @@ impl Metrics {
     /// many metrics, and so stays on.
     pub(crate) fn set_level(&self, number: u32, level: MetricLevel) -> bool {
         let is_on = level <= self.level;
-        let flag = self.names.get(number).filter(|_| number != OVERFLOW_METRIC);
-        flag.into_iter().for_each(|flag| flag.store(is_on, Relaxed));
+        if number != OVERFLOW_METRIC
+            && let Some(flag) = self.names.get(number)
+        {
+            flag.store(is_on, Relaxed);
+        }
         is_on
     }
 
@@ -59,7 +65,8 @@ impl Metrics {
         self.names.get(number).is_some_and(|is_on| is_on.load(Relaxed))
     }
 
-    /// Reads the value of `gpu.metrics`. `None` if it names too many.
+    /// Parses the value of a `gpu.metrics` field, which is a list of names with commas between. It
+    /// returns `None` if there are too many names.
     pub(crate) fn parse(&self, recorder: &Recorder, names: &str) -> Option<MetricList> {
         let mut list = MetricList::new();
         for name in names.split(',').map(str::trim).filter(|name| !name.is_empty()) {
@@ -71,7 +78,7 @@ impl Metrics {
         Some(list)
     }
 
-    /// The totals of one metric. The caller must have the recorder hold still.
+    /// The totals of one metric. The caller must hold the guard of `Recorder::hold_still`.
     pub(crate) fn read(&self, recorder: &Recorder, number: u32) -> MetricTotals {
         let name = self.names.name(number).unwrap_or(OVERFLOW_NAME).to_owned();
         let mut totals = MetricTotals { name, ..MetricTotals::default() };

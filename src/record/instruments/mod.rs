@@ -1,4 +1,5 @@
-//! The storage of the instruments: metrics, statistics, timers, ledgers and memory.
+//! The storage behind the instruments, which a program uses through handles and not through spans:
+//! metrics, statistics, timers, ledgers of resources, and memory.
 
 mod account;
 pub(super) mod cells;
@@ -18,7 +19,7 @@ use super::Recorder;
 use crate::base::text::MAX_BYTES;
 use crate::snapshot::{Loss, Snapshot};
 
-/// What the handles of one profiler share.
+/// The state of all of one profiler's instruments, which their handles share.
 pub(crate) struct Instruments {
     pub(crate) metrics: Metrics,
     pub(crate) stats: stats::Stats,
@@ -38,7 +39,7 @@ impl Instruments {
         }
     }
 
-    /// Follows an `enable`, a `disable` or a `clear` that has just been made.
+    /// Brings the instruments up to date after an `enable`, a `disable` or a `clear`.
     pub(super) fn follow_control(&self, recorder: &Recorder) {
         self.resources.follow_control(recorder);
         self.memory.follow_control(recorder);
@@ -53,12 +54,13 @@ impl Instruments {
     }
 }
 
-/// Counts a name that is too long, or that got no number.
-fn check_name(recorder: &Recorder, name: &str, has_number: bool) {
+/// Counts a loss if an instrument's name is so long that it is cut, and another if the name got no
+/// row of its own because of the limit on names.
+fn check_name(recorder: &Recorder, name: &str, has_own_row: bool) {
     if name.len() > MAX_BYTES {
         recorder.count(Loss::TextCut);
     }
-    if !has_number {
+    if !has_own_row {
         recorder.count(Loss::NamesOverflowed);
     }
 }

@@ -10,9 +10,11 @@ use crate::record::Recorder;
 use crate::snapshot::{OVERFLOW_NAME, StatTotals, Throughput, Unit};
 
 pub(crate) struct Stats {
-    /// The first are the overflow rows, one for each unit.
+    /// The unit of each statistic. The first numbers are the overflow rows, one for each unit.
     names: Names<Unit>,
     max_throughputs: usize,
+    /// The numbers of each pair of statistics, an amount and a time, that is reported as a
+    /// throughput.
     throughputs: Mutex<BTreeSet<(u32, u32)>>,
 }
 
@@ -25,7 +27,8 @@ impl Stats {
         }
     }
 
-    /// The number of a statistic, which must not have another unit already.
+    /// The number of a statistic, which is added if it is new. It is an error if the name is in use
+    /// with another unit.
     pub(crate) fn number(
         &self,
         recorder: &Recorder,
@@ -41,7 +44,8 @@ impl Stats {
         }
     }
 
-    /// Pairs two statistics for the report, as an amount and a time.
+    /// Pairs two statistics, so that the report shows the first divided by the second as a
+    /// throughput.
     pub(crate) fn add_throughput(&self, amount: u32, time: u32) -> Result<(), String> {
         let mut pairs = lock(&self.throughputs);
         if let Some(unit) = self.names.get(time).filter(|&&unit| unit != Unit::Seconds) {
@@ -59,11 +63,12 @@ impl Stats {
         self.names.name(number).unwrap_or(OVERFLOW_NAME).to_owned()
     }
 
-    /// The totals of one statistic. The caller must have the recorder hold still.
+    /// The totals of one statistic. The caller must hold the guard of `Recorder::hold_still`.
     pub(crate) fn read(&self, recorder: &Recorder, number: u32, unit: Unit) -> StatTotals {
         let mut totals = StatTotals::empty(self.name(number), unit);
-        let cells = recorder.current_shards().filter_map(|shard| shard.stats.get(number));
-        cells.for_each(|cells| cells.add_to(&mut totals));
+        for cells in recorder.current_shards().filter_map(|shard| shard.stats.get(number)) {
+            cells.add_to(&mut totals);
+        }
         totals
     }
 

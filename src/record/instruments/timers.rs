@@ -14,10 +14,13 @@ use crate::base::text::{MAX_BYTES, cut};
 use crate::record::{Control, Recorder};
 use crate::snapshot::{Distribution, Error, ErrorKind, OVERFLOW_NAME, TimerTotals};
 
-/// Timers that are started and never stopped must not use up memory.
+/// The most timers that may run at once, so that timers which are never stopped cannot use up
+/// memory.
 const MAX_RUNNING: usize = 100_000;
 
-/// A label, cut to length, and a hash of the rest, so that long labels stay apart while they run.
+/// Identifies a running timer. It has the label cut to the longest length that is kept, and a hash
+/// of the part that was cut off. Two long labels that begin alike can then run at the same time,
+/// though they share a row of the totals.
 pub(crate) type TimerKey = (Box<str>, u64);
 
 pub(crate) fn timer_key(label: &str) -> TimerKey {
@@ -25,28 +28,30 @@ pub(crate) fn timer_key(label: &str) -> TimerKey {
     (kept.into(), FixedState::default().hash_one(&label[kept.len()..]))
 }
 
-struct Running {
+struct RunningTimer {
+    /// Tells this interval from earlier and later intervals that have the same label.
     serial: u64,
     start: u64,
     /// False if it started while the profiler was disabled.
-    counted: bool,
+    is_counted: bool,
     /// Its NVTX range, which ends when it is dropped.
     _range: Option<Box<dyn Send>>,
 }
 
 #[derive(Default)]
-struct State {
-    /// The number of clears that the totals reflect.
+struct TimerState {
+    /// How many clears had happened when `totals` was last emptied.
     clears: u64,
     last_serial: u64,
-    running: HashMap<TimerKey, Running>,
+    running: HashMap<TimerKey, RunningTimer>,
     totals: BTreeMap<Box<str>, Distribution>,
+    /// The intervals of all the labels that are past the limit on names.
     overflow: Distribution,
 }
 
 pub(crate) struct TimerTable {
     max_names: usize,
-    state: Mutex<State>,
+    state: Mutex<TimerState>,
 }
 
 impl TimerTable {
@@ -54,12 +59,16 @@ impl TimerTable {
         Self { max_names, state: Mutex::default() }
     }
 
-    fn lock(&self, recorder: &Recorder) -> (Guard<MutexGuard<'_, State>>, Control) {
+    /// Locks the timers, and first empties their totals if there has been a clear.
+    fn lock(&self, recorder: &Recorder) -> (Guard<MutexGuard<'_, TimerState>>, Control) {
         let mut state = lock(&self.state);
         let control = recorder.control();
         if std::mem::replace(&mut state.clears, control.clears) != control.clears {
-            // The labels keep their room, so that an exporter meets a bounded number in all.
-            state.totals.values_mut().for_each(|intervals| *intervals = Distribution::default());
+            // The labels stay in the map and still count towards the limit. An exporter then sees a
+            // bounded number of labels over the whole run.
+            for intervals in state.totals.values_mut() {
+                *intervals = Distribution::default();
+            }
             state.overflow = Distribution::default();
         }
         (state, control)
@@ -83,15 +92,17 @@ impl TimerTable {
             return refuse(&format!("cannot start: {MAX_RUNNING} are running, which is the limit"));
         }
         state.last_serial += 1;
-        let (serial, counted) = (state.last_serial, control.enabled);
-        let _range = counted.then(start_range).flatten();
-        state
-            .running
-            .insert(key.clone(), Running { serial, start: recorder.clock.now(), counted, _range });
+        let (serial, is_counted) = (state.last_serial, control.enabled);
+        let _range = if is_counted { start_range() } else { None };
+        state.running.insert(
+            key.clone(),
+            RunningTimer { serial, start: recorder.clock.now(), is_counted, _range },
+        );
         Ok((key, serial))
     }
 
-    /// Stops a timer, and returns its interval. With a `serial`, it stops only that interval.
+    /// Stops a timer, and returns how long it ran. If `serial` is given, the timer is stopped only
+    /// if it is still in the interval that has that number.
     pub(crate) fn stop(
         &self,
         recorder: &Recorder,
@@ -100,12 +111,12 @@ impl TimerTable {
     ) -> Option<Duration> {
         let now = recorder.clock.now();
         let (mut state, control) = self.lock(recorder);
-        state
-            .running
-            .get(key)
-            .filter(|running| serial.is_none_or(|serial| serial == running.serial))?;
+        let running_serial = state.running.get(key)?.serial;
+        if serial.is_some_and(|serial| serial != running_serial) {
+            return None;
+        }
         let running = state.running.remove(key)?;
-        if running.counted {
+        if running.is_counted {
             let has_room = state.totals.len() < self.max_names || state.totals.contains_key(&key.0);
             check_name(recorder, &key.0, has_room);
             let totals = if has_room {
@@ -134,10 +145,11 @@ impl TimerTable {
         let mut rows: BTreeMap<&str, TimerTotals> =
             state.totals.iter().map(|(name, intervals)| (&**name, row(name, intervals))).collect();
         let mut overflow = row(OVERFLOW_NAME, &state.overflow);
-        for ((name, _), running) in state.running.iter().filter(|(_, running)| running.counted) {
-            let timer = match rows.len() < self.max_names || rows.contains_key(&**name) {
-                true => rows.entry(name).or_insert_with(|| row(name, &Distribution::default())),
-                false => &mut overflow,
+        for ((name, _), running) in state.running.iter().filter(|(_, running)| running.is_counted) {
+            let timer = if rows.len() < self.max_names || rows.contains_key(&**name) {
+                rows.entry(name).or_insert_with(|| row(name, &Distribution::default()))
+            } else {
+                &mut overflow
             };
             timer.running += 1;
             timer.open_time +=

@@ -1,65 +1,72 @@
-//! The time in which a device ran anything, from runs that overlap and that come in any order.
+//! Measures for how long a device ran anything. Pieces of work overlap and are reported in any
+//! order, so this is the length of the union of their intervals.
 
-/// When it holds this many intervals, the earlier half of them becomes a plain sum.
+/// The most intervals that are kept. At this limit they are merged, and all but the latest half of
+/// this number are reduced to a sum.
 const MAX_INTERVALS: usize = 1 << 16;
 
-pub(super) struct Busy {
-    /// Starts and ends, none of them before `settled_until_ns`.
+pub(super) struct BusyTime {
+    /// The start and the end of each recent piece of work. None starts before `summed_until_ns`.
     intervals: Vec<(u64, u64)>,
-    settled_ns: u64,
-    /// What a run adds before this time is lost, if it comes after tens of thousands of later ones.
-    settled_until_ns: u64,
-    /// The summed lengths of the runs whose start is not known.
-    pub(super) unplaced_ns: u64,
+    /// The busy time of the earlier intervals, which are no longer kept.
+    summed_ns: u64,
+    /// Where those earlier intervals end. If a piece of work is reported after tens of thousands of
+    /// later ones, any part of it before this time is lost.
+    summed_until_ns: u64,
+    /// The total length of the work whose start is not known.
+    pub(super) unknown_start_ns: u64,
 }
 
-impl Default for Busy {
+impl Default for BusyTime {
     fn default() -> Self {
-        // With all its room from the start, adding a run never allocates.
+        // All the room is allocated now, so that `add` never allocates.
         let intervals = Vec::with_capacity(MAX_INTERVALS);
-        Self { intervals, settled_ns: 0, settled_until_ns: 0, unplaced_ns: 0 }
+        Self { intervals, summed_ns: 0, summed_until_ns: 0, unknown_start_ns: 0 }
     }
 }
 
-impl Busy {
+impl BusyTime {
     pub(super) fn add(&mut self, start_ns: Option<u64>, ns: u64) {
         let Some(start_ns) = start_ns else {
-            self.unplaced_ns = self.unplaced_ns.saturating_add(ns);
+            self.unknown_start_ns = self.unknown_start_ns.saturating_add(ns);
             return;
         };
         if self.intervals.len() == MAX_INTERVALS {
-            self.settle_all_but(MAX_INTERVALS / 2);
+            self.sum_all_but(MAX_INTERVALS / 2);
         }
         let end_ns = start_ns + ns;
-        if end_ns > self.settled_until_ns {
-            self.intervals.push((start_ns.max(self.settled_until_ns), end_ns));
+        if end_ns > self.summed_until_ns {
+            self.intervals.push((start_ns.max(self.summed_until_ns), end_ns));
         }
     }
 
-    /// Keeps the total, and forgets where the runs were, since the device's clock has stepped back.
+    /// Keeps the total but forgets the intervals. Call it when the device's clock has jumped back,
+    /// or new work would seem to overlap old work.
     pub(super) fn start_again(&mut self) {
-        self.settle_all_but(0);
-        self.settled_until_ns = 0;
+        self.sum_all_but(0);
+        self.summed_until_ns = 0;
     }
 
-    fn settle_all_but(&mut self, latest: usize) {
-        self.join();
+    /// Reduces all but the `latest` intervals to a sum.
+    fn sum_all_but(&mut self, latest: usize) {
+        self.merge_intervals();
         let earlier = self.intervals.len().saturating_sub(latest);
         for (start_ns, end_ns) in self.intervals.drain(..earlier) {
-            self.settled_ns = self.settled_ns.saturating_add(end_ns - start_ns);
-            self.settled_until_ns = end_ns;
+            self.summed_ns = self.summed_ns.saturating_add(end_ns - start_ns);
+            self.summed_until_ns = end_ns;
         }
     }
 
-    /// The time that at least one of the runs with a known start covers.
+    /// The time in which at least one piece of work was running. Work whose start is not known is
+    /// left out.
     pub(super) fn union_ns(&mut self) -> u64 {
-        self.join();
+        self.merge_intervals();
         let lengths = self.intervals.iter().map(|(start_ns, end_ns)| end_ns - start_ns);
-        lengths.fold(self.settled_ns, u64::saturating_add)
+        lengths.fold(self.summed_ns, u64::saturating_add)
     }
 
-    /// Sorts the intervals, and makes one of any that touch.
-    fn join(&mut self) {
+    /// Sorts the intervals, and merges any that touch or overlap.
+    fn merge_intervals(&mut self) {
         self.intervals.sort_unstable();
         self.intervals.dedup_by(|later, earlier| {
             let touches = later.0 <= earlier.1;

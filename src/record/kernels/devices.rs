@@ -1,9 +1,10 @@
-//! For how long each device was observed, busy and idle. All of it is under the lock of the totals.
+//! For how long each device was observed, busy and idle. Everything here is kept under the lock of
+//! the kernels' totals.
 
 use std::collections::BTreeMap;
 
-use super::busy::Busy;
-use super::idle::{Due, Event, EventKind, Idle};
+use super::busy::BusyTime;
+use super::idle::{DueGaps, Event, EventKind, IdleTime};
 use super::queues::QueueStates;
 use super::stopwatch::Stopwatch;
 use super::{Device, QueueId, Run};
@@ -14,21 +15,24 @@ const MAX_CUDA_DEVICES: usize = 256;
 
 #[derive(Default)]
 pub(super) struct Devices {
-    times: BTreeMap<Device, Times>,
-    /// It runs while CUPTI is timing kernels and the profiler is enabled.
+    times: BTreeMap<Device, DeviceTimes>,
+    /// The time for which the CUDA devices have been observed. It runs while CUPTI is timing
+    /// kernels and the profiler is enabled.
     cuda_observed: Stopwatch,
-    /// CUPTI has given all the work that began before this time.
+    /// CUPTI has reported all the work that began before this time.
     pub(super) cuda_complete_until_ns: u64,
     pub(super) queues: QueueStates,
 }
 
 #[derive(Default)]
-pub(super) struct Times {
-    /// Whether any work that counts has run. A device has no row until then.
+pub(super) struct DeviceTimes {
+    /// Whether the device has run any work that is in the totals. Until it has, snapshots do not
+    /// list it.
     has_run: bool,
-    pub(super) busy: Busy,
-    /// It is `None` until some work has had times on the host's clock.
-    pub(super) idle: Option<Idle>,
+    pub(super) busy: BusyTime,
+    /// It is `None` until the device's first [`Event`]. A queue has events only once it is
+    /// calibrated.
+    pub(super) idle: Option<IdleTime>,
 }
 
 fn is_cuda(device: &Device) -> bool {
@@ -36,8 +40,9 @@ fn is_cuda(device: &Device) -> bool {
 }
 
 impl Devices {
-    /// A device's times, unless it is past the limit.
-    pub(super) fn times_of(&mut self, device: Device) -> Option<&mut Times> {
+    /// A device's times, which are added if the device is new. It is `None` for a device or a queue
+    /// that is past the limit.
+    pub(super) fn times_of(&mut self, device: Device) -> Option<&mut DeviceTimes> {
         let has_room = match device {
             Device::Cuda(_) => {
                 self.times.contains_key(&device)
@@ -45,7 +50,10 @@ impl Devices {
             }
             Device::Queue(queue) => queue != QueueId::OTHERS,
         };
-        has_room.then(|| self.times.entry(device).or_default())
+        if !has_room {
+            return None;
+        }
+        Some(self.times.entry(device).or_default())
     }
 
     pub(super) fn add_run(&mut self, run: &Run) {
@@ -55,9 +63,12 @@ impl Devices {
         }
     }
 
-    /// With no device, the event is for every CUDA device.
+    /// Passes an event to a device's search for gaps. With no device, it goes to every CUDA device.
     pub(super) fn add_event(&mut self, device: Option<Device>, event: Event) {
-        let Some(device) = device else { return self.add_to_each(is_cuda, event) };
+        let Some(device) = device else {
+            self.add_to_each(is_cuda, event);
+            return;
+        };
         if let Some(times) = self.times_of(device) {
             times.idle.get_or_insert_default().add(event);
         }
@@ -70,7 +81,7 @@ impl Devices {
         }
     }
 
-    /// Says whether the CUDA devices, and whether the queues, are observed from now on.
+    /// Sets whether the CUDA devices are observed from now on, and whether the queues are.
     pub(super) fn observe(&mut self, cuda: bool, queues: bool, now_ns: u64) {
         let resumed = Event { ns: now_ns, kind: EventKind::Resumed };
         if cuda && !self.cuda_observed.is_running() {
@@ -89,33 +100,35 @@ impl Devices {
         self.queues.clear(now_ns);
     }
 
-    /// Counts the gaps of every device.
-    pub(super) fn settle(&mut self, recorder: &Recorder, due: Due) {
+    /// Counts the gaps that are `due` on every device.
+    pub(super) fn count_gaps(&mut self, recorder: &Recorder, due: DueGaps) {
         for (&device, times) in &mut self.times {
             let Some(idle) = &mut times.idle else { continue };
             let complete_until_ns = match device {
                 Device::Cuda(_) => self.cuda_complete_until_ns,
                 Device::Queue(queue) => recorder.kernels.queues.complete_until_ns(queue),
             };
-            idle.settle((recorder, device), complete_until_ns, due);
+            idle.count_gaps((recorder, device), complete_until_ns, due);
         }
     }
 
-    /// Each device with its row, and a copy of its gaps that can be counted once the lock is released.
+    /// Each device that has run work, with its row for a snapshot and a copy of its idle time. The
+    /// caller counts the remaining gaps in that copy, after it has released the lock.
     pub(super) fn rows(
         &mut self,
         recorder: &Recorder,
         now_ns: u64,
-    ) -> Vec<(Device, KernelDevice, Option<Idle>)> {
-        let row = |(&device, Times { busy, idle, .. }): (&Device, &mut Times)| {
+    ) -> Vec<(Device, KernelDevice, Option<IdleTime>)> {
+        let row = |(&device, DeviceTimes { busy, idle, .. }): (&Device, &mut DeviceTimes)| {
             let union_ns = busy.union_ns();
             let (busy_ns, observed_ns) = match device {
                 Device::Cuda(_) => (union_ns, self.cuda_observed.read(now_ns)),
                 Device::Queue(queue) => {
-                    // The queue's clock may run faster than ours, and work that has only a length
-                    // may have overlapped. Neither may make the queue more than 100% busy.
+                    // The queue's clock may run faster than the host's, and pieces of work whose
+                    // start is not known may have overlapped. Neither may make the queue seem more
+                    // than 100% busy.
                     let observed_ns = self.queues.observed_ns(queue, now_ns).max(union_ns);
-                    (union_ns.saturating_add(busy.unplaced_ns).min(observed_ns), observed_ns)
+                    (union_ns.saturating_add(busy.unknown_start_ns).min(observed_ns), observed_ns)
                 }
             };
             let (process, (number, queue)) =

@@ -1,7 +1,13 @@
-//! The totals of what the GPU ran, as CUPTI and the program's own queues tell of it. Runs arrive late
-//! and on any thread, so maps under a lock hold them.
+//! The totals of the GPU's work: kernels, copies and sets of memory. One such piece of work is a
+//! [`Run`].
 //!
-//! A run is added only where it was launched. A snapshot passes the sums up the call tree.
+//! The work is reported by CUPTI, or by the program itself for a queue from `Profiler::gpu_queue`.
+//! Reports arrive late and on any thread, so the totals are not in the threads' shards, but in maps
+//! under one lock.
+//!
+//! A piece of work is added only to the series and the node that launched it. Each snapshot then
+//! adds those sums to the ancestors in the call tree. `devices` keeps each device's busy time, and
+//! `idle` explains its gaps.
 
 #![cfg_attr(not(feature = "kernels"), allow(dead_code))]
 
@@ -22,7 +28,7 @@ use foldhash::HashMap;
 
 use self::devices::Devices;
 pub(crate) use self::driver_calls::{DriverFunctions, FunctionId};
-use self::idle::{Due, Event, Histories};
+use self::idle::{DueGaps, Event, SpanHistories};
 #[cfg(feature = "kernels")]
 pub(crate) use self::names::MAX_NAME_BYTES;
 pub(crate) use self::names::{KernelNames, NameId};
@@ -38,46 +44,63 @@ use crate::snapshot::{
     Figures, GpuIdle, KernelDevice, KernelKind, KernelRows, KernelSums, KernelTotals,
 };
 
+/// The most pairs of a series and a kernel's name. Work with a new pair then goes to its series'
+/// overflow row.
 const MAX_ROWS: usize = 20_000;
+/// Once this many places have sums, work from an entry that has no node of its own counts only in
+/// its series.
 const MAX_PLACES: usize = 200_000;
-/// Work cannot end after we are told of it. The clocks may disagree, but not by more than this.
+/// How far in the future a piece of work may seem to end. Work cannot really end after it is
+/// reported, but the GPU's clock and the host's may disagree. A time that is further ahead than
+/// this is not believed.
 pub(crate) const MAX_AHEAD_NS: u64 = 60_000_000_000;
-/// Work that is stamped more than this before its launch has met a step of the GPU's clock. Its stamp
-/// is not believed, so it ends no gap, and does not move the rest of its stream in the timeline.
+/// How long before its launch a piece of work may seem to start. A start that is even earlier means
+/// that the GPU's clock has jumped, and is not believed. Such work ends no gap, and does not shift
+/// the rest of its stream in the timeline.
 pub(crate) const MAX_LEAD_NS: u64 = 1_000_000_000;
 
-/// Runs that arrived together, and what was lost with them.
+/// The pieces of work that were reported together, and the counts of what was lost with them.
 #[derive(Default)]
 pub(crate) struct Batch<'a> {
     pub(crate) runs: &'a [Run],
-    /// What the search for gaps needs to know. An event with no device is for every CUDA device.
+    /// The events from which the gaps between pieces of work are found. An event with no device
+    /// applies to every CUDA device.
     pub(crate) events: &'a [(Option<Device>, Event)],
+    /// How many records the source had to drop.
     pub(crate) dropped: u64,
+    /// How many pieces of work came with no usable times.
     pub(crate) untimed: u64,
+    /// How many of `runs` have a launch that we did not see.
     pub(crate) unseen: u64,
 }
 
+/// All that a recorder knows of the GPU's work.
 #[derive(Default)]
-pub(crate) struct KernelBook {
+pub(crate) struct KernelStore {
     pub(crate) names: KernelNames,
     pub(crate) functions: DriverFunctions,
-    pub(crate) histories: Histories,
-    /// One more than the time since which threads are to keep their histories, or zero if they are not.
+    pub(crate) histories: SpanHistories,
+    /// The time from which threads must keep their histories, plus one. It is zero while no
+    /// histories are needed.
     histories_since: AtomicU64,
     /// Whether CUPTI is timing kernels.
     is_on: AtomicBool,
     queues: Queues,
-    totals: Mutex<Totals>,
+    totals: Mutex<WorkTotals>,
 }
 
 #[derive(Default)]
-struct Totals {
+struct WorkTotals {
+    /// How many times the totals have been cleared.
     clears: u64,
-    /// What each node and series launched itself. A node has several series if the tree is full.
+    /// The work that was launched directly at each place. A node can have several series, because
+    /// an entry that finds the call tree full shares its ancestor's node.
     places: HashMap<(NodeId, SeriesId), KernelSums>,
-    /// The count, the time and the bytes.
+    /// The count, the time and the bytes of the work, by the series that launched it and by its
+    /// name.
     rows: HashMap<(Option<SeriesId>, NameId), [u64; 3]>,
     devices: Devices,
+    /// One count for each of `LOSSES`.
     losses: [u64; 4],
 }
 
@@ -95,23 +118,23 @@ const LOSSES: [Loss; 4] = [
     Loss::KernelRowsOverflowed,
 ];
 
-impl KernelBook {
+impl KernelStore {
     pub(crate) fn is_on(&self) -> bool {
         self.is_on.load(Relaxed)
     }
 
-    /// Whether spans may launch work that will be told of here.
+    /// Whether anything reports the GPU's work: CUPTI, or a queue of the program's.
     #[cfg_attr(not(feature = "timeline"), allow(dead_code))]
     pub(crate) fn has_a_source(&self) -> bool {
         self.is_on() || self.queues.is_in_use()
     }
 
-    /// The name that the program gave to a queue, unless that was past the limit.
+    /// The name that the program gave to a queue. It is `None` for the queues past the limit.
     pub(crate) fn queue_name(&self, queue: QueueId) -> Option<&str> {
         self.queues.name(queue)
     }
 
-    /// The number and the queue's name by which a snapshot knows a device.
+    /// How a snapshot identifies a device: by its number, and for a queue also by its name.
     fn describe(&self, device: Device) -> (u32, Option<String>) {
         match device {
             Device::Cuda(number) => (number, None),
@@ -119,7 +142,8 @@ impl KernelBook {
         }
     }
 
-    /// Since when threads have to note which span they are in, if they have to.
+    /// The time from which threads must record which span they are in. It is `None` while they need
+    /// not.
     pub(crate) fn histories_since_ns(&self) -> Option<u64> {
         self.histories_since.load(Relaxed).checked_sub(1)
     }
@@ -129,21 +153,27 @@ impl KernelBook {
         let mut devices = std::mem::take(&mut totals.devices);
         devices.clear(now_ns);
         self.queues.give_up_pending();
-        *totals = Totals { clears, devices, ..Totals::default() };
+        *totals = WorkTotals { clears, devices, ..WorkTotals::default() };
     }
 }
 
-impl Totals {
+impl WorkTotals {
     fn add(&mut self, batch: &Batch<'_>) {
-        let overflowed = batch.runs.iter().filter(|run| self.add_run(run)).count() as u64;
+        let mut overflowed = 0;
+        for run in batch.runs {
+            let is_in_overflow_row = self.add_run(run);
+            overflowed += u64::from(is_in_overflow_row);
+        }
         for &(device, event) in batch.events {
             self.devices.add_event(device, event);
         }
         let losses = [batch.dropped, batch.untimed, batch.unseen, overflowed];
-        self.losses.iter_mut().zip(losses).for_each(|(sum, count)| sum.add(&count));
+        for (sum, count) in self.losses.iter_mut().zip(losses) {
+            sum.add(&count);
+        }
     }
 
-    /// Returns whether it went to an overflow row.
+    /// Adds a piece of work, and returns whether it went to an overflow row.
     fn add_run(&mut self, run: &Run) -> bool {
         self.devices.add_run(run);
         if let Some(place) = run.place {
@@ -155,7 +185,9 @@ impl Totals {
         let has_room = self.rows.len() < MAX_ROWS || self.rows.contains_key(&(series, run.name));
         let name = if has_room { run.name } else { overflow };
         let row = self.rows.entry((series, name)).or_default();
-        row.iter_mut().zip([1, run.ns, run.bytes]).for_each(|(sum, amount)| sum.add(&amount));
+        for (sum, amount) in row.iter_mut().zip([1, run.ns, run.bytes]) {
+            sum.add(&amount);
+        }
         name == overflow
     }
 }
@@ -173,67 +205,76 @@ fn sums_of(run: &Run) -> KernelSums {
 }
 
 impl Recorder {
+    /// Notes that CUPTI has started or stopped timing kernels.
     pub(crate) fn note_kernel_switch(&self, is_on: bool) {
         self.kernels.is_on.store(is_on, Relaxed);
         self.follow_kernel_switches();
     }
 
-    /// Starts or stops observing the devices, and the threads' histories that explain their gaps. Nothing
-    /// is observed while the profiler is disabled.
+    /// Starts or stops the devices' observed time, and the threads' histories that explain the
+    /// devices' gaps. Call it whenever the profiler, CUPTI or the queues are turned on or off.
+    /// Nothing is observed while the profiler is disabled.
     pub(super) fn follow_kernel_switches(&self) {
-        let book = &self.kernels;
-        let totals = &mut *lock(&book.totals);
-        // It is read under the lock, so that no snapshot has already shown a later time.
+        let kernels = &self.kernels;
+        let totals = &mut *lock(&kernels.totals);
+        // The clock is read under the lock, so that no snapshot has already reported a later time
+        // as observed.
         let now_ns = self.clock.now();
-        let queues_are_on = self.is_enabled() && !book.queues.is_finished();
-        let cuda_is_on = self.is_enabled() && book.is_on();
+        let queues_are_on = self.is_enabled() && !kernels.queues.is_finished();
+        let cuda_is_on = self.is_enabled() && kernels.is_on();
         totals.devices.observe(cuda_is_on, queues_are_on, now_ns);
 
-        let needs_histories = cuda_is_on || queues_are_on && book.queues.is_any_calibrated();
-        if needs_histories != book.histories_since_ns().is_some() {
+        let needs_histories = cuda_is_on || queues_are_on && kernels.queues.is_any_calibrated();
+        if needs_histories != kernels.histories_since_ns().is_some() {
             let since = if needs_histories { now_ns.saturating_add(1) } else { 0 };
-            book.histories_since.store(since, Relaxed);
+            kernels.histories_since.store(since, Relaxed);
             self.advance_epoch();
         }
     }
 
-    /// Adds a batch of CUPTI's, unless the totals have been cleared more than `clears` times by now.
-    /// With this batch, CUPTI has given all the work that began before `complete_until_ns`.
+    /// Adds a batch from CUPTI. `clears` is the number of clears when the batch was put together,
+    /// and the batch is dropped if there has been another since. With this batch, CUPTI has
+    /// reported all the work that began before `complete_until_ns`.
     pub(crate) fn add_kernels(&self, batch: &Batch<'_>, clears: u64, complete_until_ns: u64) {
-        let fading_until_ns = self.kernels.histories.fading_until_ns();
+        let at_risk_until_ns = self.kernels.histories.at_risk_until_ns();
         let mut totals = lock(&self.kernels.totals);
         if totals.clears == clears {
             totals.add(batch);
             totals.devices.cuda_complete_until_ns = complete_until_ns;
-            totals.devices.settle(self, Due::Urgent { fading_until_ns });
+            totals.devices.count_gaps(self, DueGaps::Urgent { at_risk_until_ns });
             drop(totals);
-            self.draw_kernels(batch.runs);
+            self.write_runs_to_timeline(batch.runs);
         }
     }
 
-    /// Counts and draws all the gaps that are final.
-    pub(super) fn settle_gaps(&self) {
-        lock(&self.kernels.totals).devices.settle(self, Due::All);
+    /// Counts every gap that no late work can fill any more, and writes it to the timeline.
+    pub(super) fn count_final_gaps(&self) {
+        lock(&self.kernels.totals).devices.count_gaps(self, DueGaps::All);
     }
 
-    fn draw_kernels(&self, runs: &[Run]) {
+    fn write_runs_to_timeline(&self, runs: &[Run]) {
         if let Some(timeline) = self.timeline() {
             timeline.add_kernels(self, runs);
         }
     }
 
-    /// Adds the kernels' figures to the series and the nodes, and returns the snapshot's lists.
+    /// Adds the figures of the GPU's work to the series and the nodes in `sums`, and returns the
+    /// snapshot's lists.
     pub(super) fn collect_kernels(&self, sums: &mut Sums, now_ns: u64) -> KernelLists {
         let mut totals = lock(&self.kernels.totals);
-        totals.devices.settle(self, Due::Old);
+        totals.devices.count_gaps(self, DueGaps::Old);
         let (places, rows, losses) = (totals.places.clone(), totals.rows.clone(), totals.losses);
         let devices = totals.devices.rows(self, now_ns);
         self.kernels.queues.add_to(&mut sums.health);
         drop(totals);
 
-        LOSSES.into_iter().zip(losses).for_each(|(loss, count)| sums.health.add(loss, count));
-        places.into_iter().for_each(|(place, own)| self.pass_up(sums, place, own));
-        // Two mangled names can have one meaning.
+        for (loss, count) in LOSSES.into_iter().zip(losses) {
+            sums.health.add(loss, count);
+        }
+        for (place, own) in places {
+            self.add_with_ancestors(sums, place, own);
+        }
+        // Two mangled names can demangle to the same text, so the rows are merged again by name.
         let mut named = KernelRows::default();
         for ((series, name), [count, total_ns, bytes]) in rows {
             let (name, kind) = self.kernels.names.get(name);
@@ -243,7 +284,8 @@ impl Recorder {
         }
         let (mut kernel_devices, mut gpu_idle) = (Vec::new(), Vec::new());
         for (device, mut row, idle) in devices {
-            if let Some((rows, searched_ns)) = idle.map(|idle| idle.collect(self, device, sums)) {
+            if let Some(idle) = idle {
+                let (rows, searched_ns) = idle.collect(self, device, sums);
                 gpu_idle.extend(rows);
                 row.searched_ns = Some(searched_ns);
             }
@@ -252,9 +294,14 @@ impl Recorder {
         KernelLists { kernels: named.finish(), kernel_devices, gpu_idle }
     }
 
-    /// Adds what one place launched to it and to its ancestors. A series that is among them twice
-    /// gets it once.
-    fn pass_up(&self, sums: &mut Sums, (mut node, series): (NodeId, SeriesId), own: KernelSums) {
+    /// Adds the work that one place launched to that place and to its ancestors in the call tree. A
+    /// series that occurs twice on the way up, as in a recursion, gets the work only once.
+    fn add_with_ancestors(
+        &self,
+        sums: &mut Sums,
+        (mut node, series): (NodeId, SeriesId),
+        own: KernelSums,
+    ) {
         let inherited = KernelSums { kernel_self_ns: Some(0), ..own };
         sums.series.entry(series).or_default().kernels.add(&own);
         let (mut credited, mut for_node) = (vec![series], &own);

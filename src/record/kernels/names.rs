@@ -1,4 +1,4 @@
-//! Numbers the names of kernels and of kinds of copy.
+//! Gives a number to the name of each kernel and of each kind of copy.
 
 use std::hash::BuildHasher;
 
@@ -7,25 +7,25 @@ use crate::base::text::cut;
 use crate::snapshot::{KernelKind, OVERFLOW_NAME};
 
 const MAX_NAMES: usize = 4096;
-/// Real names reach about half of this.
+/// A longer name is cut. The longest names of real kernels are about half this long.
 pub(crate) const MAX_NAME_BYTES: usize = 4096;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct NameId(pub(crate) u32);
 
 impl NameId {
-    /// What stands for the names of kernels that are past a limit.
+    /// The number that stands for all the kernels whose names are past a limit.
     #[cfg(feature = "timeline")]
     pub(crate) const OTHERS: Self = Self(KernelKind::Kernel as u32);
 
-    /// What stands for the names of one kind that are past a limit.
+    /// The number that stands for all the work of one kind whose names are past a limit.
     pub(super) fn overflow(kind: KernelKind) -> Self {
         Self(kind as u32)
     }
 }
 
 struct Name {
-    /// That of the name as the source gives it, which may be too long to keep.
+    /// The hash of the raw name that the source gave. The raw name itself may be too long to keep.
     hash: u64,
     shown: Box<str>,
     kind: KernelKind,
@@ -36,6 +36,7 @@ pub(crate) struct KernelNames(Interner<Name>);
 impl Default for KernelNames {
     fn default() -> Self {
         let names = Interner::default();
+        // These take the first numbers, in the order that `NameId::overflow` relies on.
         for kind in [KernelKind::Kernel, KernelKind::Copy, KernelKind::Set] {
             names.values.push(Name { hash: 0, shown: OVERFLOW_NAME.into(), kind });
         }
@@ -44,7 +45,8 @@ impl Default for KernelNames {
 }
 
 impl KernelNames {
-    /// The number of a name as the source gives it. For a new one, `show` makes it readable.
+    /// The number of a raw name, as the source gives it. If the name is new, `show` makes it
+    /// readable, for example by demangling it.
     pub(crate) fn number(&self, kind: KernelKind, raw: &[u8], show: fn(&[u8]) -> String) -> NameId {
         let hash = foldhash::quality::FixedState::default().hash_one((kind, raw));
         let make = || {

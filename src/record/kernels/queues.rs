@@ -1,8 +1,10 @@
-//! The queues of `Profiler::gpu_queue`, on which a program times its own work for any GPU.
+//! The queues of `Profiler::gpu_queue`, through which a program reports work that it has timed
+//! itself, on any GPU.
 //!
-//! A piece of work carries all that is known of its launch, so a queue only counts how many are
-//! pending. A calibrated queue also lists when they were launched, to know which of its gaps are final.
-//! Work that is done becomes a [`Run`], as one of CUPTI's kernels does.
+//! A piece of work is *pending* from `begin_work` until `end_work`. Its [`Ticket`] carries all that
+//! is known of its launch, so the queue only has to count the pending pieces. A calibrated queue
+//! also lists when they were launched, since pending work may yet fill any gap after its launch.
+//! Finished work becomes a [`Run`], just as a kernel from CUPTI does.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Mutex;
@@ -10,8 +12,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use super::devices::Devices;
-use super::idle::{Due, Event, EventKind};
-use super::queue_clock::{QueueClock, Times};
+use super::idle::{DueGaps, Event, EventKind};
+use super::queue_clock::{QueueClock, WorkTimes};
 use super::stopwatch::Stopwatch;
 use super::{Batch, Began, Device, MAX_AHEAD_NS, NameId, Run, Site};
 use crate::base::interner::Names;
@@ -21,8 +23,9 @@ use crate::record::Recorder;
 use crate::snapshot::{Health, KernelKind, Loss, OVERFLOW_NAME};
 
 const MAX_QUEUES: usize = 256;
+/// The most pieces of work that may be pending on one queue.
 const MAX_PENDING: u32 = 65_536;
-const MAX_REASON_BYTES: usize = 1024;
+const MAX_REASON_COLUMNS: usize = 1024;
 const PENDING_AT_FINISH: &str = "work was still pending at `finish`, which does not wait for the GPU; \
     give that work its times first, as `Timer::collect` does for wgpu";
 
@@ -30,87 +33,94 @@ const PENDING_AT_FINISH: &str = "work was still pending at `finish`, which does 
 pub(crate) struct QueueId(pub(super) u32);
 
 impl QueueId {
-    /// It stands for the queues past the limit. Their clocks differ, so it has no busy time.
+    /// Stands for all the queues past the limit. Their clocks differ, so it has no busy time.
     pub(super) const OTHERS: Self = Self(0);
 }
 
 /// A piece of work that has begun, and is counted as pending.
 pub(crate) struct Ticket {
     queue: QueueId,
+    /// The round in which it began. See `PendingWork::round_and_count`.
     round: u32,
     name: NameId,
     /// It is `None` if the thread's spans could not be read.
     site: Option<Site>,
-    /// The time under which it is in its queue's `launches`, if it is.
+    /// Its launch time as listed in `PendingWork::launches`. It is `None` if the queue was not
+    /// calibrated then.
     listed_ns: Option<u64>,
 }
 
 /// What became of a piece of work.
 pub(crate) enum Outcome {
     /// It ran between these two times of the queue's clock.
-    Ran {
-        start_ns: u64,
-        end_ns: u64,
-    },
-    Lasted {
-        ns: u64,
-    },
+    Ran { start_ns: u64, end_ns: u64 },
+    /// It ran for this long, and its start is not known.
+    Lasted { ns: u64 },
     /// It never ran.
     Cancelled,
+    /// It may have run, but its times are not known.
     Untimed,
 }
 
-/// What threads can read of the queues with no lock.
+/// The part of the queues' state that threads can use without the lock of the kernels' totals.
 pub(super) struct Queues {
-    names: Names<Pending>,
+    names: Names<PendingWork>,
+    /// Whether `finish` has ended the timing of queues.
     is_finished: AtomicBool,
     /// The first reason that a program gave for a queue that cannot be timed.
     error: OnceLock<String>,
 }
 
-/// The queues' clocks and observed times, which are under the lock of the totals.
+/// The queues' clocks and observed times, which are kept under the lock of the kernels' totals.
 #[derive(Default)]
 pub(super) struct QueueStates {
     /// It runs while the profiler is enabled, until `finish`.
     pub(super) enabled: Stopwatch,
-    states: BTreeMap<QueueId, State>,
+    states: BTreeMap<QueueId, QueueState>,
 }
 
 #[derive(Default)]
-struct State {
-    /// The reading of `enabled` when the queue was made.
+struct QueueState {
+    /// The reading of `QueueStates::enabled` when the queue was made. The queue has been observed
+    /// since then.
     made_at_ns: u64,
     clock: QueueClock,
 }
 
 /// The work of one queue that has begun, and has not been given its times.
 #[derive(Default)]
-struct Pending {
-    /// The number of a *round* in the upper half, and that round's pending work in the lower. `clear`
-    /// and `finish` start a new round, and work from an earlier one no longer counts.
-    word: AtomicU64,
-    /// When each piece began, in order, since a gap after that time is not final yet. Only a queue
-    /// that has been calibrated has gaps, so only that has this list.
+struct PendingWork {
+    /// The number of the current *round* in the upper half, and the count of that round's pending
+    /// work in the lower half. `clear` and `finish` start a new round, after which work from an
+    /// earlier round no longer counts.
+    round_and_count: AtomicU64,
+    /// The launch times of the pending work, in order. A gap after the earliest of them may yet be
+    /// filled, and so is not final. Gaps are found only on a calibrated queue, so only such a queue
+    /// has this list.
     launches: OnceLock<Mutex<VecDeque<u64>>>,
 }
 
-impl Pending {
+impl PendingWork {
     fn count(&self) -> u64 {
-        (self.word.load(Relaxed) as u32).into()
+        (self.round_and_count.load(Relaxed) as u32).into()
     }
 
-    /// Returns the round, or `None` if too much work is pending.
+    /// Counts one more piece as pending, and returns the current round. It returns `None` if too
+    /// much work is pending already.
     fn add_one(&self) -> Option<u32> {
         let add = |word: u64| ((word as u32) < MAX_PENDING).then_some(word + 1);
-        self.word.fetch_update(Relaxed, Relaxed, add).ok().map(|word| (word >> 32) as u32)
+        let before = self.round_and_count.fetch_update(Relaxed, Relaxed, add).ok()?;
+        Some((before >> 32) as u32)
     }
 
-    /// Lists a launch, and returns its time, if the queue has been calibrated.
+    /// Adds a launch to `launches` and returns its time. If the queue has not been calibrated, it
+    /// does nothing and returns `None`.
     #[inline]
-    fn list(&self, launch_ns: impl FnOnce() -> u64) -> Option<u64> {
+    fn list_launch(&self, launch_ns: impl FnOnce() -> u64) -> Option<u64> {
         let (launches, launch_ns) = (self.launches.get()?, launch_ns());
         let launches = &mut *lock(launches);
-        // Work that was forgotten before a clear is still listed, and must not fill the list for ever.
+        // Work that the program never ends stays listed even after a clear has reset the count. It
+        // must not make the list grow for ever.
         if launches.len() >= MAX_PENDING as usize {
             launches.pop_front();
         }
@@ -118,7 +128,7 @@ impl Pending {
         Some(launch_ns)
     }
 
-    fn unlist(&self, launch_ns: u64) {
+    fn unlist_launch(&self, launch_ns: u64) {
         if let Some(mut launches) = self.launches.get().map(lock)
             && let Ok(at) = launches.binary_search(&launch_ns)
         {
@@ -126,23 +136,26 @@ impl Pending {
         }
     }
 
-    /// Returns false if that round is over.
-    fn take_one(&self, round: u32) -> bool {
-        let take = |word: u64| ((word >> 32) as u32 == round).then(|| word - 1);
-        self.word.fetch_update(Relaxed, Relaxed, take).is_ok()
+    /// Counts one piece fewer as pending. It returns false, and changes nothing, if the piece's
+    /// round is over.
+    fn remove_one(&self, round: u32) -> bool {
+        let remove = |word: u64| ((word >> 32) as u32 == round).then(|| word - 1);
+        self.round_and_count.fetch_update(Relaxed, Relaxed, remove).is_ok()
     }
 
-    /// Returns how much work was pending.
+    /// Starts a new round, and returns how many pieces were still pending in the old one.
     fn start_a_round(&self) -> u64 {
         let next = |word: u64| Some((word | u64::from(u32::MAX)).wrapping_add(1));
-        self.word.fetch_update(Relaxed, Relaxed, next).map_or(0, |word| (word as u32).into())
+        self.round_and_count
+            .fetch_update(Relaxed, Relaxed, next)
+            .map_or(0, |word| (word as u32).into())
     }
 }
 
 impl Default for Queues {
     fn default() -> Self {
         Self {
-            names: Names::new(MAX_QUEUES, [Pending::default()]),
+            names: Names::new(MAX_QUEUES, [PendingWork::default()]),
             is_finished: AtomicBool::new(false),
             error: OnceLock::new(),
         }
@@ -172,18 +185,20 @@ impl Queues {
         launches.and_then(|launches| lock(launches).front().copied()).unwrap_or(u64::MAX)
     }
 
-    fn all(&self) -> impl Iterator<Item = &Pending> {
+    fn all(&self) -> impl Iterator<Item = &PendingWork> {
         self.names.numbers().filter_map(|number| self.names.get(number))
     }
 
-    /// Gives up the pending work, and returns how much there was. The caller holds the lock of the totals.
+    /// Stops waiting for the pending work of every queue, and returns how many pieces there were.
+    /// The caller must hold the lock of the kernels' totals.
     pub(super) fn give_up_pending(&self) -> u64 {
-        self.all().map(Pending::start_a_round).sum()
+        self.all().map(PendingWork::start_a_round).sum()
     }
 
-    /// The caller holds the lock of the totals, so no work is both pending and done, or neither.
+    /// Reports the pending work and the first error. The caller must hold the lock of the kernels'
+    /// totals, so that each piece of work shows either as pending or as done.
     pub(super) fn add_to(&self, health: &mut Health) {
-        health.kernels_pending = self.all().map(Pending::count).sum();
+        health.kernels_pending = self.all().map(PendingWork::count).sum();
         health.queue_error = self.error.get().cloned();
     }
 }
@@ -205,20 +220,23 @@ impl QueueStates {
 impl Recorder {
     /// The queue of this name, which is made if it is new.
     pub(crate) fn queue(&self, name: &str) -> QueueId {
-        let book = &self.kernels;
+        let kernels = &self.kernels;
         if name.len() > MAX_BYTES {
             self.count(Loss::TextCut);
         }
-        let Some(queue) = book.queues.names.number(name, Pending::default).map(QueueId) else {
+        let Some(queue) = kernels.queues.names.number(name, PendingWork::default).map(QueueId)
+        else {
             return QueueId::OTHERS;
         };
         let now_ns = self.clock.now();
-        let QueueStates { enabled, states } = &mut lock(&book.totals).devices.queues;
+        let QueueStates { enabled, states } = &mut lock(&kernels.totals).devices.queues;
         let made_at_ns = enabled.read(now_ns);
-        states.entry(queue).or_insert_with(|| State { made_at_ns, ..State::default() });
+        states.entry(queue).or_insert_with(|| QueueState { made_at_ns, ..QueueState::default() });
         queue
     }
 
+    /// Notes that the queue's clock reads `queue_ns` now. From here on, the queue's gaps are found
+    /// and explained.
     pub(crate) fn calibrate_queue(&self, queue: QueueId, queue_ns: u64) {
         let now_ns = self.clock.now();
         match lock(&self.kernels.totals).devices.queues.states.get_mut(&queue) {
@@ -235,11 +253,12 @@ impl Recorder {
         let queues = &self.kernels.queues;
         queues.error.get_or_init(|| {
             let name = queues.name(queue).unwrap_or(OVERFLOW_NAME);
-            format!("GPU queue {name}: {}", within(reason, MAX_REASON_BYTES))
+            format!("GPU queue {name}: {}", within(reason, MAX_REASON_COLUMNS))
         });
     }
 
-    /// Counts a piece of work as pending, unless its times are not wanted.
+    /// Counts a piece of work as pending. It returns `None` if the work's times are not wanted,
+    /// because the profiler is disabled or finished, or because too much work is pending.
     #[inline]
     pub(crate) fn begin_work(
         &self,
@@ -247,38 +266,41 @@ impl Recorder {
         name: &str,
         site: impl FnOnce() -> Option<Site>,
     ) -> Option<Ticket> {
-        let book = &self.kernels;
-        if !self.is_enabled() || book.queues.is_finished() {
+        let kernels = &self.kernels;
+        if !self.is_enabled() || kernels.queues.is_finished() {
             return None;
         }
-        let pending = book.queues.names.get(queue.0)?;
+        let pending = kernels.queues.names.get(queue.0)?;
         let Some(round) = pending.add_one() else {
             self.count(Loss::KernelsDropped);
             return None;
         };
-        let as_it_is = |name: &[u8]| String::from_utf8_lossy(name).into_owned();
-        let name = book.names.number(KernelKind::Kernel, name.as_bytes(), as_it_is);
+        let unchanged = |name: &[u8]| String::from_utf8_lossy(name).into_owned();
+        let name = kernels.names.number(KernelKind::Kernel, name.as_bytes(), unchanged);
         let site = site();
-        let listed_ns =
-            pending.list(|| site.map_or_else(|| self.clock.now(), |site| site.origin.launch_ns));
+        let listed_ns = pending
+            .list_launch(|| site.map_or_else(|| self.clock.now(), |site| site.origin.launch_ns));
         Some(Ticket { queue, round, name, site, listed_ns })
     }
 
-    /// Adds a piece of work to the totals, unless it began before a `clear` or `finish` has given it up.
+    /// Adds a piece of work to the totals. It is left out if it began before the last `clear`, or
+    /// if `finish` has stopped waiting for it.
     pub(crate) fn end_work(&self, ticket: Ticket, outcome: Outcome) {
         let Ticket { queue, round, name, site, listed_ns } = ticket;
-        let (book, done_ns, device) = (&self.kernels, self.clock.now(), Device::Queue(queue));
-        let Some(pending) = book.queues.names.get(queue.0) else { return };
-        let mut totals = lock(&book.totals);
+        let (kernels, done_ns, device) = (&self.kernels, self.clock.now(), Device::Queue(queue));
+        let Some(pending) = kernels.queues.names.get(queue.0) else { return };
+        let mut totals = lock(&kernels.totals);
         if let Some(launch_ns) = listed_ns {
-            pending.unlist(launch_ns);
+            pending.unlist_launch(launch_ns);
         }
-        if !pending.take_one(round) {
-            // It does not count, but it may have run on after the clear.
+        if !pending.remove_one(round) {
+            // The work does not count. But it may have kept the queue busy after the clear, so the
+            // gaps until now have no known cause.
             let kind = EventKind::Lost { until_ns: done_ns };
             let leftover =
-                listed_ns.filter(|_| !book.queues.is_finished()).map(|ns| Event { ns, kind });
-            return self.add_queue_event(&mut totals.devices, queue, leftover);
+                listed_ns.filter(|_| !kernels.queues.is_finished()).map(|ns| Event { ns, kind });
+            self.add_queue_event(&mut totals.devices, queue, leftover);
+            return;
         }
         let lost = listed_ns.map(Event::lost);
         let (start_ns, ns) = match outcome {
@@ -289,25 +311,21 @@ impl Recorder {
             Outcome::Lasted { ns } if ns > 0 => (None, ns),
             _ => {
                 totals.add(&Batch { untimed: 1, ..Batch::default() });
-                return self.add_queue_event(&mut totals.devices, queue, lost);
+                self.add_queue_event(&mut totals.devices, queue, lost);
+                return;
             }
         };
 
-        let (mut began, mut event) = (Began::Unknown, lost);
-        let state = totals.devices.queues.states.get_mut(&queue);
-        if let (Some(start_ns), Some(state)) = (start_ns, state) {
-            let launch_ns = site.map_or(done_ns.saturating_sub(ns), |site| site.origin.launch_ns);
-            let times = Times { start_ns, end_ns: start_ns + ns, launch_ns, done_ns };
-            began = state.clock.began(times);
-            event =
-                work_event(began, times, site.filter(|_| !state.clock.has_drifted(times))).or(lost);
-            if state.clock.has_stepped_back(times)
-                && let Some(times) = totals.devices.times_of(device)
-            {
-                times.busy.start_again();
+        let (began, event) = match start_ns {
+            Some(start_ns) => {
+                let launch_ns =
+                    site.map_or(done_ns.saturating_sub(ns), |site| site.origin.launch_ns);
+                let times = WorkTimes { start_ns, end_ns: start_ns + ns, launch_ns, done_ns };
+                convert_to_host_clock(&mut totals.devices, queue, times, site)
             }
-        }
-        self.add_queue_event(&mut totals.devices, queue, event);
+            None => (Began::Unknown, None),
+        };
+        self.add_queue_event(&mut totals.devices, queue, event.or(lost));
         let runs = &[Run {
             name,
             kind: KernelKind::Kernel,
@@ -325,56 +343,85 @@ impl Recorder {
         if queue == QueueId::OTHERS {
             self.count(Loss::QueuesOverflowed);
         }
-        self.draw_kernels(runs);
+        self.write_runs_to_timeline(runs);
     }
 
-    /// Gives the search for gaps an event of a queue, if there is one.
+    /// Passes an event, if there is one, to a queue's search for gaps, and counts the gaps that are
+    /// due.
     fn add_queue_event(&self, devices: &mut Devices, queue: QueueId, event: Option<Event>) {
         let (Some(event), device) = (event, Device::Queue(queue)) else { return };
         let Some(times) = devices.times_of(device) else { return };
         let idle = times.idle.get_or_insert_default();
         idle.add(event);
-        // No thread of ours comes by to count a gap before its history fades, so it is counted at once.
-        // But if work is begun only when its times are known, the pending work says nothing of what
-        // may still come.
+        // For a queue, no background thread comes by to count a gap before the launching thread's
+        // history is overwritten. So final gaps are counted at once.
+        //
+        // The exception is an event with no launch, as from a program that calls `work` only once
+        // it has the times. Its unreported work is not pending, so gaps that seem final may yet be
+        // filled, and they wait for as long as they can.
         let due = match event.kind {
-            EventKind::Work { launch: Some(_), .. } => Due::All,
-            _ => Due::Urgent { fading_until_ns: 0 },
+            EventKind::Work { launch: Some(_), .. } => DueGaps::All,
+            _ => DueGaps::Urgent { at_risk_until_ns: 0 },
         };
-        idle.settle((self, device), self.kernels.queues.complete_until_ns(queue), due);
+        idle.count_gaps((self, device), self.kernels.queues.complete_until_ns(queue), due);
     }
 
     /// Ends the timing of queues. The work that is still pending counts as untimed.
     pub(crate) fn finish_queues(&self) {
-        let book = &self.kernels;
-        book.queues.is_finished.store(true, Relaxed);
+        let kernels = &self.kernels;
+        kernels.queues.is_finished.store(true, Relaxed);
         self.follow_kernel_switches();
-        let mut queues = book.queues.names.numbers();
+        let mut queues = kernels.queues.names.numbers();
         let has_pending = |&number: &u32| {
-            book.queues.names.get(number).is_some_and(|pending| pending.count() > 0)
+            kernels.queues.names.get(number).is_some_and(|pending| pending.count() > 0)
         };
         if let Some(number) = queues.find(has_pending) {
             self.note_queue_error(QueueId(number), PENDING_AT_FINISH);
         }
-        let mut totals = lock(&book.totals);
-        for queue in book.queues.names.numbers().map(QueueId) {
+        let mut totals = lock(&kernels.totals);
+        // Work that is still pending may have run in any gap after its launch.
+        for queue in kernels.queues.names.numbers().map(QueueId) {
             let (ns, kind) =
-                (book.queues.complete_until_ns(queue), EventKind::Lost { until_ns: u64::MAX });
+                (kernels.queues.complete_until_ns(queue), EventKind::Lost { until_ns: u64::MAX });
             let still_running = (ns < u64::MAX).then_some(Event { ns, kind });
             self.add_queue_event(&mut totals.devices, queue, still_running);
         }
-        for launches in book.queues.all().filter_map(|pending| pending.launches.get()) {
+        for launches in kernels.queues.all().filter_map(|pending| pending.launches.get()) {
             lock(launches).clear();
         }
-        totals.add(&Batch { untimed: book.queues.give_up_pending(), ..Batch::default() });
+        totals.add(&Batch { untimed: kernels.queues.give_up_pending(), ..Batch::default() });
     }
 }
 
-/// The event for a piece of work, if its start on the host's clock is known and can be true.
-fn work_event(began: Began, times: Times, site: Option<Site>) -> Option<Event> {
+/// Finds when a piece of work began on the host's clock, and makes its event for the search for gaps.
+/// It also deals with any drift or jump of the queue's clock that the work shows.
+fn convert_to_host_clock(
+    devices: &mut Devices,
+    queue: QueueId,
+    times: WorkTimes,
+    mut site: Option<Site>,
+) -> (Began, Option<Event>) {
+    let Some(QueueState { clock, .. }) = devices.queues.states.get_mut(&queue) else {
+        return (Began::Unknown, None);
+    };
+    let began = clock.began(times);
+    if site.is_some() && clock.check_for_drift(times) {
+        // With no launch, the gap before the work gets an unknown cause, and not a wrong one.
+        site = None;
+    }
+    if clock.check_for_jump_back(times)
+        && let Some(device) = devices.times_of(Device::Queue(queue))
+    {
+        device.busy.start_again();
+    }
+    (began, work_event(began, times, site))
+}
+
+/// The event for a piece of work, if its start on the host's clock is known and plausible.
+fn work_event(began: Began, times: WorkTimes, site: Option<Site>) -> Option<Event> {
     let start_ns = began.known_ns()?;
     let end_ns = start_ns.saturating_add(times.end_ns - times.start_ns);
-    // Some programs call `work` only once they have the times, and that call is no launch.
+    // Some programs call `work` only after the work has run. That call is not the work's launch.
     let is_launch = times.launch_ns <= end_ns || times.could_have_run_since_launch();
     let launch = site.filter(|_| is_launch).map(Site::launch);
     (end_ns <= times.done_ns.saturating_add(MAX_AHEAD_NS))

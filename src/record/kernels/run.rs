@@ -1,4 +1,4 @@
-//! One piece of a GPU's work, as CUPTI or a program's own queue tells of it.
+//! One piece of a GPU's work, and what is known of its launch.
 
 use super::idle::{Bookmark, Launch};
 use super::{NameId, QueueId};
@@ -6,16 +6,18 @@ use crate::record::Place;
 use crate::record::timeline::SpanKey;
 use crate::snapshot::KernelKind;
 
-/// One kernel, copy or set that has run.
+/// One kernel, copy or set of memory that the GPU has run. Work on a program's own queue counts as
+/// a kernel.
 #[derive(Clone, Copy)]
 pub(crate) struct Run {
     pub(crate) name: NameId,
     pub(crate) kind: KernelKind,
-    /// Where it is credited, unless that is to no span.
+    /// Where it is counted. It is `None` if it was launched in no span, or if its launch was not
+    /// seen.
     pub(crate) place: Option<Place>,
     pub(crate) origin: Option<Origin>,
     pub(crate) device: Device,
-    /// CUDA's number for its stream. It is zero on a program's own queue.
+    /// CUDA's number for the stream that ran it. It is zero on a program's own queue.
     pub(crate) stream: u32,
     /// Its start on the device's clock, or `None` if only its length is known.
     pub(crate) start_ns: Option<u64>,
@@ -24,7 +26,7 @@ pub(crate) struct Run {
     pub(crate) bytes: u64,
 }
 
-/// What ran the work. Each has a clock and a busy time of its own.
+/// The device or the queue that ran a piece of work. Each has its own clock and its own busy time.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Device {
     /// A device that CUPTI watches, by CUDA's number for it.
@@ -59,8 +61,9 @@ impl Began {
         }
     }
 
-    /// Moves a time of the GPU's clock by `offset_ns`, which may have wrapped round. Work from before
-    /// our clock's origin has no time on that clock.
+    /// Converts a start on the GPU's clock to the host's clock by adding `offset_ns`. A negative
+    /// offset is given in two's complement. The result is `Unknown` for work from before the origin
+    /// of the host's clock.
     pub(crate) fn from_offset(start_ns: u64, offset_ns: u64) -> Self {
         match start_ns.wrapping_add(offset_ns) {
             ns if ns as i64 > 0 => Self::At(ns),
@@ -69,15 +72,15 @@ impl Began {
     }
 }
 
-/// Where a thread is as it launches something.
+/// What is known of a thread at the moment when it launches work for the GPU.
 #[derive(Clone, Copy)]
 pub(crate) struct Site {
-    /// The place of its innermost entry, if it is in one.
+    /// The place of the thread's innermost entry, if it is in any.
     pub(crate) place: Option<Place>,
     pub(crate) origin: Origin,
-    /// How far the thread's history had come, if it keeps one.
+    /// This moment in the thread's history of spans, if it keeps one.
     pub(crate) bookmark: Option<Bookmark>,
-    /// The number of clears, or `None` while the profiler is disabled.
+    /// How many times the totals had been cleared. It is `None` if the profiler was disabled.
     pub(crate) clears: Option<u64>,
 }
 
@@ -86,13 +89,14 @@ impl Site {
         Launch { ns: self.origin.launch_ns, bookmark: self.bookmark }
     }
 
-    /// The entry that the work's arrow comes from in the timeline, if the thread was in one.
+    /// The entry that launched the work, if the thread was in one. The timeline draws an arrow from
+    /// that entry to the work.
     pub(crate) fn origin_in_a_span(self) -> Option<Origin> {
         self.place.map(|_| self.origin)
     }
 }
 
-/// The entry in which a run was launched, as the flight recorder knows it.
+/// The time of a launch, and what the flight recorder needs to find the entry that made it.
 #[derive(Clone, Copy)]
 pub(crate) struct Origin {
     pub(crate) thread: u64,

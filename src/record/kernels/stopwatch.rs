@@ -1,6 +1,6 @@
-//! The time for which a device has been observed.
+//! A stopwatch, which measures for how long a device has been observed.
 
-/// It sums the stretches of time in which it ran.
+/// Sums the periods in which it was running. It has no clock, so the caller passes in the time.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Stopwatch {
     earlier_ns: u64,
@@ -20,7 +20,7 @@ impl Stopwatch {
         *self = Self { earlier_ns: self.read(now_ns), running_since: is_running.then_some(now_ns) };
     }
 
-    /// Sets it to zero. If it runs, it goes on running.
+    /// Sets it to zero. If it is running, it keeps running.
     pub(super) fn reset(&mut self, now_ns: u64) {
         *self = Self { earlier_ns: 0, running_since: self.running_since.map(|_| now_ns) };
     }

@@ -1,7 +1,8 @@
-//! What the flight recorder keeps of one finished entry, and how that is laid out in words.
+//! The records of the flight recorder, and how each is laid out in 64-bit words.
 //!
-//! A plain entry takes four words. One that has details, or whose parent is not the entry around
-//! it, has a *tail* of more.
+//! Most records are of one finished entry of a span, and take four words, which are called the
+//! *head*. A record can also have a *tail* of more words. An entry needs a tail if it has details,
+//! or if its span's parent is not the entry around it on its thread.
 
 use super::details;
 use super::ring::Owner;
@@ -9,42 +10,54 @@ use crate::base::text::cut;
 use crate::record::cell::Cell;
 use crate::record::{SeriesId, Shard};
 
-/// How far up its chain of parents an entry can be traced to a call on another thread.
+/// The most ancestors that a record names. Through them an entry is traced to a call on another
+/// thread that it is a part of.
 pub(crate) const MAX_ANCESTORS: usize = 8;
 
-const HEAD: usize = 4;
+const HEAD_WORDS: usize = 4;
+// A record's first word has, from the lowest bit up: 28 bits of series, 3 bits of kind, the bit
+// `HAS_TAIL`, and 32 bits of span key.
 const SERIES_BITS: u32 = 28;
 const HAS_TAIL: u64 = 1 << 31;
 
+/// What a record stands for. Some kinds use the fields of [`Entry`] for other purposes, as noted
+/// here.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Kind {
+    /// An entry of a span, from its enter to its exit.
     Entry,
-    /// An entry whose GPU time will follow.
+    /// An entry that is also timed on a GPU stream. Its GPU time comes later, in a record of its
+    /// own.
     Timed,
     /// The lifetime of a `gpu.wait` span that was never entered.
     Wait,
-    /// Work on the GPU, which uses the words in its own way. `gpu.rs` reads them.
+    /// Something that happened on the GPU. `GpuInterval` in `gpu.rs` defines the meaning of its
+    /// words.
     Gpu,
-    /// A whole call that was not just one entry, such as an async one. Its entries have records too.
+    /// The whole call of a span that was entered more than once, such as a future's. Each of its
+    /// entries has a record too.
     Call,
     /// An entry of a span that was entered before, such as a future's second poll.
     Again,
-    /// The span follows from another. The series and the tail are that other span's, which is the
-    /// first of the ancestors. The self time is the link's number.
+    /// A link from `follows_from`: the record's span follows from another span. That other span is
+    /// the first ancestor in the tail, and the series and the details are that span's too.
+    /// `self_ns` holds the link's number.
     Link,
-    /// A call to the CUDA driver that can block. The series and the span are those of the innermost
-    /// entry, and the self time is the function's number.
+    /// A call to the CUDA driver that can block. The series and the span are those of the thread's
+    /// innermost entry. `self_ns` holds the number of the driver's function.
     Driver,
 }
 
 impl Kind {
-    /// Whether a thread was inside the span for all of that time.
+    /// Whether the record is of an entry, so that a thread was inside the span from the record's
+    /// start to its end.
     pub(crate) fn is_entry(self) -> bool {
         matches!(self, Self::Entry | Self::Timed | Self::Again)
     }
 }
 
-/// A span's id in 32 bits. Like the id, it tells apart only spans that are alive together.
+/// A 32-bit hash of a span's id. Ids are reused, so it tells apart only spans that are alive at the
+/// same time.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub(crate) struct SpanKey(pub(crate) u32);
 
@@ -55,6 +68,7 @@ impl SpanKey {
     }
 }
 
+/// The head of a record. Its [`Kind`] says whether it is of an entry or of something else.
 #[derive(Clone, Copy)]
 pub(crate) struct Entry {
     pub(crate) kind: Kind,
@@ -65,7 +79,8 @@ pub(crate) struct Entry {
     pub(crate) self_ns: u64,
 }
 
-/// One word of a tail's ancestors. Only a wait and a link give more than the key.
+/// One ancestor in a record's tail, which takes one word. Only the records of waits and links fill
+/// in `series` and `has_details`.
 #[derive(Clone, Copy)]
 pub(crate) struct Ancestor {
     pub(crate) span: SpanKey,
@@ -84,10 +99,12 @@ impl Ancestor {
     }
 }
 
+/// The words of a record that follow its head.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Tail<'a> {
-    /// Its span's parent, that one's parent, and so on.
+    /// The span's parent, that span's parent, and so on, each as the word of an [`Ancestor`].
     pub(crate) ancestors: &'a [u64],
+    /// The values of the span's details, in the layout of `details.rs`.
     pub(crate) details: &'a [u64],
 }
 
@@ -106,20 +123,22 @@ impl Entry {
         other.start_ns() <= self.start_ns() && self.end_ns <= other.end_ns
     }
 
-    /// For how long both were going on.
+    /// For how long the two records overlap in time.
     pub(crate) fn overlap_ns(&self, other: &Self) -> u64 {
         self.end_ns.min(other.end_ns).saturating_sub(self.start_ns().max(other.start_ns()))
     }
 
+    /// The words of a record that has no tail.
     #[inline(always)]
-    pub(super) fn head(&self) -> [u64; HEAD] {
+    pub(super) fn head(&self) -> [u64; HEAD_WORDS] {
         let (span, kind) = (u64::from(self.span.0) << 32, (self.kind as u64) << SERIES_BITS);
         [span | kind | u64::from(self.series.0), self.end_ns, self.ns, self.self_ns]
     }
 
-    /// The words that come before its tail.
+    /// The words that come before a tail: the head, and one word with the lengths of the tail's two
+    /// parts.
     #[inline(always)]
-    pub(super) fn head_for(&self, tail: Tail<'_>) -> [u64; HEAD + 1] {
+    pub(super) fn head_for(&self, tail: Tail<'_>) -> [u64; HEAD_WORDS + 1] {
         let [first, end_ns, ns, self_ns] = self.head();
         [
             first | HAS_TAIL,
@@ -131,10 +150,10 @@ impl Entry {
     }
 }
 
-/// The records of one block, the oldest first.
+/// Decodes the words of a block into its records, the oldest first.
 pub(super) fn records(mut words: &[u64]) -> impl Iterator<Item = (Entry, Tail<'_>)> {
     std::iter::from_fn(move || {
-        let &[first, end_ns, ns, self_ns] = words.split_off(..HEAD)? else { return None };
+        let &[first, end_ns, ns, self_ns] = words.split_off(..HEAD_WORDS)? else { return None };
         let kinds = [
             Kind::Entry,
             Kind::Timed,
@@ -158,7 +177,8 @@ pub(super) fn records(mut words: &[u64]) -> impl Iterator<Item = (Entry, Tail<'_
     })
 }
 
-/// A thread's id and the first 32 bytes of its name, as the owner of a block.
+/// A thread's id and the first 32 bytes of its name. Each block stores this to say which thread
+/// wrote it.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub(crate) struct ThreadName(pub(super) Owner);
 
@@ -170,13 +190,15 @@ impl ThreadName {
         let mut words = [gettid::gettid(), 0, 0, 0, 0];
         let thread = std::thread::current();
         let name = cut(thread.name().unwrap_or_default(), size_of_val(&words[1..]));
-        words[1..].iter_mut().zip(details::pack(name)).for_each(|(word, text)| *word = text);
+        for (word, text) in words[1..].iter_mut().zip(details::pack(name)) {
+            *word = text;
+        }
         Self(words)
     }
 
     /// The thread that has a shard now.
     pub(super) fn of(shard: &Shard) -> Self {
-        Self(shard.lane.thread.each_ref().map(Cell::get))
+        Self(shard.timeline.thread.each_ref().map(Cell::get))
     }
 
     pub(crate) fn id(&self) -> u64 {

@@ -1,4 +1,5 @@
-//! The GPU's side of the timeline: the times of timed entries, kernels, and the gaps between those.
+//! Writes and reads the flight recorder's records of the GPU: the GPU times of timed entries, the
+//! kernels, and the gaps between kernels.
 
 use std::sync::Mutex;
 
@@ -6,7 +7,7 @@ use arrayvec::ArrayVec;
 use foldhash::HashMap;
 
 use super::entry::{Entry, Kind, SpanKey, Tail, ThreadName, records};
-use super::ring::{Copied, Cursor};
+use super::ring::{BlockCopy, Cursor};
 use super::{Timeline, start_block};
 use crate::base::interner::Names;
 use crate::base::sync::lock;
@@ -16,31 +17,35 @@ use crate::record::{Place, Recorder, SeriesId};
 use crate::snapshot::{IdleCause, Loss};
 
 const MAX_STREAMS: usize = 4096;
-/// It is set in the word for the start of a piece of work, if that start is an estimate.
+/// The bit that is set in a record's start time if that time is only an estimate.
 const IS_ESTIMATE: u64 = 1 << 63;
 
-/// All that the GPU did is in one chain of blocks, since it arrives on threads of ours, which can share a lock.
-pub(super) struct GpuLane {
-    /// The names of the streams. Number zero stands for those past the limit.
+/// The one chain of blocks that holds all the GPU's records. Most of them arrive on the profiler's
+/// own threads, which can afford to share a lock.
+pub(super) struct GpuChain {
+    /// The names of the GPU's tracks in the timeline, which are mostly streams. Number zero stands
+    /// for all those past the limit.
     streams: Names<()>,
-    chain: Cell,
+    latest_block: Cell,
     writer: Mutex<GpuWriter>,
 }
 
 #[derive(Default)]
 struct GpuWriter {
     cursor: Cursor,
+    /// The latest `host_ns` so far. Records are dated with it, so that the dates of the blocks
+    /// never go back.
     latest_ns: u64,
-    /// The number among `streams` for each stream or queue that has run kernels. With no stream, it is
-    /// that of the track for the device's gaps.
+    /// The number in `GpuChain::streams` for each stream or queue that has run kernels. A key with
+    /// no stream is for the track that shows the device's gaps.
     kernel_streams: HashMap<(Device, Option<u32>), u32>,
 }
 
-/// How far the GPU's chain has been read: a block's serial, and a number of its records.
+/// How far the GPU's records have been read: a block's serial, and how many records of that block.
 #[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
 pub(crate) struct GpuPosition(u64, usize);
 
-/// One interval on a stream.
+/// A period on one of the GPU's tracks: a timed entry, a kernel, or a part of a gap.
 #[derive(Clone, Copy)]
 pub(crate) struct GpuInterval {
     pub(crate) series: SeriesId,
@@ -48,14 +53,20 @@ pub(crate) struct GpuInterval {
     pub(crate) stream: u32,
     pub(crate) began: Began,
     pub(crate) ns: u64,
-    /// When its entry exited, by which the two are joined; or when the kernel was launched; or when
-    /// the part of a gap ended.
+    /// A time on the host's clock, whose meaning depends on `what`:
+    ///
+    /// - For a timed entry, when the entry exited. That is how the entry's own record is found.
+    /// - For a kernel, when it was launched. If no span is known to have launched it, when it was
+    ///   reported.
+    /// - For a part of a gap, when that part ended.
     pub(crate) host_ns: u64,
     pub(crate) what: What,
 }
 
+/// What a [`GpuInterval`] stands for.
 #[derive(Clone, Copy)]
 pub(crate) enum What {
+    /// The GPU time of an entry that was timed on a stream.
     Entry {
         self_ns: u64,
     },
@@ -70,18 +81,23 @@ pub(crate) enum What {
 /// A part of a gap between two pieces of work.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum IdlePart {
+    /// All of the gap's time that has this cause.
     Cause(IdleCause),
-    /// It lies inside a part whose cause is the host, and the launching thread was in this series.
+    /// A time in which the launching thread was in this series. It lies inside the part whose cause
+    /// is the host.
     Span(SeriesId),
 }
 
 const IDLE_CAUSES: [IdleCause; 3] = [IdleCause::Host, IdleCause::Launched, IdleCause::Unknown];
 
 impl GpuInterval {
-    /// The head and the tail of its record.
+    /// Encodes it as the head and the tail of a record. The head's span key holds the stream.
+    ///
+    /// The tail's first word is the start, and its length tells the kinds apart. A timed entry has
+    /// one word, a kernel has two, a part of a gap has three, and a kernel with an origin has five.
     fn words(&self) -> ([u64; 5], ArrayVec<u64, 5>) {
         let Self { series, stream, began, ns, host_ns, what } = *self;
-        let mut more = ArrayVec::from_iter([match began {
+        let mut tail_words = ArrayVec::from_iter([match began {
             Began::At(ns) => ns & !IS_ESTIMATE,
             Began::About(ns) => ns | IS_ESTIMATE,
             Began::Unknown => 0,
@@ -89,17 +105,14 @@ impl GpuInterval {
         let self_ns = match what {
             What::Entry { self_ns } => self_ns,
             What::Kernel { name, origin } => {
-                // The length of a tail tells which kind of interval it is.
-                more.push(name.0.into());
-                more.extend(
-                    origin
-                        .iter()
-                        .flat_map(|from| [from.thread, from.span.0.into(), from.entry_start_ns]),
-                );
+                tail_words.push(name.0.into());
+                if let Some(from) = origin {
+                    tail_words.extend([from.thread, from.span.0.into(), from.entry_start_ns]);
+                }
                 0
             }
             What::Idle(part) => {
-                more.extend(match part {
+                tail_words.extend(match part {
                     IdlePart::Cause(cause) => [0, cause as u64],
                     IdlePart::Span(series) => [1, series.0.into()],
                 });
@@ -108,10 +121,10 @@ impl GpuInterval {
         };
         let entry =
             Entry { kind: Kind::Gpu, series, span: SpanKey(stream), end_ns: host_ns, ns, self_ns };
-        (entry.head_for(Tail { ancestors: &more, details: &[] }), more)
+        (entry.head_for(Tail { ancestors: &tail_words, details: &[] }), tail_words)
     }
 
-    /// Undoes `words`, for a record of the kind `Gpu`.
+    /// Decodes a record of the kind `Gpu`. It is the inverse of `words`.
     pub(super) fn read((entry, tail): (Entry, Tail<'_>)) -> Self {
         let kernel = |name: u64, origin| What::Kernel { name: NameId(name as u32), origin };
         let what = match *tail.ancestors {
@@ -145,11 +158,11 @@ impl GpuInterval {
     }
 }
 
-impl GpuLane {
+impl GpuChain {
     pub(super) fn new() -> Self {
         Self {
             streams: Names::new(MAX_STREAMS, [()]),
-            chain: Cell::new(0),
+            latest_block: Cell::new(0),
             writer: Mutex::default(),
         }
     }
@@ -175,23 +188,29 @@ impl Timeline {
         let ((head, tail), owner) = (work.words(), ThreadName::default());
         let record = [&head[..], &tail];
         if !self.ring.append(cursor, *latest_ns, record)
-            && !start_block(&self.ring, cursor, (&self.gpu.chain, &owner), *latest_ns, record)
+            && !start_block(
+                &self.ring,
+                cursor,
+                (&self.gpu.latest_block, &owner),
+                *latest_ns,
+                record,
+            )
         {
             recorder.count(Loss::TimelineDropped);
         }
     }
 
-    /// The work that was written after `after`, in that order and with its positions. Blocks that
-    /// have no work from `since_ns` or later are passed over.
+    /// The intervals that were written after the position `after`, in the order of writing and each
+    /// with its position. Blocks that have nothing from `since_ns` or later are skipped.
     pub(crate) fn read_gpu(
         &self,
         after: GpuPosition,
         since_ns: u64,
     ) -> impl Iterator<Item = (GpuPosition, GpuInterval)> {
-        let chain = self.ring.chain_from(self.gpu.chain.get());
+        let chain = self.ring.chain_from(self.gpu.latest_block.get());
         let wanted =
             chain.take_while(|&(serial, latest_ns)| serial >= after.0 && latest_ns >= since_ns);
-        let mut block = Copied::default();
+        let mut block = BlockCopy::default();
         let read_block = move |(serial, _)| {
             let words = if self.ring.copy(serial, 0, &mut block) { &block.words[..] } else { &[] };
             let positions = (1..).map(|records| GpuPosition(serial, records));
@@ -236,6 +255,8 @@ impl Timeline {
         }
     }
 
+    /// The number of the track for a device's stream. With no stream, it is the track for the
+    /// device's gaps.
     fn stream_of(
         &self,
         recorder: &Recorder,

@@ -1,21 +1,27 @@
-//! Counts the spans that a live span follows from. Each link itself is a record in the ring.
+//! Counts the links of a live span. A link is made by `follows_from`, as when a batch follows from
+//! the requests in it. Each link is itself a record in the ring, and the counts here say which of
+//! those records belong to a call.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::entry::SpanKey;
 
-/// Says which of the ring's links belong to a call. A span's links are numbered from zero.
+/// Identifies the links of one call: those of `span` that are numbered from `first`, and are
+/// `count` in all. A span's links are numbered from zero.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct LinkRange {
     pub(crate) span: SpanKey,
-    /// When the first of them was made.
+    /// When the first of these links was made.
     pub(crate) since_ns: u64,
     pub(crate) first: u64,
     pub(crate) count: u64,
 }
 
-/// A whole call has all of its span's links. A stored span may follow from other requests in each
-/// of its entries, so an entry has only the *fresh* ones, which were made since the exit before.
+/// The counts of one span's links.
+///
+/// A whole call has all the links of its span. But a span that the program stores and enters again
+/// may follow from different requests each time. So an entry has only the *fresh* links, which are
+/// those made since the span's previous exit.
 #[derive(Default)]
 pub(crate) struct SpanLinks {
     count: AtomicU64,
@@ -47,6 +53,7 @@ impl SpanLinks {
         LinkRange { span, since_ns, first, count: self.count.load(Relaxed).saturating_sub(first) }
     }
 
+    /// Notes that the span has exited, after which its links so far are no longer fresh.
     pub(crate) fn note_exit(&self) {
         self.first_fresh.store(self.count.load(Relaxed), Relaxed);
     }

@@ -1,4 +1,5 @@
-//! What a hook tells our thread of a call that may be slow, and the box in which it leaves that.
+//! A call that may be slow, as a hook describes it to the thread of `slow/`, and the box in which
+//! the hook leaves it.
 
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -11,16 +12,17 @@ use super::links::LinkRange;
 use crate::record::SeriesId;
 use crate::record::cell::Cell;
 
-/// The spans around a call: the entries below it on its thread, and then its span's ancestors.
+/// The spans around a call: first the entries that enclose it on its thread, the nearest first, and
+/// then its span's ancestors.
 pub(crate) type Around = ArrayVec<SpanKey, { 2 * MAX_ANCESTORS }>;
 
-/// The words of a call, without the spans around it and its details.
+/// How many words an encoded call takes, without the spans around it and without its details.
 const FIXED_WORDS: usize = 20;
 const WORDS_WITHOUT_DETAILS: usize = FIXED_WORDS + 2 * MAX_ANCESTORS;
 
-type Words = ArrayVec<u64, { WORDS_WITHOUT_DETAILS + MAX_DETAILS * details::WORDS }>;
+type Words = ArrayVec<u64, { WORDS_WITHOUT_DETAILS + MAX_DETAILS * details::WORDS_PER_VALUE }>;
 
-/// Which of a series' two distributions a length belongs to.
+/// Which of a series' two histograms a call's length belongs in.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum LengthKind {
     /// The host time of an entry.
@@ -29,30 +31,37 @@ pub(crate) enum LengthKind {
     Lifetime,
 }
 
-/// The calls that are compared with each other.
+/// Identifies the calls whose lengths are compared with each other: those of one series and one
+/// kind of length.
 pub(crate) type Peers = (SeriesId, LengthKind);
 
+/// A call that may be a stall, or that is among the longest of its series.
 pub(crate) struct LongCall {
-    /// Its kind is `Entry`, `Call` or `Wait`, and its self time is how long its span was entered.
+    /// The call's span and times. The kind is `Entry`, `Call` or `Wait`. For a `Call`, `self_ns` is
+    /// the time for which its span was entered, and for the others it equals `ns`.
     pub(crate) entry: Entry,
-    /// How long its thread's latest calls of the series took, or zero if there were none.
+    /// The recent average length of the series' calls on this thread, before this call. It is zero
+    /// if there were none.
     pub(crate) pace_ns: u64,
+    /// How many times the totals had been cleared when it ended.
     pub(crate) clears: u64,
     /// The thread on which it ended, and the number of that thread's shard.
     pub(crate) thread: ThreadName,
     pub(crate) shard: u32,
     /// How many entries were around it on that thread.
     pub(crate) depth: usize,
-    /// Whether its span's entries on other threads are a part of it. Those of a stored span are not.
+    /// Whether entries of its span on other threads are a part of this call. They are not if the
+    /// program stores the span and enters it again for unrelated work.
     pub(crate) owns_its_span: bool,
     /// Whether the hook found that it may be a stall, and not merely one of the longest calls.
     pub(crate) is_suspect: bool,
-    /// Its own links, or else those of the nearest entry around it that has any.
+    /// The call's own links. If it has none, the links of the nearest entry around it that has any.
     pub(crate) links: LinkRange,
     pub(crate) around: Around,
 }
 
 impl Entry {
+    /// Which kind of length this record's `ns` is.
     pub(crate) fn measure(&self) -> LengthKind {
         if self.kind.is_entry() { LengthKind::Entry } else { LengthKind::Lifetime }
     }
@@ -63,11 +72,12 @@ impl LongCall {
         (self.entry.series, self.entry.measure())
     }
 
-    /// Whether a span is its own, or one around it.
+    /// Whether `span` is the call's own span, or one of the spans around it.
     pub(crate) fn is_in(&self, span: SpanKey) -> bool {
         span == self.entry.span || self.around.contains(&span)
     }
 
+    /// Encodes the call and its details as words, for a [`CallBox`].
     fn words(&self, details: &[u64]) -> Words {
         let LinkRange { span, since_ns, first, count } = self.links;
         let mut words = Words::from_iter(self.entry.head());
@@ -80,7 +90,7 @@ impl LongCall {
         words
     }
 
-    /// Undoes `words`.
+    /// Decodes a call and its details. It is the inverse of `words`.
     fn read(words: &[u64]) -> Option<(Self, Vec<u64>)> {
         let (head, words) = words.split_first_chunk::<4>()?;
         let (&thread, words) = words.split_first_chunk()?;
@@ -108,7 +118,8 @@ const EMPTY: u8 = 0;
 const IN_USE: u8 = 1;
 const FULL: u8 = 2;
 
-/// Room for one call and its details. No one ever waits for a box: whoever finds it in use moves on.
+/// Room for one call and its details, which any thread may fill or empty. No thread ever waits for
+/// a box. One that finds it in use gives up.
 pub(super) struct CallBox {
     state: AtomicU8,
     len: Cell,
@@ -118,7 +129,7 @@ pub(super) struct CallBox {
 impl CallBox {
     /// `detail_fields` is how many fields the user has chosen as details.
     pub(super) fn new(detail_fields: usize) -> Self {
-        let words = 0..WORDS_WITHOUT_DETAILS + detail_fields * details::WORDS;
+        let words = 0..WORDS_WITHOUT_DETAILS + detail_fields * details::WORDS_PER_VALUE;
         Self {
             state: EMPTY.into(),
             len: Cell::new(0),
@@ -126,7 +137,7 @@ impl CallBox {
         }
     }
 
-    /// Puts a call in the box if that is empty, and returns whether it was.
+    /// Puts a call in the box if the box is empty, and returns whether it did.
     pub(super) fn put(&self, call: &LongCall, details: &[u64]) -> bool {
         let is_ours = self.state.compare_exchange(EMPTY, IN_USE, Acquire, Relaxed).is_ok();
         if is_ours {
@@ -135,24 +146,26 @@ impl CallBox {
         is_ours
     }
 
-    /// Puts a call in place of the box's own, if `agrees` returns true while no one else has the box.
+    /// Puts a call in the box in place of any that is there, and returns whether it did. It does
+    /// not if another thread is using the box, or if `should_replace` returns false. That function
+    /// runs while no other thread can use the box.
     pub(super) fn replace_if(
         &self,
         call: &LongCall,
         details: &[u64],
-        agrees: impl FnOnce() -> bool,
+        should_replace: impl FnOnce() -> bool,
     ) -> bool {
         let before = self.state.swap(IN_USE, Acquire);
         if before == IN_USE {
             return false;
         }
-        let is_agreed = agrees();
-        if is_agreed {
+        let is_replaced = should_replace();
+        if is_replaced {
             self.fill(call, details);
         } else {
             self.state.store(before, Release);
         }
-        is_agreed
+        is_replaced
     }
 
     fn fill(&self, call: &LongCall, details: &[u64]) {

@@ -1,8 +1,9 @@
-//! The flight recorder: the latest entries of every thread.
+//! The flight recorder, which keeps the latest entries of every thread in a fixed amount of memory.
 //!
-//! Each finished entry goes to the `ring`, and `gpu` writes what the GPU did there too. A hook leaves
-//! a `long_call` in the `inbox`. The thread of `slow/` takes it from there, and reads the `lanes`
-//! to explain it. `dump` reads the whole ring.
+//! A thread writes a record of each finished entry to the `ring`, in the layout of `entry`. `gpu`
+//! writes the GPU's work to the same ring. When a call is unusually long, the hook also leaves a
+//! `long_call` in the `inbox`. The thread of `slow/` takes the call from there, and explains it by
+//! reading the ring back through `lanes`. `dump` reads the whole ring, for a timeline file.
 
 #![cfg_attr(not(feature = "timeline"), allow(dead_code))]
 
@@ -22,7 +23,7 @@ pub(crate) use self::details::{MAX_DETAILS, fill as fill_details};
 #[cfg(feature = "timeline")]
 pub(crate) use self::dump::{CallsInFlight, UnfinishedCall};
 pub(crate) use self::entry::{Ancestor, Entry, Kind, MAX_ANCESTORS, SpanKey, Tail, ThreadName};
-use self::gpu::GpuLane;
+use self::gpu::GpuChain;
 #[cfg(feature = "timeline")]
 pub(crate) use self::gpu::GpuPosition;
 pub(crate) use self::gpu::{GpuInterval, IdlePart, What};
@@ -41,13 +42,14 @@ use super::Shard;
 use super::cell::Cell;
 use crate::snapshot::Loss;
 
+/// The flight recorder of one profiler.
 pub(crate) struct Timeline {
     ring: Ring,
     pub(crate) inbox: Inbox,
-    gpu: GpuLane,
+    gpu: GpuChain,
 }
 
-/// One thread's way to write to the ring.
+/// The handle through which one thread writes to the ring.
 pub(crate) struct Writer<'a> {
     ring: &'a Ring,
     cursor: Cursor,
@@ -56,35 +58,39 @@ pub(crate) struct Writer<'a> {
 }
 
 impl Timeline {
-    /// `detail_fields` is how many fields the user has chosen as details.
+    /// Allocates a ring of `bytes`. `detail_fields` is how many fields the user has chosen as
+    /// details.
     pub(crate) fn new(
         bytes: usize,
         detail_fields: usize,
     ) -> Result<Self, std::collections::TryReserveError> {
-        Ok(Self { ring: Ring::new(bytes)?, inbox: Inbox::new(detail_fields), gpu: GpuLane::new() })
+        Ok(Self { ring: Ring::new(bytes)?, inbox: Inbox::new(detail_fields), gpu: GpuChain::new() })
     }
 
     /// A writer for the calling thread, which has just taken `shard`.
     pub(crate) fn writer<'a>(&'a self, shard: &'a Shard) -> Writer<'a> {
         let thread = ThreadName::current();
-        shard.lane.thread.iter().zip(thread.0).for_each(|(cell, word)| cell.set(word));
+        for (cell, word) in shard.timeline.thread.iter().zip(thread.0) {
+            cell.set(word);
+        }
         Writer { ring: &self.ring, cursor: Cursor::default(), shard, thread }
     }
 }
 
-/// Writes a record to a new block, and adds that to a chain. It returns false if there is none to be had.
+/// Claims a new block, writes a record to it, and makes it the writer's `latest_block`. It returns
+/// false if no block could be claimed.
 #[cold]
 fn start_block<const PIECES: usize>(
     ring: &Ring,
     cursor: &mut Cursor,
-    (chain, owner): (&Cell, &ThreadName),
+    (latest_block, owner): (&Cell, &ThreadName),
     ns: u64,
     record: [&[u64]; PIECES],
 ) -> bool {
-    ring.advance(cursor, chain, &owner.0);
+    ring.advance(cursor, latest_block, &owner.0);
     let is_written = ring.append(cursor, ns, record);
     if is_written {
-        chain.set(cursor.serial());
+        latest_block.set(cursor.serial());
     }
     is_written
 }
@@ -94,13 +100,17 @@ impl Writer<'_> {
         self.thread
     }
 
+    /// Writes a record that has no tail.
     #[inline(always)]
     pub(crate) fn write(&mut self, entry: &Entry) {
         self.put(entry.end_ns, [&entry.head()]);
     }
 
-    /// Writes a record that has a tail. A whole call may have ended long before `now_ns`, if a child
-    /// kept its span open. A block is dated by its last record, and a reader relies on that order.
+    /// Writes a record that has a tail, and dates it `now_ns`.
+    ///
+    /// Readers rely on the dates of a thread's blocks being in order, and a block has the date of
+    /// its last record. So the record's own end cannot always serve as its date: a whole call is
+    /// written long after its end if a child kept its span open.
     pub(crate) fn write_with(&mut self, entry: &Entry, tail: Tail<'_>, now_ns: u64) {
         self.put(now_ns, [&entry.head_for(tail), tail.ancestors, tail.details]);
     }
@@ -109,7 +119,7 @@ impl Writer<'_> {
     fn put<const PIECES: usize>(&mut self, ns: u64, record: [&[u64]; PIECES]) {
         let Self { ring, cursor, shard, thread } = self;
         if !ring.append(cursor, ns, record)
-            && !start_block(ring, cursor, (&shard.lane.chain, thread), ns, record)
+            && !start_block(ring, cursor, (&shard.timeline.latest_block, thread), ns, record)
         {
             shard.count(Loss::TimelineDropped);
         }

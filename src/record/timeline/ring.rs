@@ -1,8 +1,13 @@
-//! The flight recorder's memory: a ring of blocks, which threads fill with no lock.
+//! The flight recorder's memory: a ring of 4 KiB blocks, which threads fill with no lock.
 //!
-//! A writer claims the oldest block, has it to itself until it is full, and then claims the next.
-//! So memory is fixed however many threads there are, and a busy thread can use nearly all of it.
-//! A reader copies a block and then checks that no one has claimed it meanwhile.
+//! A writer claims the oldest block, has it to itself until it is full, and then claims the block
+//! that is oldest by then. So the memory is fixed however many threads there are, and a busy thread
+//! can use nearly all of it. A reader copies a block, and then checks that no writer has claimed it
+//! meanwhile.
+//!
+//! Each claim gives the block a new *serial* number, by which readers refer to it. A block also
+//! stores the serial of its writer's previous block. Those links make a *chain*, along which a
+//! reader can go back through one writer's records.
 
 use std::collections::TryReserveError;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
@@ -10,23 +15,25 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crate::base::sync::AtomicU64;
 use crate::record::cell::Cell;
 
-/// The words that say whose a block is.
+/// The words that identify a block's writer.
 pub(super) type Owner = [u64; 5];
 
-/// With these a block takes 4 KiB.
+/// How many words of records a block holds. With its other fields, a block then takes 4 KiB.
 const BLOCK_WORDS: usize = 504;
-const WORDS_A_LINE: usize = 8;
+const WORDS_PER_CACHE_LINE: usize = 8;
 
-// A block's state has the number of words written in its low bits, and its serial in the top ones.
-const LEN: u64 = (1 << 10) - 1;
-/// A writer has it.
+// A block's state is one word. It has the number of words written in its low bits, then the two
+// flags below, and then the block's serial.
+const LEN_MASK: u64 = (1 << 10) - 1;
+/// A writer is filling the block, so no other may claim it.
 const HELD: u64 = 1 << 10;
-/// It was held for so long that it is no longer the oldest, and so is passed over once.
-const LATE: u64 = 1 << 11;
+/// The block was held for over half a turn of the ring. Its records are therefore newer than its
+/// position suggests, and the next writer that comes to it passes it over.
+const SKIP_ONCE: u64 = 1 << 11;
 const SERIAL_SHIFT: u32 = 12;
 
-/// After it has found every block held, a writer drops this many records before it looks again.
-const RECORDS_TO_REST: u32 = 4096;
+/// A writer that has found every block held drops this many records before it searches again.
+const RECORDS_DROPPED_BEFORE_RETRY: u32 = 4096;
 
 struct Block<const WORDS: usize> {
     state: AtomicU64,
@@ -41,24 +48,26 @@ struct Block<const WORDS: usize> {
 /// Only `tests/loom` has blocks of another size.
 pub(super) struct Ring<const WORDS: usize = BLOCK_WORDS> {
     blocks: Box<[Block<WORDS>]>,
-    /// Each try at a block takes the next serial, which also says where that block is.
+    /// Each attempt to claim a block takes the next serial. The serial modulo the number of blocks
+    /// is the index of the block to try.
     next_serial: AtomicU64,
-    /// The time of the latest record that has made way.
+    /// The time of the latest record that has been overwritten.
     lost_until_ns: AtomicU64,
 }
 
-/// One writer's place in the ring.
+/// One writer's position in the ring.
 #[derive(Default)]
 pub(super) struct Cursor {
     index: usize,
-    /// The state of the block that it holds, or zero.
+    /// The state of the block that the writer holds, or zero if it holds none.
     state: u64,
-    resting: u32,
+    /// How many more records the writer drops before it searches for a block again.
+    records_to_drop: u32,
 }
 
 /// A reader's copy of a block.
 #[derive(Default)]
-pub(super) struct Copied {
+pub(super) struct BlockCopy {
     pub(super) serial: u64,
     pub(super) previous: u64,
     pub(super) owner: Owner,
@@ -72,7 +81,8 @@ impl Ring {
 }
 
 impl<const WORDS: usize> Ring<WORDS> {
-    /// All of its memory is touched here, so that no hook meets a page fault.
+    /// Allocates a ring of `len` blocks. It writes to all the memory now, so that no hook meets a
+    /// page fault.
     pub(super) fn with_blocks(len: usize) -> Result<Self, TryReserveError> {
         let block = || Block {
             state: AtomicU64::new(0),
@@ -88,12 +98,13 @@ impl<const WORDS: usize> Ring<WORDS> {
         Ok(Self { blocks: blocks.into(), next_serial, lost_until_ns })
     }
 
-    /// The time up to which records may have made way, or zero if none has.
+    /// The time up to which records may have been overwritten, or zero if none has been.
     pub(super) fn lost_until_ns(&self) -> u64 {
         self.lost_until_ns.load(Acquire)
     }
 
-    /// Adds a record that dates from `ns`, and is given in pieces. It returns false if the cursor's
+    /// Adds a record to the cursor's block, and dates the block `ns`. The record is given as slices
+    /// that are written one after another. It returns false if the cursor has no block, or if the
     /// block has no room.
     #[inline(always)]
     pub(super) fn append<const PIECES: usize>(
@@ -102,13 +113,15 @@ impl<const WORDS: usize> Ring<WORDS> {
         ns: u64,
         record: [&[u64]; PIECES],
     ) -> bool {
-        let (block, used) = (&self.blocks[cursor.index], (cursor.state & LEN) as usize);
+        let (block, used) = (&self.blocks[cursor.index], (cursor.state & LEN_MASK) as usize);
         let len: usize = record.iter().map(|piece| piece.len()).sum();
         let Some(mut room) = block.words.get(used..used + len).filter(|_| cursor.state != 0) else {
             return false;
         };
         for piece in record {
-            room.iter().zip(piece).for_each(|(cell, &word)| cell.set(word));
+            for (cell, &word) in room.iter().zip(piece) {
+                cell.set(word);
+            }
             room = &room[piece.len()..];
         }
         block.latest_ns.set(ns);
@@ -117,45 +130,56 @@ impl<const WORDS: usize> Ring<WORDS> {
         true
     }
 
-    /// Moves the cursor to an empty block, unless other writers hold them all. `chain` has the
-    /// serial of the writer's latest block, from which a reader can find the earlier ones.
+    /// Releases the cursor's block and claims a new one. If other writers hold every block, the
+    /// cursor is left with none. `latest_block` has the serial of the writer's latest block, to
+    /// which the new block links back.
     #[cold]
-    pub(super) fn advance(&self, cursor: &mut Cursor, chain: &Cell, owner: &Owner) {
+    pub(super) fn advance(&self, cursor: &mut Cursor, latest_block: &Cell, owner: &Owner) {
         self.release(cursor);
-        if cursor.resting > 0 {
-            return cursor.resting -= 1;
+        if cursor.records_to_drop > 0 {
+            cursor.records_to_drop -= 1;
+            return;
         }
-        // The first round may do no more than take `LATE` off the blocks.
+        // Go round the ring twice, since the first turn may only clear the blocks' `SKIP_ONCE`
+        // flags.
         let Some((index, state)) = (0..2 * self.blocks.len()).find_map(|_| self.claim()) else {
-            return cursor.resting = RECORDS_TO_REST;
+            cursor.records_to_drop = RECORDS_DROPPED_BEFORE_RETRY;
+            return;
         };
         let block = &self.blocks[index];
         self.lost_until_ns.fetch_max(block.latest_ns.get(), AcqRel);
-        block.previous.set(chain.get());
-        block.owner.iter().zip(owner).for_each(|(cell, &word)| cell.set(word));
-        // The block has long left the cache. Its lines come back far sooner together than one by one.
-        block.words.iter().step_by(WORDS_A_LINE).for_each(|cell| cell.set(0));
-        *cursor = Cursor { index, state, resting: 0 };
+        block.previous.set(latest_block.get());
+        for (cell, &word) in block.owner.iter().zip(owner) {
+            cell.set(word);
+        }
+        // The block left the cache long ago. Touch each of its cache lines now, because the
+        // processor fetches them far faster together than one at a time.
+        for cell in block.words.iter().step_by(WORDS_PER_CACHE_LINE) {
+            cell.set(0);
+        }
+        *cursor = Cursor { index, state, records_to_drop: 0 };
     }
 
+    /// Tries to claim the next block of the ring, and returns its index and its new state.
     fn claim(&self) -> Option<(usize, u64)> {
         let serial = self.next_serial.fetch_add(1, Relaxed);
         let (index, claimed) = (self.index_of(serial), serial << SERIAL_SHIFT | HELD);
-        let change = |state: u64| match state & (HELD | LATE) {
+        let change = |state: u64| match state & (HELD | SKIP_ONCE) {
             0 => Some(claimed),
-            LATE => Some(state - LATE),
+            SKIP_ONCE => Some(state - SKIP_ONCE),
             _ => None,
         };
         let before = self.blocks[index].state.fetch_update(AcqRel, Acquire, change).ok()?;
-        (before & LATE == 0).then_some((index, claimed))
+        (before & SKIP_ONCE == 0).then_some((index, claimed))
     }
 
-    /// Lets other writers have the cursor's block, once it is the oldest.
+    /// Gives up the cursor's block. Its records stay readable until another writer comes round to
+    /// claim it.
     pub(super) fn release(&self, cursor: &mut Cursor) {
         if cursor.state != 0 {
             let age = self.next_serial.load(Relaxed).saturating_sub(cursor.serial());
-            let late = if age > self.blocks.len() as u64 / 2 { LATE } else { 0 };
-            self.blocks[cursor.index].state.store(cursor.state & !HELD | late, Release);
+            let skip = if age > self.blocks.len() as u64 / 2 { SKIP_ONCE } else { 0 };
+            self.blocks[cursor.index].state.store(cursor.state & !HELD | skip, Release);
             cursor.state = 0;
         }
     }
@@ -164,24 +188,30 @@ impl<const WORDS: usize> Ring<WORDS> {
         (serial % self.blocks.len() as u64) as usize
     }
 
-    /// Copies a block, if it is still there and has a record from `since_ns` or later.
-    pub(super) fn copy(&self, serial: u64, since_ns: u64, to: &mut Copied) -> bool {
+    /// Copies the block that has this serial into `to`. It returns false if the block has been
+    /// claimed again, is empty, or has no record from `since_ns` or later.
+    pub(super) fn copy(&self, serial: u64, since_ns: u64, to: &mut BlockCopy) -> bool {
         let block = &self.blocks[self.index_of(serial)];
         let state = block.state.load(Acquire);
         // The owner of an empty block may not be written yet.
-        if state >> SERIAL_SHIFT != serial || state & LEN == 0 || block.latest_ns.get() < since_ns {
+        if state >> SERIAL_SHIFT != serial
+            || state & LEN_MASK == 0
+            || block.latest_ns.get() < since_ns
+        {
             return false;
         }
         (to.serial, to.previous) = (serial, block.previous.get());
         to.owner = block.owner.each_ref().map(Cell::get);
         to.words.clear();
-        to.words.extend(block.words[..(state & LEN) as usize].iter().map(Cell::get));
-        // Whoever has read a word of a later writer's now sees that writer's claim too.
+        to.words.extend(block.words[..(state & LEN_MASK) as usize].iter().map(Cell::get));
+        // If the copy has any word from a later writer, this load is sure to see that writer's
+        // claim.
         block.state.load(Acquire) >> SERIAL_SHIFT == serial
     }
 
-    /// The blocks of a chain that are still there, from this one back, each with the time of its
-    /// latest record.
+    /// Follows a writer's chain back from the block whose serial is `next`, until it reaches a
+    /// block that has been claimed again. It gives each block's serial and the time of its latest
+    /// record.
     pub(super) fn chain_from(&self, mut next: u64) -> impl Iterator<Item = (u64, u64)> {
         std::iter::from_fn(move || {
             let (serial, block) = (next, &self.blocks[self.index_of(next)]);
@@ -192,6 +222,7 @@ impl<const WORDS: usize> Ring<WORDS> {
         })
     }
 
+    /// How many times the writers have gone round the ring.
     pub(super) fn laps(&self) -> f64 {
         self.next_serial.load(Relaxed) as f64 / self.blocks.len() as f64
     }
@@ -206,7 +237,7 @@ impl<const WORDS: usize> Ring<WORDS> {
 }
 
 impl Cursor {
-    /// The serial of the block that it holds, or zero.
+    /// The serial of the block that the writer holds, or zero if it holds none.
     pub(super) fn serial(&self) -> u64 {
         self.state >> SERIAL_SHIFT
     }

@@ -1,12 +1,14 @@
-//! Which span each thread was in, moment by moment, for the recent past.
+//! Remembers which span each thread was in, moment by moment, for the recent past.
 //!
-//! A gap on the GPU is found only when the records of its work arrive, by which time the launching
-//! thread has moved on. So each thread writes a *step* whenever its innermost entry changes, and a
-//! launch keeps a [`Bookmark`] among those steps. The gap is explained by reading back from there.
+//! A gap on the GPU is found only when the work after it is reported, and by then the launching
+//! thread has moved on. So each thread writes a *step* whenever its innermost entry changes. A step
+//! has the time and the thread's new [`Whereabouts`]. A launch keeps a [`Bookmark`] among those
+//! steps, and the gap is explained by reading back from that bookmark.
 //!
-//! Every thread has a short ring of steps, since any thread may come to launch. A thread that has
-//! launched gets a long ring. It also sums each block of steps by span, and keeps those *summaries*
-//! for longer still, since a gap may be long just because the host ran millions of spans in it.
+//! Every thread has a short ring of steps, since any thread may launch work later. A thread that
+//! has launched gets a long ring. That thread also sums each group of 1,024 steps by span, and
+//! keeps these *summaries* for longer than the steps, since a gap may be long just because the host
+//! ran millions of spans in it.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
@@ -18,25 +20,27 @@ use crate::base::sync::OnceLock;
 use crate::record::places::NodeId;
 use crate::record::{Place, SeriesId};
 
-/// A step takes 16 bytes, and a summary 256.
+/// The lengths of the short ring, the long ring and the ring of summaries. A step takes 16 bytes,
+/// and a summary 256.
 const SHORT_STEPS: usize = 1 << 12;
 const LONG_STEPS: usize = 1 << 18;
 const SUMMARIES: usize = 1 << 12;
-/// The first threads that launch get a long ring at once. The other rings are for those that need one, so
-/// that a pool which copies a model's weights cannot take them all.
+/// This many threads get a long ring as soon as they launch. The remaining long rings go only to
+/// threads that have also filled half of their short ring. Otherwise a pool of threads that copies
+/// a model's weights could take them all.
 const EAGER_LONG_RINGS: usize = 8;
 const MAX_LONG_RINGS: usize = 24;
 
-const STEPS_A_BLOCK: u64 = 1 << 10;
-/// If a block has more spans than this, the time of the others is left out of its summary.
-const SPANS_A_SUMMARY: usize = 15;
+const STEPS_PER_GROUP: u64 = 1 << 10;
+/// If a group of steps has more spans than this, the time of the others is left out of its summary.
+const SPANS_PER_SUMMARY: usize = 15;
 
 /// Where a thread is: its innermost entry's series and node, and whether it is inside a `gpu.wait`.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Whereabouts(u64);
 
 impl Whereabouts {
-    /// It is zero, so that a part of a ring that was never written says nothing.
+    /// It is zero, so that a part of a ring that was never written reads as unknown.
     const UNKNOWN: Self = Self(0);
     const IS_KNOWN: u64 = 1 << 63;
     const IS_WAITING: u64 = 1 << 62;
@@ -72,7 +76,7 @@ pub(crate) struct Bookmark {
     pub(crate) steps: u64,
 }
 
-/// Some time that a thread spent in one place.
+/// A period that a thread spent with the same whereabouts.
 pub(super) struct Stay {
     pub(super) whereabouts: Whereabouts,
     pub(super) ns: u64,
@@ -80,10 +84,11 @@ pub(super) struct Stay {
     pub(super) start_ns: Option<u64>,
 }
 
-/// Two words. In a step they are its time and its whereabouts. A summary is a pair with the start and
-/// the end of its block, and then a pair with a length and whereabouts for each span.
+/// Two words. A step is one pair: its time and its whereabouts.
 type Pair = [AtomicU64; 2];
-type Summary = [Pair; 1 + SPANS_A_SUMMARY];
+/// The first pair has the start and the end of a group of steps. Each other pair has a total time
+/// and the whereabouts at which that time was spent.
+type Summary = [Pair; 1 + SPANS_PER_SUMMARY];
 
 #[inline]
 fn store(pair: &Pair, [first, second]: [u64; 2]) {
@@ -101,33 +106,35 @@ fn zeros<T: Default>(len: usize) -> Box<[T]> {
 
 /// The histories of all threads, by the numbers of their shards.
 #[derive(Default)]
-pub(crate) struct Histories {
-    all: Chunked<OnceLock<Box<History>>>,
+pub(crate) struct SpanHistories {
+    all: Chunked<OnceLock<Box<SpanHistory>>>,
+    /// How many long rings have been given out.
     long_rings: AtomicUsize,
 }
 
-/// One thread writes it and any thread reads it, with no lock. A reader checks `written` after each
-/// read, and gives up if the writer may have overwritten what it read.
+/// One thread's history. That thread writes it and any thread reads it, with no lock. A reader
+/// checks `written` after each read, and gives up if the writer may have overwritten what it read.
 #[repr(align(64))]
-struct History {
+struct SpanHistory {
+    /// How many steps have ever been written.
     written: AtomicU64,
     has_launched: AtomicBool,
     short: Box<[Pair]>,
-    long: OnceLock<Long>,
+    long: OnceLock<LongRing>,
 }
 
-struct Long {
+struct LongRing {
     steps: Box<[Pair]>,
     summaries: Box<[Summary]>,
 }
 
-impl Histories {
-    /// Starts the history of the thread that has this shard. It has been at `whereabouts` since
-    /// `since_ns`, and nothing is known of the time before.
+impl SpanHistories {
+    /// Starts the history of the thread that has this shard. The thread has been at `whereabouts`
+    /// since `since_ns`, and nothing is known of the time before.
     pub(crate) fn writer(&self, shard: u32, since_ns: u64, whereabouts: Whereabouts) -> Writer<'_> {
         let history = &**self.all.at(shard).get_or_init(|| {
             let (written, has_launched, long) = Default::default();
-            Box::new(History { written, has_launched, short: zeros(SHORT_STEPS), long })
+            Box::new(SpanHistory { written, has_launched, short: zeros(SHORT_STEPS), long })
         });
         let written = history.written.load(Relaxed);
         let mut writer = Writer {
@@ -144,8 +151,9 @@ impl Histories {
         writer
     }
 
-    /// Gives `visit` where a thread was from `from_ns` until `until_ns`, which is no later than its
-    /// bookmark, from the end backwards. The time that can no longer be told is left out.
+    /// Calls `visit` for each of a thread's stays between `from_ns` and `until_ns`, the latest
+    /// first. `until_ns` must be no later than the bookmark. Any time for which the history has
+    /// been overwritten is left out.
     pub(super) fn read(
         &self,
         bookmark: Bookmark,
@@ -155,9 +163,10 @@ impl Histories {
         let Some(history) = self.all.get(bookmark.shard).and_then(OnceLock::get) else { return };
         let (mut end, mut end_ns) = (bookmark.steps, until_ns);
         while end > 0 && end_ns > from_ns {
-            // A block that is only partly left must not be read twice, so each block is read in one way.
-            let first = (end - 1) / STEPS_A_BLOCK * STEPS_A_BLOCK;
-            if !history.will_keep(first)
+            // Each group is read either from its steps or from its summary. If only some of its
+            // steps are left, reading both would count their time twice.
+            let first = (end - 1) / STEPS_PER_GROUP * STEPS_PER_GROUP;
+            if !history.is_safe_to_read(first)
                 && let Some(start_ns) = history.read_summary(first..end, (from_ns, end_ns), visit)
             {
                 end_ns = start_ns;
@@ -171,10 +180,11 @@ impl Histories {
         }
     }
 
-    /// The time before which some launching thread's steps are halfway to being overwritten.
-    pub(crate) fn fading_until_ns(&self) -> u64 {
+    /// The time before which gaps should be explained soon. Some thread that launches work is
+    /// already halfway to overwriting its steps from before that time.
+    pub(crate) fn at_risk_until_ns(&self) -> u64 {
         let histories = self.all.iter().filter_map(|(_, history)| history.get());
-        let halfway = |history: &History| {
+        let halfway = |history: &SpanHistory| {
             let half = history.steps().len() as u64 / 2;
             Some(history.step(history.written.load(Acquire).checked_sub(half)?)?.0)
         };
@@ -183,7 +193,7 @@ impl Histories {
     }
 }
 
-impl History {
+impl SpanHistory {
     fn steps(&self) -> &[Pair] {
         self.long.get().map_or(&self.short, |long| &long.steps)
     }
@@ -193,15 +203,15 @@ impl History {
         self.written.load(Acquire) - step
     }
 
-    /// Whether a step is far enough from being overwritten that its block can be read.
-    fn will_keep(&self, step: u64) -> bool {
-        self.age(step) + 2 * STEPS_A_BLOCK < self.steps().len() as u64
+    /// Whether a step is so far from being overwritten that its whole group can be read in time.
+    fn is_safe_to_read(&self, step: u64) -> bool {
+        self.age(step) + 2 * STEPS_PER_GROUP < self.steps().len() as u64
     }
 
     /// Whether nothing is left of a step, not even in a summary.
     fn has_forgotten(&self, step: u64) -> bool {
         let kept = match self.long.get() {
-            Some(_) => SUMMARIES as u64 * STEPS_A_BLOCK,
+            Some(_) => SUMMARIES as u64 * STEPS_PER_GROUP,
             None => SHORT_STEPS as u64,
         };
         self.age(step) >= kept
@@ -214,8 +224,8 @@ impl History {
         (self.age(step) < ring.len() as u64).then_some((ns, Whereabouts(whereabouts)))
     }
 
-    /// Visits the stays that begin with `steps`, as far as they lie between the two times. It returns
-    /// the time that it has gone back to.
+    /// Visits the stays that begin at `steps`, the latest first, cut to the time between `from_ns`
+    /// and `end_ns`. It returns the earliest time that it has reached.
     fn read_steps(
         &self,
         steps: std::ops::Range<u64>,
@@ -235,8 +245,10 @@ impl History {
         end_ns
     }
 
-    /// Visits the sums of a block, if `steps` are all of it and it lies between the two times. If the
-    /// block has a summary, it returns the time at which the block begins.
+    /// Visits the sums in the summary of a group of steps. The sums cannot be split, so they are
+    /// visited only if `steps` are the whole group, and the group lies between the two times.
+    /// Either way it returns the time at which the group begins, or `None` if the group has no
+    /// summary.
     fn read_summary(
         &self,
         steps: std::ops::Range<u64>,
@@ -244,29 +256,49 @@ impl History {
         visit: &mut impl FnMut(Stay),
     ) -> Option<u64> {
         let summary =
-            &self.long.get()?.summaries[(steps.start / STEPS_A_BLOCK) as usize % SUMMARIES];
+            &self.long.get()?.summaries[(steps.start / STEPS_PER_GROUP) as usize % SUMMARIES];
         let [[start_ns, end_ns], spans @ ..] = summary.each_ref().map(load);
         if self.has_forgotten(steps.start) {
             return None;
         }
-        if steps.count() as u64 == STEPS_A_BLOCK && from_ns <= start_ns && end_ns <= until_ns {
+        if steps.count() as u64 == STEPS_PER_GROUP && from_ns <= start_ns && end_ns <= until_ns {
             for [ns, whereabouts] in spans.into_iter().filter(|[ns, _]| *ns > 0) {
                 visit(Stay { whereabouts: Whereabouts(whereabouts), ns, start_ns: None });
             }
         }
         Some(start_ns.min(until_ns))
     }
+
+    /// Sums a whole group of steps, which ended at `end_ns`, into its summary.
+    fn write_summary(&self, long: &LongRing, steps: std::ops::Range<u64>, end_ns: u64) {
+        let summary = &long.summaries[(steps.start / STEPS_PER_GROUP) as usize % SUMMARIES];
+        let mut spans: ArrayVec<[u64; 2], SPANS_PER_SUMMARY> = ArrayVec::new();
+        let mut add = |stay: Stay| {
+            let known =
+                spans.iter_mut().find(|[_, whereabouts]| *whereabouts == stay.whereabouts.0);
+            if let Some([sum_ns, _]) = known {
+                *sum_ns += stay.ns;
+            } else if !spans.is_full() {
+                spans.push([stay.ns, stay.whereabouts.0]);
+            }
+        };
+        let start_ns = self.read_steps(steps, (0, end_ns), &mut add);
+        let words = [[start_ns, end_ns]].into_iter().chain(spans).chain(std::iter::repeat([0; 2]));
+        for (pair, words) in summary.iter().zip(words) {
+            store(pair, words);
+        }
+    }
 }
 
-/// One thread's way to write its history.
+/// The handle through which a thread writes its own history.
 pub(crate) struct Writer<'a> {
     ring: &'a [Pair],
     written: u64,
-    /// The number of the step after which `keep_up` has to run.
+    /// The number of the step after which `do_upkeep` has to run.
     next_upkeep: u64,
     latest: Whereabouts,
-    history: &'a History,
-    histories: &'a Histories,
+    history: &'a SpanHistory,
+    histories: &'a SpanHistories,
     shard: u32,
 }
 
@@ -279,7 +311,8 @@ impl Writer<'_> {
         }
     }
 
-    /// The bookmark for a launch. A launch must not allocate, so the long ring is left to the next step.
+    /// The bookmark for a launch. A thread's first launch earns it a long ring, but a launch must
+    /// not allocate, so the ring is made at the thread's next step.
     #[inline]
     pub(crate) fn bookmark(&mut self) -> Bookmark {
         if !self.history.has_launched.load(Relaxed) {
@@ -296,51 +329,38 @@ impl Writer<'_> {
         (self.written, self.latest) = (step + 1, whereabouts);
         self.history.written.store(self.written, Release);
         if step == self.next_upkeep {
-            self.keep_up(step, ns);
+            self.do_upkeep(step, ns);
         }
     }
 
-    /// Gives a thread that has launched its long ring, and sums the block that `step` has just ended.
+    /// Does the rare work after a step. It gives a thread that has launched its long ring, and
+    /// writes a summary if `step` has ended a group.
     #[cold]
     #[inline(never)]
-    fn keep_up(&mut self, step: u64, ns: u64) {
+    fn do_upkeep(&mut self, step: u64, ns: u64) {
         let history = self.history;
-        self.next_upkeep = (step + 1).next_multiple_of(STEPS_A_BLOCK);
+        self.next_upkeep = (step + 1).next_multiple_of(STEPS_PER_GROUP);
         if history.long.get().is_none() && history.has_launched.load(Relaxed) {
-            self.lengthen();
+            self.switch_to_long_ring();
         }
-        let (Some(long), Some(first)) = (history.long.get(), step.checked_sub(STEPS_A_BLOCK))
-        else {
-            return;
-        };
-        if !step.is_multiple_of(STEPS_A_BLOCK) {
-            return;
-        }
-        let mut spans: ArrayVec<[u64; 2], SPANS_A_SUMMARY> = ArrayVec::new();
-        let mut add = |stay: Stay| {
-            let known =
-                spans.iter_mut().find(|[_, whereabouts]| *whereabouts == stay.whereabouts.0);
-            match known {
-                Some([sum_ns, _]) => *sum_ns += stay.ns,
-                None => _ = spans.try_push([stay.ns, stay.whereabouts.0]),
-            }
-        };
-        let start_ns = history.read_steps(first..step, (0, ns), &mut add);
-        let words = [[start_ns, ns]].into_iter().chain(spans).chain(std::iter::repeat([0; 2]));
-        let summary = &long.summaries[(first / STEPS_A_BLOCK) as usize % SUMMARIES];
-        for (pair, words) in summary.iter().zip(words) {
-            store(pair, words);
+        if let Some(long) = history.long.get()
+            && let Some(first) = step.checked_sub(STEPS_PER_GROUP)
+            && step.is_multiple_of(STEPS_PER_GROUP)
+        {
+            history.write_summary(long, first..step, ns);
         }
     }
 
-    fn lengthen(&mut self) {
+    /// Copies the thread's steps to a new long ring, unless the limit on such rings has been
+    /// reached.
+    fn switch_to_long_ring(&mut self) {
         let is_needed = self.written > SHORT_STEPS as u64 / 2;
         let most = if is_needed { MAX_LONG_RINGS } else { EAGER_LONG_RINGS };
         let one_more = |rings: usize| (rings < most).then_some(rings + 1);
         if self.histories.long_rings.fetch_update(Relaxed, Relaxed, one_more).is_err() {
             return;
         }
-        let long = Long { steps: zeros(LONG_STEPS), summaries: zeros(SUMMARIES) };
+        let long = LongRing { steps: zeros(LONG_STEPS), summaries: zeros(SUMMARIES) };
         for step in self.written.saturating_sub(SHORT_STEPS as u64)..self.written {
             let step = step as usize;
             store(&long.steps[step % LONG_STEPS], load(&self.ring[step % SHORT_STEPS]));

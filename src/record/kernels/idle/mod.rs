@@ -1,14 +1,17 @@
-//! Why each device was idle.
+//! Finds when each device was idle, and why.
 //!
-//! `gaps` finds the gaps between a device's pieces of work. `sums` splits each gap at the launch of the
-//! next piece, and gives the first part to the spans that `history` has for the launching thread.
+//! A *gap* is a time in which a device ran nothing. `gaps` finds the gaps between the device's
+//! pieces of work. `sums` splits each gap at the launch of the work that ended it. The part before
+//! that launch is blamed on the spans that the launching thread was in, which `history` remembers.
 //!
-//! This file decides when a gap is counted. Records come late and in any order, so what looks like a
-//! gap may yet be filled, and a total that has been exported cannot be taken back. So the source says
-//! up to which time it has given us all the work, and only the gaps before that time are *final*.
+//! This file decides when a gap is counted. Work is reported late and in any order, so what looks
+//! like a gap may yet be filled, and a total that has been exported cannot be taken back. So the
+//! source of the work says up to which time it has reported everything. Only the gaps before that
+//! time are *final*.
 //!
-//! The source can be wrong, as it is about a launch that it did not see. So the latest second's gaps
-//! stay pending even when they are final, and a snapshot counts them in a copy.
+//! The source can be wrong, as it is about work whose launch it did not see. So the gaps of the
+//! latest second stay pending even when they are final, and a snapshot counts them only in its own
+//! copy.
 
 mod gaps;
 mod history;
@@ -17,159 +20,180 @@ mod sums;
 use std::collections::VecDeque;
 
 pub(crate) use self::gaps::{Event, EventKind, Launch};
-use self::gaps::{Gaps, Stretch};
-pub(crate) use self::history::{Bookmark, Histories, Whereabouts, Writer};
+use self::gaps::{GapAndWork, GapFinder};
+pub(crate) use self::history::{Bookmark, SpanHistories, Whereabouts, Writer};
 use self::sums::IdleSums;
 use super::Device;
 use crate::record::Recorder;
 use crate::record::collect::Sums;
 use crate::snapshot::{Figures, GpuIdle, Loss};
 
-/// The most events of one device that wait for their turn. They take 48 bytes each.
+/// The most events of one device that may wait to be counted. They take 48 bytes each.
 const MAX_PENDING_EVENTS: usize = 60_000;
-/// Work whose times have not come after this long is no longer waited for.
+/// A gap that is this old becomes final, even if the source has not reported all the work before
+/// it.
 const MAX_DELAY_NS: u64 = 120_000_000_000;
 /// How long a final gap can still be corrected by work whose launch was not seen.
 const GRACE_NS: u64 = 1_000_000_000;
-/// The most drafts of one device, and the number of pieces of work after which another is begun.
-const MAX_DRAFTS: usize = 64;
-const WORK_A_DRAFT: usize = 1024;
+/// The most [`ProvisionalSums`] of one device. At this limit the last group keeps growing.
+const MAX_PROVISIONAL_GROUPS: usize = 64;
+/// How many pieces of work go into one [`ProvisionalSums`] before the next is begun.
+const PIECES_PER_GROUP: usize = 1024;
 
-/// Which of the final gaps are due to be counted.
+/// Which gaps are to be counted now.
 #[derive(Clone, Copy)]
-pub(super) enum Due {
+pub(super) enum DueGaps {
+    /// All the final gaps.
     All,
-    /// All of them, in a copy that a snapshot has made. None is drawn.
+    /// All the final gaps, in a snapshot's copy. They are not written to the timeline, since the
+    /// original will write them later.
     AllInACopy,
-    /// Those that ended over a second ago.
+    /// The final gaps that ended over a second ago.
     Old,
-    /// Only those that cannot wait, since the longer a gap waits, the surer it is. The threads'
-    /// histories before this time will soon be overwritten.
-    Urgent {
-        fading_until_ns: u64,
-    },
+    /// Only the gaps that cannot wait, since a gap that waits longer is less likely to be filled
+    /// after it was counted. A gap cannot wait if it is from before `at_risk_until_ns`, because the
+    /// threads' histories of that time will soon be overwritten.
+    Urgent { at_risk_until_ns: u64 },
 }
 
-/// The sums of gaps that were not final yet, and could not wait any longer. That happens while a long
-/// kernel runs beside many short ones, on the same device or on another.
+/// The sums of a group of consecutive gaps that had to be counted before they were final. That
+/// happens while a long kernel runs beside many short ones, on the same device or on another. The
+/// sums are kept apart until they are final, because the long kernel may turn out to have filled
+/// the gaps.
 #[derive(Clone, Default)]
-struct Draft {
+struct ProvisionalSums {
     from_ns: u64,
     until_ns: u64,
+    /// How many pieces of work have been added.
     pieces: usize,
     sums: IdleSums,
-    /// How much of its time the work that has come since covers.
+    /// How much of the time from `from_ns` to `until_ns` is covered by work that was reported
+    /// later.
     late_ns: u64,
 }
 
-/// The gaps of one device.
+/// The idle time of one device: the gaps that have been counted, and the events that are still to
+/// be.
 #[derive(Clone, Default)]
-pub(super) struct Idle {
-    gaps: Gaps,
-    drafts: VecDeque<Draft>,
+pub(super) struct IdleTime {
+    gaps: GapFinder,
+    provisional: VecDeque<ProvisionalSums>,
     sums: IdleSums,
     /// Work that starts before this time comes too late to correct `sums`.
     counted_until_ns: Option<u64>,
-    /// The pieces of work that came too late, and one for each draft that late work has spoilt.
+    /// The count for `Loss::KernelsLate`. It has each piece of work that came too late, and each
+    /// provisional group that late work has partly covered.
     late: u64,
-    /// The source has given all the work that began before this time.
+    /// The source has reported all the work that began before this time.
     complete_until_ns: u64,
 }
 
-impl Idle {
+impl IdleTime {
     pub(super) fn add(&mut self, event: Event) {
         self.gaps.push(event);
         let end_ns = match event.kind {
             EventKind::Work { end_ns, .. } => {
-                self.late += u64::from(Some(event.ns) < self.counted_until_ns);
+                if self.counted_until_ns.is_some_and(|until_ns| event.ns < until_ns) {
+                    self.late += 1;
+                }
                 end_ns
             }
             EventKind::Lost { until_ns } => until_ns.saturating_add(1),
             EventKind::Resumed => return,
         };
-        for draft in &mut self.drafts {
-            let overlap_ns = end_ns.min(draft.until_ns).saturating_sub(event.ns.max(draft.from_ns));
-            draft.late_ns.add(&overlap_ns);
+        for group in &mut self.provisional {
+            let overlap_ns = end_ns.min(group.until_ns).saturating_sub(event.ns.max(group.from_ns));
+            group.late_ns.add(&overlap_ns);
         }
     }
 
-    /// Counts gaps. The source has given all the work that began before `complete_until_ns`.
-    pub(super) fn settle(
+    /// Counts the gaps that are `due`, and more if too many events are waiting. The source has
+    /// reported all the work that began before `complete_until_ns`.
+    pub(super) fn count_gaps(
         &mut self,
         (recorder, device): (&Recorder, Device),
         complete_until_ns: u64,
-        due: Due,
+        due: DueGaps,
     ) {
         self.complete_until_ns = complete_until_ns;
         let now_ns = recorder.clock.now();
         let final_until_ns = complete_until_ns.max(now_ns.saturating_sub(MAX_DELAY_NS));
-        self.accept_drafts(final_until_ns);
+        self.accept_provisional_sums(final_until_ns);
         while let Some((gap_start_ns, ns)) = self.gaps.peek() {
             let is_final = ns <= final_until_ns;
             let is_due = match due {
-                Due::All | Due::AllInACopy => is_final,
-                Due::Old => is_final && ns < now_ns.saturating_sub(GRACE_NS),
-                Due::Urgent { fading_until_ns } if is_final => gap_start_ns < fading_until_ns,
-                Due::Urgent { fading_until_ns } => ns < fading_until_ns,
+                DueGaps::All | DueGaps::AllInACopy => is_final,
+                DueGaps::Old => is_final && ns < now_ns.saturating_sub(GRACE_NS),
+                DueGaps::Urgent { at_risk_until_ns } if is_final => gap_start_ns < at_risk_until_ns,
+                DueGaps::Urgent { at_risk_until_ns } => ns < at_risk_until_ns,
             };
             if !is_due && self.gaps.len() <= MAX_PENDING_EVENTS {
                 return;
             }
-            let Some(stretch) = self.gaps.advance() else { continue };
+            let Some(gap) = self.gaps.advance() else { continue };
             let histories = &recorder.kernels.histories;
-            self.counted_until_ns.get_or_insert(stretch.work_start_ns);
+            self.counted_until_ns.get_or_insert(gap.work_start_ns);
             if !is_final {
-                self.draft_for(&stretch).add_stretch(&stretch, histories);
+                self.provisional_sums_for(&gap).add_gap(&gap, histories);
                 continue;
             }
-            if stretch.gap_start_ns < stretch.work_start_ns {
-                self.counted_until_ns = Some(stretch.work_start_ns);
+            if gap.gap_start_ns < gap.work_start_ns {
+                self.counted_until_ns = Some(gap.work_start_ns);
             }
-            let drawn = self.sums.add_stretch(&stretch, histories);
+            let drawn = self.sums.add_gap(&gap, histories);
             if let Some(timeline) = recorder.timeline()
                 && !drawn.is_empty()
-                && !matches!(due, Due::AllInACopy)
+                && !matches!(due, DueGaps::AllInACopy)
             {
                 timeline.add_idle(recorder, device, &drawn);
             }
         }
     }
 
-    fn draft_for(&mut self, stretch: &Stretch) -> &mut IdleSums {
-        let is_full = |draft: &Draft| draft.pieces >= WORK_A_DRAFT;
-        if self.drafts.back().is_none_or(is_full) && self.drafts.len() < MAX_DRAFTS {
-            self.drafts.push_back(Draft { from_ns: stretch.gap_start_ns, ..Draft::default() });
+    /// The provisional sums to which a gap that is not final should be added.
+    fn provisional_sums_for(&mut self, gap: &GapAndWork) -> &mut IdleSums {
+        let is_full = |group: &ProvisionalSums| group.pieces >= PIECES_PER_GROUP;
+        if self.provisional.back().is_none_or(is_full)
+            && self.provisional.len() < MAX_PROVISIONAL_GROUPS
+        {
+            self.provisional.push_back(ProvisionalSums {
+                from_ns: gap.gap_start_ns,
+                ..ProvisionalSums::default()
+            });
         }
-        let last = self.drafts.len() - 1;
-        let draft = &mut self.drafts[last];
-        draft.until_ns = stretch.work_start_ns;
-        draft.pieces += 1;
-        &mut draft.sums
+        let last = self.provisional.len() - 1;
+        let group = &mut self.provisional[last];
+        group.until_ns = gap.work_start_ns;
+        group.pieces += 1;
+        &mut group.sums
     }
 
-    /// Adds the drafts that have become final to the sums.
-    fn accept_drafts(&mut self, final_until_ns: u64) {
-        let ready = self.drafts.partition_point(|draft| draft.until_ns <= final_until_ns);
-        for Draft { from_ns, until_ns, sums, late_ns, .. } in self.drafts.drain(..ready) {
+    /// Moves the provisional groups that have become final into `sums`.
+    fn accept_provisional_sums(&mut self, final_until_ns: u64) {
+        let ready = self.provisional.partition_point(|group| group.until_ns <= final_until_ns);
+        for ProvisionalSums { from_ns, until_ns, sums, late_ns, .. } in
+            self.provisional.drain(..ready)
+        {
             self.counted_until_ns = self.counted_until_ns.max(Some(until_ns));
             if late_ns == 0 {
                 self.sums.add_sums(&sums);
             } else {
-                self.sums.add_spoilt_sums(&sums, late_ns, until_ns);
+                self.sums.add_as_unknown(&sums, late_ns, until_ns);
                 self.late += u64::from(late_ns < until_ns - from_ns);
             }
         }
     }
 
-    /// Uses up a copy for a snapshot. It adds the idle time to the nodes, and returns the device's rows
-    /// and the time that has been searched for gaps.
+    /// Counts the remaining final gaps in this copy, which a snapshot has made, and adds the idle
+    /// time to the nodes in `sums`. It returns the device's rows, and the length of the time that
+    /// has been searched for gaps.
     pub(super) fn collect(
         mut self,
         recorder: &Recorder,
         device: Device,
         sums: &mut Sums,
     ) -> (Vec<GpuIdle>, u64) {
-        self.settle((recorder, device), self.complete_until_ns, Due::AllInACopy);
+        self.count_gaps((recorder, device), self.complete_until_ns, DueGaps::AllInACopy);
         sums.health.add(Loss::KernelsLate, self.late);
         for (node, ns) in self.sums.nodes {
             sums.nodes.entry(node.0).or_default().gpu_idle_self_ns.add(&ns);

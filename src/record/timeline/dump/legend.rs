@@ -1,16 +1,18 @@
-//! Numbers the tracks and the series of a dump, and describes each of them once.
+//! Numbers the tracks and the names that the slices of a dump refer to. Each is described once, in
+//! the first part of the dump that uses it.
 
 use std::hash::Hash;
 
 use foldhash::HashMap;
 
-use super::gpu::GpuPlaces;
+use super::gpu::GpuLayout;
 use crate::record::kernels::{FunctionId, NameId};
 use crate::record::timeline::entry::ThreadName;
 use crate::record::timeline::{IdlePart, Timeline};
 use crate::record::{Recorder, SeriesId};
 use crate::snapshot::{Identity, IdleCause, Track, TrackKind};
 
+/// Identifies a track, which is one row of the timeline.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum TrackKey {
     Thread(ThreadName),
@@ -19,6 +21,7 @@ pub(super) enum TrackKey {
     Stream(u32),
 }
 
+/// Identifies what a slice is named after. A `Trace` lists all of these as its `series`.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum NameKey {
     Series(SeriesId),
@@ -29,24 +32,24 @@ pub(super) enum NameKey {
 
 #[derive(Default)]
 pub(super) struct Legend {
-    pub(super) tracks: Numbers<TrackKey>,
-    pub(super) series: Numbers<NameKey>,
+    pub(super) tracks: Numbering<TrackKey>,
+    pub(super) series: Numbering<NameKey>,
 }
 
-/// Gives keys the numbers from zero up.
-pub(super) struct Numbers<K> {
+/// Gives each new key the next number, from zero up.
+pub(super) struct Numbering<K> {
     all: HashMap<K, u32>,
     /// The keys that have not been described yet, in the order of their numbers.
     new: Vec<K>,
 }
 
-impl<K> Default for Numbers<K> {
+impl<K> Default for Numbering<K> {
     fn default() -> Self {
         Self { all: HashMap::default(), new: Vec::new() }
     }
 }
 
-impl<K: Copy + Eq + Hash> Numbers<K> {
+impl<K: Copy + Eq + Hash> Numbering<K> {
     pub(super) fn number(&mut self, key: K) -> u32 {
         let next = self.all.len() as u32;
         *self.all.entry(key).or_insert_with(|| {
@@ -57,7 +60,7 @@ impl<K: Copy + Eq + Hash> Numbers<K> {
 }
 
 impl Legend {
-    pub(super) fn take_new_tracks(&mut self, timeline: &Timeline, gpu: &GpuPlaces) -> Vec<Track> {
+    pub(super) fn take_new_tracks(&mut self, timeline: &Timeline, gpu: &GpuLayout) -> Vec<Track> {
         let describe = |key| {
             let (name, kind, moved_ns) = match key {
                 TrackKey::Thread(thread) => (thread.name(), TrackKind::Thread(thread.id()), 0),

@@ -1,37 +1,39 @@
-//! Reads the whole ring, the entries that are still open and the calls in flight, as the parts of a
-//! [`Trace`].
+//! Makes a *dump*, which turns the flight recorder's contents into the slices of a timeline. It
+//! covers the whole ring, the entries that are still open and the calls in flight, and comes as a
+//! series of parts, each a [`Trace`].
 //!
-//! A dump holds one block at a time, and its reader may be slow, so writers can overtake it. It
-//! therefore goes from the latest block back to the oldest. Writers then cost it only the far past,
-//! and what it has is whole from there to its end.
+//! A dump copies only one block at a time, and its consumer may be slow, so writers can overwrite
+//! blocks before it has read them. It therefore goes from the latest block back to the oldest. Only
+//! the oldest records can then be lost, and the timeline has no holes after them.
 //!
-//! `plan` looks through the ring once, and puts the blocks in order. `unfinished` finds what has no
-//! record yet, `gpu` places the GPU's work, and `legend` numbers the tracks and the series.
+//! `order` looks through the ring once, and decides in which order to read the blocks. `unfinished`
+//! finds the entries and calls that have no record yet. `gpu` decides where the GPU's work is
+//! drawn, and `legend` numbers the tracks and the series.
 
 mod gpu;
 mod legend;
-mod plan;
+mod order;
 mod unfinished;
 
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
-use self::gpu::GpuPlaces;
+use self::gpu::GpuLayout;
 use self::legend::{Legend, NameKey, TrackKey};
-use self::plan::{Purpose, Visit};
+use self::order::{Purpose, Visit};
 pub(crate) use self::unfinished::CallsInFlight;
 #[cfg(feature = "timeline")]
 pub(crate) use self::unfinished::UnfinishedCall;
 use self::unfinished::{OpenDetails, Unfinished, UnfinishedSlice};
 use super::entry::{Entry, Kind, SpanKey, Tail, ThreadName, records};
-use super::ring::Copied;
+use super::ring::BlockCopy;
 use super::{GpuInterval, Timeline, What, details};
 use crate::record::kernels::FunctionId;
 use crate::record::{Control, Recorder};
 use crate::snapshot::{Trace, TraceSlice};
 
-/// A part has this many of the slices that have no end, which is about as many as a block holds.
-const UNFINISHED_A_PART: usize = 128;
+/// How many unfinished slices go in one part. It is about as many records as a block holds.
+const UNFINISHED_PER_PART: usize = 128;
 
 /// Where a record is drawn.
 #[derive(Clone, Copy, PartialEq)]
@@ -39,17 +41,18 @@ enum Drawn {
     OnItsThread {
         is_timed: bool,
     },
-    /// It is on its thread too, inside the entry that made the call.
+    /// On its thread's track too, inside the entry that made the call.
     AsADriverCall,
     AmongWaits,
     AmongCalls,
     OnAStream,
 }
 
-/// The records of a block that a dump draws, which are those that began after the last clear.
-fn drawn(words: &[u64], cleared_at: u64) -> impl Iterator<Item = (Drawn, Entry, Tail<'_>)> {
+/// The records of a block that a dump draws, each with where it is drawn. Links are left out, and
+/// so are records that began before the last clear.
+fn drawn_records(words: &[u64], cleared_at: u64) -> impl Iterator<Item = (Drawn, Entry, Tail<'_>)> {
     records(words).filter_map(move |(entry, tail)| {
-        let (place, began_ns) = match entry.kind {
+        let (drawn, began_ns) = match entry.kind {
             Kind::Entry | Kind::Again => (Drawn::OnItsThread { is_timed: false }, entry.start_ns()),
             Kind::Timed => (Drawn::OnItsThread { is_timed: true }, entry.start_ns()),
             Kind::Driver => (Drawn::AsADriverCall, entry.start_ns()),
@@ -58,7 +61,7 @@ fn drawn(words: &[u64], cleared_at: u64) -> impl Iterator<Item = (Drawn, Entry, 
             Kind::Gpu => (Drawn::OnAStream, entry.end_ns),
             Kind::Link => return None,
         };
-        (began_ns >= cleared_at).then_some((place, entry, tail))
+        (began_ns >= cleared_at).then_some((drawn, entry, tail))
     })
 }
 
@@ -67,19 +70,22 @@ fn key_of(span: SpanKey, start_ns: u64) -> u64 {
     foldhash::quality::FixedState::default().hash_one((span, start_ns))
 }
 
-/// Gives the parts of the timeline as it was when the dump began. There is at least one.
+/// An iterator over the parts of the timeline as it was when the dump began. There is at least one
+/// part.
 pub(crate) struct Dump {
     recorder: Arc<Recorder>,
     control: Control,
-    // The times here are on the profiler's clock. Adding `to_unix` makes Unix times of them.
+    /// Adding this to a time on the profiler's clock gives a Unix time. The other times in this
+    /// struct are on the profiler's clock.
     to_unix: u64,
     end_ns: u64,
     lost_until_ns: u64,
     calls_left_out: u64,
-    /// These two are still to be drawn, from their ends.
+    /// The unfinished slices that are still to be drawn. They are taken from the end.
     unfinished: Vec<UnfinishedSlice>,
+    /// The readings of blocks that are still to be made. They too are taken from the end.
     visits: Vec<Visit>,
-    gpu: GpuPlaces,
+    gpu: GpuLayout,
     legend: Legend,
     has_ended: bool,
 }
@@ -92,11 +98,13 @@ impl Recorder {
         open_details: OpenDetails<'_>,
     ) -> Option<Dump> {
         let (timeline, control, end_ns) = (self.timeline()?, self.control(), self.clock.now());
-        self.settle_gaps();
-        // An entry that exits meanwhile is then seen twice, which can be mended, and is not missed.
+        self.count_final_gaps();
+        // The open entries are read before the ring. An entry that exits in between is then seen in
+        // both, and `Unfinished` drops the duplicate. In the other order it would be seen in
+        // neither.
         let mut unfinished = Unfinished::new(self, in_flight);
-        let mut gpu = GpuPlaces::default();
-        let visits = plan::visits(&timeline.ring, control.cleared_at, &mut unfinished, &mut gpu);
+        let mut gpu = GpuLayout::default();
+        let visits = order::visits(&timeline.ring, control.cleared_at, &mut unfinished, &mut gpu);
         Some(Dump {
             recorder: self.clone(),
             control,
@@ -134,8 +142,8 @@ impl Iterator for Dump {
         Some(Trace {
             process: recorder.process(),
             end_ns: end_ns.wrapping_add(to_unix),
-            covered_ns: end_ns.saturating_sub(lost_until_ns.max(control.since)),
-            lost_until_ns: (lost_until_ns > control.since)
+            covered_ns: end_ns.saturating_sub(lost_until_ns.max(control.began_at)),
+            lost_until_ns: (lost_until_ns > control.began_at)
                 .then(|| lost_until_ns.wrapping_add(to_unix)),
             calls_left_out: self.calls_left_out,
             arrows_left_out: self.gpu.arrows_left_out,
@@ -148,7 +156,7 @@ impl Iterator for Dump {
 
 impl Dump {
     fn draw_unfinished(&mut self, slices: &mut Vec<TraceSlice>) {
-        let rest = self.unfinished.len().saturating_sub(UNFINISHED_A_PART);
+        let rest = self.unfinished.len().saturating_sub(UNFINISHED_PER_PART);
         for UnfinishedSlice { track, series, start_ns, key, details } in
             self.unfinished.split_off(rest)
         {
@@ -161,20 +169,20 @@ impl Dump {
     }
 
     fn visit(&mut self, timeline: &Timeline, visit: &Visit, slices: &mut Vec<TraceSlice>) {
-        let mut block = Copied::default();
+        let mut block = BlockCopy::default();
         if !timeline.ring.copy(visit.serial, 0, &mut block) {
-            // A writer has taken the block since the plan was made.
+            // A writer has claimed the block since the dump began.
             self.lost_until_ns = self.lost_until_ns.max(visit.latest_ns);
             return;
         }
         block.words.truncate(visit.words.into());
-        for (place, entry, tail) in drawn(&block.words, self.control.cleared_at) {
+        for (drawn, entry, tail) in drawn_records(&block.words, self.control.cleared_at) {
             match visit.purpose {
                 Purpose::DrawEntries => {
-                    slices.push(self.entry_slice(ThreadName(block.owner), place, &entry, tail));
+                    slices.push(self.entry_slice(ThreadName(block.owner), drawn, &entry, tail));
                 }
                 Purpose::NoteTimedEntries => {
-                    if place == (Drawn::OnItsThread { is_timed: true }) {
+                    if drawn == (Drawn::OnItsThread { is_timed: true }) {
                         self.gpu.note_timed_entry(&entry);
                     }
                 }
@@ -191,12 +199,12 @@ impl Dump {
     fn entry_slice(
         &mut self,
         thread: ThreadName,
-        place: Drawn,
+        drawn: Drawn,
         entry: &Entry,
         tail: Tail<'_>,
     ) -> TraceSlice {
         let (start_ns, ns) = (entry.start_ns(), Some(entry.ns));
-        let (track, key, is_timed) = match place {
+        let (track, key, is_timed) = match drawn {
             Drawn::AsADriverCall => {
                 let name = NameKey::DriverFunction(FunctionId(entry.self_ns as u32));
                 return TraceSlice {
@@ -221,15 +229,15 @@ impl Dump {
             What::Kernel { name, .. } => (NameKey::Kernel(name), false),
             What::Idle(part) => (NameKey::Idle(part), false),
         };
-        let (mut slice, place) =
-            (self.slice(TrackKey::Stream(work.stream), name, &[]), self.gpu.place(work));
-        if !place.is_start_known {
+        let (mut slice, layout) =
+            (self.slice(TrackKey::Stream(work.stream), name, &[]), self.gpu.lay_out(work));
+        if !layout.is_start_known {
             slice.details = [("start".to_owned(), "not known".to_owned())].into();
         }
         TraceSlice {
-            start_ns: place.start_ns,
+            start_ns: layout.start_ns,
             ns: Some(work.ns),
-            from: place.from,
+            from: layout.from,
             is_timed,
             ..slice
         }

@@ -10,18 +10,20 @@ use crate::record::timeline::entry::ThreadName;
 use crate::record::timeline::{Details, Entry, SpanKey};
 use crate::record::{Recorder, SeriesId};
 
-/// The most that the details of calls in flight may take. A dump holds them until its reader is ready.
-const MAX_DETAIL_BYTES: usize = 2 << 20;
+/// The most memory that the details of all calls in flight may take. A dump holds them until its
+/// consumer is ready for them.
+const MAX_TOTAL_DETAIL_BYTES: usize = 2 << 20;
 
-/// Gives the details of an open entry's span, or `None` if the entry can no longer exit. It is given
-/// the span's id and the entry's start.
+/// A function from a span's id and the start of its open entry to the span's details. It gives
+/// `None` if the entry can no longer exit.
 pub(super) type OpenDetails<'a> = &'a dyn Fn(u64, u64) -> Option<Details>;
 
-/// The calls in flight that are not just an open entry.
+/// The calls in flight that need a slice of their own. A call that is still in its first entry is
+/// not among them, since that open entry is drawn already.
 pub(crate) struct CallsInFlight {
-    /// They are in the order of their starts.
+    /// The oldest calls, in the order of their starts.
     pub(crate) oldest: Vec<UnfinishedCall>,
-    /// How many more there are.
+    /// How many younger calls did not fit in `oldest`.
     pub(crate) left_out: u64,
 }
 
@@ -33,9 +35,10 @@ pub(crate) struct UnfinishedCall {
     pub(crate) details: Vec<u64>,
 }
 
-/// What was unfinished as a dump began, less what has turned up in the ring since.
+/// The entries and calls that were unfinished when a dump began. Any that have ended by the time
+/// the ring is read are removed, so that they are not drawn twice.
 pub(super) struct Unfinished {
-    /// The span of each open entry, by its thread, series and start.
+    /// The span's id for each open entry, by the entry's thread, series and start.
     entries: HashMap<(ThreadName, SeriesId, u64), u64>,
     calls: Vec<UnfinishedCall>,
     /// The span and the start of each of `calls` that has not ended.
@@ -56,10 +59,11 @@ impl Unfinished {
     pub(super) fn new(recorder: &Recorder, in_flight: impl FnOnce() -> CallsInFlight) -> Self {
         let (entries, CallsInFlight { oldest: mut calls, left_out }) =
             (open_entries(recorder), in_flight());
+        // Keep the oldest calls, as far as their details fit.
         let (all, mut bytes) = (calls.len(), 0);
         calls.retain(|call| {
             bytes += size_of_val(&call.details[..]);
-            bytes <= MAX_DETAIL_BYTES
+            bytes <= MAX_TOTAL_DETAIL_BYTES
         });
         Self {
             entries,
@@ -69,20 +73,22 @@ impl Unfinished {
         }
     }
 
-    // A record of no length could be an earlier one that only shares its start, so the next two pass it over.
+    /// Removes an open entry whose record has been found in the ring. A record of no length is
+    /// ignored, since it could be of an earlier entry that only has the same start.
     pub(super) fn note_exit(&mut self, thread: ThreadName, entry: &Entry) {
         if entry.ns > 0 && !self.entries.is_empty() {
             self.entries.remove(&(thread, entry.series, entry.start_ns()));
         }
     }
 
+    /// The same as `note_exit`, for a call in flight.
     pub(super) fn note_end_of_call(&mut self, call: &Entry) {
         if call.ns > 0 {
             self.in_flight.remove(&(call.span, call.start_ns()));
         }
     }
 
-    /// The slices, with the earliest start last.
+    /// The slices for all that is still unfinished, with the earliest start last.
     pub(super) fn into_slices(
         self,
         open_details: OpenDetails<'_>,
@@ -97,7 +103,8 @@ impl Unfinished {
             }
         }
         for UnfinishedCall { span, series, start_ns, is_wait, details } in self.calls {
-            // A plain call that was met between its exit and its close leaves no record of a call.
+            // A call that is entered only once gets no record as a whole call. If it was listed
+            // between its exit and its close, only its span can tell that it has ended since.
             let is_live = || open_details(span, start_ns).is_some();
             if self.in_flight.contains(&(SpanKey::of(span), start_ns)) && is_live() {
                 let track = if is_wait { TrackKey::Waits } else { TrackKey::Calls };
@@ -109,6 +116,7 @@ impl Unfinished {
     }
 }
 
+/// The open entries of all threads, in the form of `Unfinished::entries`.
 fn open_entries(recorder: &Recorder) -> HashMap<(ThreadName, SeriesId, u64), u64> {
     let mut open = HashMap::default();
     for (_, shard) in recorder.shards.iter() {
@@ -116,14 +124,11 @@ fn open_entries(recorder: &Recorder) -> HashMap<(ThreadName, SeriesId, u64), u64
         for entry in recorder.open_entries_of(shard) {
             open.insert((thread, entry.series, entry.start_ns), entry.span);
         }
-        // An entry that the tree has no room for shows only in its series.
+        // An entry that found the call tree full has no node, and shows as open only in its series.
         for (series, cells) in shard.used_series() {
-            open.extend(
-                cells
-                    .open
-                    .outermost()
-                    .map(|(span, start)| ((thread, SeriesId(series), start), span)),
-            );
+            if let Some((span, start)) = cells.open.outermost() {
+                open.insert((thread, SeriesId(series), start), span);
+            }
         }
     }
     open

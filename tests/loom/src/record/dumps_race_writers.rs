@@ -4,7 +4,7 @@ use std::sync::Mutex;
 
 use super::cell::Cell;
 use super::readers_see_whole_values::{outcomes, outcomes_within};
-use super::ring::{Copied, Cursor, Ring};
+use super::ring::{BlockCopy, Cursor, Ring};
 
 /// A ring of one block, which holds a record of 1s. The writer is still in it.
 struct Recorder {
@@ -28,7 +28,7 @@ fn start_block(Recorder { ring, chain, cursor }: &Recorder, mark: u64) {
 
 /// The block's owner and its words, unless the reader has to give it up.
 fn read(recorder: &Recorder) -> Option<(u64, Vec<u64>)> {
-    let mut block = Copied::default();
+    let mut block = BlockCopy::default();
     let is_whole = recorder.ring.copy(recorder.ring.serials()[0], 0, &mut block);
     is_whole.then_some((block.owner[0], block.words))
 }

@@ -10,10 +10,11 @@ mod histogram;
 mod instruments {
     pub(crate) mod cells;
 }
-#[path = "../../../../src/record/pace.rs"]
-mod pace;
+
 #[path = "../../../../src/record/places.rs"]
 mod places;
+#[path = "../../../../src/record/recent_average.rs"]
+mod recent_average;
 #[path = "../../../../src/record/timeline/ring.rs"]
 mod ring;
 #[path = "../../../../src/record/shard.rs"]

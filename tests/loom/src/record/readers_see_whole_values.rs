@@ -213,7 +213,7 @@ fn a_shard_that_has_caught_up_shows_nothing_from_before_the_clear() {
         cells(shard).series.entries.add(1);
     };
     let read = |shard: &Shard| {
-        // The test that `Recorder::read_shards` makes.
+        // The test that `Recorder::current_shards` makes.
         (shard.clears.get() == 1).then(|| {
             let (_, series) = shard.used_series().next().unwrap();
             assert!(series.times.read()[0].is_empty());

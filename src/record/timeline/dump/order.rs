@@ -1,19 +1,25 @@
-//! Looks through the ring once, and decides in which order a dump reads its blocks.
+//! Looks through the ring once, and decides in which order a dump reads the blocks.
 //!
-//! The order is one sweep back through time. An entry and its work on the GPU are in different
-//! blocks, and one of the two must be read first: a kernel before its entry, which then knows how many
-//! arrows leave it, and a timed entry before its GPU time, which must not start earlier. So those
-//! records are read when the sweep reaches the latest time of their block, and the others when it
-//! reaches the earliest. Little then has to be remembered in between.
+//! The order is one sweep back through time, in which a block may be visited several times for
+//! different records. An entry and its work on the GPU are in different blocks, and it matters
+//! which of the two is read first:
+//!
+//! - A kernel must be read before the entry that launched it, so that the entry knows how many
+//!   arrows leave it.
+//! - A timed entry must be read before its GPU time, which must not be drawn as starting earlier.
+//!
+//! So the records that must come first are read when the sweep reaches the latest time of their
+//! block, and the others when it reaches the earliest. Little then has to be remembered in between.
 
-use super::gpu::GpuPlaces;
+use super::gpu::GpuLayout;
 use super::unfinished::Unfinished;
-use super::{Drawn, drawn};
+use super::{Drawn, drawn_records};
 use crate::record::timeline::entry::ThreadName;
-use crate::record::timeline::ring::{Copied, Ring};
+use crate::record::timeline::ring::{BlockCopy, Ring};
 use crate::record::timeline::{GpuInterval, What};
 
-/// Of visits that are due at the same time, the one whose purpose is listed last comes first.
+/// Which of a block's records a visit reads, and what it does with them. Of visits that are due at
+/// the same time, the one whose purpose is listed last here is made first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Purpose {
     DrawEntries,
@@ -23,6 +29,7 @@ pub(super) enum Purpose {
 }
 
 impl Purpose {
+    /// The purpose of the visit that draws this interval. Gaps are drawn with the kernels.
     pub(super) fn to_draw(work: &GpuInterval) -> Self {
         match work.what {
             What::Entry { .. } => Self::DrawGpuTimes,
@@ -33,37 +40,41 @@ impl Purpose {
 
 /// One reading of a block.
 pub(super) struct Visit {
-    /// It is due when the sweep reaches this time.
+    /// The visit is made when the sweep reaches this time.
     due_ns: u64,
     pub(super) purpose: Purpose,
     pub(super) serial: u64,
-    /// How many words the block had. Any more were written after the dump began.
+    /// How many words the block had when the dump began. Any later words are not drawn.
     pub(super) words: u16,
     /// The time of the block's latest record.
     pub(super) latest_ns: u64,
 }
 
-/// The times in one block that decide when its visits are due. A purpose that has none needs no visit.
+/// The times in one block that decide when its visits are due. A time is `None` if the block has no
+/// record of that kind, and so needs no visit for it.
 #[derive(Default)]
-struct Times {
+struct BlockTimes {
     latest: u64,
-    /// The end of the first entry or wait. A whole call is no guide to a block's age, since it is
-    /// written late if a child keeps its span open.
+    /// The end of the block's first entry, wait or driver call. Whole calls are left out, because a
+    /// call is written late if a child keeps its span open, so its end says little about the
+    /// block's age.
     first_entry: Option<u64>,
+    /// The end of the block's last whole call. It is used only if there is no `first_entry`.
     last_call: Option<u64>,
     last_timed_entry: Option<u64>,
     earliest_gpu_time: Option<u64>,
     latest_kernel: Option<u64>,
 }
 
-/// The visits of a dump, with the first one last. `unfinished` and `gpu` are shown every record.
+/// Lists the visits of a dump in reverse order, so that they can be popped. On the way it tells
+/// `unfinished` of every entry and call that has ended, and `gpu` of every kernel.
 pub(super) fn visits(
     ring: &Ring,
     cleared_at: u64,
     unfinished: &mut Unfinished,
-    gpu: &mut GpuPlaces,
+    gpu: &mut GpuLayout,
 ) -> Vec<Visit> {
-    let (mut visits, mut block) = (Vec::new(), Copied::default());
+    let (mut visits, mut block) = (Vec::new(), BlockCopy::default());
     for serial in ring.serials() {
         if !ring.copy(serial, cleared_at, &mut block) {
             continue;
@@ -76,25 +87,27 @@ pub(super) fn visits(
             (Purpose::DrawKernels, times.latest_kernel),
             (Purpose::NoteTimedEntries, times.last_timed_entry),
         ] {
-            visits.extend(due_ns.map(|due_ns| Visit { due_ns, purpose, serial, words, latest_ns }));
+            if let Some(due_ns) = due_ns {
+                visits.push(Visit { due_ns, purpose, serial, words, latest_ns });
+            }
         }
     }
-    keep_the_gpus_order(&mut visits);
+    keep_gpu_blocks_in_order(&mut visits);
     visits.sort_unstable_by_key(|visit| (visit.due_ns, visit.purpose, visit.serial));
     visits
 }
 
 fn look_through(
-    block: &Copied,
+    block: &BlockCopy,
     cleared_at: u64,
     unfinished: &mut Unfinished,
-    gpu: &mut GpuPlaces,
-) -> Times {
-    let mut times = Times::default();
-    for (place, entry, tail) in drawn(&block.words, cleared_at) {
+    gpu: &mut GpuLayout,
+) -> BlockTimes {
+    let mut times = BlockTimes::default();
+    for (drawn, entry, tail) in drawn_records(&block.words, cleared_at) {
         let ns = entry.end_ns;
         times.latest = times.latest.max(ns);
-        match place {
+        match drawn {
             Drawn::OnItsThread { is_timed } => {
                 unfinished.note_exit(ThreadName(block.owner), &entry);
                 times.first_entry.get_or_insert(ns);
@@ -102,7 +115,9 @@ fn look_through(
                     times.last_timed_entry = Some(ns);
                 }
             }
-            Drawn::AsADriverCall => _ = times.first_entry.get_or_insert(ns),
+            Drawn::AsADriverCall => {
+                times.first_entry.get_or_insert(ns);
+            }
             Drawn::AmongWaits => {
                 unfinished.note_end_of_call(&entry);
                 times.first_entry.get_or_insert(ns);
@@ -125,10 +140,13 @@ fn look_through(
     times
 }
 
-/// Each stream's work arrives in order, but the streams arrive at different paces, so a later block
-/// can have earlier times. This has kernels read sooner and GPU times later, until both go by their
-/// blocks' serials. `visits` must be in that order.
-fn keep_the_gpus_order(visits: &mut [Visit]) {
+/// Adjusts the due times so that the sweep reads the GPU's blocks in the order of their serials,
+/// newest first. `visits` must be sorted by serial.
+///
+/// Each stream's work is written in order, but one stream's reports can lag behind another's, so a
+/// later block can have earlier times. To keep the rules at the top of this file, a visit for
+/// kernels is only moved sooner in the sweep, and a visit for GPU times only later.
+fn keep_gpu_blocks_in_order(visits: &mut [Visit]) {
     let (mut latest_ns, mut earliest_ns) = (0, u64::MAX);
     for visit in visits.iter_mut().filter(|visit| visit.purpose == Purpose::DrawKernels) {
         latest_ns = latest_ns.max(visit.due_ns);
