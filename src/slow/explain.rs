@@ -1,9 +1,14 @@
-//! Works out where a call's time went, from the ring.
+//! Works out where a slow call's time went, from the records in the flight recorder's ring.
 //!
-//! A record is a *member* of a call if it began in the call's time, and is one of the call's own
-//! entries, names the call's span among its ancestors, or ran inside another member on its thread.
-//! A member that outlasts the call counts up to the call's end. Take a worker that sends its result
-//! from inside a span: that wakes the caller, which may well exit first.
+//! The ring has a record of each finished entry, wait and async call, and a *lane* has the records of
+//! one thread. A record is a *member* of a call if it began during the call, and also
+//!
+//! - is one of the call's own entries,
+//! - names the call's span among its ancestors, or
+//! - ran inside another member on the same thread.
+//!
+//! A member that outlasts the call counts up to the call's end. That is common. Take a worker that
+//! sends its result from inside a span: the result wakes the caller, which may well exit first.
 
 use std::cmp::Reverse;
 use std::ops::ControlFlow;
@@ -11,8 +16,8 @@ use std::ops::ControlFlow;
 use foldhash::{HashMap, HashSet};
 
 use super::delayed::Waiter;
-use super::gpu::GpuShare;
-use super::meanwhile::Neighbour;
+use super::gpu::GpuTimes;
+use super::meanwhile::OverlappingEntry;
 use crate::layer::Tracker;
 use crate::record::SeriesId;
 use crate::record::kernels::FunctionId;
@@ -20,129 +25,155 @@ use crate::record::timeline::{Direction, Entry, Kind, Lane, LongCall, SpanKey, T
 
 /// The most records that are read for one call, which is as many as a ring of the default size holds.
 pub(super) const MAX_RECORDS: usize = 1 << 19;
-/// The most that are read for one call once the allowance has run out.
+/// The most records that are read for one call once the allowance for reading has run out.
 pub(super) const FEW_RECORDS: usize = 1 << 12;
-/// The most kinds of descendant, and the most members, that are kept of one call.
+// The most items that each list of an `Explanation` keeps.
 const MAX_PARTS: usize = 32;
 pub(super) const MAX_SLICES: usize = 100;
 const MAX_LINKS: usize = 1024;
 const MAX_DRIVER_CALLS: usize = 8;
-/// A child that has outlasted a call is looked for until this many times the call's length after it.
+/// A child that outlasts a call has its record written after the call's end. Records are read for
+/// this many times the call's length past its end, to find such children.
 const LATE_FACTOR: u64 = 10;
 
-/// How much of the ring there is time to read.
+/// Whose records are read to explain a call. Fewer are read once the allowance has run out.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Reach {
-    AllThreads,
-    ItsOwnThread,
-    Nothing,
+pub(super) enum ThreadsToRead {
+    All,
+    /// Only those of the thread on which the call ended.
+    OnlyItsOwn,
+    None,
 }
 
+/// Where one call's time went.
 pub(super) struct Explanation {
+    /// The members' times, summed by series, the largest first.
     pub(super) parts: Vec<Part>,
     /// The self time of the series that did not fit in `parts`.
     pub(super) other_ns: u64,
-    /// The time of its own entries that were not found.
+    /// The time for which the call's span was entered, and for which no records were found.
     pub(super) unexplained_ns: u64,
-    /// For how long from its start the other threads' records were not read.
+    /// The length of the first stretch of the call for which other threads' records were overwritten
+    /// or not read. Children on other threads may be missing from that stretch.
     pub(super) unseen_ns: u64,
-    /// The thread that ended the call comes first.
+    /// The threads that the members ran on. The thread that ended the call comes first.
     pub(super) threads: Vec<ThreadName>,
-    /// The longest members. An entry is no shorter than those inside it, so each has its ancestors.
+    /// The longest members, which are drawn as the call's waterfall. An entry is no shorter than the
+    /// entries inside it, so the members around each slice are in the list too.
     pub(super) slices: Vec<Member>,
-    /// The spans that it follows from, in the order of the links.
+    /// The spans that the call follows from, in the order in which the links were made.
     pub(super) links: Vec<Waiter>,
-    pub(super) gpu: GpuShare,
-    /// The count and the time of the blocking calls to the driver that its members made, the longest first.
+    pub(super) gpu: GpuTimes,
+    /// The blocking calls that the members made to the CUDA driver, the longest first. Each pair of a
+    /// series and a function comes with its count and its time.
     pub(super) driver_calls: Vec<((SeriesId, FunctionId), (u64, u64))>,
 }
 
+/// A number of entries or kernels, and their summed time.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Tally {
+    pub(super) count: u64,
+    pub(super) ns: u64,
+}
+
+/// The time that one series had within a call.
 #[derive(Default)]
 pub(super) struct Part {
     pub(super) series: SeriesId,
     pub(super) entries: u64,
     pub(super) self_ns: u64,
+    /// The share of `self_ns` that passed outside the call's own entries: on other threads, or in a wait.
     pub(super) elsewhere_ns: u64,
+    /// The summed length of the series' async calls, including the time between their polls.
     pub(super) calls_ns: Option<u64>,
-    /// The entries and the self time that are surely in the totals. A late entry may not be yet.
-    pub(super) finished: (u64, u64),
+    /// The entries that ended within the call, and their self time. Only these are sure to be in the
+    /// series' totals, since an entry that outlasted the call may still be open.
+    pub(super) finished: Tally,
 }
 
+/// A record that belongs to a call.
 #[derive(Clone, Copy)]
 pub(super) struct Member {
     pub(super) entry: Entry,
-    /// Its position in `threads`.
+    /// The index of its thread in `Explanation::threads`.
     pub(super) thread: u32,
     /// Whether it is an entry that is inside no other member.
     pub(super) is_outermost: bool,
-    /// Whether it ran inside an entry of the call itself, and so is a share of the call's own time.
+    /// Whether it is an entry of the call itself or ran inside one. If not, it ran beside the call,
+    /// as a child on another thread does.
     pub(super) is_own: bool,
-    /// Whether it outlasted the call, and was cut.
-    is_late: bool,
+    /// Whether it outlasted the call, so that `entry` has been cut off at the call's end.
+    is_cut_off: bool,
 }
 
-/// Finds the members of one call.
-struct Search<'a> {
+/// How a record belongs to a call. See `Member::is_own`.
+#[derive(Clone, Copy, PartialEq)]
+enum Membership {
+    Own,
+    Beside,
+}
+
+/// The search for the members of one call.
+struct MemberSearch<'a> {
     call: &'a LongCall,
     now_ns: u64,
     members: Vec<Member>,
     threads: Vec<ThreadName>,
+    /// The spans that the call follows from, each with the number of its link.
     links: Vec<(u64, Waiter)>,
     driver_calls: HashMap<(SeriesId, FunctionId), (u64, u64)>,
-    /// The long entries of other threads that are no members.
-    strangers: Vec<Neighbour>,
-    /// The spans of the members on the call's thread. A stored span is not its caller's child, so a
-    /// job that it hands to another thread does not name the call among its ancestors.
+    /// The long entries of other threads that are not members.
+    overlapping: Vec<OverlappingEntry>,
+    /// The spans that were entered inside the call on its own thread. Their children on other threads
+    /// are members too, even if they do not name the call among their ancestors. That happens under a
+    /// span that the program made earlier and stored, since its parent is not its caller.
     own_spans: HashSet<SpanKey>,
-    /// The outermost member that the search is inside.
-    inside: Option<Member>,
+    /// The latest outermost member that was found in the current lane. The records inside it come next.
+    current_outermost: Option<Member>,
+    /// How many more records from the time of the call may be read.
     records_left: usize,
-    work: usize,
+    records_read: usize,
 }
 
-/// Explains a call. It also returns the long entries of other threads during the call, and about
-/// how many records it has read.
+/// Explains a call. It also returns the long entries that other threads ran during the call, and the
+/// cost of the search as a number of records.
 pub(super) fn explain(
     tracker: &Tracker,
     call: &LongCall,
-    reach: Reach,
-) -> (Explanation, Vec<Neighbour>, usize) {
+    threads_to_read: ThreadsToRead,
+) -> (Explanation, Vec<OverlappingEntry>, usize) {
     let (recorder, entry) = (&tracker.recorder, call.entry);
-    let mut search = Search::new(call, recorder.clock.now(), reach);
+    let mut search = MemberSearch::new(call, recorder.clock.now(), threads_to_read);
     let mut unseen_ns = 0;
     if entry.kind == Kind::Wait {
+        // A wait is never entered, so it is its own only member.
         search.members.push(Member {
             entry,
             thread: 0,
             is_outermost: false,
             is_own: true,
-            is_late: false,
+            is_cut_off: false,
         });
     } else {
-        let own = recorder.lane(call.shard).filter(|_| reach != Reach::Nothing);
-        let others = recorder.lanes().filter(|lane| lane.shard_number != call.shard);
-        for lane in own.into_iter().chain(others.filter(|_| reach == Reach::AllThreads)) {
-            search.read_lane(tracker, lane);
-        }
-        if reach == Reach::AllThreads && entry.kind == Kind::Call {
-            search.add_unfinished_children(tracker);
-        }
-        let lost_until_ns = match recorder.timeline() {
-            Some(timeline) if reach == Reach::AllThreads && search.records_left > 0 => {
-                timeline.lost_until_ns()
-            }
+        search.read_threads(tracker, threads_to_read);
+        let has_read_all = threads_to_read == ThreadsToRead::All && search.records_left > 0;
+        let unseen_until_ns = match recorder.timeline() {
+            Some(timeline) if has_read_all => timeline.lost_until_ns(),
             _ => entry.end_ns,
         };
-        if recorder.lanes().nth(1).is_some() || entry.kind == Kind::Call {
-            unseen_ns = lost_until_ns.min(entry.end_ns).saturating_sub(entry.start_ns());
+        let has_other_threads = recorder.lanes().nth(1).is_some();
+        if has_other_threads || entry.kind == Kind::Call {
+            unseen_ns = unseen_until_ns.min(entry.end_ns).saturating_sub(entry.start_ns());
         }
     }
 
-    let Search { members, threads, mut links, driver_calls, strangers, work, .. } = search;
+    let MemberSearch {
+        members, threads, mut links, driver_calls, overlapping, records_read, ..
+    } = search;
     let explained_ns = members.iter().filter(|one| one.is_own).map(|one| one.entry.self_ns).sum();
-    // A member takes several times as long as a record that is only passed over.
-    let work = work + 4 * members.len();
-    let (parts, other_ns) = parts(&members);
+    // Handling a member takes several times as long as skipping a record.
+    let cost = records_read + 4 * members.len();
+    let (parts, other_ns) = sum_by_series(&members);
     links.sort_by_key(|(number, _)| *number);
     let mut driver_calls = Vec::from_iter(driver_calls);
     driver_calls.sort_by_key(|&((series, function), (_, ns))| (Reverse(ns), series.0, function.0));
@@ -151,18 +182,19 @@ pub(super) fn explain(
         driver_calls,
         parts,
         other_ns,
+        // The self time of a `LongCall` is the whole time for which its span was entered.
         unexplained_ns: entry.self_ns.saturating_sub(explained_ns),
         unseen_ns,
-        gpu: GpuShare::new(&members, &threads, recorder.kernels.has_a_source()),
+        gpu: GpuTimes::new(&members, &threads, recorder.kernels.has_a_source()),
         threads,
         slices: longest(members),
         links: links.into_iter().map(|(_, link)| link).collect(),
     };
-    (explanation, strangers, work)
+    (explanation, overlapping, cost)
 }
 
-impl<'a> Search<'a> {
-    fn new(call: &'a LongCall, now_ns: u64, reach: Reach) -> Self {
+impl<'a> MemberSearch<'a> {
+    fn new(call: &'a LongCall, now_ns: u64, threads: ThreadsToRead) -> Self {
         Self {
             call,
             now_ns,
@@ -170,37 +202,46 @@ impl<'a> Search<'a> {
             threads: vec![call.thread],
             links: Vec::new(),
             driver_calls: HashMap::default(),
-            strangers: Vec::new(),
+            overlapping: Vec::new(),
             own_spans: HashSet::default(),
-            inside: None,
-            records_left: if reach == Reach::AllThreads { MAX_RECORDS } else { FEW_RECORDS },
-            work: 0,
+            current_outermost: None,
+            records_left: if threads == ThreadsToRead::All { MAX_RECORDS } else { FEW_RECORDS },
+            records_read: 0,
         }
     }
 
-    /// Goes through a lane so that each entry comes before those inside it.
-    fn read_lane(&mut self, tracker: &Tracker, lane: Lane<'_>) {
-        let (call, links, first) = (self.call.entry, self.call.links, self.members.len());
-        self.inside = None;
-        // The open entries come first, so that one which exits meanwhile is seen twice and not missed.
-        let mut open: Vec<(SpanKey, u64)> = Vec::new();
-        for one in lane.open_entries().filter(|one| one.start_ns < call.end_ns) {
-            let (span, end_ns) = (SpanKey::of(one.span), self.now_ns.max(call.end_ns + 1));
-            let ns = end_ns - one.start_ns;
-            let entry =
-                Entry { kind: Kind::Entry, series: one.series, span, end_ns, ns, self_ns: ns };
-            // As in the ring, an entry right inside its parent belongs to whoever has that entry.
-            let mut ancestors = tracker.ancestors_of(one.span);
-            if open.last().is_some_and(|(below, _)| ancestors.first() == Some(&below.0.into())) {
-                ancestors.clear();
-            }
-            self.visit(lane.thread(), entry, Tail { ancestors: &ancestors, details: &[] });
-            open.push((span, one.start_ns));
+    /// Searches the chosen threads. The call's own thread goes first, since that fills `own_spans`.
+    fn read_threads(&mut self, tracker: &Tracker, threads: ThreadsToRead) {
+        let (recorder, call) = (&tracker.recorder, self.call);
+        if threads != ThreadsToRead::None
+            && let Some(own) = recorder.lane(call.shard)
+        {
+            self.read_lane(tracker, own);
         }
+        if threads == ThreadsToRead::All {
+            for lane in recorder.lanes().filter(|lane| lane.shard_number != call.shard) {
+                self.read_lane(tracker, lane);
+            }
+            if call.entry.kind == Kind::Call {
+                self.add_unfinished_children(tracker);
+            }
+        }
+    }
+
+    /// Visits one thread's entries, each before the entries inside it: first those that are still
+    /// open, and then its records from the latest back.
+    fn read_lane(&mut self, tracker: &Tracker, lane: Lane<'_>) {
+        let (call, links) = (self.call.entry, self.call.links);
+        let first_member = self.members.len();
+        self.current_outermost = None;
+        // An entry may exit while the lane is being read. Because the open entries are read first,
+        // such an entry is seen twice instead of being missed, and its record is skipped below.
+        let open = self.visit_open_entries(tracker, lane);
+        // The call's links may have been made before it began.
         let since_ns =
             if links.count > 0 { links.since_ns.min(call.start_ns()) } else { call.start_ns() };
         let time = since_ns..=call.end_ns.saturating_add(call.ns.saturating_mul(LATE_FACTOR));
-        self.work += lane.read(time, Direction::Backwards, |thread, entry, tail| {
+        self.records_read += lane.read(time, Direction::Backwards, |thread, entry, tail| {
             if entry.end_ns <= call.end_ns {
                 self.records_left = self.records_left.saturating_sub(1);
             } else if entry.kind.is_entry() && open.contains(&(entry.span, entry.start_ns())) {
@@ -209,36 +250,70 @@ impl<'a> Search<'a> {
             self.visit(thread, entry, tail);
             if self.records_left == 0 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         });
-        set_late_self_times(&mut self.members[first..]);
+        set_self_times_of_cut_entries(&mut self.members[first_member..]);
     }
 
-    fn visit(&mut self, thread: ThreadName, whole: Entry, tail: Tail<'_>) {
-        let (call, links) = (self.call.entry, self.call.links);
-        if whole.kind == Kind::Link {
-            let is_ours = whole.span == links.span
-                && (links.first..links.first + links.count).contains(&whole.self_ns);
-            if is_ours && whole.end_ns >= links.since_ns && self.links.len() < MAX_LINKS {
-                self.links.push((whole.self_ns, Waiter::new(tail.each_ancestor(), tail.details)));
+    /// Visits the entries of a thread that began before the call's end and are still open, as if they
+    /// had just exited. It returns the span and the start of each.
+    fn visit_open_entries(&mut self, tracker: &Tracker, lane: Lane<'_>) -> Vec<(SpanKey, u64)> {
+        let call = self.call.entry;
+        let mut visited: Vec<(SpanKey, u64)> = Vec::new();
+        for open in lane.open_entries().filter(|open| open.start_ns < call.end_ns) {
+            let (span, end_ns) = (SpanKey::of(open.span), self.now_ns.max(call.end_ns + 1));
+            let ns = end_ns - open.start_ns;
+            let entry =
+                Entry { kind: Kind::Entry, series: open.series, span, end_ns, ns, self_ns: ns };
+            // A record in the ring names no ancestors if the entry ran directly inside its parent, and
+            // so is a member only if that outer entry is. The same must hold for an open entry.
+            let mut ancestors = tracker.ancestors_of(open.span);
+            if visited.last().is_some_and(|(outer, _)| ancestors.first() == Some(&outer.0.into())) {
+                ancestors.clear();
             }
-            return;
+            self.visit(lane.thread(), entry, Tail { ancestors: &ancestors, details: &[] });
+            visited.push((span, open.start_ns));
         }
-        if whole.kind == Kind::Driver {
-            return self.add_driver_call(thread, whole);
-        }
-        let began_in_time =
-            whole.is_within(&call) || (call.start_ns()..call.end_ns).contains(&whole.start_ns());
-        let is_member = began_in_time && self.add_if_member(thread, whole, tail);
-        let is_long = whole.kind.is_entry() && whole.overlap_ns(&call) >= call.ns / 4;
-        if !is_member && is_long && thread != self.call.thread {
-            self.strangers.push(Neighbour { entry: whole, thread });
+        visited
+    }
+
+    /// Files one record as a link, a call to the driver, a member or an overlapping entry, or skips it.
+    /// `tail` has the record's ancestors and details.
+    fn visit(&mut self, thread: ThreadName, record: Entry, tail: Tail<'_>) {
+        match record.kind {
+            Kind::Link => self.add_link(record, tail),
+            Kind::Driver => self.add_driver_call(thread, record),
+            _ => {
+                let call = self.call.entry;
+                let began_during_call = record.is_within(&call)
+                    || (call.start_ns()..call.end_ns).contains(&record.start_ns());
+                let is_member = began_during_call && self.add_if_member(thread, record, tail);
+                let is_long = record.kind.is_entry() && record.overlap_ns(&call) >= call.ns / 4;
+                if !is_member && is_long && thread != self.call.thread {
+                    self.overlapping.push(OverlappingEntry { entry: record, thread });
+                }
+            }
         }
     }
 
-    /// Adds a call to the driver if a member made it, as far as it lies within the call.
+    /// Adds the record of a `follows_from`, if it is one of the call's links.
+    fn add_link(&mut self, record: Entry, tail: Tail<'_>) {
+        let links = self.call.links;
+        // A link's record keeps the link's number in place of a self time.
+        let number = record.self_ns;
+        let is_of_the_call = record.span == links.span
+            && (links.first..links.first + links.count).contains(&number)
+            && record.end_ns >= links.since_ns;
+        if is_of_the_call && self.links.len() < MAX_LINKS {
+            self.links.push((number, Waiter::new(tail.each_ancestor(), tail.details)));
+        }
+    }
+
+    /// Adds a call to the driver if a member made it, but only its time up to the slow call's end.
     fn add_driver_call(&mut self, thread: ThreadName, record: Entry) {
-        let around = self.inside.filter(|outer| self.threads[outer.thread as usize] == thread);
-        let ns = around.map_or(0, |outer| outer.entry.overlap_ns(&record));
+        let outer =
+            self.current_outermost.filter(|outer| self.threads[outer.thread as usize] == thread);
+        let ns = outer.map_or(0, |outer| outer.entry.overlap_ns(&record));
         if ns > 0 {
+            // This kind of record keeps the function's number in place of a self time.
             let key = (record.series, FunctionId(record.self_ns as u32));
             let (count, total_ns) = self.driver_calls.entry(key).or_default();
             *count += 1;
@@ -246,29 +321,34 @@ impl<'a> Search<'a> {
         }
     }
 
-    fn add_if_member(&mut self, thread: ThreadName, whole: Entry, tail: Tail<'_>) -> bool {
+    /// Adds a record that began during the call if it is a member, and returns whether it is.
+    fn add_if_member(&mut self, thread: ThreadName, record: Entry, tail: Tail<'_>) -> bool {
         let call = self.call.entry;
-        // A wait or a whole call ends wherever it is dropped, which says nothing of whose it is.
-        let around = self.inside.filter(|outer| {
-            whole.kind.is_entry()
+        // Only an entry becomes a member by lying inside another member. A wait or an async call is
+        // recorded wherever its span is dropped, which says nothing about the call that it belongs to.
+        let outer = self.current_outermost.filter(|outer| {
+            record.kind.is_entry()
                 && self.threads[outer.thread as usize] == thread
-                && outer.entry.start_ns() <= whole.start_ns()
+                && outer.entry.start_ns() <= record.start_ns()
         });
-        let Some(is_own) =
-            around.map(|outer| outer.is_own).or_else(|| self.claims(thread, &whole, tail))
-        else {
+        let is_own = if let Some(outer) = outer {
+            outer.is_own
+        } else if let Some(membership) = self.membership_by_span(thread, &record, tail) {
+            membership == Membership::Own
+        } else {
             return false;
         };
-        let (is_late, mut entry) = (whole.end_ns > call.end_ns, whole);
-        if is_late {
-            let ns = call.end_ns - whole.start_ns();
-            entry = Entry { end_ns: call.end_ns, ns, self_ns: ns, ..whole };
+        let is_cut_off = record.end_ns > call.end_ns;
+        let mut entry = record;
+        if is_cut_off {
+            let ns = call.end_ns - record.start_ns();
+            entry = Entry { end_ns: call.end_ns, ns, self_ns: ns, ..record };
         }
-        let is_outermost = around.is_none() && entry.kind.is_entry();
+        let is_outermost = outer.is_none() && entry.kind.is_entry();
         let member =
-            Member { entry, thread: self.position_of(thread), is_outermost, is_own, is_late };
+            Member { entry, thread: self.thread_index(thread), is_outermost, is_own, is_cut_off };
         if is_outermost {
-            self.inside = Some(member);
+            self.current_outermost = Some(member);
         }
         if is_own && call.kind == Kind::Entry && entry.span != call.span {
             self.own_spans.insert(entry.span);
@@ -277,55 +357,70 @@ impl<'a> Search<'a> {
         true
     }
 
-    /// Whether a record that is inside no member is one, and if so, whether it is the call's own.
-    fn claims(&self, thread: ThreadName, entry: &Entry, tail: Tail<'_>) -> Option<bool> {
+    /// Decides from its span and its ancestors how a record that lies inside no member belongs to the
+    /// call. The result is `None` if it does not.
+    fn membership_by_span(
+        &self,
+        thread: ThreadName,
+        record: &Entry,
+        tail: Tail<'_>,
+    ) -> Option<Membership> {
         let call = self.call.entry;
-        if entry.span != call.span {
-            let is_ours = |span| span == call.span || self.own_spans.contains(&span);
-            return tail.each_ancestor().any(|ancestor| is_ours(ancestor.span)).then_some(false);
+        if record.span != call.span {
+            let is_in_the_call = |span| span == call.span || self.own_spans.contains(&span);
+            let is_descendant = tail.each_ancestor().any(|ancestor| is_in_the_call(ancestor.span));
+            return is_descendant.then_some(Membership::Beside);
         }
-        if !entry.kind.is_entry() {
+        if !record.kind.is_entry() {
             None
         } else if call.kind == Kind::Call {
-            Some(true)
+            // It is one of the polls of an async call.
+            Some(Membership::Own)
         } else if thread == self.call.thread {
-            ((entry.end_ns, entry.ns) == (call.end_ns, call.ns)).then_some(true)
+            let is_the_call_itself = (record.end_ns, record.ns) == (call.end_ns, call.ns);
+            is_the_call_itself.then_some(Membership::Own)
         } else {
-            self.call.owns_its_span.then_some(false)
+            // Another thread has entered the same span. That is a part of this call, unless the span
+            // is one that the program stores and enters for many calls.
+            self.call.owns_its_span.then_some(Membership::Beside)
         }
     }
 
-    /// An async child that is still in flight has no record of its whole call yet.
+    /// Adds the async children and the waits that are still in flight. They have no records yet, so
+    /// they are read from the live spans.
     fn add_unfinished_children(&mut self, tracker: &Tracker) {
         let call = self.call.entry;
-        let (children, slots_read) =
+        let (children, spans_read) =
             tracker.unfinished_under(call.span, call.start_ns()..call.end_ns);
-        self.work += slots_read;
+        self.records_read += spans_read;
         let members = children.into_iter().map(|entry| Member {
             entry,
             thread: 0,
             is_outermost: false,
             is_own: false,
-            is_late: true,
+            is_cut_off: true,
         });
         self.members.extend(members);
     }
 
-    fn position_of(&mut self, thread: ThreadName) -> u32 {
-        let known = self.threads.iter().rposition(|&known| known == thread);
-        known.unwrap_or_else(|| {
-            self.threads.push(thread);
-            self.threads.len() - 1
-        }) as u32
+    /// The index of a thread in `threads`, to which it is added if it is new.
+    fn thread_index(&mut self, thread: ThreadName) -> u32 {
+        if let Some(at) = self.threads.iter().rposition(|&known| known == thread) {
+            return at as u32;
+        }
+        self.threads.push(thread);
+        (self.threads.len() - 1) as u32
     }
 }
 
-/// An entry that was cut has all of its time as its own. This takes off that of the entries inside
-/// it. `members` are those of one lane, each before those inside it.
-fn set_late_self_times(members: &mut [Member]) {
+/// Corrects the self times of the entries that were cut off at the call's end. Each starts out with
+/// its whole length as its self time, and this subtracts the self times of the entries inside it.
+///
+/// `members` must be those of one lane, with each entry before the entries inside it.
+fn set_self_times_of_cut_entries(members: &mut [Member]) {
     for at in (0..members.len()).rev() {
-        let Member { entry, thread, is_late, .. } = members[at];
-        if is_late && entry.kind.is_entry() {
+        let Member { entry, thread, is_cut_off, .. } = members[at];
+        if is_cut_off && entry.kind.is_entry() {
             let is_inside = |inner: &&Member| {
                 inner.entry.kind.is_entry()
                     && inner.thread == thread
@@ -338,22 +433,27 @@ fn set_late_self_times(members: &mut [Member]) {
     }
 }
 
-/// The members' times by series, the largest first, and the self time of those that do not fit.
-fn parts(members: &[Member]) -> (Vec<Part>, u64) {
+/// Sums the members' times by series. It returns the `MAX_PARTS` largest sums, the largest first, and
+/// the self time of all the other series together.
+fn sum_by_series(members: &[Member]) -> (Vec<Part>, u64) {
     let mut by_series: HashMap<SeriesId, Part> = HashMap::default();
-    for Member { entry, is_own, is_late, .. } in members {
+    for Member { entry, is_own, is_cut_off, .. } in members {
         let part = by_series
             .entry(entry.series)
             .or_insert(Part { series: entry.series, ..Part::default() });
+        // The polls of an async call are members too, so only its length is taken from its own record.
         if entry.kind == Kind::Call {
             *part.calls_ns.get_or_insert(0) += entry.ns;
             continue;
         }
         part.entries += 1;
         part.self_ns += entry.self_ns;
-        part.elsewhere_ns += if *is_own { 0 } else { entry.self_ns };
-        if !is_late {
-            part.finished = (part.finished.0 + 1, part.finished.1 + entry.self_ns);
+        if !is_own {
+            part.elsewhere_ns += entry.self_ns;
+        }
+        if !is_cut_off {
+            part.finished.count += 1;
+            part.finished.ns += entry.self_ns;
         }
     }
     let mut parts: Vec<Part> = by_series.into_values().collect();
@@ -364,13 +464,13 @@ fn parts(members: &[Member]) -> (Vec<Part>, u64) {
     (parts, other_ns)
 }
 
-/// The longest members, in the order that they had.
+/// The `MAX_SLICES` longest members, in their original order.
 fn longest(members: Vec<Member>) -> Vec<Member> {
-    let mut positions = Vec::from_iter(0..members.len());
-    if positions.len() > MAX_SLICES {
-        positions.select_nth_unstable_by_key(MAX_SLICES, |&at| (Reverse(members[at].entry.ns), at));
-        positions.truncate(MAX_SLICES);
-        positions.sort_unstable();
+    let mut indices = Vec::from_iter(0..members.len());
+    if indices.len() > MAX_SLICES {
+        indices.select_nth_unstable_by_key(MAX_SLICES, |&at| (Reverse(members[at].entry.ns), at));
+        indices.truncate(MAX_SLICES);
+        indices.sort_unstable();
     }
-    positions.iter().map(|&at| members[at]).collect()
+    indices.iter().map(|&at| members[at]).collect()
 }

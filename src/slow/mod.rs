@@ -1,17 +1,26 @@
-//! The thread that finds the slow calls, explains them, and tells the application.
+//! The background thread that finds slow calls, explains them, and tells the application of them.
 //!
-//! Hooks only leave long calls in the flight recorder's inbox. About ten times a second, and before
-//! each snapshot, a `review` takes them from there:
+//! Two kinds of call count as slow. A *stall* is a call that took far longer than is usual for its
+//! series. The three longest calls of each series are kept too, whether or not they are stalls. In
+//! this folder a "call" is anything whose length is judged: one entry of a span, a whole async call,
+//! or a *wait*, which is a `gpu.wait` span that is never entered.
 //!
-//! 1. `baseline` follows each series' recent calls, and `rule` says from those what a stall is.
-//!    `pile_up` adds the case in which one event makes many calls slow at once.
-//! 2. `kept` holds the stalls, and the longest calls of each series.
-//! 3. `explain` reads from the ring where a call's time went. For a stall, `delayed` and `tasks` find
-//!    the calls that it held up, `meanwhile` what other threads did, and `sampler` whether its thread ran.
-//! 4. `stories` groups the calls that one stall made slow.
-//! 5. `tell` gives each story to the application, and `listing` to a snapshot. `describe` gives them names.
+//! The program's own threads do little. They write a record of each entry to the flight recorder's
+//! ring buffer, and leave each long call in the recorder's inbox. About ten times a second, and
+//! before each snapshot, `review` takes the calls from the inbox and runs these steps:
+//!
+//! 1. `baseline` follows each series' recent calls, and `stall_limit` works out from them how long a
+//!    stall must be. `pile_up` handles the case in which one event makes many calls slow at once.
+//! 2. `kept` judges each call, and holds on to the stalls and to the longest calls of each series.
+//! 3. `explain` reads from the ring where a call's time went, and `gpu` adds its work on the GPU. For
+//!    a stall, `delayed` and `tasks` find the calls that it held up, `meanwhile` finds what other
+//!    threads were doing, and `sampler` tells whether its thread was running or blocked.
+//! 4. `stall_groups` groups the stalls that have one cause, so that the user hears of it once.
+//! 5. `announce` gives each group to the application's `on_slow_call`, and `listing` puts the groups
+//!    in a snapshot. Both use `describe` to make the public `SlowCall`.
 
 mod allowance;
+mod announce;
 mod baseline;
 mod callback;
 mod delayed;
@@ -23,12 +32,11 @@ mod listing;
 mod meanwhile;
 mod pile_up;
 mod review;
-mod rule;
 mod sampler;
 mod schedule;
-mod stories;
+mod stall_groups;
+mod stall_limit;
 mod tasks;
-mod tell;
 mod usual;
 
 use std::io;
@@ -37,79 +45,92 @@ use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+use self::announce::Announcer;
 use self::callback::Callback;
 pub(crate) use self::callback::OnSlowCall;
 use self::review::Reviewer;
 use self::schedule::Schedule;
-use self::tell::Teller;
 use crate::base::sync::lock_in_parent;
 use crate::base::threads;
 use crate::layer::Tracker;
 use crate::snapshot::Snapshot;
 
-/// The handle of the thread. Dropping it ends the thread.
+/// The handle of the thread that watches for slow calls. Dropping it ends the thread.
 pub(crate) struct Watcher {
     shared: Arc<Shared>,
     thread: Mutex<Option<JoinHandle<()>>>,
+    /// The process that started the thread. A forked child has another id, and no such thread.
     pid: u32,
 }
 
+/// The data that both the thread and its handle use.
 struct Shared {
     tracker: Arc<Tracker>,
     /// A review can take a tenth of a second, so neither `fork` nor `clear` waits for this lock.
-    /// Take it before any other of ours.
-    state: Mutex<(Reviewer, Teller)>,
+    /// Take it before any other lock of this crate.
+    state: Mutex<State>,
     is_stopped: AtomicBool,
 }
 
+struct State {
+    reviewer: Reviewer,
+    announcer: Announcer,
+}
+
 impl Watcher {
-    /// The tracker's flight recorder must be on.
+    /// Starts the thread. The tracker's flight recorder must be on.
     pub(crate) fn start(
         tracker: Arc<Tracker>,
         on_slow_call: Option<OnSlowCall>,
     ) -> io::Result<Self> {
-        let start_callback = |function| Callback::start(function, tracker.recorder.clone());
-        let state = (Reviewer::new(0), Teller::new(on_slow_call.map(start_callback).transpose()?));
+        let callback = match on_slow_call {
+            Some(function) => Some(Callback::start(function, tracker.recorder.clone())?),
+            None => None,
+        };
+        let state = State { reviewer: Reviewer::new(0), announcer: Announcer::new(callback) };
         let shared = Arc::new(Shared { tracker, state: state.into(), is_stopped: false.into() });
         let for_thread = shared.clone();
         let thread = threads::spawn("tracing-gpu-slow", move || for_thread.run())?;
         Ok(Self { shared, thread: Mutex::new(Some(thread)), pid: std::process::id() })
     }
 
-    /// Takes in the calls that are waiting, and adds those that are kept to the snapshot that `totals` makes.
-    pub(crate) fn snapshot(&self, totals: impl FnOnce() -> Snapshot) -> Snapshot {
+    /// Reviews the calls in the inbox, has `take_snapshot` read the totals, and adds the slow calls
+    /// to that snapshot.
+    pub(crate) fn snapshot(&self, take_snapshot: impl FnOnce() -> Snapshot) -> Snapshot {
         let Shared { tracker, state, .. } = &*self.shared;
         // If the process forked during a review, the lock stays held in the child.
         let state =
             if self.is_forked() { state.try_lock().ok() } else { Some(lock_in_parent(state)) };
-        let Some(mut state) = state else { return totals() };
-        let (reviewer, teller) = &mut *state;
+        let Some(mut state) = state else { return take_snapshot() };
+        let State { reviewer, announcer } = &mut *state;
         reviewer.review(tracker, true);
-        let mut snapshot = totals();
+        let mut snapshot = take_snapshot();
+        // A `clear` since the review has made the kept calls out of date.
         if snapshot.clears == reviewer.clears {
             snapshot.slow_calls = listing::list(
                 &tracker.recorder,
                 &snapshot,
                 &mut reviewer.kept,
-                &mut teller.numbers,
+                &mut announcer.numbers,
             );
         }
         snapshot
     }
 
-    /// Ends the thread, and gives the application `patience` to hear of the last stalls.
-    pub(crate) fn finish(&self, patience: Duration) {
+    /// Ends the thread, sends the last stalls to `on_slow_call`, and waits up to `timeout` for that
+    /// function to handle them.
+    pub(crate) fn finish(&self, timeout: Duration) {
         self.stop();
         let Shared { tracker, state, .. } = &*self.shared;
         let callback = {
-            let (reviewer, teller) = &mut *lock_in_parent(state);
+            let State { reviewer, announcer } = &mut *lock_in_parent(state);
             reviewer.review(tracker, true);
-            teller.settle(reviewer, &tracker.recorder, true);
-            teller.tell_of_stuck_calls(tracker);
-            teller.callback.take()
+            announcer.announce_stalls(reviewer, &tracker.recorder, true);
+            announcer.announce_stuck_calls(tracker);
+            announcer.callback.take()
         };
         if let Some(callback) = callback {
-            callback.finish(patience);
+            callback.finish(timeout);
         }
     }
 
@@ -129,7 +150,7 @@ impl Watcher {
 impl Drop for Watcher {
     fn drop(&mut self) {
         if self.is_forked() {
-            // A child has no such thread.
+            // The thread exists only in the parent process, so a child must not touch its handle.
             std::mem::forget(std::mem::take(&mut self.thread));
         } else {
             self.stop();
@@ -138,28 +159,29 @@ impl Drop for Watcher {
 }
 
 impl Shared {
+    /// The thread's main loop, which runs three jobs, each on its own schedule.
     fn run(&self) {
         threads::leave_unprofiled();
         let (tracker, recorder) = (&*self.tracker, &*self.tracker.recorder);
         let mut ticks = Schedule::new(15, 50);
         let mut reviews = Schedule::new(100, 400);
-        let mut looks_for_stuck_calls = Schedule::new(1000, 10_000);
+        let mut stuck_checks = Schedule::new(1000, 10_000);
         loop {
             std::thread::park_timeout(ticks.pause);
             if self.is_stopped.load(Relaxed) {
                 return;
             }
             let now_ns = recorder.clock.now();
-            let (reviewer, teller) = &mut *lock_in_parent(&self.state);
-            ticks.run(now_ns, || reviewer.watch(recorder));
+            let State { reviewer, announcer } = &mut *lock_in_parent(&self.state);
+            ticks.run(now_ns, || reviewer.tick(recorder));
             if reviews.is_due(now_ns) || reviewer.is_urgent(recorder) {
                 reviews.run(now_ns, || {
                     reviewer.review(tracker, false);
-                    teller.settle(reviewer, recorder, false);
+                    announcer.announce_stalls(reviewer, recorder, false);
                 });
             }
-            if looks_for_stuck_calls.is_due(now_ns) {
-                looks_for_stuck_calls.run(now_ns, || teller.tell_of_stuck_calls(tracker));
+            if stuck_checks.is_due(now_ns) {
+                stuck_checks.run(now_ns, || announcer.announce_stuck_calls(tracker));
             }
         }
     }

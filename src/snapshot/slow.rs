@@ -308,7 +308,7 @@ impl SlowCall {
 impl SlowPart {
     /// A part that is no span, unless it has no time.
     #[cfg(feature = "timeline")]
-    pub(crate) fn named(name: &str, self_ns: u64, usual_ns: Option<u64>) -> Option<Self> {
+    pub(crate) fn without_span(name: &str, self_ns: u64, usual_ns: Option<u64>) -> Option<Self> {
         let id = Identity { name: name.to_owned(), ..Identity::default() };
         (self_ns > 0).then(|| Self { id, self_ns, usual_ns, ..Self::default() })
     }
