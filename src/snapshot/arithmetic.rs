@@ -1,27 +1,29 @@
-//! How each type of figure is added and subtracted. Sums saturate, and stay within what JSON holds.
+//! How the numbers of a snapshot are added and subtracted. Sums saturate instead of overflowing, and
+//! stay within the range that the JSON can store.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::MemoryUse;
 
-/// A row of figures, or one figure.
+/// A measured value that can be added and subtracted: one number, one histogram, or a row of them.
 pub(crate) trait Figures {
-    /// Adds those of another thread or process.
+    /// Adds the same value from another thread or process.
     fn add(&mut self, other: &Self);
 
-    /// Leaves what has come since an earlier snapshot.
+    /// Subtracts the same value from an earlier snapshot, which leaves what was recorded in between.
     fn subtract(&mut self, earlier: &Self);
 
+    /// Whether nothing has been recorded in it.
     fn is_nothing(&self) -> bool;
 }
 
-/// A float that JSON can hold, which infinity is not.
+/// Replaces an infinity, which JSON cannot store, by the nearest finite float.
 pub(crate) fn finite(value: f64) -> f64 {
     value.clamp(f64::MIN, f64::MAX)
 }
 
-/// Implements [`Figures`] for a number, given its sum and its difference.
+/// Implements [`Figures`] for a type of number, given the functions that add and subtract two of them.
 macro_rules! number {
     ($type:ty, $add:expr, $subtract:expr) => {
         impl Figures for $type {
@@ -40,6 +42,7 @@ macro_rules! number {
     };
 }
 
+/// The longest duration that can be stored, since the JSON has nanoseconds in 64 bits.
 const LONGEST: Duration = Duration::from_nanos(u64::MAX);
 
 number!(u64, u64::saturating_add, u64::saturating_sub);
@@ -47,14 +50,18 @@ number!(i64, i64::saturating_add, i64::saturating_sub);
 number!(f64, |a, b| finite(a + b), |a, b| finite(a - b));
 number!(Duration, |a: Self, b| a.saturating_add(b).min(LONGEST), Duration::saturating_sub);
 
-/// A figure that is `None` until it has been measured.
+/// `None` means that the value has not been measured, which is not the same as zero.
 impl<T: Figures + Default> Figures for Option<T> {
     fn add(&mut self, other: &Self) {
-        other.iter().for_each(|other| self.get_or_insert_default().add(other));
+        if let Some(other) = other {
+            self.get_or_insert_default().add(other);
+        }
     }
 
     fn subtract(&mut self, earlier: &Self) {
-        self.iter_mut().zip(earlier).for_each(|(total, earlier)| total.subtract(earlier));
+        if let (Some(total), Some(earlier)) = (self, earlier) {
+            total.subtract(earlier);
+        }
     }
 
     fn is_nothing(&self) -> bool {
@@ -62,18 +69,19 @@ impl<T: Figures + Default> Figures for Option<T> {
     }
 }
 
-/// Figures by key. An interval lacks the keys that have not changed in it.
+/// Maps are added and subtracted key by key. Subtracting removes the keys whose values have not changed.
 impl<K: Ord + Clone, T: Figures + Default> Figures for BTreeMap<K, T> {
     fn add(&mut self, other: &Self) {
-        other.iter().for_each(|(key, value)| self.entry(key.clone()).or_default().add(value));
+        for (key, value) in other {
+            self.entry(key.clone()).or_default().add(value);
+        }
     }
 
     fn subtract(&mut self, earlier: &Self) {
         self.retain(|key, total| {
-            earlier.get(key).is_none_or(|earlier| {
-                total.subtract(earlier);
-                !total.is_nothing()
-            })
+            let Some(earlier) = earlier.get(key) else { return true };
+            total.subtract(earlier);
+            !total.is_nothing()
         });
     }
 
@@ -82,7 +90,8 @@ impl<K: Ord + Clone, T: Figures + Default> Figures for BTreeMap<K, T> {
     }
 }
 
-/// A peak is that of the highest part, and in an interval that of the run so far.
+/// Peaks cannot be added or subtracted. A sum has the higher of the two peaks, and a difference keeps
+/// the peak of the whole run so far.
 impl Figures for MemoryUse {
     fn add(&mut self, Self { allocations, total_bytes, peak_bytes }: &Self) {
         self.allocations.add(allocations);

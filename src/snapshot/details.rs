@@ -1,17 +1,23 @@
-//! Takes the values of the fields that were chosen with `Builder::detail` out of a snapshot.
+//! Removes the *details* from a snapshot. Those are the values of the span fields that were chosen with
+//! `Builder::detail`, and may be private data such as a user's id.
 
 use super::Snapshot;
 
 impl Snapshot {
-    /// Leaves what a reader who has not logged in may see. A new place for details needs a line here.
+    /// Removes every detail, so that the snapshot can go to a client of the listener that has no token.
+    /// Any new field that holds details must be cleared here too.
     pub(crate) fn remove_details(&mut self) {
         for call in &mut self.open_calls {
             call.details.clear();
         }
         for call in &mut self.slow_calls {
             call.details.clear();
-            call.links.iter_mut().for_each(|link| link.details.clear());
-            call.delayed.iter_mut().for_each(|delayed| delayed.examples.clear());
+            for link in &mut call.links {
+                link.details.clear();
+            }
+            for delayed in &mut call.delayed {
+                delayed.examples.clear();
+            }
         }
     }
 }

@@ -1,4 +1,4 @@
-//! What sampling has shown of each device.
+//! The totals of the samples that were taken of each GPU: its utilization, memory, power and temperature.
 
 use std::collections::BTreeMap;
 
@@ -6,43 +6,47 @@ use serde::{Deserialize, Serialize};
 
 use super::number::{float, float_or_null};
 
-/// The samples of one GPU, from `Builder::sample_devices`. They cover every process that used it.
+/// The totals of the samples that `Builder::sample_devices` took of one GPU. They describe the whole
+/// GPU, and so include the work of every process that used it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct DeviceTotals {
-    /// Its UUID, or its PCI id if it gives none.
+    /// The GPU's UUID, or its PCI id if it reports no UUID.
     pub uuid: String,
     /// The product's name.
     pub name: Option<String>,
-    /// Its PCI id.
+    /// The GPU's PCI id.
     pub pci_bus_id: Option<String>,
-    /// Its CUDA ordinal, as in the label `gpu.device`, if a stream on it was attached.
+    /// The GPU's CUDA ordinal, as in the label `gpu.device`. It is known only if a stream on this GPU
+    /// was attached.
     pub cuda_device: Option<i32>,
     /// How many samples were taken.
     pub samples: u64,
-    /// The part of the time in which a kernel was running, from 0 to 1.
+    /// The share of the time in which a kernel was running, from 0 to 1.
     pub utilization: Readings,
-    /// The memory that was allocated. Under MIG, a process with no privileges gets only that of the
-    /// instances that it can see, and the report says so.
+    /// The memory that was allocated on the GPU. Under MIG, a process with no privileges can read only
+    /// the memory of the instances that it can see, and the report then says so.
     pub memory_used_bytes: Readings,
-    /// The memory that it has, or that those instances have.
+    /// The size of the GPU's memory, or of the visible MIG instances' if only those could be read.
     pub memory_total_bytes: Option<u64>,
     /// Whether the memory is that of MIG instances, because the whole GPU's could not be read.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(crate) memory_is_of_mig_instances: bool,
-    /// Its power draw.
+    /// The GPU's power draw.
     pub power_watts: Readings,
     /// The die's temperature.
     pub temperature_celsius: Readings,
+    /// It is in millijoules.
     pub(crate) energy_mj: Option<u64>,
     /// ECC errors that were corrected, between the first sample and the last.
     pub ecc_corrected: Option<u64>,
-    /// ECC errors that were not.
+    /// ECC errors that could not be corrected, between the first sample and the last.
     pub ecc_uncorrected: Option<u64>,
-    /// The samples in which heat or power held it back.
+    /// The number of samples in which the GPU was slowed down because of heat or power.
     pub throttled_samples: u64,
-    /// The same by reason, such as `power cap`. A sample can have several.
+    /// The number of throttled samples for each reason, such as `power cap`. One sample can have
+    /// several reasons.
     pub throttle_reasons: BTreeMap<String, u64>,
 }
 
@@ -65,12 +69,13 @@ impl DeviceTotals {
         ]
     }
 
+    /// The sort key, which puts the GPUs that have attached streams first.
     pub(crate) fn order(&self) -> impl Ord {
         (self.cuda_device.is_none(), self.cuda_device, &self.pci_bus_id, &self.uuid)
     }
 }
 
-/// One reading of a device, over the samples that gave it.
+/// A summary of one of a GPU's values, such as its temperature, over all the samples that had that value.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Readings {
@@ -84,17 +89,18 @@ pub struct Readings {
 }
 
 impl Readings {
-    /// The mean.
+    /// The mean value, or `None` if no sample had one.
     pub fn mean(&self) -> Option<f64> {
         (self.count > 0).then(|| self.sum / self.count as f64)
     }
 
-    /// The highest.
+    /// The highest value, or `None` if no sample had one.
     pub fn peak(&self) -> Option<f64> {
         self.peak
     }
 
-    /// That of the latest sample, if it gave one and sampling has not been disabled since.
+    /// The value in the latest sample. It is `None` if that sample had no such value, or if sampling has
+    /// been disabled since.
     pub fn latest(&self) -> Option<f64> {
         self.latest
     }
@@ -103,13 +109,14 @@ impl Readings {
     pub(crate) fn record(&mut self, value: Option<f64>) {
         self.latest = value;
         if let Some(value) = value {
-            (self.count, self.sum) = (self.count + 1, self.sum + value);
+            self.count += 1;
+            self.sum += value;
             self.peak = Some(self.peak.map_or(value, |peak| peak.max(value)));
         }
     }
 }
 
-/// The device of a stream, as CUDA names it.
+/// The ids by which CUDA knows the GPU that a stream is on. They match the stream with a sampled GPU.
 #[cfg(any(feature = "cuda-raw", feature = "devices"))]
 #[derive(Default, PartialEq)]
 pub(crate) struct Placement {

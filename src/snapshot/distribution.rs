@@ -1,4 +1,9 @@
-//! Base-2 exponential histograms over seconds, in the form that OTLP carries.
+//! Histograms of durations. They are base-2 exponential histograms over seconds, which is the form
+//! that OTLP carries.
+//!
+//! An *octave* is a range of durations whose end is twice its start, and each octave has eight buckets.
+//! Bucket `i` holds the durations above `2^(i/8)` seconds and up to `2^((i+1)/8)`. Zero has a count of
+//! its own.
 
 use std::time::Duration;
 
@@ -7,11 +12,12 @@ use serde::{Deserialize, Serialize};
 
 use super::Figures;
 
-/// Bucket `i` holds the durations above `2^(i/8)` seconds and up to `2^((i+1)/8)`.
+/// OTLP's name for the resolution of a histogram: an octave has `2^SCALE` buckets.
 const SCALE: i32 = 3;
 pub(crate) const BUCKETS_PER_OCTAVE: i32 = 1 << SCALE;
 
-/// The fractions of `2^(0/8)` to `2^(7/8)`, in 52 bits and rounded down.
+/// The edges of the buckets within an octave. They are the fractional parts of `2^(0/8)` to `2^(7/8)`,
+/// as 52-bit fixed-point numbers, rounded down.
 const EDGES: [u64; 8] = [
     0,
     0x1_72b8_3c7d_517a,
@@ -23,23 +29,25 @@ const EDGES: [u64; 8] = [
     0xd_5818_dcfb_a487,
 ];
 
-/// The longest duration below a bucket.
+/// The longest duration, in whole nanoseconds, that is too short for the bucket with this index.
 const fn last_ns_below(index: i32) -> u128 {
     let edge = ((1 << 52) + EDGES[(index & (BUCKETS_PER_OCTAVE - 1)) as usize]) as u128;
     (edge * 1_000_000_000) >> (52 - (index >> SCALE))
 }
 
-/// A slice is a sixteenth of an octave of nanoseconds, which is too narrow to hold two edges.
-const SLICE_BITS: u32 = 4;
-const SLICES: usize = 64 << SLICE_BITS;
+/// Finding a duration's bucket must be fast, so it uses a table instead of a logarithm. The table cuts
+/// each octave of nanoseconds into 16 equal *segments*. A segment is too narrow to hold two edges, so
+/// every duration in it belongs to the bucket in which the segment begins, or to the next.
+const SEGMENT_BITS: u32 = 4;
+const SEGMENTS: usize = 64 << SEGMENT_BITS;
 
-/// For each slice, the bucket in which it begins, and that bucket's longest duration.
-static FIRST_BUCKETS: ([i16; SLICES], [u64; SLICES]) = {
-    let (mut indices, mut ends) = ([0; SLICES], [0; SLICES]);
+/// For each segment, the index of the bucket in which it begins, and that bucket's longest duration.
+static FIRST_BUCKETS: ([i16; SEGMENTS], [u64; SEGMENTS]) = {
+    let (mut indices, mut ends) = ([0; SEGMENTS], [0; SEGMENTS]);
     let (mut at, mut index) = (0, -32 * BUCKETS_PER_OCTAVE);
-    while at < SLICES {
-        let mantissa = (1 << SLICE_BITS) + at as u128 % (1 << SLICE_BITS);
-        while last_ns_below(index + 1) < (mantissa << (at >> SLICE_BITS)) >> SLICE_BITS {
+    while at < SEGMENTS {
+        let mantissa = (1 << SEGMENT_BITS) + at as u128 % (1 << SEGMENT_BITS);
+        while last_ns_below(index + 1) < (mantissa << (at >> SEGMENT_BITS)) >> SEGMENT_BITS {
             index += 1;
         }
         let end = last_ns_below(index + 1);
@@ -50,37 +58,40 @@ static FIRST_BUCKETS: ([i16; SLICES], [u64; SLICES]) = {
     (indices, ends)
 };
 
-/// The bucket of a duration from 1 to `i64::MAX`.
+/// The index of a duration's bucket. `ns` must be from 1 to `i64::MAX`.
 #[inline(always)]
 pub(crate) fn bucket_index(ns: u64) -> i32 {
-    // A float's top bits are its octave and its slice. Rounding may reach the start of the next
-    // slice, which is never that near an edge.
-    let slice = |float: f64| (float.to_bits() >> (f64::MANTISSA_DIGITS - 1 - SLICE_BITS)) as usize;
-    let at = slice(ns as i64 as f64).wrapping_sub(slice(1.0)) % SLICES;
+    // A float's exponent is its octave, and the top bits of its mantissa are its segment. Converting
+    // a large `ns` to a float may round it up into the next segment. That does no harm, because no
+    // bucket's edge lies so near to the start of a segment.
+    let segment =
+        |float: f64| (float.to_bits() >> (f64::MANTISSA_DIGITS - 1 - SEGMENT_BITS)) as usize;
+    let at = segment(ns as i64 as f64).wrapping_sub(segment(1.0)) % SEGMENTS;
     i32::from(FIRST_BUCKETS.0[at]) + i32::from(ns > FIRST_BUCKETS.1[at])
 }
 
-/// `None` is the bucket of zero.
+/// The index of any duration's bucket, or `None` for zero.
 pub(crate) fn bucket_of(ns: u64) -> Option<i32> {
     (ns > 0).then(|| bucket_index(ns.min(i64::MAX as u64)))
 }
 
+/// The lower edge of a bucket. With half added to the index, it gives the bucket's geometric middle.
 fn edge_ns(index: f64) -> f64 {
     (index / f64::from(BUCKETS_PER_OCTAVE)).exp2() * 1e9
 }
 
-/// How a duration varied. The count, sum, minimum and maximum are exact, and quantiles are
-/// within 5%.
+/// A histogram of durations, such as the host times of a span's entries. The count, sum, minimum and
+/// maximum are exact, and quantiles are within 5%.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "Stored")]
 pub struct Distribution {
     count: u64,
     pub(crate) sum_ns: u64,
-    /// An interval may not know these.
+    /// The two bounds are `None` if it is empty, and may be `None` in the result of `since`.
     min_ns: Option<u64>,
     max_ns: Option<u64>,
     zero_count: u64,
-    /// Indices and counts, in order, of the buckets that hold something.
+    /// The index and the count of each bucket that is not empty, sorted by index.
     buckets: Vec<(i32, u64)>,
 }
 
@@ -90,55 +101,67 @@ impl Distribution {
         self.count
     }
 
-    /// Whether none was.
+    /// Whether no duration was recorded.
     pub fn is_empty(&self) -> bool {
         self.count == 0
     }
 
-    /// Their sum.
+    /// The sum of the durations.
     pub fn sum(&self) -> Duration {
         Duration::from_nanos(self.sum_ns)
     }
 
-    /// The shortest. An [interval](crate::Snapshot::since) may not know it.
+    /// The shortest duration. It is `None` if there are none, and may be `None` in a snapshot from
+    /// [`since`](crate::Snapshot::since).
     pub fn min(&self) -> Option<Duration> {
         self.min_ns.map(Duration::from_nanos)
     }
 
-    /// The longest. An [interval](crate::Snapshot::since) may not know it.
+    /// The longest duration. It is `None` if there are none, and may be `None` in a snapshot from
+    /// [`since`](crate::Snapshot::since).
     pub fn max(&self) -> Option<Duration> {
         self.max_ns.map(Duration::from_nanos)
     }
 
-    /// The mean.
+    /// The mean duration, or `None` if there are none.
     pub fn mean(&self) -> Option<Duration> {
         self.sum_ns.checked_div(self.count).map(Duration::from_nanos)
     }
 
-    /// The least duration that a fraction `q` of them do not exceed: 0.99 gives the p99.
-    /// `None` if there are none, or if `q` is not from 0 to 1.
+    /// The quantile `q` of the durations: 0.5 gives the median, and 0.99 the p99. That is the least
+    /// duration which a share `q` of all the durations do not exceed.
+    ///
+    /// It is `None` if there are no durations, or if `q` is not from 0 to 1.
     pub fn quantile(&self, q: f64) -> Option<Duration> {
-        // The product can land just above a whole number, as 0.07 × 100 does.
+        if !(0.0..=1.0).contains(&q) {
+            return None;
+        }
+        // A product of floats can land just above a whole number, as 0.07 × 100 does. It is made a
+        // little smaller, so that it is not rounded up to the next rank.
         let rank = (q * self.count as f64 * (1.0 - f64::EPSILON)).ceil() as u64;
-        self.nth_ns(rank).filter(|_| (0.0..=1.0).contains(&q)).map(Duration::from_nanos)
+        self.nth_ns(rank).map(Duration::from_nanos)
     }
 
-    /// The duration of this rank, counting from 1 for the shortest.
+    /// An estimate of the duration that has this rank, counting from 1 for the shortest. A rank that is
+    /// out of range gives the shortest or the longest.
     pub(crate) fn nth_ns(&self, rank: u64) -> Option<u64> {
         let (rank, mut seen) = (rank.min(self.count).max(1), self.zero_count);
         if rank <= seen {
             return Some(0);
         }
-        let &(index, _) = self.buckets.iter().find(|&&(_, count)| {
+        for &(index, count) in &self.buckets {
             seen = seen.saturating_add(count);
-            seen >= rank
-        })?;
-        // The geometric middle is at most 4.5% from anything in the bucket.
-        let middle = edge_ns(f64::from(index) + 0.5).round() as u64;
-        Some(middle.max(self.min_ns.unwrap_or(0)).min(self.max_ns.unwrap_or(u64::MAX)))
+            if seen >= rank {
+                // The geometric middle is at most 4.5% from any duration in the bucket.
+                let middle = edge_ns(f64::from(index) + 0.5).round() as u64;
+                let (min, max) = (self.min_ns.unwrap_or(0), self.max_ns.unwrap_or(u64::MAX));
+                return Some(middle.max(min).min(max));
+            }
+        }
+        None
     }
 
-    /// The middle of each bucket that holds something, in order.
+    /// The middle of each bucket that is not empty, the shortest first.
     #[cfg(feature = "timeline")]
     pub(crate) fn middles_ns(&self) -> impl Iterator<Item = f64> {
         self.buckets.iter().map(|&(index, _)| edge_ns(f64::from(index) + 0.5))
@@ -168,6 +191,8 @@ impl Distribution {
         self.add_bounds(ns, ns, ns);
     }
 
+    /// Adds `count` durations to a bucket, where `None` is the bucket of zero. The caller must also give
+    /// their sum and their bounds to `add_bounds`.
     pub(crate) fn add_to(&mut self, bucket: Option<i32>, count: u64) {
         match bucket {
             Some(index) => self.add_bucket(index, count),
@@ -184,7 +209,7 @@ impl Distribution {
         if count == 0 {
             return;
         }
-        // Buckets mostly come in order.
+        // Buckets are mostly added in rising order, so the end of the list is tried before a search.
         let found = match self.buckets.last() {
             Some(&(last, _)) if last < index => Err(self.buckets.len()),
             _ => self.buckets.binary_search_by_key(&index, |&(index, _)| index),
@@ -196,14 +221,17 @@ impl Distribution {
         self.count = self.count.saturating_add(count);
     }
 
+    /// Adds the sum, the minimum and the maximum of durations that were counted with `add_to`.
     pub(crate) fn add_bounds(&mut self, sum_ns: u64, min: u64, max: u64) {
         self.sum_ns = self.sum_ns.saturating_add(sum_ns);
         self.min_ns = Some(self.min_ns.map_or(min, |least| least.min(min)));
         self.max_ns = self.max_ns.max(Some(max));
     }
 
-    /// What was recorded after `earlier`. It knows a bound only if that is a new record, or if all
-    /// the durations are the same.
+    /// The durations that were recorded after `earlier`, an older copy of this histogram.
+    ///
+    /// A minimum or a maximum cannot be subtracted. So the result has one only if it beats the bound of
+    /// `earlier`, if there is just one new duration, or if all durations have been the same.
     pub(crate) fn since(&self, earlier: &Self) -> Self {
         if earlier.is_empty() {
             return self.clone();
@@ -219,13 +247,21 @@ impl Distribution {
             return recent;
         }
         recent.sum_ns = self.sum_ns.saturating_sub(earlier.sum_ns);
-        // A snapshot taken during an exit can have its time in the sum, and not yet in a bucket.
-        let mut alone = Self::default();
-        alone.record(recent.sum_ns);
-        let is_alone = (alone.zero_count, &alone.buckets) == (recent.zero_count, &recent.buckets);
-        let only = is_alone
-            .then_some(recent.sum_ns)
-            .or(self.min_ns.filter(|_| self.min_ns == self.max_ns));
+        // With one new duration, the sum is that duration. But a count of one does not prove it: a
+        // snapshot taken during a span's exit can have that entry in the sum, and not yet in a bucket.
+        // So the sum must also fall in the bucket that has grown.
+        let mut single = Self::default();
+        single.record(recent.sum_ns);
+        let is_single =
+            (single.zero_count, &single.buckets) == (recent.zero_count, &recent.buckets);
+        // The value that every new duration has, if that is known.
+        let only = if is_single {
+            Some(recent.sum_ns)
+        } else if self.min_ns == self.max_ns {
+            self.min_ns
+        } else {
+            None
+        };
         recent.min_ns =
             self.min_ns.filter(|&min| earlier.min_ns.is_some_and(|then| min < then)).or(only);
         recent.max_ns =
@@ -237,15 +273,19 @@ impl Distribution {
 impl Figures for Distribution {
     fn add(&mut self, other: &Self) {
         if self.is_empty() {
-            return self.clone_from(other);
-        } else if other.is_empty() {
+            self.clone_from(other);
+            return;
+        }
+        if other.is_empty() {
             return;
         }
         self.sum_ns = self.sum_ns.saturating_add(other.sum_ns);
         self.min_ns = self.min_ns.zip(other.min_ns).map(|(a, b)| a.min(b));
         self.max_ns = self.max_ns.zip(other.max_ns).map(|(a, b)| a.max(b));
         self.add_zeros(other.zero_count);
-        other.buckets.iter().for_each(|&(index, count)| self.add_bucket(index, count));
+        for &(index, count) in &other.buckets {
+            self.add_bucket(index, count);
+        }
     }
 
     fn subtract(&mut self, earlier: &Self) {
@@ -257,6 +297,7 @@ impl Figures for Distribution {
     }
 }
 
+/// A histogram as it is read from the JSON, before it has been checked.
 #[derive(Deserialize)]
 struct Stored {
     count: u64,
@@ -332,8 +373,8 @@ mod tests {
     }
 
     #[test]
-    fn both_sides_of_every_slice_and_edge_have_the_exact_bucket() {
-        let starts = (0..63 << SLICE_BITS).map(|at| ((16 + at % 16) << (at / 16)) / 16);
+    fn both_sides_of_every_segment_and_edge_have_the_exact_bucket() {
+        let starts = (0..63 << SEGMENT_BITS).map(|at| ((16 + at % 16) << (at / 16)) / 16);
         for middle in starts.chain((-240..265).map(last_ns_below)) {
             for ns in middle.max(2) - 1..=middle + 1 {
                 let index = bucket_index(ns as u64);

@@ -1,5 +1,6 @@
-//! The time that the host spent in those calls to the CUDA driver that can block it.
+//! The time that the host spent in the functions of the CUDA driver that can block it.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -18,8 +19,8 @@ pub(crate) enum DriverWork {
 }
 
 impl DriverWork {
-    /// What the function of this name does, or `None` if it does not block. The name must not have a
-    /// suffix such as `_v2`.
+    /// The kind of work that the function of this name does, or `None` if the function does not block.
+    /// The name must not have a suffix such as `_v2`.
     pub(crate) fn of(function: &str) -> Option<Self> {
         const MEMORY: [&str; 15] = [
             "cuMemAlloc",
@@ -38,8 +39,8 @@ impl DriverWork {
             "cuArrayDestroy",
             "cuDeviceGraphMemTrim",
         ];
-        // Modules are loaded lazily since CUDA 12.2, so it is often the search for a function that
-        // does the work. `cuLink` compiles PTX.
+        // Since CUDA 12.2 a module is loaded lazily, often by the call that looks up one of its
+        // functions, so those calls count as loading too. The `cuLink` functions compile PTX.
         const MODULES: [&str; 9] = [
             "cuModuleLoad",
             "cuModuleUnload",
@@ -67,11 +68,11 @@ impl DriverWork {
     }
 }
 
-/// The calls to one function of the CUDA driver that one series made as the innermost span.
+/// The calls to one function of the CUDA driver that were made while one series was the innermost span.
 ///
 /// Only functions that can block the host are timed: those that synchronise, copy, allocate, free or
-/// load modules. A call to an asynchronous copy counts only if it held the host for 100 µs or more, as
-/// one with pageable memory can.
+/// load modules. An asynchronous copy counts only if the call blocked the host for 100 µs or more, which
+/// can happen with pageable memory.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct DriverCalls {
     pub(crate) name: String,
@@ -96,7 +97,7 @@ impl DriverCalls {
         self.count
     }
 
-    /// Their summed length. It is a part of the span's host self time.
+    /// The summed length of the calls. This time is included in the span's host self time.
     pub fn time(&self) -> Duration {
         Duration::from_nanos(self.total_ns)
     }
@@ -105,11 +106,13 @@ impl DriverCalls {
         DriverWork::of(&self.name)
     }
 
+    /// The fields that tell this row from the others of a snapshot.
     pub(super) fn key(&self) -> (String, Option<Identity>) {
         (self.name.clone(), self.span.clone())
     }
 
+    /// The sort key, which puts the largest time first.
     pub(crate) fn order(&self) -> impl Ord {
-        (!self.total_ns, &self.name, &self.span)
+        (Reverse(self.total_ns), &self.name, &self.span)
     }
 }

@@ -21,7 +21,7 @@ use crate::snapshot::Snapshot;
 pub struct Error {
     kind: ErrorKind,
     message: String,
-    /// The wrapper lets an `Error` cross `catch_unwind`, which a bare `io::Error` may not.
+    /// An `io::Error` is not `UnwindSafe`. The wrapper keeps `Error` usable across `catch_unwind`.
     source: Option<AssertUnwindSafe<io::Error>>,
     snapshot: Option<Box<Snapshot>>,
 }
@@ -43,12 +43,14 @@ impl Error {
         Self { kind, message: message.into(), source: None, snapshot: None }
     }
 
-    /// The system refused something. The message is `action`, and then the system's own words.
+    /// An error for an operation that the system refused. Its message is `action`, followed by the
+    /// message of `cause`.
     pub(crate) fn io(action: impl fmt::Display, cause: io::Error) -> Self {
         Self::new(ErrorKind::Io, format!("{action}: {cause}")).with_source(cause)
     }
 
-    /// Makes one error of several, with all their messages and the kind and source of the first.
+    /// Joins several errors into one, which has all their messages, and the kind and the source of the
+    /// first. It returns `None` for an empty list.
     pub(crate) fn join(errors: Vec<Self>) -> Option<Self> {
         errors.into_iter().reduce(|first, next| Self {
             message: format!("{}; {}", first.message, next.message),
@@ -95,12 +97,12 @@ impl Error {
         self.kind == ErrorKind::Devices
     }
 
-    /// Whether a timer or a ledger refused an operation, and so changed nothing.
+    /// Whether a timer or a ledger refused an operation. A refused operation changes nothing.
     pub fn is_instrument(&self) -> bool {
         self.kind == ErrorKind::Instrument
     }
 
-    /// Whether the collector did not take an export, though the reports were written.
+    /// Whether an OTLP collector did not accept an export. The other reports were still written.
     pub fn is_export(&self) -> bool {
         self.kind == ErrorKind::Export
     }
@@ -110,8 +112,8 @@ impl Error {
         self.kind == ErrorKind::Snapshot
     }
 
-    /// The totals that [`finish`](crate::Profiler::finish) or [`flush`](crate::Profiler::flush)
-    /// failed to deliver, so that they are not lost.
+    /// The snapshot that [`finish`](crate::Profiler::finish) or [`flush`](crate::Profiler::flush)
+    /// failed to deliver. The error carries it so that the totals are not lost.
     pub fn snapshot(&self) -> Option<&Snapshot> {
         self.snapshot.as_deref()
     }
@@ -123,7 +125,7 @@ impl fmt::Display for Error {
     }
 }
 
-/// The message alone, since this is what a `main` that returns the error prints.
+/// Prints the message instead of the fields, because a `main` that returns an error prints it with `Debug`.
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "tracing-gpu: {}", self.message)

@@ -1,11 +1,12 @@
-//! What a snapshot knows of how its profiler exports.
+//! The settings and the state that the exporters of metrics need. An exporter is given nothing but a
+//! snapshot, so each snapshot carries them.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use crate::base::text::excerpt;
 
-/// Each kind of histogram, with the name of the metric that carries it.
+/// Each kind of histogram: the name by which a user chooses it, and the name of its metric.
 const HISTOGRAMS: [(&str, &str); 5] = [
     ("host", "tracing_gpu.span.host.duration"),
     ("lifetime", "tracing_gpu.span.lifetime.duration"),
@@ -14,36 +15,41 @@ const HISTOGRAMS: [(&str, &str); 5] = [
     ("timer", "tracing_gpu.timer.duration"),
 ];
 
-/// The most bounds that a user may choose. Each costs a series in every histogram of every row.
+/// The most bucket bounds that a user may choose. Each bound adds a time series to every exported histogram.
 const MAX_BOUNDS: usize = 200;
 
-/// For each counter that can be revised, by the number of clears and a hash of its name and labels, the
-/// highest value that has been exported.
+/// The highest value that has been exported of each counter whose total can be revised downwards, such
+/// as an estimate. The key is the number of clears, and a hash of the counter's name and labels.
 type HighestTotals = BTreeMap<(u64, u64), u64>;
 
-/// The settings that decide which metrics there are, and their labels' names. They are no part of
-/// a snapshot's value: they are not stored, and two snapshots that differ only in them are equal.
+/// The settings that decide which metrics are exported, and a record of what earlier exports have sent.
+///
+/// This is no part of a snapshot's value: it is not stored, and two snapshots that differ only here
+/// are equal. The three maps are shared by all the snapshots and exporters of one profiler, and are
+/// `None` only in [`Exported::NOTHING`].
 #[derive(Clone, Debug)]
 #[cfg_attr(not(any(feature = "otel", feature = "otlp", feature = "live")), allow(dead_code))]
 pub(crate) struct Exported {
+    /// The names of the fields that were chosen as labels.
     pub(crate) labels: Vec<String>,
-    /// The names of the metrics that are not exported.
+    /// The names of the histograms that the user chose not to export.
     pub(crate) left_out: Vec<&'static str>,
     /// The bounds of fixed buckets, in seconds, if the user chose them.
     pub(crate) buckets: Option<Arc<[f64]>>,
-    /// The kernels that have series of their own, each with its exported name. All the snapshots and
-    /// exporters of a profiler share it, and it only grows. Only [`Exported::NOTHING`] has none.
+    /// The kernels that are exported under a name of their own, as a map from the kernel's full name to
+    /// that name. A kernel is never removed.
     pub(crate) kernels: Option<Arc<Mutex<BTreeMap<String, String>>>>,
-    /// When the latest exemplar that a scrape has had of each histogram ended, by a hash of its name
-    /// and labels. It is shared in the same way, and has at most two entries for each series.
+    /// For each histogram, the Unix time of the latest exemplar that a scrape has been given. The key is
+    /// a hash of the histogram's name and labels. There are at most two keys for each series.
     #[cfg_attr(not(feature = "live"), allow(dead_code))]
     pub(crate) latest_exemplars: Option<Arc<Mutex<BTreeMap<u64, u64>>>>,
-    /// It is shared in the same way, and has at most six entries for each series or device.
+    /// These values keep an exported counter from falling. There are at most six for each series or device.
     pub(crate) highest_totals: Option<Arc<Mutex<HighestTotals>>>,
 }
 
 impl Exported {
-    /// That of an empty snapshot, which a disabled profiler must give without allocating.
+    /// The value for an empty snapshot. It has no maps, because a disabled profiler must be able to
+    /// return a snapshot without allocating.
     pub(super) const NOTHING: Self = Self {
         labels: Vec::new(),
         left_out: Vec::new(),
@@ -71,7 +77,8 @@ impl PartialEq for Exported {
     }
 }
 
-/// Reads a choice of histograms, such as `host,lifetime`, and returns the metrics that it leaves out.
+/// Parses a choice of histograms, such as `host,lifetime`, and returns the metric names of the
+/// histograms that were not chosen.
 pub(crate) fn histograms_left_out(choice: &str) -> Result<Vec<&'static str>, String> {
     let kinds = HISTOGRAMS.map(|(kind, _)| kind);
     let chosen: Vec<&str> = match choice.trim() {
@@ -90,7 +97,7 @@ pub(crate) fn histograms_left_out(choice: &str) -> Result<Vec<&'static str>, Str
         .collect())
 }
 
-/// Reads the bounds of buckets, such as `0.1,0.5,2`.
+/// Parses a list of bucket bounds in seconds, such as `0.1,0.5,2`.
 pub(crate) fn parse_buckets(list: &str) -> Result<Arc<[f64]>, String> {
     let mut bounds: Vec<f64> = Vec::new();
     for text in list.split(',').map(str::trim) {

@@ -1,24 +1,28 @@
-//! The table of figures: for each number of a row, how it adds up and where it is shown.
+//! Tables that say how each *figure* adds up and where it is shown. A figure is one number or one
+//! histogram of a row, such as the `entries` of a series.
 //!
 //! Merging, `since`, the sum over threads, the CSV, the reports' tables of spans and the exporters
-//! all follow from this table. A field that a row has and its table lacks does not compile.
+//! all follow from these tables. If a row's struct has a field that its table lacks, the crate does
+//! not compile.
 
 use super::{
     Distribution, DriverCalls, Figures, GpuIdle, GpuSums, KernelDevice, KernelShare, KernelSums,
     KernelTotals, MetricTotals, ProcessShare, Series, TimerTotals, TreeNode,
 };
 
-/// Where a figure of a series is shown. Each is also in the CSV and in the data of the HTML page.
+/// The names under which one figure of a series is shown. Every such figure is also in the CSV and in
+/// the data of the HTML page.
 #[derive(Clone, Copy)]
 #[cfg_attr(not(all(feature = "cli", feature = "otlp")), allow(dead_code))]
 pub(crate) struct Shown {
-    /// Its key in the JSON. One that ends in `_ns` is a time.
+    /// Its key in the JSON. The figure is a time if the key ends in `_ns`.
     pub(crate) key: &'static str,
-    /// Whether it says how things are now, and so can go down.
+    /// Whether it is a gauge: a current value that can go down, such as the number of calls in flight.
     pub(crate) is_level: bool,
     /// Its heading in the report's table of spans, if it has a column there.
     pub(crate) heading: Option<&'static str>,
-    /// Its name after `tracing_gpu.span.`, its unit and its description, if it is exported.
+    /// If it is exported as a metric: the metric's name after `tracing_gpu.span.`, its unit and its
+    /// description.
     pub(crate) metric: Option<(&'static str, &'static str, &'static str)>,
 }
 
@@ -35,12 +39,15 @@ pub(crate) enum Value<'a> {
 
 /// Implements [`Figures`] for a row. Each field has one of these rules:
 ///
-/// - `total` is added and subtracted.
-/// - `level` says how things are now. It is added, and an interval has the value at its end.
-/// - `measured(count)` is an optional total, which an interval lacks if `count` is zero in it.
-/// - `known_total` and `known_level` are `None` only where an earlier release did not count them.
-/// - `greatest` is a level that is not added, but has the greater of two values.
-/// - `other` is no figure, or is one that the caller deals with.
+/// - `total` is a running sum. It is added and subtracted.
+/// - `gauge` is a current value. It is added but not subtracted, so an interval of a run has the value
+///   at its end.
+/// - `greatest` is a gauge for which adding takes the greater of the two values.
+/// - `measured(count)` is a total that is `None` if nothing was measured. It becomes `None` again in
+///   an interval in which the field `count` is zero.
+/// - `known_total` and `known_gauge` are a total and a gauge that are `None` if they were not counted
+///   at all, as in a file from an earlier release.
+/// - `other` is left alone. The field is not a figure, or the caller adds and subtracts it.
 macro_rules! figures {
     ($row:ident { $($field:ident: $rule:ident $(($count:ident))?),* $(,)? }) => {
         impl Figures for $row {
@@ -52,7 +59,9 @@ macro_rules! figures {
             fn subtract(&mut self, earlier: &Self) {
                 $(
                     figures!(@subtract $rule self.$field, earlier.$field);
-                    $(self.$field.take_if(|rest| rest.is_nothing() && self.$count == 0);)?
+                    $(if self.$count == 0 && self.$field.as_ref().is_some_and(Figures::is_nothing) {
+                        self.$field = None;
+                    })?
                 )*
             }
 
@@ -65,18 +74,22 @@ macro_rules! figures {
     (@add greatest $own:expr, $other:expr) => { $own = $own.max($other) };
     (@add $rule:ident $sum:expr, $other:expr) => { Figures::add(&mut $sum, &$other) };
     (@subtract other $($rest:tt)*) => {};
-    (@subtract level $($rest:tt)*) => {};
-    (@subtract known_level $($rest:tt)*) => {};
+    (@subtract gauge $($rest:tt)*) => {};
+    (@subtract known_gauge $($rest:tt)*) => {};
     (@subtract greatest $($rest:tt)*) => {};
     (@subtract $rule:ident $total:expr, $earlier:expr) => { $total.subtract(&$earlier) };
     (@is_nothing other $value:expr) => { true };
     (@is_nothing known_total $value:expr) => { $value.unwrap_or(0) == 0 };
-    (@is_nothing known_level $value:expr) => { $value.unwrap_or(0) == 0 };
+    (@is_nothing known_gauge $value:expr) => { $value.unwrap_or(0) == 0 };
     (@is_nothing $rule:ident $value:expr) => { $value.is_nothing() };
 }
 
-/// The same for a series, where each figure also says where it is [`Shown`]. The order here is that
-/// of the columns. `within` stands for the figures of a field that has a table of its own.
+/// Does what `figures!` does, and also says where each figure of a series is [`Shown`]. The order of
+/// the fields is the order of the columns. After its rule, each field has one of these:
+///
+/// - `(heading, metric)` gives those two fields of [`Shown`].
+/// - `within` is for a field that has a table of its own, whose figures are shown in its place.
+/// - `nowhere` is for a field that no output shows through this table.
 macro_rules! shown_figures {
     ($row:ident { $($field:ident: $rule:ident $(($count:ident))?, $shown:tt;)* }) => {
         figures!($row { $($field: $rule $(($count))?,)* });
@@ -96,8 +109,8 @@ macro_rules! shown_figures {
             Value::from(&$value),
         )
     };
-    (@is_level level) => { true };
-    (@is_level known_level) => { true };
+    (@is_level gauge) => { true };
+    (@is_level known_gauge) => { true };
     (@is_level greatest) => { true };
     (@is_level $rule:ident) => { false };
 }
@@ -110,7 +123,7 @@ shown_figures!(Series {
     host_ns: total, (Some("total"), Some(("host.time", "s", "Time entered, summed over threads")));
     host_self_ns: total,
         (Some("self"), Some(("host.self_time", "s", "Time as a thread's innermost entry")));
-    open_ns: level, (Some("open"), None);
+    open_ns: gauge, (Some("open"), None);
     host_distribution: total, (None, Some(("host.duration", "s", "Host time of an entry")));
     closed: total, (None, Some(("closed", "{span}", "Calls that have ended")));
     closed_reentered: total, nowhere;
@@ -126,12 +139,12 @@ shown_figures!(Series {
         (None, Some(("gpu.queue_delay", "s", "From an enter until the stream reached it")));
     kernels: total, within;
     failed: known_total, (None, Some(("failed", "{call}", "Calls that ended having failed")));
-    in_flight: known_level,
+    in_flight: known_gauge,
         (None, Some(("in_flight", "{call}", "Calls that have begun and not ended")));
-    stuck: known_level,
+    stuck: known_gauge,
         (None, Some(("stuck", "{call}", "Calls in flight that are far older than the finished ones")));
     oldest_ns: greatest, (None, Some(("oldest_age", "s", "Age of the oldest call in flight")));
-    // These have a row or a column for each key, which every output lays out in its own way.
+    // These are maps and lists, which each output lays out in its own way.
     quantities: total, nowhere;
     gpu_quantities: total, nowhere;
     memory: total, nowhere;
@@ -204,8 +217,8 @@ figures!(TreeNode {
     entries: total,
     host_ns: total,
     host_self_ns: total,
-    open_ns: level,
-    open_before_ns: level,
+    open_ns: gauge,
+    open_before_ns: gauge,
     gpu: total,
     kernels: total,
     gpu_idle_self_ns: total,
@@ -231,14 +244,18 @@ figures!(MetricTotals {
     gpu_time: measured(gpu_entries),
 });
 
-figures!(TimerTotals { name: other, intervals: total, running: level, open_time: level });
+figures!(TimerTotals { name: other, intervals: total, running: gauge, open_time: gauge });
 
 impl Series {
     /// The value of the shown figure that has this key.
     #[cfg(any(feature = "otel", feature = "otlp", feature = "live"))]
     pub(crate) fn figure(&self, key: &str) -> Option<Value<'_>> {
         let mut found = None;
-        self.visit(&mut |shown, value| found = found.or((shown.key == key).then_some(value)));
+        self.visit(&mut |shown, value| {
+            if found.is_none() && shown.key == key {
+                found = Some(value);
+            }
+        });
         found
     }
 }

@@ -1,4 +1,5 @@
-//! The GPU figures that a series and a tree node share.
+//! The times that spans took on a CUDA stream, as a series and a node of the call tree both hold them,
+//! and the cost of measuring those times.
 
 use std::time::Duration;
 
@@ -6,24 +7,28 @@ use serde::{Deserialize, Serialize};
 
 use super::Figures;
 
-/// Sums over the entries that were timed, which are never scaled up, and estimates for the others.
+/// The GPU times of a series or a tree node.
+///
+/// Under a budget or sampling, only some entries are timed on the GPU. The measured sums cover just
+/// those entries, and are never scaled up. The estimates for the other entries have fields of their own.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct GpuSums {
     pub(crate) gpu_entries: u64,
     pub(crate) gpu_ns: Option<u64>,
     pub(crate) gpu_self_ns: Option<u64>,
+    /// The summed queue delay, which runs from an enter on the host until the stream reaches that point.
     pub(crate) gpu_queue_ns: Option<u64>,
     /// How many delays are in `gpu_queue_ns`.
     pub(crate) gpu_queue_entries: u64,
     /// The part of `gpu_ns` in which the stream is known to have had work waiting.
     pub(crate) gpu_backlog_ns: Option<u64>,
-    /// What the entries that sampling left out would add to `gpu_ns`. An estimate is revised as
-    /// samples arrive, so in an interval this can be below zero.
+    /// An estimate of what the entries that sampling left out would add to `gpu_ns`. An estimate is
+    /// revised as samples arrive, so the difference between two snapshots can be below zero.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) gpu_estimated_rest_ns: Option<i64>,
-    /// What they would add to `gpu_self_ns`. It is below zero for a span that was timed while some
-    /// of its children were left out.
+    /// The same estimate for `gpu_self_ns`. It is below zero for a span that was timed while some of its
+    /// children were left out, because the measured self time then includes those children.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) gpu_estimated_rest_self_ns: Option<i64>,
 }
@@ -33,7 +38,7 @@ impl GpuSums {
         self.gpu_queue_ns?.checked_div(self.gpu_queue_entries).map(Duration::from_nanos)
     }
 
-    /// The GPU time of all entries, if sampling left some out.
+    /// The estimated GPU time of all entries. It is `None` unless sampling left some out.
     pub(crate) fn estimated_ns(&self) -> Option<u64> {
         Some(self.gpu_ns.unwrap_or(0).saturating_add_signed(self.gpu_estimated_rest_ns?.max(0)))
     }
@@ -53,41 +58,51 @@ impl GpuSums {
         self.estimated_self_ns().or(self.gpu_self_ns)
     }
 
-    /// Whether its measured self time includes children that sampling left out.
+    /// Whether its measured self time includes children that sampling left out. That happens to a long
+    /// span such as `main` or `epoch`, which is always timed while the spans inside it are sampled.
     pub(crate) fn is_wrapper(&self) -> bool {
         self.gpu_estimated_rest_self_ns.is_some_and(|ns| ns < 0)
     }
 
-    /// If all of a row's `entries` were timed, there is nothing to estimate, whatever the weights of
-    /// their roots say. A wrapper's self time is the exception.
+    /// Removes the estimates if all of the row's `entries` were timed.
+    ///
+    /// Such a row can still get an estimate, because sampling scales up everything inside each outermost
+    /// span that it timed. The exception is a row whose self time includes untimed children: it keeps
+    /// the estimate that corrects its self time.
     pub(crate) fn drop_needless_estimates(&mut self, entries: u64) {
-        let is_wrapper = entries > 0 && self.is_wrapper();
-        if entries <= self.gpu_entries {
-            self.gpu_estimated_rest_ns = is_wrapper.then_some(0);
-            self.gpu_estimated_rest_self_ns.take_if(|_| !is_wrapper);
+        if entries > self.gpu_entries {
+            return;
+        }
+        if entries > 0 && self.is_wrapper() {
+            self.gpu_estimated_rest_ns = Some(0);
+        } else {
+            self.gpu_estimated_rest_ns = None;
+            self.gpu_estimated_rest_self_ns = None;
         }
     }
 }
 
-/// What GPU timing has cost the threads that it ran on.
+/// How much host time the program's threads have spent on timing their spans on the GPU.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct GpuCost {
     pub(crate) cost_ns: u64,
-    /// The time of those threads, with each pause cut to a second.
+    /// The total time of those threads, which `cost_ns` is compared with. A pause counts for at most a
+    /// second, so that an idle thread does not hide the cost.
     pub(crate) thread_ns: u64,
-    /// The share of a thread's time that it was allowed.
+    /// The share of a thread's time that the timing was allowed to cost, if it had a budget.
     pub(crate) budget: Option<f64>,
 }
 
 impl GpuCost {
-    /// The cost of two processes, which has a budget only if both have.
-    pub(super) fn and(mut self, other: Self) -> Self {
+    /// The cost of two processes together. It has the larger budget, or none unless both have one.
+    pub(super) fn plus(mut self, other: Self) -> Self {
         self.cost_ns.add(&other.cost_ns);
         self.thread_ns.add(&other.thread_ns);
         Self { budget: self.budget.zip(other.budget).map(|(one, other)| one.max(other)), ..self }
     }
 
+    /// The cost since an earlier snapshot, or `None` if no thread's time was counted in between.
     pub(super) fn since(mut self, earlier: Self) -> Option<Self> {
         self.cost_ns.subtract(&earlier.cost_ns);
         self.thread_ns.subtract(&earlier.thread_ns);
@@ -95,7 +110,7 @@ impl GpuCost {
     }
 }
 
-/// Gives a type with a `gpu` field the accessors for it.
+/// Defines the public accessors for a type's field `gpu`, which is a [`GpuSums`].
 macro_rules! gpu_accessors {
     () => {
         /// How many entries were timed on the GPU. The measured GPU figures cover only these.
@@ -103,21 +118,24 @@ macro_rules! gpu_accessors {
             self.gpu.gpu_entries
         }
 
-        /// Time on the stream between each entry's two events. It includes idle gaps, and other
-        /// threads' work on that stream.
+        /// The time on the stream between the events that were recorded at each entry's enter and exit.
+        /// It includes idle gaps, and other threads' work on that stream. It is `None` if no entry was
+        /// timed.
         pub fn gpu_time(&self) -> Option<Duration> {
             self.gpu.gpu_ns.map(Duration::from_nanos)
         }
 
-        /// GPU time less that of timed children on the same stream.
+        /// The GPU time, less the GPU time of the children that were timed on the same stream.
         pub fn gpu_self_time(&self) -> Option<Duration> {
             self.gpu.gpu_self_ns.map(Duration::from_nanos)
         }
 
-        /// An estimate of the GPU time of all entries: that of the timed ones, plus what the others
-        /// are likely to have taken. It is `None` unless a budget or sampling left some out, and
-        /// [`gpu_time`](Self::gpu_time) is then the whole. It is also `None` while the entries that were
-        /// left out count in [`Health::gpu_unestimated`](crate::Health::gpu_unestimated).
+        /// An estimate of the GPU time of all entries, when a budget or sampling has left some untimed.
+        /// It is the measured time, plus the time that the untimed entries are likely to have taken.
+        ///
+        /// It is `None` if no entry was left out, since [`gpu_time`](Self::gpu_time) then covers them
+        /// all. It is also `None` while the untimed entries cannot be estimated yet, and count in
+        /// [`Health::gpu_unestimated`](crate::Health::gpu_unestimated).
         pub fn estimated_gpu_time(&self) -> Option<Duration> {
             self.gpu.estimated_ns().map(Duration::from_nanos)
         }
@@ -127,7 +145,7 @@ macro_rules! gpu_accessors {
             self.gpu.estimated_self_ns().map(Duration::from_nanos)
         }
 
-        /// The mean time from entering on the host until the stream reached that point.
+        /// The mean time from when the host entered the span until the stream reached that point.
         pub fn mean_queue_delay(&self) -> Option<Duration> {
             self.gpu.mean_queue_delay()
         }

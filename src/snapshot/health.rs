@@ -1,16 +1,20 @@
-//! Counts of everything that was lost or could not be measured.
+//! The counters of everything that the profiler lost or could not measure.
 
 use std::fmt;
 
 use serde::de::{IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
-/// Declares each counter once: its variant, its field and JSON key, and the words that explain it
-/// in the docs, the report and the export.
+/// Generates [`Health`] and [`Loss`] from one list. Each counter in the list has its variant of `Loss`,
+/// its field of `Health`, which is also its key in the JSON, and the words that explain it in the
+/// rustdoc, the report and the exported metrics.
 macro_rules! counters {
     ($($variant:ident $field:ident $meaning:literal)*) => {
-        /// Counts of what was lost or could not be measured. In a healthy run all are zero, except
-        /// for `gpu_pending`, `gpu_unestimated` and `kernels_pending`, which are no losses.
+        /// Counts of everything that the profiler lost or could not measure.
+        ///
+        /// In a healthy run every counter is zero, which [`is_clean`](Self::is_clean) checks. The
+        /// exceptions are `gpu_pending`, `gpu_unestimated` and `kernels_pending`. They count work whose
+        /// result is still to come, and so are not losses.
         #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
         #[serde(default)]
         #[non_exhaustive]
@@ -19,28 +23,28 @@ macro_rules! counters {
             /// The entries that have exited, and whose GPU work has not been collected yet. A program
             /// that runs ahead of its GPU always has some.
             pub gpu_pending: u64,
-            /// The outermost entries that sampling left out, and that are in no estimate yet because
-            /// none that could stand for them has been timed.
+            /// The outermost entries that sampling left untimed, and whose GPU time cannot be estimated
+            /// yet because no comparable entry has been timed.
             pub gpu_unestimated: u64,
             /// The pieces of work that have begun on a [`GpuQueue`](crate::GpuQueue), and have not been
             /// given their times yet.
             pub kernels_pending: u64,
-            /// The driver's latest error, if `gpu_failed` is not zero; or else why the latest
-            /// `attach` or `name_stream` failed, if it did.
+            /// The CUDA driver's latest error, if `gpu_failed` is not zero. Otherwise it says why the
+            /// latest `attach` or `name_stream` failed, if that call did fail.
             pub gpu_error: Option<String>,
-            /// Why the latest export that failed did, if `export_failed` is not zero.
+            /// The cause of the latest failed export, if `export_failed` is not zero.
             pub export_error: Option<String>,
             /// Why a device could not be sampled, if `device_samples_missed` is not zero.
             pub device_error: Option<String>,
-            /// Why the latest flush failed, if `kernel_flushes_failed` is not zero; or else why kernel
-            /// timing could not start, or why it should not be left on.
+            /// Why CUPTI last failed to hand over its records, if `kernel_flushes_failed` is not zero.
+            /// Otherwise it may say why kernel timing could not start, or why it should not be left on.
             pub kernel_error: Option<String>,
-            /// Why work on a [`GpuQueue`](crate::GpuQueue) is not timed, if its program has said so.
+            /// Why work on a [`GpuQueue`](crate::GpuQueue) is not timed, if the program has given a reason.
             pub queue_error: Option<String>,
             /// Whether kernel timing was asked for, and could not start or has had a fatal error.
             #[serde(skip)]
             pub(crate) is_kernel_timing_down: bool,
-            /// Whether the latest stream was refused while there was no other.
+            /// Whether the latest `attach` or `name_stream` failed while the profiler had no other stream.
             #[serde(skip)]
             pub(crate) is_stream_timing_down: bool,
             /// Whether a later release stored a counter that is not zero and has no field here.
@@ -48,6 +52,7 @@ macro_rules! counters {
             pub(crate) has_unknown_losses: bool,
         }
 
+        /// A kind of thing that the profiler can lose or fail to measure. Each has a counter in [`Health`].
         #[derive(Clone, Copy, PartialEq)]
         pub(crate) enum Loss {
             $($variant,)*
@@ -159,15 +164,15 @@ impl Health {
         self.device_error.get_or_insert_with(|| cause.to_owned());
     }
 
-    /// Whether nothing was lost. It is false too if a later release stored the snapshot, and
-    /// counted a loss that this release does not know.
+    /// Whether nothing was lost. It is also false for a snapshot that a later release stored with a
+    /// kind of loss that this release does not know.
     pub fn is_clean(&self) -> bool {
         Loss::ALL.into_iter().all(|loss| self.get(loss) == 0) && !self.has_unknown_losses
     }
 }
 
-/// Reads the keys of `health` that this release does not know, and tells whether any is a count
-/// above zero.
+/// Reads the keys of the JSON's `health` that this release does not know, and returns whether any of
+/// them has a whole number above zero.
 fn has_a_count<'de, D: Deserializer<'de>>(from: D) -> Result<bool, D::Error> {
     struct AnyCount;
 
@@ -201,7 +206,7 @@ pub(super) mod in_snapshot {
 
     #[derive(Serialize, Deserialize)]
     #[serde(expecting = "health counters by name")]
-    struct Stored {
+    struct StoredHealth {
         #[serde(flatten)]
         public: Health,
         #[serde(default, skip_serializing_if = "Not::not")]
@@ -210,27 +215,28 @@ pub(super) mod in_snapshot {
         is_stream_timing_down: bool,
         #[serde(default, skip_serializing_if = "Not::not")]
         has_unknown_losses: bool,
+        /// This is no key of its own. It is worked out from all the keys that no other field takes.
         #[serde(flatten, skip_serializing, deserialize_with = "has_a_count")]
-        has_other_counts: bool,
+        has_unknown_counts: bool,
     }
 
     pub(crate) fn serialize<S: Serializer>(health: &Health, to: S) -> Result<S::Ok, S::Error> {
-        let stored = Stored {
+        let stored = StoredHealth {
             public: health.clone(),
             is_kernel_timing_down: health.is_kernel_timing_down,
             is_stream_timing_down: health.is_stream_timing_down,
             has_unknown_losses: health.has_unknown_losses,
-            has_other_counts: false,
+            has_unknown_counts: false,
         };
         stored.serialize(to)
     }
 
     pub(crate) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Health, D::Error> {
-        let Row(stored) = Row::<Stored>::deserialize(from)?;
+        let Row(stored) = Row::<StoredHealth>::deserialize(from)?;
         Ok(Health {
             is_kernel_timing_down: stored.is_kernel_timing_down,
             is_stream_timing_down: stored.is_stream_timing_down,
-            has_unknown_losses: stored.has_unknown_losses || stored.has_other_counts,
+            has_unknown_losses: stored.has_unknown_losses || stored.has_unknown_counts,
             ..stored.public
         })
     }

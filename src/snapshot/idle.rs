@@ -1,5 +1,6 @@
-//! The time in which a device had nothing to run, by its cause and by the host's span.
+//! The time in which a GPU had nothing to run, split by its cause and by the span that the host was in.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -7,7 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Figures, Identity, Process};
 
-/// A gap of this length or more is not just the time that a launch takes.
+/// The length from which a gap between two pieces of work counts as long. The latency of a launch
+/// cannot explain such a gap.
 pub(crate) const LONG_GAP_NS: u64 = 1_000_000;
 
 /// Why a device was idle during one part of a gap. A *gap* runs from the end of all of a device's
@@ -20,15 +22,17 @@ pub(crate) const LONG_GAP_NS: u64 = 1_000_000;
 pub enum IdleCause {
     /// The host had not begun to launch the next piece of work.
     Host,
-    /// The launch had begun. This is the launch's latency, or a wait for another stream or process.
+    /// The host had begun to launch the next piece of work. The time is the launch's latency, or a
+    /// wait for another stream or process.
     Launched,
-    /// The launch was not seen, or what happened in that time can no longer be told.
+    /// The launch was not seen, or it is no longer known what happened in that time.
     #[default]
     #[serde(other)]
     Unknown,
 }
 
-/// The idle time of one device that has one cause, and for the cause [`IdleCause::Host`] one span.
+/// The time for which one device was idle for one cause. The cause [`IdleCause::Host`] is split further,
+/// with a row for each span that the host was in.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct GpuIdle {
     /// It is `None` in a snapshot of one process.
@@ -61,7 +65,7 @@ impl GpuIdle {
         self.device
     }
 
-    /// The name of the [`GpuQueue`](crate::GpuQueue), unless it is a CUDA device.
+    /// The name of the [`GpuQueue`](crate::GpuQueue) that was idle. It is `None` for a CUDA device.
     pub fn queue(&self) -> Option<&str> {
         self.queue.as_deref()
     }
@@ -71,8 +75,10 @@ impl GpuIdle {
         self.cause
     }
 
-    /// The name and the labels of the innermost span of the thread that launched the next piece of
-    /// work. It is `None` if that thread was in no span, and for every cause but the host.
+    /// The name and the labels of the span that kept the device waiting. That is the innermost span,
+    /// during the idle time, of the thread that went on to launch the next piece of work.
+    ///
+    /// It is `None` if that thread was in no span, and for every cause but [`IdleCause::Host`].
     pub fn span(&self) -> Option<(&str, &BTreeMap<String, String>)> {
         self.span.as_ref().map(|id| (&*id.name, &id.labels))
     }
@@ -87,13 +93,15 @@ impl GpuIdle {
         self.gaps
     }
 
+    /// The fields that tell this row from the others of a snapshot.
     pub(super) fn key(
         &self,
     ) -> (Option<Process>, Option<String>, u32, IdleCause, Option<Identity>) {
         (self.process.clone(), self.queue.clone(), self.device, self.cause, self.span.clone())
     }
 
+    /// The sort key, which puts the largest time first.
     pub(super) fn order(&self) -> impl Ord {
-        (!self.total_ns, &self.process, &self.queue, self.device, self.cause, &self.span)
+        (Reverse(self.total_ns), &self.process, &self.queue, self.device, self.cause, &self.span)
     }
 }

@@ -1,4 +1,5 @@
-//! The totals of metrics, timers, statistics, ledgers and memory.
+//! The totals of the instruments that a program can use beside spans: metrics, timers, statistics,
+//! ledgers and memory.
 
 use std::time::Duration;
 
@@ -8,46 +9,47 @@ use super::Distribution;
 use super::number::{float, float_or_null, nanos, nanos_or_null};
 use crate::snapshot::Unit;
 
-/// The name of a row that stands for the names past the limit.
+/// The name of the row that takes the totals of all further names, once there are too many names.
 pub(crate) const OVERFLOW_NAME: &str = "(overflow)";
 
-/// The totals of a [`Metric`](crate::Metric).
+/// The totals of a [`Metric`](crate::Metric). A *scope* of a metric is a guard that was started for it,
+/// or an entry of a span that names it in `gpu.metrics`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct MetricTotals {
-    /// Its name, or `(overflow)` for all those past the limit.
+    /// The metric's name. The row `(overflow)` sums all the metrics past the limit on names.
     pub name: String,
-    /// How many outermost scopes of it have ended.
+    /// How many of the metric's scopes have ended, not counting those inside another of its scopes.
     pub entries: u64,
-    /// Time inside a scope that names it, summed over threads.
+    /// The time inside the metric's scopes, summed over threads.
     #[serde(rename = "host_ns", with = "nanos")]
     pub host_time: Duration,
-    /// Time while the innermost scope that names any metric names this one.
+    /// The host time, less the time in nested scopes that name only other metrics.
     #[serde(rename = "host_self_ns", with = "nanos")]
     pub host_self_time: Duration,
-    /// Self time outside waits.
+    /// The self time, less the time in waits: spans with `gpu.wait = true`, and guards made with `wait`.
     #[serde(rename = "host_active_ns", with = "nanos")]
     pub host_active_time: Duration,
-    /// How many scopes are in `gpu_time`.
+    /// How many scopes `gpu_time` covers.
     pub gpu_entries: u64,
-    /// The GPU time of its outermost timed scopes on each stream.
+    /// The GPU time of the metric's outermost timed scopes on each stream, or `None` if none was timed.
     #[serde(rename = "gpu_ns", with = "nanos_or_null")]
     pub gpu_time: Option<Duration>,
 }
 
-/// The totals of one label of the [`Timers`](crate::Timers).
+/// The totals of one timer of [`Timers`](crate::Timers).
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct TimerTotals {
-    /// Its label, or `(overflow)` for all those past the limit.
+    /// The timer's label. The row `(overflow)` sums all the timers past the limit on names.
     pub name: String,
-    /// The intervals that have stopped: their count, sum and spread.
+    /// The lengths of the intervals that have been stopped.
     pub intervals: Distribution,
-    /// How many are running. Only the overflow row can have more than one.
+    /// How many intervals are running. In one process, only the overflow row can have more than one.
     pub running: u64,
-    /// Their time so far, which is not in `intervals`.
+    /// The time so far of the running intervals, which is not included in `intervals`.
     #[serde(rename = "open_ns", with = "nanos")]
     pub open_time: Duration,
 }
@@ -56,19 +58,20 @@ pub struct TimerTotals {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct StatTotals {
-    /// Its name, or `(overflow)` for all those of this unit past the limit.
+    /// The statistic's name. Past the limit on names, statistics are summed in one row named
+    /// `(overflow)` for each unit.
     pub name: String,
     /// The unit of its values.
     pub unit: Unit,
     /// How many values were added.
     pub count: u64,
-    /// Their sum.
+    /// The sum of the values.
     #[serde(deserialize_with = "float")]
     pub sum: f64,
-    /// The least. An interval may not know it.
+    /// The least value. It may be `None` in a snapshot from [`since`](crate::Snapshot::since).
     #[serde(default, deserialize_with = "float_or_null")]
     pub min: Option<f64>,
-    /// The greatest. An interval may not know it.
+    /// The greatest value. It may be `None` in a snapshot from [`since`](crate::Snapshot::since).
     #[serde(default, deserialize_with = "float_or_null")]
     pub max: Option<f64>,
 }
@@ -78,13 +81,14 @@ impl StatTotals {
         Self { name, unit, count: 0, sum: 0.0, min: None, max: None }
     }
 
-    /// The mean.
+    /// The mean value, or `None` if there are no values.
     pub fn mean(&self) -> Option<f64> {
         (self.count > 0).then(|| self.sum / self.count as f64)
     }
 }
 
-/// Two statistics that [`Profiler::throughput`](crate::Profiler::throughput) has paired.
+/// Two statistics that [`Profiler::throughput`](crate::Profiler::throughput) has paired. The report
+/// shows the sum of the one divided by the sum of the other, as a rate.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Throughput {
@@ -94,19 +98,20 @@ pub struct Throughput {
     pub time: String,
 }
 
-/// One resource in one state, in a scope of a [`Ledger`](crate::Ledger) and those under it.
+/// The amount of one resource in one state, in one scope of a [`Ledger`](crate::Ledger). It includes
+/// the scopes below that one, so `root` includes `root.etl`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ResourceTotals {
-    /// The dotted scope.
+    /// The ledger's scope, such as `root.etl`.
     pub scope: String,
-    /// Such as `allocated` or `pending`.
+    /// The resource's state, such as `allocated` or `pending`.
     pub state: String,
     /// The resource's name.
     pub resource: String,
     /// The amount now.
     pub value: i64,
-    /// The most that it has been.
+    /// The highest that the amount has been.
     pub peak: i64,
     /// The amount multiplied by how long it was held.
     #[serde(deserialize_with = "float")]
@@ -139,39 +144,39 @@ impl MemoryKind {
 #[serde(default)]
 #[non_exhaustive]
 pub struct MemoryUse {
-    /// How many were made.
+    /// How many allocations were made.
     pub allocations: u64,
-    /// Their sum.
+    /// The summed size of the allocations, whether or not they have been freed.
     pub total_bytes: u64,
-    /// The most of them that was held at once. For a series, by any one of its spans.
+    /// The most bytes that were held at once. For a series, it is the most that any one of its spans held.
     pub peak_bytes: u64,
 }
 
-/// The process's use of one kind of memory, as told to [`Memory`](crate::Memory).
+/// The process's use of one kind of memory, as it was reported to [`Memory`](crate::Memory).
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct MemoryTotals {
-    /// The kind.
+    /// The kind of memory.
     pub kind: MemoryKind,
-    /// What is held now.
+    /// The bytes that are held now.
     pub current_bytes: u64,
-    /// The count, total and peak.
+    /// The number of allocations, their summed size, and the peak.
     #[serde(flatten)]
     pub used: MemoryUse,
 }
 
-/// The driver's own figures for a device's memory pool, which `cuMemAllocAsync` draws on.
+/// The CUDA driver's own figures for a device's memory pool, from which `cuMemAllocAsync` allocates.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct MemoryPool {
     /// The device's CUDA ordinal.
     pub device: i32,
-    /// What the application holds.
+    /// The bytes of the pool that the application holds now.
     pub used_bytes: u64,
-    /// The most that it has held. The driver keeps this, so `clear` does not reset it.
+    /// The highest that `used_bytes` has been. The driver keeps this peak, so `clear` does not reset it.
     pub peak_used_bytes: u64,
-    /// What the pool has taken from the device.
+    /// The bytes that the pool has taken from the device, whether or not they are in use.
     pub reserved_bytes: u64,
-    /// The most that it has taken.
+    /// The highest that `reserved_bytes` has been.
     pub peak_reserved_bytes: u64,
 }

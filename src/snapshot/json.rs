@@ -1,4 +1,7 @@
-//! The stored format.
+//! Writes a snapshot as JSON, and reads and checks a stored one.
+//!
+//! A file may come from anywhere. So its size and its lists have limits, which bound the memory that
+//! reading it takes, and every index in it is checked.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -18,19 +21,22 @@ use crate::snapshot::{
 };
 
 pub(crate) const MAX_JSON_BYTES: usize = 256 << 20;
-/// A file that we wrote has hardly room for more.
+/// The most items in a list. A real snapshot with more would hardly fit in `MAX_JSON_BYTES`.
 const MAX_ITEMS: usize = 1_000_000;
-/// A device can be as short as `{}`, which takes a hundred times its length in memory.
+/// The most devices in a snapshot. Devices have a lower limit than other items, because one can be
+/// written as just `{}`, and then takes a hundred times its length in memory.
 const MAX_DEVICES: usize = 100_000;
-/// As many as we write. An example can be nearly as short as a device.
+/// The most examples that are read for one series of delayed calls, which is as many as are ever
+/// written. They need a low limit too, since an example can be nearly as short as a device.
 const MAX_EXAMPLES: usize = 3;
-/// Four times the labels or the quantities that a layer can be given.
+/// The most labels, and the most quantities, of a series. It is four times what a profiler can be given.
 const MAX_FIELDS: usize = 256;
 
-/// Reads a [`Snapshot`] before it is checked.
+/// Tells serde how to read the fields of a [`Snapshot`]. It is separate so that the snapshot's own
+/// `Deserialize` can check the result.
 #[derive(Deserialize)]
 #[serde(remote = "Snapshot")]
-struct Stored {
+struct StoredSnapshot {
     version: u32,
     header: Option<String>,
     #[serde(default, deserialize_with = "list")]
@@ -89,33 +95,35 @@ struct Stored {
     exported: Exported,
 }
 
+/// Reads a list of up to `MAX_ITEMS`, and each of its items through [`Row`]. Use it for every new list.
 pub(super) fn list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     from: D,
 ) -> Result<Vec<T>, D::Error> {
     let refusal = Some("a list has over a million items");
-    from.deserialize_seq(Items { items: Vec::new(), limit: MAX_ITEMS, refusal })
+    from.deserialize_seq(BoundedList { items: Vec::new(), limit: MAX_ITEMS, refusal })
 }
 
 fn devices<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<DeviceTotals>, D::Error> {
     let refusal = Some("it has over 100,000 devices");
-    from.deserialize_seq(Items { items: Vec::new(), limit: MAX_DEVICES, refusal })
+    from.deserialize_seq(BoundedList { items: Vec::new(), limit: MAX_DEVICES, refusal })
 }
 
+/// Reads the first `MAX_EXAMPLES` items of a list, and skips the rest.
 pub(super) fn examples<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     from: D,
 ) -> Result<Vec<T>, D::Error> {
-    from.deserialize_seq(Items { items: Vec::new(), limit: MAX_EXAMPLES, refusal: None })
+    from.deserialize_seq(BoundedList { items: Vec::new(), limit: MAX_EXAMPLES, refusal: None })
 }
 
 /// Reads a list of up to `limit` items.
-struct Items<T> {
+struct BoundedList<T> {
     items: Vec<T>,
     limit: usize,
-    /// The error for a longer list. With `None`, the rest of it is skipped.
+    /// The error message for a longer list. If it is `None`, the surplus items are skipped instead.
     refusal: Option<&'static str>,
 }
 
-impl<'de, T: Deserialize<'de>> Visitor<'de> for Items<T> {
+impl<'de, T: Deserialize<'de>> Visitor<'de> for BoundedList<T> {
     type Value = Vec<T>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -136,19 +144,19 @@ impl<'de, T: Deserialize<'de>> Visitor<'de> for Items<T> {
     }
 }
 
-/// For a snapshot inside JSON of your own. It makes the checks of [`Snapshot::from_json`], but for
-/// the size, and works only with `serde_json`.
+/// Reads a snapshot that is a part of your own JSON. It works only with `serde_json`. It makes all the
+/// checks of [`Snapshot::from_json`], except that it does not limit the size of the text.
 ///
 /// Inside an enum with `#[serde(tag = …)]` or `#[serde(untagged)]`, or under `#[serde(flatten)]`,
-/// `serde_json` parses the floats before we see them, so their last bits may differ.
+/// `serde_json` parses the floats itself, and their last bits may then differ from those that were stored.
 impl<'de> Deserialize<'de> for Snapshot {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        let mut snapshot = Stored::deserialize(from)?;
-        check_version(snapshot.version.into())
-            .and_then(|()| check_links(&snapshot))
-            .map_err(D::Error::custom)?;
+        let mut snapshot = StoredSnapshot::deserialize(from)?;
+        check_version(snapshot.version.into()).map_err(D::Error::custom)?;
+        check_structure(&snapshot).map_err(D::Error::custom)?;
         if snapshot.processes.is_empty() && !snapshot.is_empty() {
-            // Another program wrote it. Given twice, it is still known for one process.
+            // A file that another program wrote may name no process. It gets an id from a hash of
+            // its content, so that `merge` still notices if the same file is given twice.
             let hash = foldhash::quality::FixedState::default().hash_one(snapshot.to_json());
             snapshot.processes.push(Process { id: format!("{hash:016x}"), ..Process::default() });
         }
@@ -157,16 +165,18 @@ impl<'de> Deserialize<'de> for Snapshot {
 }
 
 impl Snapshot {
-    /// The snapshot in its stored format, on one line.
+    /// The snapshot as JSON on one line, which [`from_json`](Self::from_json) reads back.
     pub fn to_json(&self) -> String {
         printable_json(
             serde_json::to_string(self).expect("every map in a snapshot has string keys"),
         )
     }
 
-    /// Reads what [`to_json`](Self::to_json) or a `.json` report file holds, from this release or
-    /// any earlier one. Keys that it does not know are ignored. If one of them is a health
-    /// counter above zero, the report notes that the file is from a later release.
+    /// Reads a snapshot from the text of [`to_json`](Self::to_json) or of a `.json` report file, as
+    /// written by this release or any earlier one.
+    ///
+    /// Unknown keys are ignored. If an unknown key is a health counter above zero, the report notes
+    /// that the file is from a later release.
     ///
     /// # Errors
     ///
@@ -201,7 +211,7 @@ fn read(json: &str) -> Result<Snapshot, String> {
             return Err(format!("it is not a snapshot, which is a JSON object: it begins {start}"));
         }
     }
-    serde_json::from_str(json).map_err(|error| explain(json, &error))
+    serde_json::from_str(json).map_err(|error| describe_failure(json, &error))
 }
 
 fn check_version(version: u64) -> Result<(), String> {
@@ -215,8 +225,11 @@ fn check_version(version: u64) -> Result<(), String> {
     }
 }
 
-/// Reads the text again for its outline, which tells more than the place where we stumbled.
-fn explain(json: &str, error: &serde_json::Error) -> String {
+/// Makes the message for a text that could not be read as a snapshot.
+///
+/// serde's `error` names only the first thing that it could not read. So the text is read again for
+/// just its `version` and `spans`, to tell whether it is cut short, too new, or not a snapshot at all.
+fn describe_failure(json: &str, error: &serde_json::Error) -> String {
     #[derive(Deserialize)]
     struct Outline<'a> {
         #[serde(borrow)]
@@ -225,7 +238,7 @@ fn explain(json: &str, error: &serde_json::Error) -> String {
     }
     let outline: Outline<'_> = match serde_json::from_str(json) {
         Ok(outline) => outline,
-        // Inside a number, the end of the text is taken for a bad digit.
+        // If the text ends inside a number, `serde_json` reports a bad number and not an early end.
         Err(error) if error.is_eof() || json.trim_end().ends_with(['.', 'e', '+', '-']) => {
             return format!("the JSON is cut short: {error}");
         }
@@ -246,11 +259,13 @@ fn explain(json: &str, error: &serde_json::Error) -> String {
     }
 }
 
-/// Whatever reads a snapshot follows its indices without checking.
-fn check_links(snapshot: &Snapshot) -> Result<(), String> {
+/// Checks that every index in a snapshot is in range, that no process or series is there twice, and
+/// that the limits hold. The code that uses a snapshot relies on this, and does not check again.
+fn check_structure(snapshot: &Snapshot) -> Result<(), String> {
     let mut depths: Vec<usize> = Vec::with_capacity(snapshot.tree.len());
     for (at, node) in snapshot.tree.iter().enumerate() {
-        match node.parent.map_or(Some(&0), |parent| depths.get(parent)) {
+        let parent_depth = node.parent.map_or(Some(&0), |parent| depths.get(parent));
+        match parent_depth {
             None => return Err(format!("tree node {at} does not come after its parent")),
             Some(&MAX_TREE_DEPTH) => {
                 return Err(format!("the tree is over {MAX_TREE_DEPTH} deep"));
@@ -258,13 +273,15 @@ fn check_links(snapshot: &Snapshot) -> Result<(), String> {
             Some(&depth) => depths.push(depth + 1),
         }
     }
-    if let Some(call) = snapshot.slow_calls.iter().find(|call| !call.is_whole()) {
+    if let Some(call) = snapshot.slow_calls.iter().find(|call| !call.has_valid_slices()) {
         let name = excerpt(call.name());
         return Err(format!("a slow call of {name} has a slice with no part or no track"));
     }
     let mut processes = foldhash::HashSet::default();
-    if let Some(twice) = snapshot.processes.iter().find(|&process| !processes.insert(process)) {
-        return Err(format!("the same process ({twice}) is there twice"));
+    for process in &snapshot.processes {
+        if !processes.insert(process) {
+            return Err(format!("the same process ({process}) is there twice"));
+        }
     }
     let mut seen = foldhash::HashSet::default();
     seen.reserve(snapshot.spans.len());

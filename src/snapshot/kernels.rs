@@ -1,5 +1,7 @@
-//! What the GPU ran: kernels, copies and sets, by span and by name.
+//! The totals of the work that the GPU ran, by span and by name. The work is kernels, copies, and
+//! *sets*, which fill memory with one value.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -7,10 +9,11 @@ use serde::{Deserialize, Serialize};
 
 use super::{Figures, Identity, Process};
 
-/// The end of the name of a copy to or from host memory that is not pinned.
+/// The suffix that a copy's name gets if its host memory is not pinned.
 pub(crate) const PAGEABLE: &str = " (pageable)";
 
-/// What was launched inside a series or a tree node. Either all of it is known, or none.
+/// The totals of the GPU work that was launched inside a series or a tree node. The optional fields are
+/// either all `Some` or all `None`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct KernelSums {
@@ -23,32 +26,33 @@ pub(crate) struct KernelSums {
     pub(crate) copy_bytes: Option<u64>,
 }
 
-/// Gives a type with a `kernels` field the accessors for it.
+/// Defines the public accessors for a type's field `kernels`, which is a [`KernelSums`].
 macro_rules! kernel_accessors {
     () => {
-        /// The summed run time of the kernels that were launched inside it, by its descendants too.
-        /// Like the next four, it is `None` unless kernel timing or a
-        /// [`GpuQueue`](crate::GpuQueue) has timed something that it launched.
+        /// The summed run time of the kernels that were launched inside the span or its descendants.
+        ///
+        /// This and the other figures of kernels and copies are `None` unless kernel timing or a
+        /// [`GpuQueue`](crate::GpuQueue) has timed some work that the span launched.
         pub fn kernel_time(&self) -> Option<Duration> {
             self.kernels.kernel_ns.map(Duration::from_nanos)
         }
 
-        /// The run time of those for which it was the innermost span.
+        /// The summed run time of the kernels that were launched while this was the innermost span.
         pub fn kernel_self_time(&self) -> Option<Duration> {
             self.kernels.kernel_self_ns.map(Duration::from_nanos)
         }
 
-        /// How many kernels were launched inside it. Each kernel of a graph counts.
+        /// How many kernels were launched inside the span. Each kernel of a CUDA graph counts.
         pub fn launches(&self) -> Option<u64> {
             self.kernels.launches
         }
 
-        /// The summed run time of the copies that were launched inside it.
+        /// The summed run time of the copies that were launched inside the span.
         pub fn copy_time(&self) -> Option<Duration> {
             self.kernels.copy_ns.map(Duration::from_nanos)
         }
 
-        /// The bytes of those copies.
+        /// The summed size of the copies that were launched inside the span.
         pub fn copy_bytes(&self) -> Option<u64> {
             self.kernels.copy_bytes
         }
@@ -73,7 +77,8 @@ pub enum KernelKind {
     Set,
 }
 
-/// The runs of one kernel, or one kind of copy, that one series launched as the innermost span.
+/// The totals of one kernel, or of one kind of copy or set, over the launches that were made while one
+/// series was the innermost span.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct KernelTotals {
     pub(crate) name: String,
@@ -86,7 +91,7 @@ pub struct KernelTotals {
 }
 
 impl KernelTotals {
-    /// The kernel's whole name, demangled; or a description such as `copy to the device`.
+    /// The kernel's full name, demangled. A copy or a set has a description, such as `copy to the device`.
     pub fn name(&self) -> &str {
         &self.name
     }
@@ -121,43 +126,45 @@ impl KernelTotals {
         self.kind == KernelKind::Copy && self.name.ends_with(PAGEABLE)
     }
 
+    /// The fields that tell this row from the others of a snapshot.
     pub(crate) fn key(&self) -> (String, KernelKind, Option<Identity>) {
         (self.name.clone(), self.kind, self.span.clone())
     }
 
+    /// The sort key, which puts the largest time first.
     pub(super) fn order(&self) -> impl Ord {
-        (!self.total_ns, &self.name, self.kind, &self.span)
+        (Reverse(self.total_ns), &self.name, self.kind, &self.span)
     }
 }
 
-/// How busy one process kept one CUDA device, or one of its own queues.
+/// How busy one process kept one CUDA device, or one `GpuQueue`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct KernelDevice {
     #[serde(default)]
     pub(crate) process: Process,
-    /// CUDA's number for it in that process, or the number of the queue.
+    /// CUDA's number for the device in that process, or the number of the queue.
     pub(crate) device: u32,
     /// The name that was given to `Profiler::gpu_queue`. A CUDA device has none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) queue: Option<String>,
-    /// The time in which it ran at least one kernel, copy or set of the process.
+    /// The time in which the device was running at least one kernel, copy or set of the process.
     pub(crate) busy_ns: u64,
     /// The time for which kernel timing was on, or for which the queue has existed.
     pub(crate) observed_ns: u64,
-    /// The time, from its first work on, whose gaps are in `gpu_idle`. It is `None` if gaps are not
-    /// looked for, as on a queue that has not been calibrated.
+    /// The time that has been searched for the idle gaps in `gpu_idle`, which starts at the device's
+    /// first work. It is `None` if gaps are not looked for, as on a queue that has not been calibrated.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) searched_ns: Option<u64>,
 }
 
 impl KernelDevice {
-    /// What tells it from the other rows of a snapshot.
+    /// The fields that tell this row from the others of a snapshot.
     pub(super) fn key(&self) -> (Process, Option<String>, u32) {
         (self.process.clone(), self.queue.clone(), self.device)
     }
 }
 
-/// Sums the rows that have one name, kind and span.
+/// Collects rows of kernels, and adds up those that have the same name, kind and span.
 #[derive(Default)]
 pub(crate) struct KernelRows(
     foldhash::HashMap<(String, KernelKind, Option<Identity>), KernelTotals>,

@@ -1,4 +1,8 @@
-//! The plain value that every output is made from.
+//! [`Snapshot`], a copy of a profiler's totals at one moment, and the types of its rows.
+//!
+//! A snapshot is plain data, and every report and export is made from one. The names of the fields in
+//! this folder are the keys of the stored JSON, so they must not change. `json` reads that format,
+//! `figures` says how each number adds up, and `combine` merges and subtracts snapshots.
 
 mod arithmetic;
 mod combine;
@@ -24,7 +28,7 @@ mod process;
 mod row;
 mod series;
 mod slow;
-mod story;
+mod stall_context;
 mod trace;
 mod tree;
 mod unit;
@@ -76,7 +80,7 @@ pub(crate) use slow::OTHER_SPANS;
 #[cfg(any(feature = "timeline", feature = "html"))]
 pub(crate) use slow::SlowSlice;
 pub use slow::{SlowCall, SlowLink, SlowPart};
-pub use story::{ConcurrentEntry, DelayedCalls};
+pub use stall_context::{ConcurrentEntry, DelayedCalls};
 #[cfg(feature = "timeline")]
 pub(crate) use trace::TIMELINE_IS_OFF;
 pub(crate) use trace::{Trace, TraceSlice, Track, TrackKind};
@@ -85,12 +89,18 @@ pub use unit::Unit;
 
 /// The version of the JSON. It changes only if an older reader would misread a newer file.
 const FORMAT_VERSION: u32 = 1;
-/// No tree is deeper, since the cost of printing one grows with the square of its depth.
+/// The greatest depth of a call tree. It has a limit because the cost of printing a tree grows with
+/// the square of its depth.
 pub(crate) const MAX_TREE_DEPTH: usize = 1000;
 
-/// The totals at one moment.
+/// A copy of a profiler's totals at one moment.
 ///
-/// `Display` prints the report, with its long tail folded; `{:#}` prints every row.
+/// Get one from [`Profiler::snapshot`](crate::Profiler::snapshot) or
+/// [`Profiler::finish`](crate::Profiler::finish), or read a stored one with
+/// [`from_json`](Self::from_json). Its main content is a [`Series`] for each span and set of labels.
+///
+/// `Display` prints the text report, in which the smallest rows of a table are folded into one line.
+/// `{:#}` prints every row.
 ///
 /// # Example: read one span's totals
 ///
@@ -113,10 +123,11 @@ pub struct Snapshot {
     pub(crate) start_unix_ns: u64,
     pub(crate) elapsed_ns: u64,
     pub(crate) is_interval: bool,
-    /// Whether `report --top` or `--filter` has left some of the spans out.
+    /// Whether `tracing-gpu report` has left out some of the spans, because of `--top` or `--filter`.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(crate) is_cut: bool,
     pub(crate) enabled: bool,
+    /// How many times `Profiler::clear` had been called.
     pub(crate) clears: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) static_max_level: Option<StaticMaxLevel>,
@@ -186,7 +197,7 @@ impl Snapshot {
         }
     }
 
-    /// A value that orders the snapshots of one profiler by when they were taken.
+    /// A key that orders the snapshots of one profiler: a later snapshot has a greater key.
     pub(crate) fn age(&self) -> (u64, u64) {
         (self.clears, self.elapsed_ns)
     }
@@ -210,6 +221,7 @@ impl Snapshot {
         self.slow_calls.sort_by(|a, b| a.order().cmp(&b.order()));
     }
 
+    /// Whether it has no spans, kernels, calls to the driver or instruments.
     pub(crate) fn is_empty(&self) -> bool {
         let instruments = [
             self.metrics.len(),
@@ -224,10 +236,12 @@ impl Snapshot {
             && instruments == [0; 5]
     }
 
-    /// Whoever turned the profiler off does not want to hear from it.
+    /// Whether the profiler is disabled and has recorded nothing. The outputs skip such a snapshot,
+    /// since a user who has turned the profiler off does not want reports from it.
     pub(crate) fn is_off(&self) -> bool {
-        // Ledgers and memory track what is held even then, but that alone is no news.
-        let is_only_held =
+        // Ledgers and memory keep their current amounts up to date even while the profiler is
+        // disabled. Those amounts alone do not count as something recorded.
+        let has_only_current_amounts =
             self.resources.iter().all(|row| row.peak <= 0 && row.resource_seconds == 0.0)
                 && self.memory.iter().all(|memory| memory.used == MemoryUse::default());
         let recorded = [
@@ -237,10 +251,10 @@ impl Snapshot {
             self.stats.len(),
             self.devices.len(),
         ];
-        !self.enabled && recorded == [0; 5] && self.kernels.is_empty() && is_only_held
+        !self.enabled && recorded == [0; 5] && self.kernels.is_empty() && has_only_current_amounts
     }
 
-    /// Puts a line, such as "Statistics of the last run", at the top of its report.
+    /// Gives the snapshot a title, such as "Statistics of the last run", which its report prints at the top.
     #[must_use]
     pub fn with_header(self, header: impl Into<String>) -> Self {
         Self { header: Some(header.into()), ..self }
@@ -251,7 +265,8 @@ impl Snapshot {
         &self.spans
     }
 
-    /// The series with this name and exactly these labels. If several targets have one, the largest.
+    /// The series with this name and exactly these labels. If several targets have such a series, this
+    /// returns the one with the largest host time.
     pub fn find(&self, name: &str, labels: &[(&str, &str)]) -> Option<&Series> {
         self.spans.iter().find(|series| {
             series.name() == name
@@ -265,17 +280,17 @@ impl Snapshot {
         &self.tree
     }
 
-    /// The metrics that recorded something, the largest first.
+    /// The metrics that recorded something, the largest host time first.
     pub fn metrics(&self) -> &[MetricTotals] {
         &self.metrics
     }
 
-    /// The timers that have run or are running, the largest first.
+    /// The timers that have run or are running, the largest total time first.
     pub fn timers(&self) -> &[TimerTotals] {
         &self.timers
     }
 
-    /// The statistics that have values, by name.
+    /// The statistics that have values, sorted by name.
     pub fn stats(&self) -> &[StatTotals] {
         &self.stats
     }
@@ -290,17 +305,18 @@ impl Snapshot {
         &self.throughputs
     }
 
-    /// The rows of the ledgers, by scope, state and resource.
+    /// The rows of the ledgers, sorted by scope, state and resource.
     pub fn resources(&self) -> &[ResourceTotals] {
         &self.resources
     }
 
-    /// Each kind of memory that was reported. [`Series::memory`] has it by span.
+    /// The process's use of each kind of memory that was reported to [`Memory`](crate::Memory).
+    /// [`Series::memory`] has the use by span.
     pub fn memory(&self) -> &[MemoryTotals] {
         &self.memory
     }
 
-    /// The memory pools in use on the devices of the timed streams.
+    /// The CUDA memory pools that are in use, on the devices that have a timed stream.
     pub fn memory_pools(&self) -> &[MemoryPool] {
         &self.memory_pools
     }
@@ -310,60 +326,69 @@ impl Snapshot {
         &self.devices
     }
 
-    /// A row for each kernel and innermost span, the largest first. It is empty unless kernel timing was on.
+    /// The time of each kernel, split by the innermost span that launched it, the largest time first.
+    /// The list is empty unless kernel timing was on, or a [`GpuQueue`](crate::GpuQueue) has timed work.
     pub fn kernels(&self) -> &[KernelTotals] {
         &self.kernels
     }
 
-    /// Why each device was idle between its pieces of work, the largest row first. It is empty unless
-    /// kernel timing was on, or a [`GpuQueue`](crate::GpuQueue) was calibrated.
+    /// Why each device was idle between its pieces of work, the largest time first. The list is empty
+    /// unless kernel timing was on, or a [`GpuQueue`](crate::GpuQueue) was calibrated.
     pub fn gpu_idle(&self) -> &[GpuIdle] {
         &self.gpu_idle
     }
 
-    /// A row for each blocking function of the CUDA driver and innermost span, the largest first. It is
-    /// empty unless kernel timing was on.
+    /// The time in each blocking function of the CUDA driver, split by the innermost span that called
+    /// it, the largest time first. The list is empty unless kernel timing was on.
     pub fn driver_calls(&self) -> &[DriverCalls] {
         &self.driver_calls
     }
 
-    /// Up to eight calls in flight of each series. The stuck come first, and then the oldest.
+    /// The calls that have begun and not ended, up to eight of each series. Stuck calls come first,
+    /// and then the oldest.
     pub fn open_calls(&self) -> &[OpenCall] {
         &self.open_calls
     }
 
-    /// The slowest calls of each series, the longest first. It is empty unless the timeline was on.
+    /// The stalls, and the three longest calls of each series, the longest first. The list is empty
+    /// unless the timeline was on.
     pub fn slow_calls(&self) -> &[SlowCall] {
         &self.slow_calls
     }
 
-    /// What was lost or could not be measured.
+    /// The counts of everything that was lost or could not be measured.
     pub fn health(&self) -> &Health {
         &self.health
     }
 
-    /// The time that the totals cover: since the profiler was built, or last cleared. In a
-    /// merged snapshot, the longest of any process.
+    /// The time that the totals cover, which began when the profiler was built or last cleared. A
+    /// merged snapshot has the longest such time of any of its processes.
     pub fn elapsed(&self) -> Duration {
         Duration::from_nanos(self.elapsed_ns)
     }
 
-    /// The rank of its process in its job, if it is of one process and that has a rank.
+    /// The rank of the process in its job. It is `None` if the process has no rank, or if the snapshot
+    /// covers several processes.
     pub fn rank(&self) -> Option<u32> {
-        self.processes.first().filter(|_| self.processes.len() == 1)?.rank
+        match &self.processes[..] {
+            [only] => only.rank,
+            _ => None,
+        }
     }
 
-    /// The processes that it covers, by rank: one, unless it is [merged](Self::merge).
+    /// The processes that the snapshot covers, sorted by rank. There is only one, unless the snapshot
+    /// is [merged](Self::merge).
     pub fn processes(&self) -> &[Process] {
         &self.processes
     }
 
-    /// Whether it comes from [`since`](Self::since), so that its peaks may be from before it began.
+    /// Whether the snapshot comes from [`since`](Self::since), and so covers only one interval of a
+    /// run. The peaks in such a snapshot may be from before the interval began.
     pub fn is_interval(&self) -> bool {
         self.is_interval
     }
 
-    /// The unit of a quantity.
+    /// The unit of a field that was chosen with [`Builder::quantity`](crate::Builder::quantity).
     pub fn unit(&self, quantity: &str) -> Option<Unit> {
         self.units.get(quantity).copied()
     }

@@ -1,4 +1,4 @@
-//! How floats and durations are stored.
+//! Helpers for serde that write floats and durations to the JSON, and read them back exactly.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -7,19 +7,21 @@ use std::time::Duration;
 use serde::de::{Error, IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serializer};
 
-/// A finite float, read to its last bit wherever its digits are still at hand.
+/// A finite float that is parsed exactly from its text in the JSON, wherever that text is available.
 ///
-/// The floats that `serde_json` parses can be off in their last bits. It has a feature that mends
-/// this, but that would also change how the application's own JSON is read. So we ask it for the
-/// digits, and parse them ourselves.
-struct Exact(f64);
+/// The floats that `serde_json` parses can be off in their last bits. Its feature `float_roundtrip`
+/// mends this, but would also change how the application's own JSON is read. So this type asks
+/// `serde_json` for the number's text, and parses that itself.
+struct ExactFloat(f64);
 
-/// The name under which `serde_json`'s `RawValue` asks for a value's text. We cannot use `RawValue`
-/// itself, because it fails where the text is gone. Should the name ever change, floats are still
-/// read, and the test of their last bits fails.
+/// The private name by which `serde_json`'s `RawValue` asks the deserializer for a value's text.
+///
+/// `RawValue` itself cannot be used, because it fails if serde has already parsed and buffered the
+/// value. Should `serde_json` ever change the name, floats are still read, though not exactly, and the
+/// test of their last bits fails.
 const RAW_VALUE: &str = "$serde_json::private::RawValue";
 
-impl<'de> Deserialize<'de> for Exact {
+impl<'de> Deserialize<'de> for ExactFloat {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         let number = from.deserialize_newtype_struct(RAW_VALUE, FloatVisitor)?;
         let finite = number.filter(|number| number.is_finite());
@@ -27,7 +29,8 @@ impl<'de> Deserialize<'de> for Exact {
     }
 }
 
-/// Takes either answer to a request for a [`RAW_VALUE`]. It gives `None` if the value is no number.
+/// Accepts both answers that a request for a [`RAW_VALUE`] can get: the number's text, or a number that
+/// has already been parsed. It gives `None` if the value is not a number.
 struct FloatVisitor;
 
 impl<'de> Visitor<'de> for FloatVisitor {
@@ -42,24 +45,24 @@ impl<'de> Visitor<'de> for FloatVisitor {
         Ok(map.next_entry::<IgnoredAny, String>()?.and_then(|(_, text)| text.parse().ok()))
     }
 
-    /// Takes a number that was parsed before we were asked. `serde` does that to everything inside
-    /// a tagged or untagged enum, or a flattened field.
+    /// Accepts a number that has already been parsed. serde parses and buffers everything inside a
+    /// tagged or untagged enum, or inside a flattened field.
     fn visit_newtype_struct<D: Deserializer<'de>>(self, from: D) -> Result<Self::Value, D::Error> {
         Ok(serde_json::Value::deserialize(from)?.as_f64())
     }
 }
 
 pub(super) fn float<'de, D: Deserializer<'de>>(from: D) -> Result<f64, D::Error> {
-    Exact::deserialize(from).map(|exact| exact.0)
+    ExactFloat::deserialize(from).map(|exact| exact.0)
 }
 
 pub(super) fn float_or_null<'de, D: Deserializer<'de>>(from: D) -> Result<Option<f64>, D::Error> {
-    Ok(Option::<Exact>::deserialize(from)?.map(|exact| exact.0))
+    Ok(Option::<ExactFloat>::deserialize(from)?.map(|exact| exact.0))
 }
 
-/// Sums by field.
+/// Stores a map from the names of span fields to their sums.
 pub(super) mod sums {
-    use super::{BTreeMap, Deserialize, Deserializer, Exact, Serializer};
+    use super::{BTreeMap, Deserialize, Deserializer, ExactFloat, Serializer};
 
     /// Writes 4096 rather than 4096.0, which a reader that expects an integer would refuse.
     pub(crate) fn serialize<S: Serializer>(
@@ -76,20 +79,21 @@ pub(super) mod sums {
     pub(crate) fn deserialize<'de, D: Deserializer<'de>>(
         from: D,
     ) -> Result<BTreeMap<String, f64>, D::Error> {
-        let sums = BTreeMap::<String, Exact>::deserialize(from)?;
+        let sums = BTreeMap::<String, ExactFloat>::deserialize(from)?;
         Ok(sums.into_iter().map(|(field, sum)| (field, sum.0)).collect())
     }
 }
 
-pub(super) fn whole_ns(time: Duration) -> u64 {
+fn saturating_ns(time: Duration) -> u64 {
     time.as_nanos().try_into().unwrap_or(u64::MAX)
 }
 
+/// Stores a `Duration` as a whole number of nanoseconds.
 pub(super) mod nanos {
-    use super::{Deserialize, Deserializer, Duration, Serializer, whole_ns};
+    use super::{Deserialize, Deserializer, Duration, Serializer, saturating_ns};
 
     pub(crate) fn serialize<S: Serializer>(time: &Duration, to: S) -> Result<S::Ok, S::Error> {
-        to.serialize_u64(whole_ns(*time))
+        to.serialize_u64(saturating_ns(*time))
     }
 
     pub(crate) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
@@ -97,16 +101,17 @@ pub(super) mod nanos {
     }
 }
 
+/// Stores an `Option<Duration>` as a whole number of nanoseconds, or as `null`.
 pub(super) mod nanos_or_null {
     use serde::Serialize;
 
-    use super::{Deserialize, Deserializer, Duration, Serializer, whole_ns};
+    use super::{Deserialize, Deserializer, Duration, Serializer, saturating_ns};
 
     pub(crate) fn serialize<S: Serializer>(
         time: &Option<Duration>,
         to: S,
     ) -> Result<S::Ok, S::Error> {
-        time.map(whole_ns).serialize(to)
+        time.map(saturating_ns).serialize(to)
     }
 
     pub(crate) fn deserialize<'de, D: Deserializer<'de>>(

@@ -1,4 +1,4 @@
-//! The oldest calls in flight.
+//! The calls that had begun and not ended when a snapshot was taken. They are said to be *in flight*.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Identity, Process};
 
-/// How many of a series' calls in flight are listed.
+/// The most calls in flight that a snapshot lists for one series.
 pub(crate) const OPEN_CALLS_A_SERIES: usize = 8;
 
 /// A call that has begun and not ended.
@@ -37,7 +37,7 @@ pub struct OpenCall {
     pub(crate) details: BTreeMap<String, String>,
     pub(crate) rank: Option<u32>,
     pub(crate) pid: Option<u32>,
-    /// The id of its process.
+    /// The `Process::id` of its process.
     #[serde(default)]
     pub(crate) process: String,
     pub(crate) age_ns: u64,
@@ -47,7 +47,7 @@ pub struct OpenCall {
     /// Whether it is a `gpu.wait` span that has never been entered.
     #[serde(default)]
     pub(crate) is_wait: bool,
-    /// Whether a thread is inside it, and so can do nothing else.
+    /// Whether a thread has entered its span, so that the call holds up that thread.
     #[serde(default)]
     pub(crate) is_entered: bool,
     /// Whether it is stuck, and so is one of its ancestors.
@@ -68,44 +68,48 @@ impl OpenCall {
         &self.id.labels
     }
 
-    /// The values of the fields chosen with `Builder::detail`. Where the span has none, it is that
-    /// of its nearest ancestor.
+    /// The values of the fields that were chosen with `Builder::detail`, such as a request's id. If the
+    /// span lacks one of those fields, the value comes from its nearest ancestor that has it.
     pub fn details(&self) -> &BTreeMap<String, String> {
         &self.details
     }
 
-    /// The rank of its process.
+    /// The rank of the call's process, if it has one.
     pub fn rank(&self) -> Option<u32> {
         self.rank
     }
 
-    /// How long it has been in flight, or the time since the last `clear` if that is shorter.
+    /// The time since the call began, or since the last `clear` if that is shorter.
     pub fn age(&self) -> Duration {
         Duration::from_nanos(self.age_ns)
     }
 
-    /// The median of its series' finished calls, if any has finished.
+    /// The median length of the finished calls of the same series, or `None` if none has finished.
     pub fn usual(&self) -> Option<Duration> {
         self.usual_ns.map(Duration::from_nanos)
     }
 
-    /// Whether it is at least 2 s old, and ten times as old as nearly all of its series' finished
-    /// calls were at their end. While fewer than ten have finished, it must be a hundred times as old.
+    /// Whether the call seems to hang. It must be at least 2 s old, and have taken ten times as long as
+    /// nearly all the finished calls of its series. While fewer than ten calls have finished, it must
+    /// have taken a hundred times as long.
     pub fn is_stuck(&self) -> bool {
         self.is_stuck
     }
 
-    /// Where it is waiting: the names of the spans from its child down to its innermost descendant
-    /// that is in flight too.
+    /// Where the call is waiting, as a path of span names. The path runs from the call's child down to
+    /// its innermost descendant that has not ended either.
     pub fn inside(&self) -> &[String] {
         &self.inside
     }
 
     pub(crate) fn set_process(&mut self, process: &Process) {
-        (self.rank, self.pid, self.process) = (process.rank, process.pid, process.id.clone());
+        self.rank = process.rank;
+        self.pid = process.pid;
+        self.process = process.id.clone();
     }
 
-    /// The stuck come first, and then the oldest. The other keys make the order of a merge certain.
+    /// The sort key, which puts stuck calls first, and then the oldest. The other fields break ties, so
+    /// that a merge has the same result whatever the order of its snapshots.
     pub(super) fn order(&self) -> impl Ord + use<'_> {
         let rest =
             (&self.details, &self.inside, [self.is_wait, self.is_entered, self.is_in_a_stuck_call]);
@@ -113,7 +117,8 @@ impl OpenCall {
     }
 }
 
-/// Adds one call to those of its series in a merge, and keeps the first few in their order.
+/// Inserts a call into `calls`, the sorted list for its series in a merge. The list keeps only as many
+/// calls as a snapshot lists for one series.
 pub(super) fn merge(calls: &mut Vec<OpenCall>, call: &OpenCall) {
     let at = calls.partition_point(|known| known.order() <= call.order());
     if at < OPEN_CALLS_A_SERIES {

@@ -1,9 +1,13 @@
-//! Reads an object that has `#[serde(flatten)]` fields without keeping what it does not know.
+//! Reads one row of a stored snapshot without spending memory on the values of unknown keys.
 //!
-//! To read such an object, serde first stores every key that is not the type's own, with its whole
-//! value, and then lets the flattened fields pick from those. A stored `[[0]]` takes fifty times its
-//! length. All our flattened fields are single values, except for `labels`, which is a map of them.
-//! So [`Row`] gives serde an empty list or map in place of any other, and skips the real one.
+//! Many rows have `#[serde(flatten)]` fields. To read such a type, serde first buffers every key that
+//! is not a direct field, with its whole value, and then lets the flattened fields pick from the buffer.
+//! A buffered value such as `[[0]]` takes fifty times the memory of its text, so a file with a large
+//! list under an unknown key could use up the machine's memory.
+//!
+//! In a snapshot, the fields inside a flattened type are all single values, except for `labels`, which
+//! is a map of single values. So any other list or map that serde wants to buffer is of no use. [`Row`]
+//! skips it, and gives serde an empty one in its place.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -13,27 +17,28 @@ use serde::de::{DeserializeSeed, Error, IgnoredAny, IntoDeserializer};
 use serde::de::{MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, forward_to_deserialize_any};
 
-/// serde still stores each key, so their number has a limit.
+/// The most keys in one object. serde still buffers the unknown keys themselves, so they need a limit.
 const MAX_KEYS: usize = 1 << 16;
 
-/// A `T` that is read in this way. A type with no flattened field is read as ever.
+/// Reads a `T`, and skips the lists and maps under its unknown keys. It makes no difference to a type
+/// that has no flattened field.
 pub(super) struct Row<T>(pub(super) T);
 
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for Row<T> {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        T::deserialize(Object(from)).map(Self)
+        T::deserialize(GuardedRow(from)).map(Self)
     }
 }
 
-/// Wraps the row's deserializer, and then its visitor.
-struct Object<T>(T);
+/// Wraps first the row's deserializer and then its visitor, in order to put a [`GuardedMap`] between them.
+struct GuardedRow<T>(T);
 
-impl<'de, D: Deserializer<'de>> Deserializer<'de> for Object<D> {
+impl<'de, D: Deserializer<'de>> Deserializer<'de> for GuardedRow<D> {
     type Error = D::Error;
 
-    /// A type with flattened fields asks for a map, and not for a struct.
+    /// Only this request is wrapped, since a type with flattened fields asks for a map and not a struct.
     fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, D::Error> {
-        self.0.deserialize_map(Object(visitor))
+        self.0.deserialize_map(GuardedRow(visitor))
     }
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, D::Error> {
@@ -46,7 +51,7 @@ impl<'de, D: Deserializer<'de>> Deserializer<'de> for Object<D> {
     }
 }
 
-impl<'de, V: Visitor<'de>> Visitor<'de> for Object<V> {
+impl<'de, V: Visitor<'de>> Visitor<'de> for GuardedRow<V> {
     type Value = V::Value;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -54,23 +59,27 @@ impl<'de, V: Visitor<'de>> Visitor<'de> for Object<V> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<V::Value, A::Error> {
-        self.0.visit_map(Entries { map, keys: 0, is_row: true, is_at_labels: false })
+        self.0.visit_map(GuardedMap { map, keys: 0, is_row: true, is_at_labels: false })
     }
 }
 
-/// The entries of a row, or of its labels.
-struct Entries<A> {
+/// The keys and values of a row, or of its labels. It counts the keys, and wraps each value in a
+/// [`GuardedValue`].
+struct GuardedMap<A> {
     map: A,
     keys: usize,
+    /// Whether this is the row itself, and not its labels.
     is_row: bool,
+    /// Whether the key that was just read is the row's `labels`.
     is_at_labels: bool,
 }
 
+/// A key, which is borrowed from the text where that is possible.
 #[derive(Deserialize)]
 #[serde(transparent)]
 struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
 
-impl<'de, A: MapAccess<'de>> MapAccess<'de> for Entries<A> {
+impl<'de, A: MapAccess<'de>> MapAccess<'de> for GuardedMap<A> {
     type Error = A::Error;
 
     fn next_key_seed<S: DeserializeSeed<'de>>(
@@ -90,25 +99,27 @@ impl<'de, A: MapAccess<'de>> MapAccess<'de> for Entries<A> {
     }
 
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, A::Error> {
-        self.map.next_value_seed(Field { inner: seed, is_labels: self.is_at_labels })
+        self.map.next_value_seed(GuardedValue { inner: seed, is_labels: self.is_at_labels })
     }
 }
 
-/// Wraps the seed of one entry's value, then its deserializer, and then its visitor.
-struct Field<T> {
+/// Wraps in turn the seed, the deserializer and the visitor of one value. If serde is going to buffer
+/// the value, the visitor replaces a list or a map by an empty one.
+struct GuardedValue<T> {
     inner: T,
     is_labels: bool,
 }
 
-impl<'de, S: DeserializeSeed<'de>> DeserializeSeed<'de> for Field<S> {
+impl<'de, S: DeserializeSeed<'de>> DeserializeSeed<'de> for GuardedValue<S> {
     type Value = S::Value;
 
     fn deserialize<D: Deserializer<'de>>(self, from: D) -> Result<S::Value, D::Error> {
-        self.inner.deserialize(Field { inner: from, is_labels: self.is_labels })
+        self.inner.deserialize(GuardedValue { inner: from, is_labels: self.is_labels })
     }
 }
 
-/// Passes on the requests that name a type, which come from the row's own fields.
+/// Forwards the requests for a particular type unchanged. They come from the row's direct fields, which
+/// serde does not buffer.
 macro_rules! pass_on_requests {
     ($($method:ident($($argument:ident: $type:ty),*))*) => {$(
         fn $method<V: Visitor<'de>>(self, $($argument: $type,)* visitor: V) -> Result<V::Value, D::Error> {
@@ -117,12 +128,12 @@ macro_rules! pass_on_requests {
     )*};
 }
 
-impl<'de, D: Deserializer<'de>> Deserializer<'de> for Field<D> {
+impl<'de, D: Deserializer<'de>> Deserializer<'de> for GuardedValue<D> {
     type Error = D::Error;
 
-    /// This is how serde asks for a value that it is going to store.
+    /// This is how serde asks for a value that it is going to buffer.
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, D::Error> {
-        self.inner.deserialize_any(Field { inner: visitor, is_labels: self.is_labels })
+        self.inner.deserialize_any(GuardedValue { inner: visitor, is_labels: self.is_labels })
     }
 
     pass_on_requests! {
@@ -140,7 +151,7 @@ impl<'de, D: Deserializer<'de>> Deserializer<'de> for Field<D> {
     }
 }
 
-/// Passes on the single values that JSON has.
+/// Forwards JSON's single values unchanged: null, booleans, numbers and strings.
 macro_rules! pass_on_values {
     ($($method:ident($($value:ident: $type:ty)?))*) => {$(
         fn $method<E: Error>(self, $($value: $type)?) -> Result<V::Value, E> {
@@ -149,7 +160,7 @@ macro_rules! pass_on_values {
     )*};
 }
 
-impl<'de, V: Visitor<'de>> Visitor<'de> for Field<V> {
+impl<'de, V: Visitor<'de>> Visitor<'de> for GuardedValue<V> {
     type Value = V::Value;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -168,7 +179,7 @@ impl<'de, V: Visitor<'de>> Visitor<'de> for Field<V> {
 
     fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<V::Value, A::Error> {
         if self.is_labels {
-            let labels = Entries { map, keys: 0, is_row: false, is_at_labels: false };
+            let labels = GuardedMap { map, keys: 0, is_row: false, is_at_labels: false };
             return self.inner.visit_map(labels);
         }
         IgnoredAny.visit_map(map)?;

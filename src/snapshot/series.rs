@@ -1,4 +1,4 @@
-//! One row of the totals.
+//! [`Series`], the main row of a snapshot: the totals of all spans with one target, name and set of labels.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -12,9 +12,11 @@ use super::{
     Distribution, Figures, GpuSums, KernelShare, KernelSums, MemoryKind, MemoryUse, ProcessShare,
 };
 
-/// The only label of a row that stands for the series past the limit. OpenTelemetry uses the same.
+/// Once there are too many series, a span's new sets of labels all go to one overflow row. This is that
+/// row's only label. OpenTelemetry marks its own overflow with the same label.
 pub(crate) const OVERFLOW_LABEL: &str = "otel.metric.overflow";
 
+/// The name, target and labels that tell one series from all others.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct Identity {
     pub(crate) name: String,
@@ -25,14 +27,25 @@ pub(crate) struct Identity {
 }
 
 impl Identity {
-    /// A number by which the live page knows a series from one refresh to the next.
+    /// A hash by which the live page recognises a series from one refresh to the next.
     #[cfg(feature = "html")]
     pub(crate) fn key(&self) -> u64 {
         std::hash::BuildHasher::hash_one(&foldhash::quality::FixedState::default(), self)
     }
 }
 
-/// The totals of the spans with one target, name and set of labels.
+/// The totals of all the spans that have one target, name and set of labels.
+///
+/// A series counts two things:
+///
+/// - An *entry* runs from one enter of a span to its exit, on one thread. *Host time* is the time in
+///   entries.
+/// - A *call* is one span, from its first enter until the program drops its last handle. Its length is
+///   its *lifetime*.
+///
+/// A call of a plain function has one entry, and lasts just as long as that entry. A call of an async
+/// function has an entry for each poll, so its lifetime is its latency, and its host time is only the
+/// time spent polling.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Series {
     #[serde(flatten)]
@@ -51,17 +64,19 @@ pub struct Series {
     pub(crate) kernels: KernelSums,
     #[serde(default)]
     pub(crate) closed: u64,
-    /// The closed calls that were entered more than once.
+    /// How many of the calls that have ended were entered more than once.
     #[serde(default, skip_serializing_if = "Figures::is_nothing")]
     pub(crate) closed_reentered: u64,
-    /// Those of them that began after another such call of the series had ended, on the thread that
-    /// ended both. A service's requests take turns like that, and the spans that a model stores do not.
+    /// How many of the `closed_reentered` calls began only after another such call had ended. Two calls
+    /// are compared only if they ended on the same thread. A service's requests follow each other like
+    /// that. The spans that a model stores and reuses do not, since they are all alive at once.
     #[serde(default, skip_serializing_if = "Figures::is_nothing")]
     pub(crate) closed_in_turn: u64,
-    /// Only a file from an earlier release has it. `polls.rs` says what it is for.
+    /// How many spans closed long after their last exit, as stored spans do and futures do not. Only a
+    /// file from an earlier release has this count, and `entries_are_polls` uses it for such a file.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) closed_idle: Option<u64>,
-    /// This and the next two are `None` only in a file from an earlier release.
+    /// `failed`, `in_flight` and `stuck` are `None` only in a file from a release that did not count them.
     pub(crate) failed: Option<u64>,
     pub(crate) in_flight: Option<u64>,
     pub(crate) stuck: Option<u64>,
@@ -77,7 +92,7 @@ pub struct Series {
     pub(crate) gpu_distribution: Distribution,
     #[serde(default, skip_serializing_if = "Distribution::is_empty")]
     pub(crate) gpu_queue_distribution: Distribution,
-    /// The part of `quantities` that timed entries gave.
+    /// The part of `quantities` that came from the entries which were timed on the GPU.
     #[serde(default, with = "sums", skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) gpu_quantities: BTreeMap<String, f64>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -88,7 +103,7 @@ pub struct Series {
     pub(crate) kernel_ns_by_process: Vec<KernelShare>,
 }
 
-/// `None` if no time was measured.
+/// The rate of `amount` over the time `ns`, or `None` if that time is zero.
 pub(crate) fn per_second(amount: f64, ns: u64) -> Option<f64> {
     (ns > 0).then(|| amount / (ns as f64 / 1e9))
 }
@@ -98,7 +113,7 @@ impl Series {
         Self { id, ..self }
     }
 
-    /// Host time with that of open entries, for ordering.
+    /// The host time, plus the time so far of the entries that are still open. Series are sorted by it.
     pub(crate) fn busy_ns(&self) -> u64 {
         self.host_ns.saturating_add(self.open_ns)
     }
@@ -123,7 +138,8 @@ impl Series {
         self.id.labels.get(field).map(String::as_str)
     }
 
-    /// Whether this row holds the span's entries whose series were past the limit.
+    /// Whether this is a span's overflow row. Once the limit on series has been reached, that row takes
+    /// the span's entries for every new set of labels.
     pub fn is_overflow(&self) -> bool {
         self.id.labels.contains_key(OVERFLOW_LABEL)
     }
@@ -133,8 +149,8 @@ impl Series {
         self.entries
     }
 
-    /// How many entries had an ERROR event directly inside them, as `#[instrument(err)]` emits, or
-    /// were of a span that was given `otel.status_code = "error"`, or were ended by a panic.
+    /// How many entries failed. An entry fails if it has an ERROR event directly inside it, such as
+    /// `#[instrument(err)]` emits, if its span is given `otel.status_code = "error"`, or if a panic ends it.
     ///
     /// ```
     /// #[tracing::instrument(err)]
@@ -151,22 +167,23 @@ impl Series {
         self.errors
     }
 
-    /// Time entered, summed over threads. A series entered inside itself counts once.
+    /// The time for which the span was entered, summed over threads. In a recursion, only the outermost
+    /// entry counts.
     pub fn host_time(&self) -> Duration {
         Duration::from_nanos(self.host_ns)
     }
 
-    /// Time as the innermost entry of a thread.
+    /// The time for which the span was the innermost one on its thread, summed over threads.
     pub fn host_self_time(&self) -> Duration {
         Duration::from_nanos(self.host_self_ns)
     }
 
-    /// The host time of each outermost entry.
+    /// The histogram of the entries' host times. In a recursion, only the outermost entry counts.
     pub fn host_distribution(&self) -> &Distribution {
         &self.host_distribution
     }
 
-    /// The time so far of entries that have not exited. It is in no other figure.
+    /// The time so far of the entries that have not exited. No other figure includes this time.
     pub fn open_time(&self) -> Duration {
         Duration::from_nanos(self.open_ns)
     }
@@ -177,7 +194,8 @@ impl Series {
         self.closed
     }
 
-    /// How many of those calls had an [error](Self::errors). A call fails at most once.
+    /// How many of the calls that have ended had an [error](Self::errors). A call counts once, however
+    /// many errors it had.
     pub fn failed(&self) -> u64 {
         self.failed.unwrap_or(0)
     }
@@ -198,34 +216,36 @@ impl Series {
         self.oldest_ns.map(Duration::from_nanos)
     }
 
-    /// The summed length of the calls that have ended. `None` until one has. A span with
+    /// The summed length of the calls that have ended, or `None` if none has. A span with
     /// `gpu.wait = true` that is never entered counts too, from its creation to its close.
     pub fn lifetime(&self) -> Option<Duration> {
         self.lifetime_ns.map(Duration::from_nanos)
     }
 
-    /// The length of each call that has ended: the latency of an async function.
+    /// The histogram of the lengths of the calls that have ended. For an async function, this is its latency.
     pub fn lifetime_distribution(&self) -> &Distribution {
         &self.lifetime_distribution
     }
 
-    /// The sum of a quantity, if any span of the series gave it.
+    /// The sum of a field that was chosen with [`Builder::quantity`](crate::Builder::quantity), or `None`
+    /// if no span of the series had a value for it.
     pub fn quantity(&self, field: &str) -> Option<f64> {
         self.quantities.get(field).copied()
     }
 
-    /// A quantity per second of host time.
+    /// The sum of a [quantity](Self::quantity), per second of host time.
     pub fn rate(&self, field: &str) -> Option<f64> {
         per_second(self.quantity(field)?, self.host_ns)
     }
 
-    /// What its spans and their children allocated of one kind of memory, if anything.
+    /// The allocations of one kind of memory that were made in the series' spans and their children, or
+    /// `None` if there were none.
     pub fn memory(&self, kind: MemoryKind) -> Option<MemoryUse> {
         self.memory.get(&kind).copied()
     }
 
-    /// In a [merged](crate::Snapshot::merge) snapshot of several processes, the part of each that
-    /// entered it. Otherwise it is empty.
+    /// The share of each process that entered the span. The list is empty unless the snapshot was
+    /// [merged](crate::Snapshot::merge) from several processes.
     pub fn by_process(&self) -> &[ProcessShare] {
         &self.by_process
     }
@@ -233,17 +253,20 @@ impl Series {
     gpu_accessors!();
     kernel_accessors!();
 
-    /// The GPU time of each outermost timed entry.
+    /// The histogram of the timed entries' GPU times. In a recursion, only the outermost entry counts.
     pub fn gpu_distribution(&self) -> &Distribution {
         &self.gpu_distribution
     }
 
-    /// The queue delay of each of them, where it is known. Near zero, the host starves the GPU.
+    /// The histogram of the timed entries' queue delays, where those are known. A queue delay runs from
+    /// when the host enters the span until the stream reaches that point. Delays near zero mean that
+    /// the GPU is waiting for the host.
     pub fn queue_delay_distribution(&self) -> &Distribution {
         &self.gpu_queue_distribution
     }
 
-    /// What the timed entries gave of a quantity, per second of their GPU time.
+    /// The sum of a [quantity](Self::quantity) over the entries that were timed on the GPU, per second of
+    /// their GPU time.
     pub fn gpu_rate(&self, field: &str) -> Option<f64> {
         per_second(*self.gpu_quantities.get(field)?, self.gpu.gpu_ns?)
     }

@@ -1,4 +1,4 @@
-//! The slowest calls of each series, and where their time went.
+//! The slow calls that a snapshot lists, and where their time went. The folder `src/slow` finds them.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -9,18 +9,24 @@ use serde::{Deserialize, Serialize};
 
 use super::{ConcurrentEntry, DelayedCalls, DriverCalls, Identity, KernelTotals};
 
-/// The names of the two parts that are no span.
+/// The name of the [`SlowPart`] for the time in which no thread was polling an async call.
 pub(crate) const BETWEEN_POLLS: &str = "(between polls)";
+/// The name of the [`SlowPart`] that sums the smallest series, if a call has too many to list.
 #[cfg(feature = "timeline")]
 pub(crate) const OTHER_SPANS: &str = "(other spans)";
 
 /// The most calls that a merged snapshot keeps.
 const MAX_MERGED: usize = 1024;
 
-/// A *stall*, or one of the three longest calls of a series. The `timeline` feature records them.
+/// One slow call, with an account of where its time went. The `timeline` feature records these.
 ///
-/// A stall is listed once, under the outermost call that it made a stall too. `Display` gives the
-/// report's lines on a call as one line, for a log.
+/// It is either a *stall*, which took far longer than is usual for its series, or one of the three
+/// longest calls of its series. [`is_stall`](Self::is_stall) tells which.
+///
+/// Each stall is listed once. If `kv_alloc` stalls, and so makes the `batch` around it a stall too, then
+/// only `batch` is listed, and `kv_alloc` is among its [parts](Self::parts).
+///
+/// `Display` prints what the report says of the call, on one line, for use in a log.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct SlowCall {
     #[serde(flatten)]
@@ -29,7 +35,7 @@ pub struct SlowCall {
     pub(crate) details: BTreeMap<String, String>,
     pub(crate) rank: Option<u32>,
     pub(crate) pid: Option<u32>,
-    /// The id of its process.
+    /// The `Process::id` of its process.
     #[serde(default)]
     pub(crate) process: String,
     /// It counts up within a process, in the order in which calls are first listed.
@@ -41,7 +47,7 @@ pub struct SlowCall {
     pub(crate) start_unix_ns: u64,
     pub(crate) duration_ns: u64,
     pub(crate) usual_ns: Option<u64>,
-    /// Files from before this key was added have `None`. `stall_ns` judges their calls.
+    /// It is `None` in a file from a release that lacked this key. `stall_ns` then judges by the length.
     pub(crate) is_stall: Option<bool>,
     #[serde(default = "yes")]
     pub(crate) is_finished: bool,
@@ -51,14 +57,15 @@ pub struct SlowCall {
     /// Whether it is one long poll of an async span, and not a whole call.
     #[serde(default)]
     pub(crate) is_poll: bool,
-    /// The async descendant that had most of the time between its polls, if one did.
+    /// For an async call, the async descendant or the wait that took most of its extra time, if one did.
     pub(crate) awaited: Option<Identity>,
     #[serde(default)]
     pub(crate) unexplained_ns: u64,
-    /// How much of its time, from its start on, the other threads' entries were not known for.
+    /// The length of the first stretch of the call for which the entries of other threads were not
+    /// known. Children on other threads may be missing from that stretch.
     #[serde(default)]
     pub(crate) unseen_ns: u64,
-    /// The `number` of the stall of its process that held it up.
+    /// The `number` of the stall, in the same process, that held it up.
     pub(crate) waited_for: Option<u64>,
     #[serde(default, deserialize_with = "super::json::list")]
     pub(crate) delayed: Vec<DelayedCalls>,
@@ -92,9 +99,10 @@ pub struct SlowCall {
     pub(crate) parts: Vec<SlowPart>,
     #[serde(default, deserialize_with = "super::json::list")]
     pub(crate) links: Vec<SlowLink>,
+    /// How many more spans it follows from than `links` lists.
     #[serde(default)]
     pub(crate) links_left_out: u64,
-    /// The names of the threads and streams that `slices` are on.
+    /// The names of the rows of its waterfall, such as the threads and streams that `slices` are on.
     #[serde(default, deserialize_with = "super::json::list")]
     pub(crate) tracks: Vec<String>,
     #[serde(default, deserialize_with = "super::json::list")]
@@ -105,7 +113,7 @@ fn yes() -> bool {
     true
 }
 
-/// The self time of one series within a [`SlowCall`].
+/// One part of a [`SlowCall`]'s time: the self time that one series had within that call.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct SlowPart {
     #[serde(flatten)]
@@ -114,10 +122,10 @@ pub struct SlowPart {
     pub(crate) entries: u64,
     pub(crate) self_ns: u64,
     pub(crate) usual_ns: Option<u64>,
-    /// The share of `self_ns` that passed beside the call: on other threads, or in a wait.
+    /// The share of `self_ns` that passed outside the call's own entries: on other threads, or in a wait.
     #[serde(default)]
     pub(crate) elsewhere_ns: u64,
-    /// The summed length of its async calls, with the time between their polls, if it had any.
+    /// The summed length of the series' async calls, including the time between their polls.
     pub(crate) calls_ns: Option<u64>,
     #[serde(default)]
     pub(crate) gpu_entries: u64,
@@ -133,7 +141,10 @@ pub struct SlowLink {
     pub(crate) details: BTreeMap<String, String>,
 }
 
-/// One of a call's longest entries: its part, its track, its start after the call's, and its length.
+/// One bar of a slow call's waterfall, which shows one of the longest entries in the call.
+///
+/// It has an index into the call's `parts`, an index into its `tracks`, the nanoseconds from the call's
+/// start to the bar's start, and the bar's length in nanoseconds. The JSON has a list in that order.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct SlowSlice(pub(crate) usize, pub(crate) usize, pub(crate) u64, pub(crate) u64);
 
@@ -148,80 +159,88 @@ impl SlowCall {
         &self.id.labels
     }
 
-    /// The values of the fields chosen with `Builder::detail`. Where the span has none, it is that
-    /// of the nearest entry around it, or else that of the stall inside it.
+    /// The values of the fields that were chosen with `Builder::detail`, such as a request's id. If the
+    /// span lacks one of those fields, the value comes from the nearest span around it that has the
+    /// field, or else from a stall inside it.
     pub fn details(&self) -> &BTreeMap<String, String> {
         &self.details
     }
 
-    /// The rank of its process.
+    /// The rank of the call's process, if it has one.
     pub fn rank(&self) -> Option<u32> {
         self.rank
     }
 
-    /// The name of the thread on which it ended.
+    /// The name of the thread on which the call ended.
     pub fn thread(&self) -> &str {
         &self.thread
     }
 
-    /// When it began, by the wall clock.
+    /// When the call began, by the wall clock.
     pub fn start(&self) -> SystemTime {
         UNIX_EPOCH + Duration::from_nanos(self.start_unix_ns)
     }
 
-    /// How long it took.
+    /// How long the call took.
     pub fn duration(&self) -> Duration {
         Duration::from_nanos(self.duration_ns)
     }
 
-    /// The median of its series in its process, unless it is the only call.
+    /// The median length of the calls of the same series in the same process. It is `None` if this is
+    /// the only such call.
     pub fn usual(&self) -> Option<Duration> {
         self.usual_ns.map(Duration::from_nanos)
     }
 
-    /// Whether it is far outside the distribution of its series, and no other stall held it up.
-    /// These are the calls that a report tells of.
+    /// Whether the call took far longer than is usual for its series, and no other stall held it up.
+    /// The text report shows only such calls.
     pub fn is_stall(&self) -> bool {
         self.stall_ns().is_some()
     }
 
-    /// It is false only for a call that is stuck, as `Builder::on_slow_call` is given. Its duration
-    /// is then its age.
+    /// Whether the call has ended. It is false only for a stuck call that is passed to
+    /// `Builder::on_slow_call`, whose [duration](Self::duration) is then its age so far.
     pub fn is_finished(&self) -> bool {
         self.is_finished
     }
 
-    /// Its number, which counts up within a process.
+    /// A number that identifies this slow call within its process. A call that is found later gets a
+    /// higher number.
     pub fn number(&self) -> u64 {
         self.number
     }
 
-    /// The [number](Self::number) of the stall that held it up, if one did.
+    /// The [number](Self::number) of the stall that held this call up, if one did.
     pub fn waited_for(&self) -> Option<u64> {
         self.waited_for
     }
 
-    /// The calls that it held up, by series, the most first.
+    /// The calls that this call held up, grouped by series, the largest group first.
     pub fn delayed(&self) -> &[DelayedCalls] {
         &self.delayed
     }
 
-    /// The unusually long entries of other threads during it, such as that of a lock's holder.
+    /// The unusually long entries that other threads ran during the call. One of them may be the cause,
+    /// for example because it held a lock.
     pub fn meanwhile(&self) -> &[ConcurrentEntry] {
         &self.meanwhile
     }
 
-    /// How long its thread ran, in the part of it that was watched.
+    /// For how long the call's thread was running on a core.
+    ///
+    /// This, [`runnable`](Self::runnable) and [`blocked`](Self::blocked) come from samples of the thread,
+    /// which are taken on Linux once an entry has been open too long. They cover only the sampled part
+    /// of the call, and are `None` if the call was not sampled.
     pub fn running(&self) -> Option<Duration> {
         self.running_ns.map(Duration::from_nanos)
     }
 
-    /// How long its thread waited for a core, in the part of it that was watched.
+    /// For how long the call's thread waited for a core, in the sampled part of the call.
     pub fn runnable(&self) -> Option<Duration> {
         self.runnable_ns.map(Duration::from_nanos)
     }
 
-    /// How long its thread slept, as on a lock or a read, in the part of it that was watched.
+    /// For how long the call's thread slept, as on a lock or a read, in the sampled part of the call.
     pub fn blocked(&self) -> Option<Duration> {
         self.blocked_ns.map(Duration::from_nanos)
     }
@@ -231,45 +250,53 @@ impl SlowCall {
         &self.inside
     }
 
-    /// The self times of it and its descendants, the largest first. An async call has a part named
-    /// `(between polls)`. With children on other threads, they add up to more than its duration.
+    /// Where the time went: the self time of the span and of each series below it, the largest first.
+    ///
+    /// An async call also has a part named `(between polls)`. If children ran on other threads, the parts
+    /// can add up to more than the call's duration.
     pub fn parts(&self) -> &[SlowPart] {
         &self.parts
     }
 
-    /// The time of those of its entries that had already left the flight recorder when it ended.
+    /// The time that no [part](Self::parts) accounts for, because the flight recorder had already
+    /// overwritten those entries, or because they were too many to read.
     pub fn unexplained(&self) -> Duration {
         Duration::from_nanos(self.unexplained_ns)
     }
 
-    /// The GPU time of its timed entries, as far as that has arrived.
+    /// The GPU time of the call's timed entries. It can grow in a later snapshot, since the GPU may
+    /// finish after the call has ended.
     pub fn gpu_time(&self) -> Option<Duration> {
         self.gpu_ns.map(Duration::from_nanos)
     }
 
-    /// The summed run time of the kernels that it launched, as far as they have arrived.
+    /// The summed run time of the kernels that the call launched. It can grow in a later snapshot, since
+    /// the GPU may finish after the call has ended.
     pub fn kernel_time(&self) -> Option<Duration> {
         self.kernel_ns.map(Duration::from_nanos)
     }
 
-    /// The eight kernels, copies or sets that took longest in it. They do not have their bytes.
+    /// The eight kernels, copies or sets that took the most time in the call. Their
+    /// [`bytes`](KernelTotals::bytes) are always `None`.
     pub fn kernels(&self) -> &[KernelTotals] {
         &self.kernels
     }
 
-    /// The eight blocking functions of the CUDA driver that it spent longest in, each with its span.
+    /// The eight blocking functions of the CUDA driver in which the call spent the most time, each with
+    /// the span that called it.
     pub fn driver_calls(&self) -> &[DriverCalls] {
         &self.driver_calls
     }
 
-    /// Up to 64 of the spans that it follows from.
+    /// The first 64 of the spans that the call was linked to with `Span::follows_from`.
     pub fn links(&self) -> &[SlowLink] {
         &self.links
     }
 
     /// How much longer than usual it took, if it is a stall.
     pub(crate) fn stall_ns(&self) -> Option<u64> {
-        // The release that wrote no `is_stall` showed a call that took half as long again as usual.
+        // A file with no `is_stall` is judged by the rule of the release that wrote it: a stall took
+        // at least one and a half times as long as usual.
         let by_its_length =
             || self.usual_ns.is_some_and(|ns| self.duration_ns >= ns.saturating_add(ns / 2));
         let is_stall = self.is_stall.unwrap_or_else(by_its_length);
@@ -282,31 +309,36 @@ impl SlowCall {
         let least_ns = (self.stall_ns().unwrap_or(self.duration_ns) / 20).max(1);
         let mut causes =
             Vec::from_iter(self.parts.iter().filter(|part| extra_ns(part) >= least_ns));
-        // It would say nothing new that a call with no children took its own time.
+        // A call with no children has one part that is its whole duration, which explains nothing.
         causes.retain(|part| self.parts.len() > 1 || part.self_ns != self.duration_ns);
         causes.sort_by_key(|part| Reverse(extra_ns(part)));
         causes
     }
 
-    /// All that `since` needs of one process's earlier calls: an empty one with their latest number.
+    /// A small stand-in for all of one process's `calls`: an empty call that has their highest number.
+    /// `since` needs no more than that from the slow calls of the earlier snapshot.
     #[cfg(feature = "live")]
     pub(crate) fn latest_number(calls: &[Self]) -> Option<Self> {
         let latest = calls.iter().max_by_key(|call| call.number)?;
         Some(Self { process: latest.process.clone(), number: latest.number, ..Self::default() })
     }
 
+    /// The sort key, which puts the longest call first.
     pub(super) fn order(&self) -> impl Ord {
         (Reverse(self.duration_ns), &self.process, self.number)
     }
 
-    /// Whether each slice has a part and a track.
-    pub(super) fn is_whole(&self) -> bool {
-        self.slices.iter().all(|slice| slice.0 < self.parts.len() && slice.1 < self.tracks.len())
+    /// Whether every slice refers to a part and a track that exist.
+    pub(super) fn has_valid_slices(&self) -> bool {
+        let is_valid = |&SlowSlice(part, track, ..): &SlowSlice| {
+            part < self.parts.len() && track < self.tracks.len()
+        };
+        self.slices.iter().all(is_valid)
     }
 }
 
 impl SlowPart {
-    /// A part that is no span, unless it has no time.
+    /// A part that belongs to no span, such as `(between polls)`. It is `None` if `self_ns` is zero.
     #[cfg(feature = "timeline")]
     pub(crate) fn without_span(name: &str, self_ns: u64, usual_ns: Option<u64>) -> Option<Self> {
         let id = Identity { name: name.to_owned(), ..Identity::default() };
@@ -323,22 +355,24 @@ impl SlowPart {
         &self.id.labels
     }
 
-    /// Its self time in this call.
+    /// The series' self time within the slow call.
     pub fn self_time(&self) -> Duration {
         Duration::from_nanos(self.self_ns)
     }
 
-    /// An estimate of its self time in an ordinary call, if there have been others.
+    /// An estimate of the series' self time within an ordinary call, for comparison. It is `None` if
+    /// there has been no other call, or if much of the slow call is [unexplained](SlowCall::unexplained).
     pub fn usual(&self) -> Option<Duration> {
         self.usual_ns.map(Duration::from_nanos)
     }
 
-    /// The summed length of its async calls in this call, with the time between their polls.
+    /// The summed length of the series' async calls within the slow call, including the time between
+    /// their polls. It is `None` if there were no such calls.
     pub fn call_time(&self) -> Option<Duration> {
         self.calls_ns.map(Duration::from_nanos)
     }
 
-    /// The GPU self time of its timed entries, as far as that has arrived.
+    /// The GPU self time of the series' timed entries within the slow call. It can grow in a later snapshot.
     pub fn gpu_self_time(&self) -> Option<Duration> {
         self.gpu_self_ns.map(Duration::from_nanos)
     }
@@ -350,13 +384,14 @@ impl SlowLink {
         &self.id.name
     }
 
-    /// Its details, as they were when the link was made.
+    /// The values of the span's `Builder::detail` fields, as they were when the link was made.
     pub fn details(&self) -> &BTreeMap<String, String> {
         &self.details
     }
 }
 
-/// Adds another process's calls. If there are too many, the worst stalls stay, in whatever order they came.
+/// Adds another process's calls to a merge. If there are too many, the stalls with the most extra time
+/// are kept. The result does not depend on the order in which the processes are added.
 pub(super) fn merge(calls: &mut Vec<SlowCall>, more: &[SlowCall]) {
     calls.extend_from_slice(more);
     if calls.len() > MAX_MERGED {
@@ -367,7 +402,8 @@ pub(super) fn merge(calls: &mut Vec<SlowCall>, more: &[SlowCall]) {
     }
 }
 
-/// Leaves the calls that were kept after the latest one of their process in `earlier`.
+/// Keeps only the calls that are new since `earlier`. A call is new if its number is higher than that of
+/// every call of the same process in `earlier`.
 pub(super) fn subtract(calls: &mut Vec<SlowCall>, earlier: &[SlowCall]) {
     let mut latest: HashMap<&str, u64> = HashMap::default();
     for call in earlier {

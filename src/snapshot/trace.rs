@@ -1,41 +1,52 @@
-//! Entries with their times, as a timeline shows them. It is no part of the stored format.
+//! The contents of a timeline, on their way from the flight recorder to a file for Perfetto. They are
+//! no part of a snapshot or of its JSON.
+//!
+//! A *track* is one row of the timeline, such as a thread or a stream. A *slice* is one bar on a track,
+//! such as an entry of a span or a run of a kernel.
 
 #![cfg_attr(not(feature = "timeline"), allow(dead_code))]
 
 use super::{Identity, Process};
 
-/// One part of a timeline. A whole timeline would take too much memory, so it comes as a row of
-/// these, from its latest slices back to its earliest.
+/// One part of a timeline. A whole timeline would take too much memory, so it is produced as a sequence
+/// of parts, which run backwards from its latest slices to its earliest.
 ///
-/// Two rules hold across the parts. The entries of a thread come in the reverse order of their ends.
-/// A kernel comes before every entry that ended before its launch.
+/// Two rules hold across the whole sequence:
+///
+/// - Of two entries of one thread, the one that ended later comes first.
+/// - A kernel comes before every entry that ended before the kernel was launched.
 #[derive(Default)]
 pub(crate) struct Trace {
     pub(crate) process: Process,
     /// The Unix time at which the timeline ends.
     pub(crate) end_ns: u64,
 
-    // The next four may change from part to part. The last part has the values for the whole.
-    /// How long a time, up to its end, the timeline has every entry of.
+    // The next four fields may change from part to part. The last part has the values for the whole timeline.
+    /// The length of the timeline's last stretch, from which no entry has been overwritten.
     pub(crate) covered_ns: u64,
-    /// The Unix time up to which entries have made way for later ones, if any have.
+    /// The Unix time up to which entries have been overwritten by later ones, if any have.
     pub(crate) lost_until_ns: Option<u64>,
     /// How many calls in flight have no slice, because there were too many.
     pub(crate) calls_left_out: u64,
-    /// How many slices on the GPU do not name their entry, because there were too many at once.
+    /// How many slices on the GPU have no arrow from the entry that launched them, because there were
+    /// too many at once.
     pub(crate) arrows_left_out: u64,
 
-    /// The tracks and the series that no earlier part had. Their numbers count on from those parts'.
+    /// The tracks that no earlier part had, and in `series` the same for the slices' names. A slice's
+    /// indices count through these lists of all parts so far, taken together.
     pub(crate) tracks: Vec<Track>,
     pub(crate) series: Vec<Identity>,
-    /// Of two slices with the same times, the later one is the outer.
+    /// If two slices have the same start and length, the one that is later in this list is the outer one.
     pub(crate) slices: Vec<TraceSlice>,
 }
 
 impl Trace {
-    /// Takes the details that have these names off every slice.
+    /// Removes the details that have these names from every slice.
     pub(crate) fn without_details(mut self, names: &[String]) -> Self {
-        for slice in self.slices.iter_mut().filter(|_| !names.is_empty()) {
+        if names.is_empty() {
+            return self;
+        }
+        for slice in &mut self.slices {
             let details = std::mem::take(&mut slice.details).into_iter();
             slice.details = details.filter(|(name, _)| !names.contains(name)).collect();
         }
@@ -43,10 +54,12 @@ impl Trace {
     }
 }
 
+/// One row of a timeline.
 pub(crate) struct Track {
     pub(crate) name: String,
     pub(crate) kind: TrackKind,
-    /// How much later than the GPU stamped them its slices are drawn.
+    /// How much later than their timestamps from the GPU the slices are drawn. A stream's kernels are
+    /// all moved by the same amount, so that none is drawn before its launch.
     pub(crate) moved_ns: u64,
 }
 
@@ -54,28 +67,33 @@ pub(crate) struct Track {
 pub(crate) enum TrackKind {
     /// The entries of the thread that has this id.
     Thread(u64),
-    /// Whole calls. One that lies within another's time need have nothing to do with it.
+    /// Whole async calls, or waits. They do not nest: a call that lies within the time of another may
+    /// have nothing to do with it.
     Calls,
     Other,
 }
 
+/// One bar on a track.
 #[derive(Default)]
 pub(crate) struct TraceSlice {
+    /// An index into the tracks of all parts.
     pub(crate) track: u32,
+    /// An index into the series of all parts, which gives the slice its name.
     pub(crate) series: u32,
     /// A Unix time.
     pub(crate) start_ns: u64,
-    /// It is `None` for an entry that is still open, and for a call in flight.
+    /// The length. It is `None` for an entry that is still open, and for a call in flight.
     pub(crate) ns: Option<u64>,
     /// For an entry of a thread, a random number that tells it from the others.
     pub(crate) key: Option<u64>,
     /// For work on the GPU, the `key` of the entry that launched it.
     pub(crate) from: Option<u64>,
-    /// Whether it is an entry that was timed on a stream, or that entry's time on the stream.
+    /// It is true for an entry that was timed on a stream, and for the slice that shows that entry's
+    /// time on the stream.
     pub(crate) is_timed: bool,
     pub(crate) details: Box<[(String, String)]>,
 }
 
-/// Why there is no trace.
+/// The error message for a request for the timeline while the flight recorder is off.
 pub(crate) const TIMELINE_IS_OFF: &str =
     "the timeline is off; turn it on with TRACING_GPU_TIMELINE=on or `Builder::timeline`";

@@ -9,7 +9,8 @@ use super::gpu::gpu_accessors;
 use super::kernels::kernel_accessors;
 use super::{Figures, GpuSums, Identity, KernelSums};
 
-/// The entries of one series that were reached by one path of spans.
+/// One node of the call tree: the totals of a series' entries under one path of enclosing spans. A span
+/// that is called from two places has two nodes, and one [`Series`](crate::Series).
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct TreeNode {
     pub(crate) parent: Option<usize>,
@@ -21,7 +22,8 @@ pub struct TreeNode {
     pub(crate) host_self_ns: u64,
     #[serde(default)]
     pub(crate) open_ns: u64,
-    /// In an interval, what `open_ns` was at its start.
+    /// In the result of `since`, the `open_ns` of the earlier snapshot. That time ends up in this
+    /// node's `open_ns` or `host_ns`, though it is from before the interval.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) open_before_ns: Option<u64>,
     #[serde(flatten)]
@@ -53,17 +55,19 @@ impl TreeNode {
         &self.id.labels
     }
 
-    /// How many entries exited here.
+    /// How many times the span was entered and exited at this place in the tree.
     pub fn entries(&self) -> u64 {
         self.entries
     }
 
-    /// Time entered. Children on other threads can add up to more than their parent.
+    /// The time for which the span was entered. If a node's children ran on other threads, their times
+    /// can add up to more than its own.
     pub fn host_time(&self) -> Duration {
         Duration::from_nanos(self.host_ns)
     }
 
-    /// Time as the innermost entry, with that of any descendants that the tree had no room for.
+    /// The time for which the span was the innermost one on its thread. It includes the time of any
+    /// descendants that the tree had no room for.
     pub fn host_self_time(&self) -> Duration {
         Duration::from_nanos(self.host_self_ns)
     }
@@ -73,8 +77,8 @@ impl TreeNode {
         Duration::from_nanos(self.open_ns)
     }
 
-    /// The time in which a device waited for the host, and this was the innermost entry of the thread
-    /// that it waited for. It is summed over the devices.
+    /// The time for which this span kept a GPU idle. The GPU was waiting for a thread to launch work,
+    /// and this was that thread's innermost span. The time is summed over the GPUs.
     pub fn gpu_idle_self_time(&self) -> Duration {
         Duration::from_nanos(self.gpu_idle_self_ns)
     }

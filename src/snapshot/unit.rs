@@ -1,4 +1,4 @@
-//! What a quantity measures.
+//! The units that a summed span field or a statistic can have.
 
 use serde::{Deserialize, Serialize};
 

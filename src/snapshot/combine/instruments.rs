@@ -2,19 +2,21 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::terms::{Terms, either};
+use super::combine_options;
+use super::float_sum::FloatSum;
 use crate::base::text::excerpt;
 use crate::snapshot::{
     DeviceTotals, Figures, MemoryKind, MemoryPool, MemoryTotals, MetricTotals, OVERFLOW_NAME,
     Readings, ResourceTotals, Snapshot, StatTotals, Throughput, TimerTotals, Unit,
 };
 
+/// The running sums of a merge, for everything but the spans.
 #[derive(Default)]
 pub(super) struct Instruments {
     metrics: BTreeMap<String, MetricTotals>,
     timers: BTreeMap<String, TimerTotals>,
-    /// Only an overflow row's key has its unit, since there is one such row for each.
-    stats: BTreeMap<(String, Option<Unit>), (StatTotals, Terms)>,
+    /// The key is the name. For an overflow row it also has the unit, since each unit has such a row.
+    stats: BTreeMap<(String, Option<Unit>), (StatTotals, FloatSum)>,
     throughputs: BTreeSet<Throughput>,
     resources: BTreeMap<[String; 3], Resource>,
     memory: BTreeMap<MemoryKind, MemoryTotals>,
@@ -22,15 +24,17 @@ pub(super) struct Instruments {
     devices: BTreeMap<String, DeviceTotals>,
 }
 
+/// The running sums of one row of a ledger.
 #[derive(Default)]
 struct Resource {
-    /// Wide enough that no order of adding overflows.
+    /// It is wide enough never to overflow. A saturating sum would depend on the order of the snapshots.
     value: i128,
     peak: Option<i64>,
-    seconds: Terms,
+    seconds: FloatSum,
 }
 
-/// Of 0 and -0, `f64::min` may give either.
+/// The lower of two floats. `f64::min` may return either of 0 and -0, which would make a merge depend
+/// on the order of the snapshots.
 fn lower(a: f64, b: f64) -> f64 {
     std::cmp::min_by(a, b, f64::total_cmp)
 }
@@ -39,20 +43,22 @@ fn higher(a: f64, b: f64) -> f64 {
     std::cmp::max_by(a, b, f64::total_cmp)
 }
 
-/// Adds `row` to the one that has its key, or makes it the first.
-fn fold<K: Ord, R: Clone>(rows: &mut BTreeMap<K, R>, key: K, row: &R, add: impl FnOnce(&mut R)) {
+/// Calls `add` on the row of `rows` that has this key. If there is none yet, it inserts a copy of `row`.
+fn add_row<K: Ord, R: Clone>(rows: &mut BTreeMap<K, R>, key: K, row: &R, add: impl FnOnce(&mut R)) {
     rows.entry(key).and_modify(add).or_insert_with(|| row.clone());
 }
 
 impl Instruments {
     pub(super) fn add(&mut self, snapshot: &Snapshot) -> Result<(), String> {
         for row in &snapshot.metrics {
-            fold(&mut self.metrics, row.name.clone(), row, |sum| sum.add(row));
+            add_row(&mut self.metrics, row.name.clone(), row, |sum| sum.add(row));
         }
         for row in &snapshot.timers {
-            fold(&mut self.timers, row.name.clone(), row, |sum| sum.add(row));
+            add_row(&mut self.timers, row.name.clone(), row, |sum| sum.add(row));
         }
-        snapshot.stats.iter().try_for_each(|row| self.add_stat(row))?;
+        for row in &snapshot.stats {
+            self.add_stat(row)?;
+        }
         self.throughputs.extend(snapshot.throughputs.iter().cloned());
         for row in &snapshot.resources {
             let key = [&row.scope, &row.state, &row.resource].map(String::clone);
@@ -62,13 +68,13 @@ impl Instruments {
             sum.seconds.push(row.resource_seconds);
         }
         for row in &snapshot.memory {
-            fold(&mut self.memory, row.kind, row, |sum| {
+            add_row(&mut self.memory, row.kind, row, |sum| {
                 sum.current_bytes.add(&row.current_bytes);
                 sum.used.add(&row.used);
             });
         }
         for row in &snapshot.memory_pools {
-            fold(&mut self.pools, row.device, row, |sum| {
+            add_row(&mut self.pools, row.device, row, |sum| {
                 sum.used_bytes.add(&row.used_bytes);
                 sum.reserved_bytes.add(&row.reserved_bytes);
                 sum.peak_used_bytes = sum.peak_used_bytes.max(row.peak_used_bytes);
@@ -76,14 +82,14 @@ impl Instruments {
             });
         }
         for row in &snapshot.devices {
-            fold(&mut self.devices, row.uuid.clone(), row, |known| see_again(known, row));
+            add_row(&mut self.devices, row.uuid.clone(), row, |known| merge_device(known, row));
         }
         Ok(())
     }
 
     fn add_stat(&mut self, row: &StatTotals) -> Result<(), String> {
         let key = (row.name.clone(), (row.name == OVERFLOW_NAME).then_some(row.unit));
-        let new = || (StatTotals { count: 0, ..row.clone() }, Terms::default());
+        let new = || (StatTotals { count: 0, ..row.clone() }, FloatSum::default());
         let (sum, terms) = self.stats.entry(key).or_insert_with(new);
         if sum.unit != row.unit {
             let (name, here, known) = (excerpt(&row.name), row.unit, sum.unit);
@@ -91,22 +97,22 @@ impl Instruments {
                 "the statistic {name} is in {here:?} here, and in {known:?} elsewhere"
             ));
         }
-        // An interval may not know its bounds, and then nor does the sum.
-        let bound = |a: Option<f64>, b: Option<f64>, pick: fn(f64, f64) -> f64| match (
-            sum.count, row.count,
-        ) {
-            (0, _) => b,
-            (_, 0) => a,
-            _ => a.zip(b).map(|(a, b)| pick(a, b)),
-        };
-        (sum.min, sum.max) = (bound(sum.min, row.min, lower), bound(sum.max, row.max, higher));
+        if sum.count == 0 {
+            sum.min = row.min;
+            sum.max = row.max;
+        } else if row.count > 0 {
+            // A snapshot from `since` may not know a bound, and then the merge does not know it either.
+            sum.min = sum.min.zip(row.min).map(|(a, b)| lower(a, b));
+            sum.max = sum.max.zip(row.max).map(|(a, b)| higher(a, b));
+        }
         sum.count.add(&row.count);
         terms.push(row.sum);
         Ok(())
     }
 
+    /// Moves the sums into `merged`, which must already have its processes.
     pub(super) fn finish(self, merged: &mut Snapshot) {
-        let stat = |(row, terms): (StatTotals, Terms)| StatTotals { sum: terms.sum(), ..row };
+        let stat = |(row, terms): (StatTotals, FloatSum)| StatTotals { sum: terms.sum(), ..row };
         let resource = |([scope, state, resource], sum): ([String; 3], Resource)| ResourceTotals {
             scope,
             state,
@@ -123,18 +129,20 @@ impl Instruments {
         merged.memory = self.memory.into_values().collect();
         merged.memory_pools = self.pools.into_values().collect();
         merged.devices = self.devices.into_values().collect();
-        // An ordinal means something only inside one process.
-        let is_one_process = merged.processes.len() == 1;
-        merged
-            .devices
-            .iter_mut()
-            .for_each(|device| _ = device.cuda_device.take_if(|_| !is_one_process));
+        // A CUDA ordinal means something only inside one process.
+        if merged.processes.len() != 1 {
+            for device in &mut merged.devices {
+                device.cuda_device = None;
+            }
+        }
     }
 }
 
-/// The processes of a job watch a device at the same time, so each figure is that of the one that
-/// saw the most.
-fn see_again(known: &mut DeviceTotals, other: &DeviceTotals) {
+/// Merges two processes' samples of the same device.
+///
+/// The processes of a job sample a device over the same time, so adding their figures would count that
+/// time twice. Instead each figure is taken from the process that saw the most.
+fn merge_device(known: &mut DeviceTotals, other: &DeviceTotals) {
     fn raise<T: Ord + Clone>(known: &mut T, other: &T) {
         if *other > *known {
             known.clone_from(other);
@@ -155,6 +163,6 @@ fn see_again(known: &mut DeviceTotals, other: &DeviceTotals) {
     for (known, other) in known.readings_mut().into_iter().zip(other.readings()) {
         let order = |readings: &Readings| (readings.count, readings.sum, readings.latest);
         let most = if order(&other) > order(known) { other } else { *known };
-        *known = Readings { peak: either(known.peak, other.peak, higher), ..most };
+        *known = Readings { peak: combine_options(known.peak, other.peak, higher), ..most };
     }
 }

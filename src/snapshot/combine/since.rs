@@ -1,4 +1,4 @@
-//! One interval of a run: a snapshot less an earlier one.
+//! Subtracts an earlier snapshot from a later one, which gives the totals of the interval between them.
 
 use std::hash::Hash;
 
@@ -6,27 +6,36 @@ use foldhash::HashMap;
 
 use crate::snapshot::{DeviceTotals, Error, Figures, Identity, Loss, ResourceTotals, Series};
 use crate::snapshot::{
-    DriverCalls, GpuIdle, KernelDevice, KernelTotals, Snapshot, StatTotals, TreeNode, slow,
+    DriverCalls, GpuIdle, KernelDevice, KernelTotals, MemoryTotals, Snapshot, StatTotals, TreeNode,
+    slow,
 };
 
 impl Snapshot {
-    /// What was recorded after `earlier`, a snapshot of the same processes: one epoch, say.
+    /// The totals of the interval between `earlier` and this snapshot, such as one epoch of a training
+    /// run. Both snapshots must be of the same processes.
     ///
     /// Counts, sums and histograms are exact. An entry counts in full in the interval in which it
-    /// exits. The result [is an interval](Self::is_interval), which cannot know everything: a
-    /// minimum or a maximum is `None` unless it is a new record or the only value, and a peak is the
-    /// highest since the start of the run.
+    /// exits.
+    ///
+    /// Extremes cannot be subtracted. So a minimum or a maximum is `None`, unless it beats that of
+    /// `earlier` or is the interval's only value. A peak, as of memory, is the highest since the start
+    /// of the run. [`is_interval`](Self::is_interval) is true for the result.
     ///
     /// # Errors
     ///
-    /// If `earlier` is of other processes or is the later one, or there was a `clear` in between.
-    /// Also if `tracing-gpu report` has left some of its spans out.
+    /// If `earlier` is of other processes, if it is in fact the later snapshot, or if there was a `clear`
+    /// between the two. Also if `tracing-gpu report` has left some spans out of `earlier`, because of
+    /// `--top` or `--filter`.
     ///
     /// # Example: one epoch
     ///
     /// ```
     /// let profiler = tracing_gpu::builder().init()?;
-    /// let epoch = || (0..10).for_each(|_| tracing::info_span!("step").in_scope(|| {}));
+    /// let epoch = || {
+    ///     for _ in 0..10 {
+    ///         tracing::info_span!("step").in_scope(|| {});
+    ///     }
+    /// };
     /// epoch();
     /// let earlier = profiler.snapshot();
     /// epoch();
@@ -59,7 +68,7 @@ impl Snapshot {
             start_unix_ns, elapsed_ns, is_interval, spans, tree, metrics, timers, stats, resources,
             memory, devices, slow_calls, kernels, kernel_devices, gpu_idle, driver_calls, health,
             gpu_cost,
-            // An interval has these as they are at its end.
+            // These keep the values of the later snapshot.
             version: _, header: _, processes: _, enabled: _, clears: _, units: _, throughputs: _,
             memory_pools: _, exported: _, is_cut: _, open_calls: _, static_max_level: _,
         } = self;
@@ -67,121 +76,162 @@ impl Snapshot {
         *gpu_cost = gpu_cost.and_then(|cost| cost.since(earlier.gpu_cost.unwrap_or_default()));
         start_unix_ns.add(&earlier.elapsed_ns);
         elapsed_ns.subtract(&earlier.elapsed_ns);
-        rows(spans, &earlier.spans, |series| series.id.clone(), series);
+        subtract_rows(spans, &earlier.spans, |series| series.id.clone(), subtract_series);
         *tree = subtract_tree(std::mem::take(tree), &earlier.tree);
-        rows(metrics, &earlier.metrics, |row| row.name.clone(), figures);
-        rows(timers, &earlier.timers, |row| row.name.clone(), figures);
-        rows(stats, &earlier.stats, |row| (row.name.clone(), row.unit), stat);
+        subtract_rows(metrics, &earlier.metrics, |row| row.name.clone(), subtract_figures);
+        subtract_rows(timers, &earlier.timers, |row| row.name.clone(), subtract_figures);
+        subtract_rows(stats, &earlier.stats, |row| (row.name.clone(), row.unit), subtract_stat);
         let key = |row: &ResourceTotals| [&row.scope, &row.state, &row.resource].map(String::clone);
-        rows(resources, &earlier.resources, key, |row, then| {
-            row.resource_seconds.subtract(&then.resource_seconds);
-            true
-        });
-        rows(
-            memory,
-            &earlier.memory,
-            |row| row.kind,
-            |row, then| {
-                row.used.subtract(&then.used);
-                true
-            },
+        subtract_rows(resources, &earlier.resources, key, subtract_resource);
+        subtract_rows(memory, &earlier.memory, |row| row.kind, subtract_memory);
+        subtract_rows(devices, &earlier.devices, |device| device.uuid.clone(), subtract_device);
+        subtract_rows(kernels, &earlier.kernels, KernelTotals::key, subtract_figures);
+        subtract_rows(
+            kernel_devices,
+            &earlier.kernel_devices,
+            KernelDevice::key,
+            subtract_busy_time,
         );
-        rows(devices, &earlier.devices, |device| device.uuid.clone(), device);
-        rows(kernels, &earlier.kernels, KernelTotals::key, figures);
-        rows(kernel_devices, &earlier.kernel_devices, KernelDevice::key, kernel_device);
-        rows(gpu_idle, &earlier.gpu_idle, GpuIdle::key, figures);
-        rows(driver_calls, &earlier.driver_calls, DriverCalls::key, figures);
+        subtract_rows(gpu_idle, &earlier.gpu_idle, GpuIdle::key, subtract_figures);
+        subtract_rows(driver_calls, &earlier.driver_calls, DriverCalls::key, subtract_figures);
         slow::subtract(slow_calls, &earlier.slow_calls);
         for loss in Loss::ALL {
             health.counter(loss).subtract(&earlier.health.get(loss));
         }
-        health.export_error.take_if(|_| health.export_failed == 0);
+        if health.export_failed == 0 {
+            health.export_error = None;
+        }
         self.sort();
     }
 }
 
-/// Has `subtract` take from each row its earlier self, and say whether anything is left.
-fn rows<R, K: Eq + Hash>(
-    now: &mut Vec<R>,
+/// Subtracts from each of `rows` the row of `earlier` that has the same key, if there is one.
+///
+/// `subtract` is one of the functions below. Each returns whether the row is to stay, which is usually
+/// whether it recorded anything in the interval.
+fn subtract_rows<R, K: Eq + Hash>(
+    rows: &mut Vec<R>,
     earlier: &[R],
     key: impl Fn(&R) -> K,
     subtract: impl Fn(&mut R, &R) -> bool,
 ) {
     let earlier: HashMap<K, &R> = earlier.iter().map(|row| (key(row), row)).collect();
-    now.retain_mut(|row| earlier.get(&key(row)).is_none_or(|then| subtract(row, then)));
+    rows.retain_mut(|row| match earlier.get(&key(row)) {
+        Some(earlier) => subtract(row, earlier),
+        None => true,
+    });
 }
 
-fn figures<R: Figures>(row: &mut R, then: &R) -> bool {
-    row.subtract(then);
+fn subtract_figures<R: Figures>(row: &mut R, earlier: &R) -> bool {
+    row.subtract(earlier);
     !row.is_nothing()
 }
 
-fn kernel_device(row: &mut KernelDevice, then: &KernelDevice) -> bool {
-    row.subtract(then);
-    // Work is counted when its times come, so an interval can get more than fits in it.
-    row.busy_ns = row.busy_ns.min(row.observed_ns);
-    !row.is_nothing()
-}
-
-fn series(row: &mut Series, then: &Series) -> bool {
-    rows(&mut row.by_process, &then.by_process, |share| share.process, figures);
-    rows(&mut row.kernel_ns_by_process, &then.kernel_ns_by_process, |share| share.process, figures);
-    row.subtract(then);
+fn subtract_series(row: &mut Series, earlier: &Series) -> bool {
+    subtract_rows(
+        &mut row.by_process,
+        &earlier.by_process,
+        |share| share.process,
+        subtract_figures,
+    );
+    subtract_rows(
+        &mut row.kernel_ns_by_process,
+        &earlier.kernel_ns_by_process,
+        |share| share.process,
+        subtract_figures,
+    );
+    row.subtract(earlier);
     row.gpu.drop_needless_estimates(row.entries);
     !row.is_nothing()
 }
 
-fn stat(row: &mut StatTotals, then: &StatTotals) -> bool {
-    row.count.subtract(&then.count);
-    row.sum.subtract(&then.sum);
+fn subtract_stat(row: &mut StatTotals, earlier: &StatTotals) -> bool {
+    row.count.subtract(&earlier.count);
+    row.sum.subtract(&earlier.sum);
+    // A bound is known only if it beats the earlier bound, or if there is just one new value.
     let only = (row.count == 1).then_some(row.sum);
-    row.min = row.min.filter(|&min| then.min.is_some_and(|then| min < then)).or(only);
-    row.max = row.max.filter(|&max| then.max.is_some_and(|then| max > then)).or(only);
+    row.min = row.min.filter(|&min| earlier.min.is_some_and(|earlier| min < earlier)).or(only);
+    row.max = row.max.filter(|&max| earlier.max.is_some_and(|earlier| max > earlier)).or(only);
     row.count > 0
 }
 
+/// The row always stays, since it has the amount that is held now.
+fn subtract_resource(row: &mut ResourceTotals, earlier: &ResourceTotals) -> bool {
+    row.resource_seconds.subtract(&earlier.resource_seconds);
+    true
+}
+
+/// The row always stays, since it has the bytes that are held now.
+fn subtract_memory(row: &mut MemoryTotals, earlier: &MemoryTotals) -> bool {
+    row.used.subtract(&earlier.used);
+    true
+}
+
+fn subtract_device(row: &mut DeviceTotals, earlier: &DeviceTotals) -> bool {
+    row.samples.subtract(&earlier.samples);
+    row.throttled_samples.subtract(&earlier.throttled_samples);
+    row.energy_mj.subtract(&earlier.energy_mj);
+    row.ecc_corrected.subtract(&earlier.ecc_corrected);
+    row.ecc_uncorrected.subtract(&earlier.ecc_uncorrected);
+    row.throttle_reasons.subtract(&earlier.throttle_reasons);
+    for (readings, earlier) in row.readings_mut().into_iter().zip(earlier.readings()) {
+        readings.count.subtract(&earlier.count);
+        readings.sum.subtract(&earlier.sum);
+    }
+    row.samples > 0
+}
+
+fn subtract_busy_time(row: &mut KernelDevice, earlier: &KernelDevice) -> bool {
+    row.subtract(earlier);
+    // GPU work is counted when its times arrive, which is after it has run. So an interval can be given
+    // more busy time than its own length.
+    row.busy_ns = row.busy_ns.min(row.observed_ns);
+    !row.is_nothing()
+}
+
+/// Subtracts from each node the node of the earlier tree that has the same path, if there is one.
 fn subtract_tree(mut nodes: Vec<TreeNode>, earlier: &[TreeNode]) -> Vec<TreeNode> {
-    let places: HashMap<(Option<usize>, &Identity), usize> =
+    let earlier_indices: HashMap<(Option<usize>, &Identity), usize> =
         earlier.iter().enumerate().map(|(at, node)| ((node.parent, &node.id), at)).collect();
-    let mut twins: Vec<Option<usize>> = Vec::with_capacity(nodes.len());
+    // For each node, the index of the same node in the earlier tree.
+    let mut matches: Vec<Option<usize>> = Vec::with_capacity(nodes.len());
     for node in &mut nodes {
-        let parent = node.parent.map_or(Some(None), |parent| twins[parent].map(Some));
-        let twin = parent.and_then(|parent| places.get(&(parent, &node.id)).copied());
-        twins.push(twin);
-        let open_before_ns = twin.map_or(0, |twin| earlier[twin].open_ns);
-        if let Some(twin) = twin {
-            node.subtract(&earlier[twin]);
+        let child_of = |parent: Option<usize>| earlier_indices.get(&(parent, &node.id)).copied();
+        let matching = match node.parent {
+            None => child_of(None),
+            // If the parent is new, so is the node.
+            Some(parent) => matches[parent].and_then(|parent| child_of(Some(parent))),
+        };
+        matches.push(matching);
+        let mut open_before_ns = 0;
+        if let Some(at) = matching {
+            open_before_ns = earlier[at].open_ns;
+            node.subtract(&earlier[at]);
             node.gpu.drop_needless_estimates(node.entries);
         }
-        let is_wanted = node.open_ns > 0 || open_before_ns > 0 && node.entries > 0;
-        node.open_before_ns = is_wanted.then_some(open_before_ns);
+        let is_or_was_open = node.open_ns > 0 || (open_before_ns > 0 && node.entries > 0);
+        node.open_before_ns = is_or_was_open.then_some(open_before_ns);
     }
+    without_empty_nodes(nodes)
+}
 
+/// Removes each node that has recorded nothing, unless one of its descendants has.
+fn without_empty_nodes(nodes: Vec<TreeNode>) -> Vec<TreeNode> {
     let mut is_kept = vec![false; nodes.len()];
+    // Children come after their parents, so going backwards settles each node before its parent.
     for (at, node) in nodes.iter().enumerate().rev() {
         is_kept[at] |= !node.is_nothing();
         if let Some(parent) = node.parent {
             is_kept[parent] |= is_kept[at];
         }
     }
-    let (mut kept, mut places): (Vec<TreeNode>, Vec<usize>) = Default::default();
+    let mut kept: Vec<TreeNode> = Vec::new();
+    let mut new_indices: Vec<usize> = Vec::new();
     for (node, is_kept) in nodes.into_iter().zip(is_kept) {
-        places.push(kept.len());
-        kept.extend(is_kept.then(|| TreeNode { parent: node.parent.map(|at| places[at]), ..node }));
+        new_indices.push(kept.len());
+        if is_kept {
+            kept.push(TreeNode { parent: node.parent.map(|at| new_indices[at]), ..node });
+        }
     }
     kept
-}
-
-fn device(row: &mut DeviceTotals, then: &DeviceTotals) -> bool {
-    row.samples.subtract(&then.samples);
-    row.throttled_samples.subtract(&then.throttled_samples);
-    row.energy_mj.subtract(&then.energy_mj);
-    row.ecc_corrected.subtract(&then.ecc_corrected);
-    row.ecc_uncorrected.subtract(&then.ecc_uncorrected);
-    row.throttle_reasons.subtract(&then.throttle_reasons);
-    for (readings, then) in row.readings_mut().into_iter().zip(then.readings()) {
-        readings.count.subtract(&then.count);
-        readings.sum.subtract(&then.sum);
-    }
-    row.samples > 0
 }

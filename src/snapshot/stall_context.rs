@@ -1,4 +1,4 @@
-//! What a stall had to do with the rest of the program: the calls that it held up, and what other
+//! How a slow call relates to the rest of the program: the calls that it held up, and what other
 //! threads did meanwhile.
 
 use std::collections::BTreeMap;
@@ -16,7 +16,7 @@ pub struct DelayedCalls {
     pub(crate) calls: u64,
     #[serde(default, deserialize_with = "super::json::examples")]
     pub(crate) examples: Vec<BTreeMap<String, String>>,
-    /// Whether they are tasks that the stalled thread was to poll.
+    /// Whether they are async tasks that the stalled thread was due to poll.
     #[serde(default)]
     pub(crate) are_tasks: bool,
 }
@@ -47,7 +47,7 @@ impl DelayedCalls {
         self.calls
     }
 
-    /// The details of up to three of them.
+    /// The values of the `Builder::detail` fields, such as a request's id, for up to three of the calls.
     pub fn examples(&self) -> &[BTreeMap<String, String>] {
         &self.examples
     }
@@ -59,12 +59,13 @@ impl ConcurrentEntry {
         &self.id.name
     }
 
-    /// The name of its thread.
+    /// The name of the thread that ran the entry.
     pub fn thread(&self) -> &str {
         &self.thread
     }
 
-    /// How long it took, or had taken so far when the stall was explained.
+    /// How long the entry took. If it was still open when the slow call was examined, this is its time
+    /// until then.
     pub fn duration(&self) -> Duration {
         Duration::from_nanos(self.duration_ns)
     }
