@@ -1,17 +1,22 @@
-//! Keeps what GPU timing costs one thread within a share of its time.
+//! Keeps the cost of GPU timing within a share of one thread's time, by timing only some roots. A
+//! *root* is an outermost entry, which is timed or left out together with the entries inside it.
 //!
-//! Each series of roots has an account, which owes what its timed roots have cost. As time passes,
-//! the budget pays off the accounts that owe something, in equal parts. So a rare series is clear by
-//! the time it comes again, and the busy ones share the rest. Nothing is saved up while the thread
-//! is idle. Instead it has a small overdraft, which is all that a burst gets for free.
+//! Each series of roots has an account, which owes the time that its timed roots have cost. As time
+//! passes, the budget pays off the accounts that owe something, in equal parts. So a rare series
+//! has no debt by the time that it comes again, and the busy series share the rest of the budget.
+//! Nothing is saved up while the thread is idle. Instead the thread may run up a small debt, its
+//! *overdraft*, and that is all that a burst of work gets for free.
 //!
-//! A series that cannot afford all its roots takes them in *runs*, and one root of each run is
-//! timed. A run's length is fixed before it begins, and its pick is drawn at random. So each of its
-//! roots has the same chance, whatever that root costs and however long it lasts.
+//! A series that cannot afford to time all its roots takes them in *groups*, such as 50 in a row,
+//! and one root of each group is timed. A group's length is fixed before it begins, and the root to
+//! time is drawn at random. So each root in it has the same chance, whatever that root costs and
+//! however long it lasts.
 //!
-//! A series that owes nothing has its next root timed. A label with thousands of values would
-//! overspend by thousands of roots in that way, at the start and after every pause. So once the
-//! overdraft is used up, such a *crowd* of series begins with runs that suit the thread's pace.
+//! A series that owes nothing has its next root timed. But a label with thousands of values makes
+//! thousands of series, which would overspend by one root each, at the start and after every pause.
+//! We call the series of such a callsite a *crowd*. Once the overdraft is used up, even a series of
+//! a crowd that owes nothing starts with a long group, whose length follows from how often the
+//! thread has a root.
 
 use std::hash::BuildHasher;
 
@@ -24,203 +29,250 @@ use crate::record::SeriesId;
 const SECOND: u64 = 1_000_000_000;
 /// The overdraft is the budget's share of this much time.
 const OVERDRAFT_NS: f64 = 250e6;
-/// A run pays off this part of any debt beyond the overdraft. All at once would make one dear root
-/// leave a long gap in the sample.
-const REPAID_IN_A_RUN: f64 = 0.25;
-/// A run is given up once it has taken a second, and this many times as long as was planned. The
-/// load has then fallen, and more of it can be timed.
-const PATIENCE: f64 = 4.0;
-/// The series of one callsite are a crowd if there are more than this.
+/// Each group is made long enough to pay off this part of any debt beyond the overdraft. If it paid
+/// off the whole debt, one expensive root would leave a long gap in the sample.
+const REPAID_IN_A_GROUP: f64 = 0.25;
+/// A group is given up once it has taken this many times as long as was planned, and at least a
+/// second. The load has then fallen, so a larger part of the roots can be timed.
+const MAX_OVERRUN: f64 = 4.0;
+/// The series of one callsite are a crowd if there are more of them than this.
 const CROWD: usize = 32;
 
 /// Consecutive roots of one series, of which one is timed.
 #[derive(Default)]
-struct Run {
+struct Group {
     length: u64,
-    pick: u64,
+    /// The position of the root that is timed, from zero.
+    picked: u64,
+    /// How many of its roots have come so far.
     seen: u64,
     began_ns: u64,
+    /// The group is given up if it is not complete by this time.
     deadline_ns: u64,
 }
 
+/// What the budget knows of one series. Its debt is in [`Budget::debts`].
 #[derive(Default)]
 struct Account {
-    /// The callsite of its first root. A metric guard has none.
+    /// The callsite of the series' first root. It is `None` for the guard of a metric.
     callsite: Option<u32>,
-    /// What its latest roots cost. A run is charged this as it begins, and the difference later.
+    /// A running average of what it costs to time one root. The account is charged this price when
+    /// a group begins, and the difference from the real cost when the timed root ends.
     price_ns: Option<f64>,
-    run: Run,
+    group: Group,
     /// Whether any of its roots has been left out yet.
     has_left_out: bool,
-    /// If its entries have proved too large to time whole, how long one lasts at least to be such.
-    wraps_after_ns: Option<u64>,
+    /// It is set while the series' roots are taken for wrappers, because one of them held too many
+    /// entries to time them all. A root that is shorter than this time ends that.
+    shortest_wrapper_ns: Option<u64>,
 }
 
 /// What the series of one callsite have in common.
 #[derive(Default)]
 struct Siblings {
-    series: usize,
-    /// What their latest roots cost, unless the last of those was a wrapper.
+    series_count: usize,
+    /// A running average of what it costs to time one of their roots. It is forgotten when a root
+    /// proves to be a wrapper.
     price_ns: Option<f64>,
 }
 
 /// A root that is to be timed.
 #[derive(Clone, Copy)]
 pub(super) struct Pick {
-    /// How many roots that were left out it stands for. It is `None` if its series has left out none
-    /// so far. Such a root may be a warm-up, and so tells nothing of the later ones.
+    /// For how many untimed roots it stands in the estimates. It is `None` if its series has left
+    /// out no root so far. Such a root may be a warm-up, and so tells nothing of the later ones.
     pub(super) others: Option<u64>,
-    /// Whether only its own two marks are paid for, so that the entries inside it are roots too.
+    /// Whether it is a wrapper. The series then pays only for this entry's own two marks, and the
+    /// entries inside it are roots too.
     pub(super) is_wrapper: bool,
 }
 
+/// The budget of one thread.
 #[derive(Default)]
 pub(super) struct Budget {
+    /// The share of the thread's time that timing may cost.
     share: f64,
-    /// The shortest run, from `gpu_sample_every`.
-    least_run: u64,
-    /// The number of each series' account, here and in `debts`.
+    /// The length of the shortest group, from `gpu_sample_every`.
+    least_length: u64,
+    /// The number of each series' account, both in `accounts` and in `debts`.
     indices: HashMap<SeriesId, usize>,
     accounts: Vec<Account>,
     debts: Debts,
     callsites: HashMap<u32, Siblings>,
-    /// When the thread was last within its overdraft, and how many roots it has had since then.
-    solvent_at_ns: u64,
+    /// When the thread's debts were last found to be within its overdraft.
+    within_overdraft_at_ns: u64,
+    /// How many roots the thread has had since that time.
     roots_since: u64,
-    /// The debtors have had the budget of all time before this.
+    /// The budget's share of all time before this has been paid to the debtors.
     paid_until_ns: u64,
+    /// How many random draws have been made. Each draw is a hash of this count.
     draws: u64,
 }
 
-/// What becomes of a root.
+/// The budget's decision on one root.
 pub(super) struct Decision {
+    /// It is `None` if the root is left out.
     pub(super) pick: Option<Pick>,
-    /// Whether a run had to be planned first, which takes long enough to be worth measuring.
+    /// Whether a group had to be planned first, which takes long enough to be worth measuring.
     pub(super) has_planned: bool,
 }
 
+/// How large the next group of a series should be.
+struct GroupSize {
+    roots: f64,
+    /// How long those roots are expected to take to come.
+    planned_ns: f64,
+}
+
 impl Budget {
-    pub(super) fn new(share: f64, least_run: u64) -> Self {
-        Self { share, least_run, ..Self::default() }
+    pub(super) fn new(share: f64, least_length: u64) -> Self {
+        Self { share, least_length, ..Self::default() }
     }
 
-    /// Decides on a root that begins now.
+    /// Decides whether to time a root that begins now.
     pub(super) fn decide(&mut self, series: SeriesId, callsite: Option<u32>, now: u64) -> Decision {
         let at = *self.indices.entry(series).or_insert_with(|| {
             self.accounts.push(Account { callsite, ..Account::default() });
             if let Some(callsite) = callsite {
-                self.callsites.entry(callsite).or_default().series += 1;
+                self.callsites.entry(callsite).or_default().series_count += 1;
             }
             self.debts.open()
         });
         self.roots_since += 1;
-        let run = &self.accounts[at].run;
-        let has_planned = run.seen == run.length || now > run.deadline_ns;
-        if has_planned {
-            self.begin_run(at, now);
+        let group = &self.accounts[at].group;
+        let needs_new_group = group.seen == group.length || now > group.deadline_ns;
+        if needs_new_group {
+            self.begin_group(at, now);
         }
-        let Account { run, has_left_out, wraps_after_ns, .. } = &mut self.accounts[at];
-        let others = (*has_left_out || run.length > 1).then_some(run.length - 1);
-        let pick =
-            (run.pick == run.seen).then(|| Pick { others, is_wrapper: wraps_after_ns.is_some() });
-        *has_left_out |= pick.is_none();
-        run.seen += 1;
-        Decision { pick, has_planned }
+        let Account { group, has_left_out, shortest_wrapper_ns, .. } = &mut self.accounts[at];
+        let pick = if group.picked == group.seen {
+            let others = (*has_left_out || group.length > 1).then_some(group.length - 1);
+            Some(Pick { others, is_wrapper: shortest_wrapper_ns.is_some() })
+        } else {
+            *has_left_out = true;
+            None
+        };
+        group.seen += 1;
+        Decision { pick, has_planned: needs_new_group }
     }
 
-    /// Charges for the planning of a run, if that is no part of a timed root's cost.
+    /// Charges a series for the time that it took to plan a group. Call it only if the root was
+    /// left out, since the cost of a timed root includes the planning already.
     pub(super) fn charge_planning(&mut self, series: SeriesId, cost_ns: u64) {
         if let Some(&at) = self.indices.get(&series) {
             self.debts.add(at, cost_ns as f64);
         }
     }
 
-    /// Settles a picked root that has ended.
+    /// Charges a series the real cost of a timed root that has ended, and updates its price.
     pub(super) fn charge(&mut self, series: SeriesId, cost_ns: u64, lasted_ns: u64) {
         let Some(&at) = self.indices.get(&series) else { return };
         let (account, cost_ns) = (&mut self.accounts[at], cost_ns as f64);
-        account.wraps_after_ns.take_if(|least_ns| lasted_ns < *least_ns);
-        let paid_ns = account.price_ns;
-        account.price_ns = Some(paid_ns.map_or(cost_ns, |price_ns| price_ns.midpoint(cost_ns)));
-        if let Some(callsite) = account.callsite.filter(|_| account.wraps_after_ns.is_none()) {
+        if account.shortest_wrapper_ns.is_some_and(|shortest_ns| lasted_ns < shortest_ns) {
+            account.shortest_wrapper_ns = None;
+        }
+        let prepaid_ns = account.price_ns;
+        account.price_ns = Some(prepaid_ns.map_or(cost_ns, |price_ns| price_ns.midpoint(cost_ns)));
+        if let Some(callsite) = account.callsite
+            && account.shortest_wrapper_ns.is_none()
+        {
             let price_ns = &mut self.callsites.entry(callsite).or_default().price_ns;
             *price_ns = Some(price_ns.unwrap_or(cost_ns).midpoint(cost_ns));
         }
-        self.debts.add(at, cost_ns - paid_ns.unwrap_or(0.0));
+        self.debts.add(at, cost_ns - prepaid_ns.unwrap_or(0.0));
     }
 
-    /// Settles what a root has cost so far, since it has proved to be a wrapper. The next entries of
-    /// its series are taken to be wrappers from their start, until one is much shorter.
+    /// Charges a series the cost so far of a root that has just proved to be a wrapper, and ends
+    /// its group. The next roots of the series are taken for wrappers from their start, until one
+    /// of them is much shorter than this one.
     pub(super) fn charge_wrapper(&mut self, series: SeriesId, cost_ns: u64, lasted_ns: u64) {
         let Some(&at) = self.indices.get(&series) else { return };
         let account = &mut self.accounts[at];
-        account.wraps_after_ns = Some(lasted_ns.saturating_sub(cost_ns).min(SECOND) / 2);
-        account.run.length = account.run.seen;
+        account.shortest_wrapper_ns = Some(lasted_ns.saturating_sub(cost_ns).min(SECOND) / 2);
+        account.group.length = account.group.seen;
         if let Some(callsite) = account.callsite {
             self.callsites.entry(callsite).or_default().price_ns = None;
         }
-        let paid_ns = account.price_ns.take().unwrap_or(0.0);
-        self.debts.add(at, cost_ns as f64 - paid_ns);
+        let prepaid_ns = account.price_ns.take().unwrap_or(0.0);
+        self.debts.add(at, cost_ns as f64 - prepaid_ns);
     }
 
+    /// Pays the debtors for the time that has passed, and plans the next group of account `at`.
     #[inline(never)]
-    fn begin_run(&mut self, at: usize, now: u64) {
+    fn begin_group(&mut self, at: usize, now: u64) {
         let since = std::mem::replace(&mut self.paid_until_ns, now);
         self.debts.pay(self.share * now.saturating_sub(since) as f64);
         if self.debts.total_ns() <= self.share * OVERDRAFT_NS {
-            (self.solvent_at_ns, self.roots_since) = (now, 0);
+            (self.within_overdraft_at_ns, self.roots_since) = (now, 0);
         }
-        let (expected, planned_ns) = self.plan_in_crowd(at, now).unwrap_or_else(|| {
-            let (run, planned_ns) = (&self.accounts[at].run, self.time_to_afford(at));
-            // Roots are expected to come as fast as they did in the last run.
-            let lasted_ns = now.saturating_sub(run.began_ns).max(1) as f64;
-            (planned_ns * run.seen as f64 / lasted_ns, planned_ns)
-        });
-        let Account { ref run, price_ns, wraps_after_ns, .. } = self.accounts[at];
-        let is_first = run.seen == 0;
-        let least = if is_first || wraps_after_ns.is_some() { 1 } else { self.least_run };
-        let length = (expected.round() as u64).max(least);
-        let deadline_ns = match length > least {
-            true => now.saturating_add(((PATIENCE * planned_ns) as u64).max(SECOND)),
-            false => u64::MAX,
+        let size = self.size_in_crowd(at, now).unwrap_or_else(|| self.size_from_debt(at, now));
+        let Account { ref group, price_ns, shortest_wrapper_ns, .. } = self.accounts[at];
+        let is_first = group.seen == 0;
+        let least = if is_first || shortest_wrapper_ns.is_some() { 1 } else { self.least_length };
+        let length = (size.roots.round() as u64).max(least);
+        // A group that is as short as it may be has no deadline, since the next could be no shorter.
+        let deadline_ns = if length > least {
+            now.saturating_add(((MAX_OVERRUN * size.planned_ns) as u64).max(SECOND))
+        } else {
+            u64::MAX
         };
         self.draws += 1;
-        let pick = FixedState::default().hash_one(self.draws) % length;
-        self.accounts[at].run = Run { length, pick, seen: 0, began_ns: now, deadline_ns };
+        let picked = FixedState::default().hash_one(self.draws) % length;
+        self.accounts[at].group = Group { length, picked, seen: 0, began_ns: now, deadline_ns };
         self.debts.add(at, price_ns.unwrap_or(0.0));
     }
 
-    /// Plans for a series of a crowd that owes nothing, though it has not proved to be rare: it is
-    /// new, or the thread has paused, or it has just paid off a run. This gives the run's length, and
-    /// how long that should take. A new series also gets the price of its siblings.
-    fn plan_in_crowd(&mut self, at: usize, now: u64) -> Option<(f64, f64)> {
-        let account = &mut self.accounts[at];
-        let Run { length, seen, began_ns, .. } = account.run;
-        let has_finished_a_long_run = length > 1 && seen == length;
-        let may_be_busy = began_ns <= self.solvent_at_ns || has_finished_a_long_run;
-        let is_clear = self.debts.owed_ns(at) <= 0.0;
-        if self.roots_since == 0 || !is_clear || !may_be_busy || account.wraps_after_ns.is_some() {
-            return None;
-        }
-        let crowd = self.callsites.get(&account.callsite?).filter(|all| all.series > CROWD)?;
-        let price_ns = *account.price_ns.get_or_insert(crowd.price_ns?);
-        let between_roots_ns =
-            now.saturating_sub(self.solvent_at_ns).max(1) as f64 / self.roots_since as f64;
-        let to_afford_ns = price_ns / self.share;
-        Some((to_afford_ns / between_roots_ns, to_afford_ns * crowd.series as f64))
+    /// The usual size of a group: as many roots as will come until the account can afford to time
+    /// another. Roots are expected to come as fast as they did in its last group.
+    fn size_from_debt(&self, at: usize, now: u64) -> GroupSize {
+        let (last, planned_ns) = (&self.accounts[at].group, self.time_to_afford(at));
+        let lasted_ns = now.saturating_sub(last.began_ns).max(1) as f64;
+        GroupSize { roots: planned_ns * last.seen as f64 / lasted_ns, planned_ns }
     }
 
-    /// How long an account's part of the budget takes to pay for one more root. It is zero if the
-    /// account is clear, or if its part of the overdraft covers the root.
+    /// The size of a group for a series of a crowd, or `None` if the usual size applies.
+    ///
+    /// This rule applies while the thread is past its overdraft, to a series that owes nothing and
+    /// yet has not proved to be rare. That is a series which is new, or whose last group began
+    /// before the overdraft was used up (as after a pause), or which has just paid off a long group.
+    /// If the series has no price yet, this gives it the price of its siblings.
+    fn size_in_crowd(&mut self, at: usize, now: u64) -> Option<GroupSize> {
+        let account = &mut self.accounts[at];
+        let Group { length, seen, began_ns, .. } = account.group;
+        let has_finished_a_long_group = length > 1 && seen == length;
+        let may_be_busy = began_ns <= self.within_overdraft_at_ns || has_finished_a_long_group;
+        let is_within_overdraft = self.roots_since == 0;
+        let owes_nothing = self.debts.owed_ns(at) <= 0.0;
+        let is_wrapper = account.shortest_wrapper_ns.is_some();
+        if is_within_overdraft || !owes_nothing || !may_be_busy || is_wrapper {
+            return None;
+        }
+        let siblings = self.callsites.get(&account.callsite?)?;
+        if siblings.series_count <= CROWD {
+            return None;
+        }
+        let price_ns = *account.price_ns.get_or_insert(siblings.price_ns?);
+        let between_roots_ns =
+            now.saturating_sub(self.within_overdraft_at_ns).max(1) as f64 / self.roots_since as f64;
+        let to_afford_ns = price_ns / self.share;
+        Some(GroupSize {
+            roots: to_afford_ns / between_roots_ns,
+            planned_ns: to_afford_ns * siblings.series_count as f64,
+        })
+    }
+
+    /// How long an account's part of the budget takes to pay for timing one more root. It is zero
+    /// if the account owes nothing, or if its part of the overdraft covers that root.
     fn time_to_afford(&self, at: usize) -> f64 {
-        let (owed_ns, debtors) = (self.debts.owed_ns(at), self.debts.debtors() as f64);
+        let (owed_ns, debtors) = (self.debts.owed_ns(at), self.debts.debtor_count() as f64);
         let price_ns = self.accounts[at].price_ns.unwrap_or(0.0);
         let overdraft_ns = self.share * OVERDRAFT_NS;
         if owed_ns <= 0.0 || owed_ns + price_ns <= overdraft_ns / debtors {
             return 0.0;
         }
+        // The debt beyond the overdraft is laid on the accounts in proportion to what each owes.
         let all_ns = self.debts.total_ns().max(owed_ns);
         let excess_ns = (all_ns - overdraft_ns).max(0.0) * owed_ns / all_ns;
-        (price_ns + excess_ns * REPAID_IN_A_RUN) * debtors / self.share
+        (price_ns + excess_ns * REPAID_IN_A_GROUP) * debtors / self.share
     }
 }

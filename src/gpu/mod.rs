@@ -1,16 +1,18 @@
-//! GPU time for spans.
+//! Measures the time that the GPU spends on each span. There are two ways, which work apart.
 //!
-//! A *source* puts a mark on a stream when an entry begins and another when it ends, and later
-//! learns how far apart the GPU reached them. The files here belong to no source:
+//! **Time on a stream.** When a span is entered, its thread puts a *mark* on a GPU stream, and it
+//! puts another there at the exit. The GPU notes the time at which it reaches each mark, and we
+//! read the difference later, so nothing waits for the GPU. `cuda/` does this, with CUDA events as
+//! its marks. It builds on the files of this folder, none of which knows of CUDA:
 //!
-//! - `route` says which stream a span is on,
-//! - `sampling` says which entries are timed, and `budget` how many a thread can afford,
-//! - `timer` is one thread's stack of timed entries,
+//! - `settings` has what the builder lets a program choose.
+//! - `route` says which stream a span is timed on.
+//! - `sampling` says which entries are timed. `budget` works out how many a thread can afford, and
+//!   keeps its accounts in `debts`.
 //! - `nesting` turns the times between marks into totals and self times.
 //!
-//! `cuda/` is the source whose marks are CUDA events. Nothing here waits for the GPU.
-//!
-//! Kernel time needs no marks. `cupti/` tells of launches and of what has run, and `kernels/` joins the two.
+//! **Kernel time.** This needs no marks. `cupti/` learns from NVIDIA's CUPTI library of each launch
+//! and of each kernel that has run, and `kernels/` credits the kernel to the span of its launch.
 
 #![cfg_attr(not(feature = "cuda-raw"), allow(dead_code))]
 
@@ -25,51 +27,11 @@ pub(crate) mod kernels;
 mod nesting;
 mod route;
 mod sampling;
-mod timer;
+mod settings;
 
-use std::num::NonZeroU32;
-use std::sync::Arc;
-
-use tracing_subscriber::filter::Targets;
-
+pub(crate) use self::cuda::{Gpu, Timer};
 #[cfg(feature = "cuda-raw")]
 pub(crate) use self::route::MAX_STREAM_NAMES;
-use self::route::Routes;
 pub(crate) use self::route::{Field, Route, SpanRoute};
-use self::sampling::Sampling;
-pub(crate) use self::timer::{TimedSpan, Timer};
-use crate::record::Recorder;
-
-#[derive(Clone, Debug)]
-pub(crate) struct Settings {
-    /// The spans that may be timed. With `None`, all may.
-    pub(crate) targets: Option<Targets>,
-    pub(crate) sample_every: NonZeroU32,
-    /// The share of a thread's time that timing may cost.
-    pub(crate) budget: Option<f64>,
-    pub(crate) max_pending: usize,
-}
-
-impl Default for Settings {
-    fn default() -> Self {
-        Self { targets: None, sample_every: NonZeroU32::MIN, budget: None, max_pending: 16_384 }
-    }
-}
-
-/// One profiler's GPU timing.
-pub(crate) struct Gpu {
-    pub(crate) routes: Routes,
-    pub(crate) sampling: Sampling,
-    pub(crate) streams: cuda::Streams,
-}
-
-impl Gpu {
-    pub(crate) fn new(settings: Settings, recorder: &Arc<Recorder>) -> Self {
-        recorder.gpu.set_budget(settings.budget);
-        Self {
-            routes: Routes::default(),
-            sampling: Sampling::new(settings.targets, settings.sample_every, settings.budget),
-            streams: cuda::Streams::new(settings.max_pending, recorder.clone()),
-        }
-    }
-}
+pub(crate) use self::sampling::TimedSpan;
+pub(crate) use self::settings::Settings;

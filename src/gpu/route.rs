@@ -1,4 +1,8 @@
-//! The fields `gpu.stream` and `gpu.timing`, which a span passes on to its children.
+//! Says which stream a span is timed on, if it is timed at all.
+//!
+//! By default that is the stream which is attached to the span's thread. The field
+//! `gpu.stream = "copy"` chooses a stream by name instead, and `gpu.timing = false` turns timing
+//! off. A span passes both choices on to its children.
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
@@ -7,17 +11,20 @@ use crate::base::value::Value;
 
 pub(crate) const MAX_STREAM_NAMES: usize = 1000;
 
-/// Which stream a span is timed on, if it is timed at all. The low bits are the number of a
-/// stream's name plus one, or zero for the thread's attached stream.
+/// Which stream a span is timed on, if it is timed at all.
+///
+/// The top bit is [`UNTIMED`]. The other bits are zero for the thread's attached stream, and
+/// otherwise one more than the number of a stream's name.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) struct Route(pub(crate) u32);
 
+/// The bit that `gpu.timing = false` sets.
 const UNTIMED: u32 = 1 << 31;
 
 impl Route {
-    /// The number of the stream's name, unless the route leads to the thread's attached stream.
+    /// The number of the stream's name, or `None` for the thread's attached stream.
     #[inline]
-    pub(super) fn name(self) -> Option<u32> {
+    pub(super) fn name_number(self) -> Option<u32> {
         (self.0 & !UNTIMED).checked_sub(1)
     }
 
@@ -26,13 +33,15 @@ impl Route {
         self.0 & UNTIMED != 0
     }
 
-    /// The route of a span whose own fields give this one, inside a span that has `outer`.
+    /// Combines what a span's own fields say (`self`) with what it inherits (`outer`). A stream
+    /// that the span names replaces the inherited stream. Timing is off if either turns it off.
     pub(crate) fn within(self, outer: Self) -> Self {
-        Self(if self.name().is_some() { self.0 | outer.0 & UNTIMED } else { self.0 | outer.0 })
+        let inherited = if self.name_number().is_some() { outer.0 & UNTIMED } else { outer.0 };
+        Self(self.0 | inherited)
     }
 }
 
-/// The route that a span's own fields give.
+/// What a span's own fields say of its stream. It is atomic, since any thread may record a field.
 #[derive(Default)]
 pub(crate) struct SpanRoute(AtomicU32);
 
@@ -46,6 +55,7 @@ impl SpanRoute {
     }
 }
 
+/// One of the span fields `gpu.stream` and `gpu.timing`.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Field {
     Stream,
@@ -53,7 +63,7 @@ pub(crate) enum Field {
 }
 
 impl Field {
-    /// The field of this name. A build that can have no stream reads neither.
+    /// The field of this name. A build that can have no stream ignores both fields.
     pub(crate) fn named(name: &str) -> Option<Self> {
         match name {
             _ if cfg!(not(feature = "cuda-raw")) => None,
@@ -64,7 +74,8 @@ impl Field {
     }
 }
 
-/// The names of streams. A span may give a name before any stream has it, so either can number it.
+/// Gives each name of a stream a number. A span may use a name before `name_stream` has given it
+/// to a stream, so the name gets its number from whichever of the two comes first.
 pub(crate) struct Routes(Names<()>);
 
 impl Default for Routes {
@@ -74,21 +85,24 @@ impl Default for Routes {
 }
 
 impl Routes {
-    /// The number of a name, or `None` if it is past the limit.
+    /// The number of a name, or `None` if the name is new and there is no room for more.
     pub(crate) fn number(&self, name: &str) -> Option<u32> {
         self.0.number(name, || ())
     }
 
-    /// Applies one field of a span. It returns false if the value means nothing.
+    /// Applies one field to a span. It returns false if the field cannot have that value.
     pub(crate) fn set(&self, span: &SpanRoute, field: Field, value: Value<'_>) -> bool {
-        let own = span.get().0;
-        // A name past the limit gets a number that no stream has, so its entries are counted.
-        let stream = |name: &str| self.number(name).unwrap_or(MAX_STREAM_NAMES as u32) + 1;
-        let timing = |on: bool| if on { own & !UNTIMED } else { own | UNTIMED };
+        let old = span.get().0;
+        // A name past the limit gets a number that no stream has, so the span's entries are counted
+        // as being on an unknown stream.
+        let stream_bits = |name: &str| self.number(name).unwrap_or(MAX_STREAM_NAMES as u32) + 1;
+        let with_timing = |on: bool| if on { old & !UNTIMED } else { old | UNTIMED };
         let new = match field {
-            Field::Stream => value.read(|name| Some(own & UNTIMED | stream(name))),
-            Field::Timing => value.read(|text| text.parse().ok()).map(timing),
+            Field::Stream => value.read(|name| Some(old & UNTIMED | stream_bits(name))),
+            Field::Timing => value.read(|text| text.parse().ok()).map(with_timing),
         };
-        new.inspect(|&new| span.0.store(new, Relaxed)).is_some()
+        let Some(new) = new else { return false };
+        span.0.store(new, Relaxed);
+        true
     }
 }

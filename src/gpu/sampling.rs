@@ -1,10 +1,12 @@
 //! Chooses the entries that are timed on the GPU.
 //!
-//! The GPU filter leaves out whole callsites. Of the rest, the outermost entry on a thread is a
-//! *root*, and a root is either timed with all that is inside it, or left out with all of that.
+//! The GPU filter leaves out whole callsites. Among the other entries, the outermost one on a
+//! thread is called a *root*. Sampling decides on roots only: a root is either timed together with
+//! all the entries inside it, or left out together with them.
 //!
-//! Under a budget, a root that proves too large for that is a *wrapper*, as a span around the whole
-//! program is. It is still timed, and the entries directly inside it are roots in their turn.
+//! That fails for a span around the whole program, which would be the only root. So under a budget,
+//! a root that proves to hold very many entries becomes a *wrapper*. A wrapper is still timed, but
+//! the entries directly inside it are roots too, and sampling decides on each of them.
 
 use std::num::NonZeroU32;
 use std::sync::Mutex;
@@ -16,18 +18,30 @@ use tracing_subscriber::filter::Targets;
 use super::budget::{Budget, Pick};
 use crate::base::paged::Paged;
 use crate::base::sync::lock;
-use crate::record::SeriesId;
+use crate::record::{Place, SeriesId};
 
+/// What sampling needs to know of a span's entry. A metric's guard can be timed too, but it has no
+/// callsite and no place.
+#[derive(Clone, Copy)]
+pub(crate) struct TimedSpan {
+    pub(crate) callsite: u32,
+    pub(crate) place: Place,
+}
+
+/// The part of sampling that all threads share.
 pub(crate) struct Sampling {
+    /// The GPU filter.
     targets: Option<Targets>,
+    /// One in this many roots is timed, or fewer if a budget needs that.
     every: NonZeroU32,
+    /// The share of each thread's time that timing may cost.
     budget: Option<f64>,
-    /// The budgets of threads that have ended. New threads take them over, or a thread for each job
-    /// would never be in debt.
+    /// The budgets of threads that have ended. New threads take them over, debts included.
+    /// Otherwise a program that starts a thread for each job would never be held to the budget.
     idle_budgets: Mutex<Vec<Budget>>,
-    /// Whether the GPU filter leaves each callsite out.
+    /// By callsite, whether the GPU filter leaves it out.
     excluded: Paged<AtomicBool>,
-    /// How many roots each series has had.
+    /// By series, how many roots it has had. They are counted only if there is no budget.
     roots: Paged<AtomicU64>,
 }
 
@@ -37,6 +51,7 @@ impl Sampling {
         Self { targets, every, budget, idle_budgets, excluded, roots }
     }
 
+    /// Applies the GPU filter to a new callsite, and remembers the answer.
     pub(crate) fn add_callsite(&self, callsite: u32, metadata: &Metadata<'_>) {
         if let Some(targets) = &self.targets {
             let is_chosen = targets.would_enable(metadata.target(), metadata.level());
@@ -48,34 +63,45 @@ impl Sampling {
         self.excluded.get(callsite).is_some_and(|excluded| excluded.load(Relaxed))
     }
 
-    /// Whether it may leave roots out.
+    /// Whether the settings allow any root to be left out.
     pub(super) fn is_on(&self) -> bool {
         self.budget.is_some() || self.every.get() > 1
     }
 
-    /// A budget for the calling thread, if there is to be one.
+    /// A budget for the calling thread, or `None` if the program has set no budget.
     pub(super) fn take_budget(&self) -> Option<Budget> {
         let share = self.budget?;
         let idle = lock(&self.idle_budgets).pop();
         Some(idle.unwrap_or_else(|| Budget::new(share, self.every.get().into())))
     }
 
+    /// Keeps the budget of a thread that is ending, for a later thread.
     pub(super) fn return_budget(&self, budget: Budget) {
         lock(&self.idle_budgets).push(budget);
     }
 
-    /// With no budget, this picks one root from each run of `every`. Each series has its own count,
-    /// so that roots which take turns are all sampled. The pick moves, so that it cannot keep step
-    /// with a pattern in the work. The first root is always picked. It is often a slow one, and so
-    /// stands for no others.
+    /// Decides on a root when there is no budget, and gives `None` if the root is left out.
+    ///
+    /// One root is picked from each group of `every` consecutive roots. Each series has its own
+    /// count, so that series which take turns are all sampled. The position of the pick varies from
+    /// group to group, so that it cannot keep step with a pattern in the work.
+    ///
+    /// The first root of a series is always picked. It is often a slow warm-up, so the estimates do
+    /// not let it stand for other roots.
     pub(super) fn pick(&self, series: SeriesId) -> Option<Pick> {
         let every = u64::from(self.every.get());
         if every == 1 {
             return Some(Pick { others: None, is_wrapper: false });
         }
-        let passed = self.roots.at(series.0).fetch_add(1, Relaxed);
-        let jitter = (passed / every).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
-        let others = (passed > 0).then_some(every - 1);
-        (passed % every == (jitter * every) >> 32).then_some(Pick { others, is_wrapper: false })
+        let earlier_roots = self.roots.at(series.0).fetch_add(1, Relaxed);
+        let (group, position) = (earlier_roots / every, earlier_roots % every);
+        // The hash has 32 bits, and is zero for the first group.
+        let hash = group.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
+        let picked_position = (hash * every) >> 32;
+        if position != picked_position {
+            return None;
+        }
+        let others = (earlier_roots > 0).then_some(every - 1);
+        Some(Pick { others, is_wrapper: false })
     }
 }

@@ -1,4 +1,5 @@
-//! What the streams of one context share: spare events, and a tie between the two clocks.
+//! What the streams of one CUDA context share: spare events, and the [`ClockAnchor`] that relates
+//! the GPU's clock to the host's.
 
 use std::sync::Mutex;
 
@@ -7,114 +8,162 @@ use super::exit_guard::is_exiting_or_forked;
 use crate::base::clock::Clock;
 use crate::base::sync::{lock, lock_in_parent};
 
-/// The clocks drift apart, so an anchor is renewed at this age and given up at ten times that.
-const ANCHOR_AGE_NS: u64 = 100_000_000;
-/// The widest bracket that makes an anchor. A delay is wrong by at most half of it.
-const MAX_BRACKET_NS: u64 = 100_000;
+/// The two clocks drift apart, so a reference event is replaced once it is this old.
+const RENEW_AFTER_NS: u64 = 100_000_000;
+/// If it could not be replaced, it is no longer used once it is this old.
+const EXPIRE_AFTER_NS: u64 = 10 * RENEW_AFTER_NS;
+/// How long we wait before we try again to replace it.
+const RETRY_AFTER_NS: u64 = RENEW_AFTER_NS / 10;
+/// A reference event must be seen to complete within this time of its record. We take the middle of
+/// that interval for its time, so a queue delay is wrong by at most half of this.
+const MAX_ROUND_TRIP_NS: u64 = 100_000;
+/// How many events are recorded in one renewal at most, and how often each is queried at most.
+const MAX_ATTEMPTS: usize = 3;
 const MAX_QUERIES: usize = 1000;
-const TRIES: usize = 3;
 
 pub(super) struct Context {
     pub(super) handle: Handle,
+    /// CUDA's number for the context's device.
     pub(super) device: Option<i32>,
-    pool: Mutex<Vec<Event>>,
-    /// Only the collector uses it.
-    pub(super) anchor: Mutex<Anchor>,
+    /// The events that closed streams have left.
+    spare_events: Mutex<Vec<Event>>,
+    /// Only the collector takes this lock.
+    pub(super) anchor: Mutex<ClockAnchor>,
 }
 
 impl Context {
     pub(super) fn new(handle: Handle, device: Option<i32>) -> Self {
-        Self { handle, device, pool: Mutex::default(), anchor: Mutex::default() }
+        Self { handle, device, spare_events: Mutex::default(), anchor: Mutex::default() }
     }
 
-    /// An event that a closed stream has left, or a new one. The context must be current.
+    /// Gives a spare event, or else creates one. The context must be current.
     pub(super) fn take_event(&self, driver: &Driver) -> Outcome<Event> {
-        let pooled = lock(&self.pool).pop();
-        pooled.map_or_else(|| driver.relaxed(|| driver.create_event()), Ok)
+        let spare = lock(&self.spare_events).pop();
+        match spare {
+            Some(event) => Ok(event),
+            None => driver.in_relaxed_capture_mode(|| driver.create_event()),
+        }
     }
 
     pub(super) fn give_back(&self, events: impl Iterator<Item = Event>) {
-        lock(&self.pool).extend(events);
+        lock(&self.spare_events).extend(events);
     }
 
-    /// Destroys all that we made in the context, which must be current, in relaxed mode.
-    pub(super) fn empty(&self, driver: &Driver) {
+    /// Destroys the events and the stream that we made in the context. It stops early if the process
+    /// begins to exit. The context must be current, and the thread in relaxed capture mode.
+    pub(super) fn destroy_objects(&self, driver: &Driver) {
         let anchor = std::mem::take(&mut *lock_in_parent(&self.anchor));
-        let pool = std::mem::take(&mut *lock(&self.pool));
-        let events = pool.into_iter().chain(anchor.spare).chain(anchor.point.map(|point| point.0));
-        let may_go_on = || !is_exiting_or_forked();
-        events.take_while(|_| may_go_on()).for_each(|event| driver.destroy_event(event));
-        anchor
-            .stream
-            .into_iter()
-            .filter(|_| may_go_on())
-            .for_each(|stream| driver.destroy_stream(stream));
+        let spare_events = std::mem::take(&mut *lock(&self.spare_events));
+        let reference = anchor.reference.map(|reference| reference.event);
+        for event in spare_events.into_iter().chain(anchor.spare).chain(reference) {
+            if is_exiting_or_forked() {
+                return;
+            }
+            driver.destroy_event(event);
+        }
+        if let Some(stream) = anchor.stream
+            && !is_exiting_or_forked()
+        {
+            driver.destroy_stream(stream);
+        }
     }
 }
 
-/// An event whose host time is known, because it completed between two close readings of the clock.
-///
-/// It is recorded on a non-blocking stream of our own. On the application's stream it would be
-/// late by the very delay that we measure, and on the legacy stream it would synchronise.
+/// Tells when an event completed on the host's clock, although the driver only gives the time
+/// between two events. For that it keeps a *reference event*, whose time on the host is known
+/// because we watched it complete between two close readings of the host's clock.
 #[derive(Default)]
-pub(super) struct Anchor {
+pub(super) struct ClockAnchor {
+    /// A non-blocking stream of our own, for the reference events. On the application's stream they
+    /// would be late by the very delay that we want to measure, and on the legacy default stream
+    /// they would synchronise with other streams.
     stream: Option<Handle>,
-    point: Option<(Event, u64)>,
-    /// For the next attempt. It may still be pending from the last.
+    reference: Option<ReferenceEvent>,
+    /// The event to record in the next attempt. It may still be pending from the last attempt.
     spare: Option<Event>,
-    attempted_at: Option<u64>,
+    /// When the latest renewal began, if it failed.
+    failed_at_ns: Option<u64>,
 }
 
-impl Anchor {
-    /// Makes a new anchor if the old one is due. A failure only leaves queue delays unknown.
+struct ReferenceEvent {
+    event: Event,
+    /// When it completed, on the host's clock.
+    host_ns: u64,
+}
+
+impl ClockAnchor {
+    /// Replaces the reference event if it is missing or old. If that fails, the only harm is that
+    /// queue delays become unknown.
     pub(super) fn renew(&mut self, driver: &Driver, clock: &Clock) {
         let now = clock.now();
-        let is_recent = |then: u64, age: u64| now.saturating_sub(then) < age;
-        if self.point.as_ref().is_some_and(|point| is_recent(point.1, ANCHOR_AGE_NS))
-            || self.attempted_at.is_some_and(|then| is_recent(then, ANCHOR_AGE_NS / 10))
+        let age_ns = |then: u64| now.saturating_sub(then);
+        if self.reference.as_ref().is_some_and(|known| age_ns(known.host_ns) < RENEW_AFTER_NS)
+            || self.failed_at_ns.is_some_and(|then| age_ns(then) < RETRY_AFTER_NS)
         {
             return;
         }
-        let made =
-            (0..TRIES).map_while(|_| self.attempt(driver, clock).ok()).any(|is_tight| is_tight);
-        self.attempted_at = (!made).then_some(now);
+        for _ in 0..MAX_ATTEMPTS {
+            match self.attempt(driver, clock) {
+                Ok(true) => {
+                    self.failed_at_ns = None;
+                    return;
+                }
+                Ok(false) => {}
+                Err(_) => break,
+            }
+        }
+        self.failed_at_ns = Some(now);
     }
 
+    /// Records one event, and returns whether it completed soon enough to become the reference.
     fn attempt(&mut self, driver: &Driver, clock: &Clock) -> Outcome<bool> {
-        let stream = *self.stream.insert(self.stream.map_or_else(|| driver.create_stream(), Ok)?);
-        let spare = self.spare.take().map_or_else(|| driver.create_event(), Ok)?;
-        let event = self.spare.insert(spare);
-        // Records that pile up behind a stuck one would in the end block this thread.
+        let stream = match self.stream {
+            Some(stream) => stream,
+            None => *self.stream.insert(driver.create_stream()?),
+        };
+        let event = match &self.spare {
+            Some(event) => event,
+            None => &*self.spare.insert(driver.create_event()?),
+        };
+        // If the last record is stuck, do not add more behind it. They would fill the driver's
+        // queue, and the next would then block this thread.
         if !driver.is_complete(event)? {
             return Ok(false);
         }
-        let before = clock.now();
+        let before_ns = clock.now();
         driver.record(event, stream)?;
-        // It goes on past a tight bracket, so that the next try finds the stream warm and idle.
+        // The queries go on even when it is too late for this attempt, so that the next attempt
+        // finds the stream warm and idle.
         for _ in 0..MAX_QUERIES {
             if driver.is_complete(event)? {
-                let width = clock.now().checked_sub(before).filter(|&ns| ns <= MAX_BRACKET_NS);
-                let Some(width) = width else { break };
-                let new = self.spare.take().map(|event| (event, before + width / 2));
-                self.spare = std::mem::replace(&mut self.point, new).map(|old| old.0);
+                let round_trip_ns = match clock.now().checked_sub(before_ns) {
+                    Some(ns) if ns <= MAX_ROUND_TRIP_NS => ns,
+                    _ => break,
+                };
+                let host_ns = before_ns + round_trip_ns / 2;
+                let new = self.spare.take().map(|event| ReferenceEvent { event, host_ns });
+                self.spare = std::mem::replace(&mut self.reference, new).map(|old| old.event);
                 return Ok(true);
             }
         }
         Ok(false)
     }
 
-    /// From `recorded_at` on the host until the stream reached `event`, which has completed.
-    pub(super) fn delay(
+    /// The time from `recorded_at` on the host's clock until the GPU reached `event`, which must
+    /// have completed. It is `None` if there is no fresh reference event.
+    pub(super) fn delay_ns(
         &self,
         driver: &Driver,
         clock: &Clock,
         event: &Event,
         recorded_at: u64,
     ) -> Option<u64> {
-        let is_fresh =
-            |point: &&(Event, u64)| clock.now().saturating_sub(point.1) < 10 * ANCHOR_AGE_NS;
-        let (anchor, host_ns) = self.point.as_ref().filter(is_fresh)?;
-        let reached_at = host_ns.saturating_add_signed(driver.elapsed_ns(anchor, event).ok()?);
+        let reference = self.reference.as_ref()?;
+        if clock.now().saturating_sub(reference.host_ns) >= EXPIRE_AFTER_NS {
+            return None;
+        }
+        let since_reference_ns = driver.elapsed_ns(&reference.event, event).ok()?;
+        let reached_at = reference.host_ns.saturating_add_signed(since_reference_ns);
         Some(reached_at.saturating_sub(recorded_at))
     }
 }

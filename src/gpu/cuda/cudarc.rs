@@ -4,7 +4,7 @@ use std::ffi::c_void;
 
 use cudarc::driver::CudaStream;
 
-use super::Stream;
+use super::stream::Stream;
 
 // SAFETY: a `CudaStream` holds its context, and destroys its stream only when it is dropped.
 #[allow(unsafe_code)]

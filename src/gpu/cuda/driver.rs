@@ -1,8 +1,9 @@
 //! The few calls that we make to the CUDA driver. None of them waits for the GPU.
 //!
-//! We look them up ourselves. cudarc panics on a missing library or symbol, which no one can
-//! catch under `panic = "abort"`. Its safe events also synchronise, take the application's stored
-//! error, and leave the context switched.
+//! We load the driver and look its functions up ourselves, and do not use cudarc for that. cudarc
+//! panics on a missing library or symbol, which no one can catch under `panic = "abort"`. Its safe
+//! wrappers for events also wait for the GPU, take the error that cudarc has stored for the
+//! application, and leave the thread in another context.
 
 #![allow(unsafe_code)]
 
@@ -12,8 +13,8 @@ use std::ptr::null_mut;
 
 use libloading::Library;
 
-use crate::snapshot::MemoryPool;
-use crate::snapshot::Placement;
+use super::stream::Stream;
+use crate::snapshot::{MemoryPool, Placement};
 
 /// A `CUresult` other than success. It is a plain integer, as a new driver may have new codes.
 #[derive(Clone, Copy, PartialEq)]
@@ -24,9 +25,10 @@ impl Code {
     pub(super) const STUB_LIBRARY: Self = Self(34);
     pub(super) const NOT_READY: Self = Self(600);
     pub(super) const NOT_SUPPORTED: Self = Self(801);
-    /// This one is ours, for a later event that the driver says came first.
+    /// This code is not the driver's. We use it if the driver says that an entry's end event came
+    /// before its start event.
     pub(super) const NEGATIVE_TIME: Self = Self(-1);
-    /// The legacy stream was named while a blocking stream is capturing.
+    /// A call was made on the legacy default stream while a blocking stream is capturing a graph.
     const CAPTURE_IMPLICIT: Self = Self(906);
 }
 
@@ -36,7 +38,7 @@ fn check(status: c_int) -> Outcome<()> {
     if status == 0 { Ok(()) } else { Err(Code(status)) }
 }
 
-/// A driver handle. The driver's objects may be used from any thread.
+/// The driver's handle for a context, a stream, an event or a memory pool. Any thread may use it.
 #[derive(Clone, Copy, PartialEq)]
 #[repr(transparent)]
 pub(super) struct Handle(*mut c_void);
@@ -49,35 +51,36 @@ unsafe impl Sync for Handle {}
 impl Handle {
     pub(super) const NULL: Self = Self(null_mut());
     pub(super) const LEGACY_STREAM: Self = Self(std::ptr::without_provenance_mut(1));
-    /// It names a different stream on each thread.
+    /// This handle means a different stream on each thread.
     pub(super) const PER_THREAD_STREAM: Self = Self(std::ptr::without_provenance_mut(2));
 
-    /// The stream and the context of `stream`, which stay valid for as long as it lives.
-    pub(super) fn of(stream: &dyn super::Stream) -> (Self, Self) {
+    /// The handles of a stream and of its context, which stay valid for as long as `stream` lives.
+    pub(super) fn stream_and_context(stream: &dyn Stream) -> (Self, Self) {
         let raw = Self(stream.raw_stream());
         (if raw == Self::NULL { Self::LEGACY_STREAM } else { raw }, Self(stream.raw_context()))
     }
 }
 
-/// An event of ours. It is not `Copy`, so it cannot be used once destroyed.
+/// A CUDA event that we have created. It is not `Copy`, so it cannot be used once destroyed.
 pub(crate) struct Event(Handle);
 
-/// Each has the signature that `cuda.h` gives its symbol.
+/// The driver's functions. Each has the signature that `cuda.h` gives its symbol.
 pub(super) struct Driver {
     get_context: unsafe extern "system" fn(*mut Handle) -> c_int,
     set_context: unsafe extern "system" fn(Handle) -> c_int,
     exchange_capture_mode: unsafe extern "system" fn(*mut c_int) -> c_int,
     is_capturing: unsafe extern "system" fn(Handle, *mut c_int) -> c_int,
-    create_event: Create,
-    destroy_event: Act,
+    create_event: CreateHandle,
+    destroy_event: UseHandle,
     record: unsafe extern "system" fn(Handle, Handle) -> c_int,
-    query: Act,
+    query: UseHandle,
     elapsed: unsafe extern "system" fn(*mut f32, Handle, Handle) -> c_int,
-    // Without one of these, only its own reading is lost.
+    // The rest are optional. If one is missing, we lose only what that function would have told us.
     init: Option<unsafe extern "system" fn(c_uint) -> c_int>,
     #[cfg(feature = "kernels")]
     version: Option<unsafe extern "system" fn(*mut c_int) -> c_int>,
-    own_streams: Option<(Create, Act)>,
+    /// The functions that create and destroy a stream.
+    own_streams: Option<(CreateHandle, UseHandle)>,
     get_device: Option<unsafe extern "system" fn(*mut c_int) -> c_int>,
     get_uuid: Option<unsafe extern "system" fn(*mut [u8; 16], c_int) -> c_int>,
     get_pci_bus_id: Option<unsafe extern "system" fn(*mut c_char, c_int, c_int) -> c_int>,
@@ -85,21 +88,28 @@ pub(super) struct Driver {
     error_name: Option<unsafe extern "system" fn(c_int, *mut *const c_char) -> c_int>,
 }
 
-type Create = unsafe extern "system" fn(*mut Handle, c_uint) -> c_int;
+type CreateHandle = unsafe extern "system" fn(*mut Handle, c_uint) -> c_int;
 type GetPool = unsafe extern "system" fn(*mut Handle, c_int) -> c_int;
 type GetPoolAttribute = unsafe extern "system" fn(Handle, c_int, *mut u64) -> c_int;
-type Act = unsafe extern "system" fn(Handle) -> c_int;
+type UseHandle = unsafe extern "system" fn(Handle) -> c_int;
 
+/// Opens the driver's library. A copy that the application has loaded already comes first, since the
+/// application's handles belong to that copy. The name with a version comes before the plain name,
+/// which may lead to a toolkit's stub.
 #[cfg(unix)]
 fn open() -> Result<Library, libloading::Error> {
     use libloading::os::unix::{Library as Unix, RTLD_LAZY};
-    // The one that the application has loaded comes first, since its handles are of that one.
-    // A toolkit's stub may be on the path under the unversioned name.
     // SAFETY: the driver's initialisers are safe to run at any time.
     let open = |name: &str, flags: c_int| unsafe { Unix::open(Some(name), RTLD_LAZY | flags) };
-    (open("libcuda.so.1", libc::RTLD_NOLOAD).or_else(|_| open("libcuda.so", libc::RTLD_NOLOAD)))
-        .or_else(|_| open("libcuda.so.1", 0).or_else(|first| open("libcuda.so", 0).or(Err(first))))
-        .map(Library::from)
+    for name in ["libcuda.so.1", "libcuda.so"] {
+        if let Ok(loaded) = open(name, libc::RTLD_NOLOAD) {
+            return Ok(loaded.into());
+        }
+    }
+    match open("libcuda.so.1", 0) {
+        Ok(library) => Ok(library.into()),
+        Err(first_error) => open("libcuda.so", 0).map(Library::from).or(Err(first_error)),
+    }
 }
 
 #[cfg(not(unix))]
@@ -141,7 +151,7 @@ impl Driver {
                 destroy_event: symbol(library, "cuEventDestroy_v2")?,
                 record: symbol(library, "cuEventRecord")?,
                 query: symbol(library, "cuEventQuery")?,
-                // The second version came with CUDA 12.8. They agree on completed events.
+                // `_v2` came with CUDA 12.8. Both give the same time for completed events.
                 elapsed: symbol(library, "cuEventElapsedTime_v2")
                     .or_else(|_| symbol(library, "cuEventElapsedTime"))?,
                 init: symbol(library, "cuInit").ok(),
@@ -151,7 +161,7 @@ impl Driver {
                     .ok()
                     .zip(symbol(library, "cuStreamDestroy_v2").ok()),
                 get_device: symbol(library, "cuCtxGetDevice").ok(),
-                // Under MIG this gives the whole GPU's UUID, and the second version the instance's.
+                // Under MIG this gives the whole GPU's UUID, whereas `_v2` gives the instance's.
                 get_uuid: symbol(library, "cuDeviceGetUuid").ok(),
                 get_pci_bus_id: symbol(library, "cuDeviceGetPCIBusId").ok(),
                 pools: symbol(library, "cuDeviceGetMemPool")
@@ -174,23 +184,23 @@ impl Driver {
         check(unsafe { self.version?(&mut version) }).ok().map(|()| version as u32 / 1000)
     }
 
-    /// Runs `calls` with `context` current, and then puts back the thread's own.
+    /// Runs `calls` with `context` current, and then puts back the thread's previous context.
     pub(super) fn in_context<T>(
         &self,
         context: Handle,
         calls: impl FnOnce() -> Outcome<T>,
     ) -> Outcome<T> {
-        let mut theirs = Handle::NULL;
+        let mut previous = Handle::NULL;
         // SAFETY: see above.
-        check(unsafe { (self.get_context)(&mut theirs) })?;
-        if theirs == context {
+        check(unsafe { (self.get_context)(&mut previous) })?;
+        if previous == context {
             return calls();
         }
         // SAFETY: see above. This replaces the top of the thread's stack of contexts, or starts it.
         check(unsafe { (self.set_context)(context) })?;
         let outcome = calls();
-        // SAFETY: `theirs` was current a moment ago. Null empties the stack again.
-        unsafe { (self.set_context)(theirs) };
+        // SAFETY: `previous` was current a moment ago. Null empties the stack again.
+        unsafe { (self.set_context)(previous) };
         outcome
     }
 
@@ -202,7 +212,10 @@ impl Driver {
 
     /// Runs `calls` in relaxed capture mode. In any other mode, creating or querying an event can
     /// ruin a capture that is under way on any thread.
-    pub(super) fn relaxed<T>(&self, calls: impl FnOnce() -> Outcome<T>) -> Outcome<T> {
+    pub(super) fn in_relaxed_capture_mode<T>(
+        &self,
+        calls: impl FnOnce() -> Outcome<T>,
+    ) -> Outcome<T> {
         const RELAXED: c_int = 2;
         let mut mode = RELAXED;
         // SAFETY: see above.
@@ -213,7 +226,8 @@ impl Driver {
         outcome
     }
 
-    /// Whether a record on `stream` would go into a graph, or ruin one.
+    /// Whether an event that is recorded on `stream` now would go into a graph that is being
+    /// captured, or ruin that capture.
     pub(super) fn is_capturing(&self, stream: Handle) -> Outcome<bool> {
         let mut status = 0;
         // SAFETY: see above.
@@ -230,7 +244,7 @@ impl Driver {
         check(unsafe { (self.create_event)(&mut event, WITH_TIMING) }).map(|()| Event(event))
     }
 
-    /// It returns at once even if the event is pending.
+    /// Destroys an event. It returns at once even if the event is pending.
     pub(super) fn destroy_event(&self, event: Event) {
         // SAFETY: see above.
         unsafe { (self.destroy_event)(event.0) };
@@ -249,7 +263,8 @@ impl Driver {
         }
     }
 
-    /// Between two completed events. The driver gives `f32` milliseconds, good to about 0.5 µs.
+    /// The time between two completed events. The driver gives it as `f32` milliseconds, which are
+    /// good to about 0.5 µs.
     pub(super) fn elapsed_ns(&self, start: &Event, end: &Event) -> Outcome<i64> {
         let mut ms = 0.0;
         // SAFETY: see above.
@@ -257,7 +272,7 @@ impl Driver {
         Ok((f64::from(ms) * 1e6).round() as i64)
     }
 
-    /// A stream that does not synchronise with the legacy one.
+    /// Creates a stream that does not synchronise with the legacy default stream.
     pub(super) fn create_stream(&self) -> Outcome<Handle> {
         const NON_BLOCKING: c_uint = 1;
         let (create, _) = self.own_streams.ok_or(Code::NOT_SUPPORTED)?;
@@ -295,6 +310,7 @@ impl Driver {
         }
     }
 
+    /// Reads the device's current memory pool. The numbers 5 to 8 are `CUmemPool_attribute`s.
     pub(super) fn memory_pool(&self, device: c_int) -> Option<MemoryPool> {
         let (get_pool, get_attribute) = self.pools?;
         let mut pool = Handle::NULL;

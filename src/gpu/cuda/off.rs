@@ -1,64 +1,76 @@
-//! Stands in for this module in a build without the `cuda-raw` feature, where no stream can exist.
+//! Stands in for this module in a build without the `cuda-raw` feature. No stream can exist in such
+//! a build, so nothing is ever timed.
 
+use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::nesting::{Ending, Message, Serial};
-use crate::record::{Recorder, StreamLabels};
-use crate::snapshot::{Loss, Snapshot};
+use super::route::{Route, Routes};
+use super::sampling::{Sampling, TimedSpan};
+use super::settings::Settings;
+use crate::record::instruments::MetricList;
+use crate::record::{Place, Recorder, SeriesId, Shard, StreamLabels};
+use crate::snapshot::Snapshot;
 
-pub(crate) enum TimedStream {}
+pub(crate) struct Gpu {
+    pub(crate) routes: Routes,
+    pub(crate) sampling: Sampling,
+    pub(crate) streams: Streams,
+}
 
-impl TimedStream {
-    pub(super) fn labels(&self) -> Option<StreamLabels> {
-        match *self {}
+impl Gpu {
+    pub(crate) fn new(settings: Settings, _: &Arc<Recorder>) -> Self {
+        let sampling = Sampling::new(settings.targets, settings.sample_every, settings.budget);
+        Self { routes: Routes::default(), sampling, streams: Streams }
     }
 }
 
 pub(crate) struct Streams;
 
 impl Streams {
-    pub(super) fn new(_: usize, _: Arc<Recorder>) -> Self {
-        Self
-    }
-
-    pub(super) fn is_timing(&self) -> bool {
-        false
-    }
-
-    pub(super) fn named(&self, _: u32) -> Option<Arc<TimedStream>> {
-        None
-    }
-
-    pub(super) fn labels_of_name(&self, _: u32) -> Option<StreamLabels> {
-        None
-    }
-
-    pub(super) fn mark_start(
-        &self,
-        on: &TimedStream,
-        _: u64,
-        _: u64,
-    ) -> Result<Serial, Option<Loss>> {
-        match *on {}
-    }
-
-    pub(super) fn mark_end(
-        &self,
-        on: &TimedStream,
-        _: impl Iterator<Item = Message<()>>,
-        _: Ending,
-    ) -> Result<(), Option<Loss>> {
-        match *on {}
-    }
-
-    pub(super) fn send(&self, _: &TimedStream, _: Message<()>) {}
-
-    pub(super) fn let_go(&self, _: Arc<TimedStream>) {}
-
     pub(crate) fn snapshot(&self, take: impl FnOnce() -> Snapshot) -> Snapshot {
         take()
     }
 
     pub(crate) fn finish(&self, _: Duration) {}
+}
+
+pub(crate) struct Timer<'a>(PhantomData<&'a Gpu>);
+
+impl<'a> Timer<'a> {
+    pub(crate) fn new(_: &'a Gpu, _: &'a Recorder, _: &'a Shard) -> Self {
+        Self(PhantomData)
+    }
+
+    #[inline(always)]
+    pub(crate) fn may_time(&self, _: Route) -> bool {
+        false
+    }
+
+    pub(crate) fn has_stream_labels(&self) -> bool {
+        false
+    }
+
+    #[inline(always)]
+    pub(crate) fn stream_labels(&self, _: Route) -> Option<StreamLabels> {
+        None
+    }
+
+    pub(crate) fn start(&mut self, _: u64, _: Route, _: Option<TimedSpan>, _: &MetricList, _: u64) {
+    }
+
+    pub(crate) fn is_timing(&self, _: u64) -> bool {
+        false
+    }
+
+    pub(crate) fn move_to(&mut self, _: u64, _: SeriesId) {}
+
+    pub(crate) fn end(
+        &mut self,
+        _: u64,
+        _: Option<u64>,
+        _: Option<Place>,
+        _: impl Iterator<Item = (u8, f64)>,
+    ) {
+    }
 }

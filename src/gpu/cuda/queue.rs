@@ -1,122 +1,65 @@
-//! The collector's side of one stream: the messages whose events the GPU has not reached yet.
+//! Carries a stream's messages from the program's threads to the collector, and carries used events
+//! back, so that they can be recorded again.
+//!
+//! A thread leaves each message in the stream's [`Inbox`]. The collector moves the messages to its
+//! own [`CollectorQueue`], where they wait until the GPU has reached their events.
 
 use std::collections::VecDeque;
-use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::Mutex;
 use std::time::Instant;
 
-use super::Session;
-use super::driver::{Code, Event, Outcome};
-use super::stream::TimedStream;
+use super::context::Context;
+use super::driver::Event;
 use crate::base::sync::lock_in_parent;
-use crate::gpu::nesting::{MarkReader, Message, Nesting};
-use crate::record::Recorder;
+use crate::gpu::nesting::{Message, Nesting, Serial};
 
+/// What the threads that use a stream share with the collector.
+///
+/// A thread holds the inbox's lock while it records an event, and that call can block. So the
+/// collector only uses `try_lock`, except when it closes the stream.
 #[derive(Default)]
-pub(super) struct Queue {
-    /// A stream runs in order, so only the first of these is worth a query.
-    waiting: VecDeque<Message<Event>>,
-    /// An empty list to swap for the inbox's, so that its lock is held for a moment only.
+pub(super) struct Inbox {
+    pub(super) messages: Vec<Message<Event>>,
+    /// Events that the collector has finished with.
+    pub(super) spare_events: Vec<Event>,
+    /// The serial number of the latest entry that started on the stream.
+    pub(super) last_serial: Serial,
+    /// Whether the collector has closed the stream, whose handles may then be invalid.
+    pub(super) is_closed: bool,
+}
+
+/// What the collector keeps for one stream.
+#[derive(Default)]
+pub(super) struct CollectorQueue {
+    /// The messages that have not been handled, the oldest first. A stream runs in order, so it is
+    /// enough to ask the driver about the first event among them.
+    pub(super) waiting: VecDeque<Message<Event>>,
+    /// An empty list to swap for the inbox's list, so that the inbox is locked for a moment only.
     received: Vec<Message<Event>>,
-    nesting: Nesting<Event>,
+    pub(super) nesting: Nesting<Event>,
+    /// Since when nothing has used the stream.
     pub(super) unused_since: Option<Instant>,
 }
 
-/// Measures the events of one stream. Its context must be current, in relaxed mode.
-struct Events<'a> {
-    session: &'a Session,
-    recorder: &'a Recorder,
-    stream: &'a TimedStream,
-    /// What the driver said of the latest event.
-    status: Outcome<()>,
-}
-
-impl MarkReader<Event> for Events<'_> {
-    type Error = Code;
-
-    fn delay_ns(&mut self, host_ns: u64, event: &Event) -> Option<u64> {
-        let (driver, clock) = (&self.session.driver, &self.recorder.clock);
-        let mut anchor = self.status.ok().map(|()| lock_in_parent(&self.stream.context.anchor))?;
-        anchor.renew(driver, clock);
-        anchor.delay(driver, clock, event, host_ns)
-    }
-
-    fn between_ns(&self, start: &Event, end: &Event) -> Outcome<u64> {
-        let ns = self.status.and_then(|()| self.session.driver.elapsed_ns(start, end))?;
-        ns.try_into().or(Err(Code::NEGATIVE_TIME))
-    }
-
-    fn track(&self) -> u32 {
-        self.stream.track.load(Relaxed)
-    }
-}
-
-impl Queue {
-    /// Takes the inbox's messages, and gives it the spent events, unless a thread is recording.
-    pub(super) fn exchange(&mut self, stream: &TimedStream) {
-        if let Ok(mut inbox) = stream.inbox.try_lock() {
+impl CollectorQueue {
+    /// Takes the inbox's messages, and gives it the events that can be used again. If a thread has
+    /// the inbox locked, this does nothing.
+    pub(super) fn exchange(&mut self, inbox: &Mutex<Inbox>) {
+        if let Ok(mut inbox) = inbox.try_lock() {
             std::mem::swap(&mut inbox.messages, &mut self.received);
-            inbox.spare.append(&mut self.nesting.spent);
+            inbox.spare_events.append(&mut self.nesting.spent);
         }
         self.waiting.extend(self.received.drain(..));
     }
 
-    pub(super) fn len(&self) -> usize {
-        self.waiting.len()
-    }
-
-    /// Adds the entries whose events have completed to the totals, and returns how many messages
-    /// it took. If the context cannot be used, all that is waiting counts as failed.
-    pub(super) fn settle(
-        &mut self,
-        session: &Session,
-        recorder: &Recorder,
-        stream: &TimedStream,
-    ) -> usize {
-        let mut events = Events { session, recorder, stream, status: Ok(()) };
-        let is_complete = |event: &Event| match session.is_stopping() {
-            true => Ok(false),
-            false => session.driver.is_complete(event),
-        };
-        let taken = session.call(stream.context.handle, || self.take(&mut events, is_complete));
-        taken.unwrap_or_else(|code| self.take(&mut events, |_| Err(code)))
-    }
-
-    fn take(
-        &mut self,
-        events: &mut Events<'_>,
-        is_complete: impl Fn(&Event) -> Outcome<bool>,
-    ) -> usize {
-        let Events { session, recorder, stream, .. } = *events;
-        let (before, mut ended, mut cancelled) = (self.waiting.len(), 0, 0);
-        while let Some(message) = self.waiting.pop_front() {
-            let status = message.mark().map_or(Ok(true), &is_complete);
-            if status == Ok(false) {
-                self.waiting.push_front(message);
-                break;
-            }
-            events.status = status.map(drop);
-            ended += usize::from(matches!(message, Message::End { .. }));
-            cancelled += usize::from(matches!(message, Message::Cancel { .. }));
-            if let Err(code) = self.nesting.take(message, events, recorder) {
-                session.note(code);
-                recorder.gpu.count_failure();
-            }
-        }
-        let taken = before - self.waiting.len();
-        self.exchange(stream);
-        stream.in_flight.fetch_sub(ended + cancelled, Relaxed);
-        // It comes after the totals, so that a snapshot which shows none pending has them all.
-        session.pending.fetch_sub(ended as u64, Release);
-        taken
-    }
-
-    /// Closes the inbox, and gives every event back to the context, collected or not.
-    pub(super) fn close(&mut self, stream: &TimedStream) {
-        let mut inbox = lock_in_parent(&stream.inbox);
+    /// Closes the inbox, and gives all the stream's events back to its context. The entries that
+    /// have not been collected get no time.
+    pub(super) fn close(&mut self, inbox: &Mutex<Inbox>, context: &Context) {
+        let mut inbox = lock_in_parent(inbox);
         inbox.is_closed = true;
         self.nesting.abandon(self.waiting.drain(..).chain(inbox.messages.drain(..)));
-        self.nesting.spent.append(&mut inbox.spare);
+        self.nesting.spent.append(&mut inbox.spare_events);
         drop(inbox);
-        stream.context.give_back(self.nesting.spent.drain(..));
+        context.give_back(self.nesting.spent.drain(..));
     }
 }

@@ -1,7 +1,8 @@
 //! The few calls that we make to CUPTI, and the search for its library.
 //!
-//! We look the functions up ourselves, since cudarc panics on a missing one and can force linking.
-//! We never finalize CUPTI, which synchronises every context and has crashed with graphs.
+//! We look the functions up ourselves. cudarc panics if one is missing, and can force the program to
+//! link with CUPTI. We never finalize CUPTI, because doing so synchronises every context and has
+//! been known to crash with graphs.
 
 #![allow(unsafe_code)]
 
@@ -17,12 +18,15 @@ use libloading::Library;
 pub(super) struct Code(pub(super) c_int);
 
 impl Code {
-    /// This one is ours. It stands for every call that is not made after a fatal error.
+    /// This code is not CUPTI's. Once CUPTI has had a fatal error we no longer call it, and give this
+    /// as the result instead.
     pub(super) const FATAL: Self = Self(-1);
 }
 
 pub(super) type Outcome<T> = Result<T, Code>;
 
+// CUPTI sorts its callbacks into *domains*. These are for calls to the driver, for objects such as
+// the nodes of graphs, and for CUPTI's own state.
 pub(super) const DRIVER_DOMAIN: u32 = 1;
 pub(super) const RESOURCE_DOMAIN: u32 = 3;
 pub(super) const STATE_DOMAIN: u32 = 6;
@@ -31,12 +35,12 @@ pub(super) type Callback = unsafe extern "system" fn(*mut c_void, u32, u32, *con
 pub(super) type GiveBuffer = unsafe extern "system" fn(*mut *mut u8, *mut usize, *mut usize);
 pub(super) type TakeBuffer = unsafe extern "system" fn(*mut c_void, u32, *mut u8, usize, usize);
 
-/// A `CUpti_SubscriberHandle`, which we never follow.
+/// A `CUpti_SubscriberHandle`, which is a pointer that we never dereference.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
 pub(super) struct Subscriber(usize);
 
-/// Each has the signature that `cupti.h` gives its symbol.
+/// CUPTI's functions. Each has the signature that `cupti.h` gives its symbol.
 pub(super) struct Api {
     version: unsafe extern "system" fn(*mut u32) -> c_int,
     result_string: unsafe extern "system" fn(c_int, *mut *const c_char) -> c_int,
@@ -51,7 +55,7 @@ pub(super) struct Api {
     dropped: unsafe extern "system" fn(*mut c_void, u32, *mut usize) -> c_int,
     timestamp: unsafe extern "system" fn(*mut u64) -> c_int,
     set_attribute: Option<unsafe extern "system" fn(u32, *mut usize, *mut c_void) -> c_int>,
-    /// Without it, a graph's kernels go to the span that launched the graph.
+    /// If this function is missing, a graph's kernels are credited to the span that launched the graph.
     graph_node_id: Option<unsafe extern "system" fn(*mut c_void, *mut u64) -> c_int>,
 }
 
@@ -59,7 +63,8 @@ fn check(status: c_int) -> Outcome<()> {
     if status == 0 { Ok(()) } else { Err(Code(status)) }
 }
 
-/// The names to try, the newest that the driver can run first. The driver does not bring CUPTI.
+/// The files in which to look for CUPTI, which is not installed with the driver. The newest version
+/// that the driver can run comes first.
 fn candidates(driver_major: Option<u32>) -> impl Iterator<Item = PathBuf> {
     let majors = [13, 12]
         .into_iter()
@@ -70,7 +75,8 @@ fn candidates(driver_major: Option<u32>) -> impl Iterator<Item = PathBuf> {
     })
 }
 
-/// A copy that the process has loaded already, since two in one process would fight.
+/// A copy of CUPTI that the process has loaded already. We prefer such a copy, since two copies in one
+/// process would conflict.
 #[cfg(unix)]
 fn already_loaded() -> Option<Library> {
     use libloading::os::unix::{Library as Unix, RTLD_LAZY};
@@ -86,24 +92,30 @@ fn already_loaded() -> Option<Library> {
 }
 
 fn open(path: Option<&Path>, driver_major: Option<u32>) -> Result<Library, String> {
-    // SAFETY: CUPTI's initialisers are safe to run at any time, and a path is the user's word for it.
+    // SAFETY: CUPTI's initialisers are safe to run at any time, and a user who gives a path vouches
+    // that the file is CUPTI.
     let load = |path: &Path| unsafe { Library::new(path) };
-    match path {
-        Some(path) => load(path).map_err(|error| {
-            let cause = std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string);
+    if let Some(path) = path {
+        return load(path).map_err(|error| {
+            let cause =
+                std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string);
             format!("cannot load CUPTI from {path:?} ({cause}); set TRACING_GPU_CUPTI to the file libcupti.so")
-        }),
-        None => already_loaded().or_else(|| candidates(driver_major).find_map(|name| load(&name).ok())).ok_or_else(|| {
-            let wheel = match driver_major {
-                Some(..13) => "nvidia-cuda-cupti-cu12",
-                _ => "nvidia-cuda-cupti",
-            };
-            format!(
-                "no libcupti.so.13 or .12 that suits this driver was found; install the CUDA toolkit or \
-                 the wheel {wheel}, and set TRACING_GPU_CUPTI to the library"
-            )
-        }),
+        });
     }
+    if let Some(library) = already_loaded() {
+        return Ok(library);
+    }
+    if let Some(library) = candidates(driver_major).find_map(|name| load(&name).ok()) {
+        return Ok(library);
+    }
+    let wheel = match driver_major {
+        Some(..13) => "nvidia-cuda-cupti-cu12",
+        _ => "nvidia-cuda-cupti",
+    };
+    Err(format!(
+        "no libcupti.so.13 or .12 that suits this driver was found; install the CUDA toolkit or \
+         the wheel {wheel}, and set TRACING_GPU_CUPTI to the library"
+    ))
 }
 
 /// # Safety
@@ -170,8 +182,9 @@ impl Api {
             _ => {
                 let mut name = std::ptr::null();
                 // SAFETY: see above.
-                let name =
-                    unsafe { text(check((self.result_string)(code.0, &mut name)).map(|()| name)) };
+                let name = unsafe {
+                    static_c_str(check((self.result_string)(code.0, &mut name)).map(|()| name))
+                };
                 let name = name.map(CStr::to_string_lossy).unwrap_or("no name".into());
                 return format!(
                     "CUPTI gave error {} ({name}); check that it is of the driver's CUDA version, or \
@@ -194,7 +207,9 @@ impl Api {
     pub(super) fn driver_function(&self, id: u32) -> Option<&'static CStr> {
         let mut name = std::ptr::null();
         // SAFETY: see above.
-        unsafe { text(check((self.callback_name)(DRIVER_DOMAIN, id, &mut name)).map(|()| name)) }
+        unsafe {
+            static_c_str(check((self.callback_name)(DRIVER_DOMAIN, id, &mut name)).map(|()| name))
+        }
     }
 
     pub(super) fn set_callback(
@@ -223,25 +238,28 @@ impl Api {
         check(unsafe { (self.register_buffers)(give, take) })
     }
 
+    /// Has CUPTI start or stop making records of one kind.
     pub(super) fn set_activity(&self, kind: u32, on: bool) -> Outcome<()> {
         // SAFETY: see above.
         check(unsafe { (if on { self.enable_activity } else { self.disable_activity })(kind) })
     }
 
     /// Has CUPTI hand over the buffers whose records are all complete. It blocks, but waits for no
-    /// GPU work. A forced flush hands over the others too, and their unfinished records never come again.
+    /// GPU work. A forced flush hands over all other buffers too. Their unfinished records then have
+    /// no times, and never come again.
     pub(super) fn flush(&self, is_forced: bool) -> Outcome<()> {
         // SAFETY: see above.
         check(unsafe { (self.flush)(is_forced.into()) })
     }
 
-    /// Gives `read` the start of each record. Their sizes differ between versions, so only CUPTI can
-    /// step. It returns false if CUPTI stopped before the end, as it does at a record that is half written.
+    /// Calls `read` with the start of each record in a buffer. The sizes of records differ between
+    /// versions, so only CUPTI can find the next one. This returns false if CUPTI stopped before the
+    /// end of the buffer, as it does at a record that is half written.
     ///
     /// # Safety
     ///
     /// CUPTI must have filled `len` bytes of `buffer`.
-    pub(super) unsafe fn each_record(
+    pub(super) unsafe fn for_each_record(
         &self,
         buffer: *mut u8,
         len: usize,
@@ -265,8 +283,8 @@ impl Api {
         check(unsafe { (self.dropped)(null_mut(), 0, &mut dropped) }).map_or(0, |()| dropped as u64)
     }
 
-    /// The time on the records' clock. We give CUPTI no clock of ours, since several versions then
-    /// give records no times.
+    /// The time on the clock with which CUPTI stamps its records. CUPTI can be told to use our clock
+    /// instead, but we do not do that, since several versions then leave records without times.
     pub(super) fn now_ns(&self) -> Outcome<u64> {
         let mut ns = 0;
         // SAFETY: see above.
@@ -286,10 +304,8 @@ impl Api {
 /// # Safety
 ///
 /// A pointer that is not null must be to a C string that is never freed.
-unsafe fn text(pointer: Outcome<*const c_char>) -> Option<&'static CStr> {
-    // SAFETY: the caller vouches for it.
-    pointer
-        .ok()
-        .filter(|pointer| !pointer.is_null())
-        .map(|pointer| unsafe { CStr::from_ptr(pointer) })
+unsafe fn static_c_str(pointer: Outcome<*const c_char>) -> Option<&'static CStr> {
+    let pointer = pointer.ok().filter(|pointer| !pointer.is_null())?;
+    // SAFETY: the caller vouches for the pointer.
+    Some(unsafe { CStr::from_ptr(pointer) })
 }

@@ -9,11 +9,12 @@ use crate::record::kernels::MAX_NAME_BYTES;
 
 /// The names of template kernels nest deeper than the demangler allows by default.
 const MAX_NESTING: u32 = 256;
-/// A name is made one character longer than can be kept, which shows that it has to be cut.
+/// We demangle one character more than a name may have, so that the caller can tell that the name is
+/// too long and has to be cut.
 const ROOM: usize = MAX_NAME_BYTES + size_of::<char>();
 
-/// Stops the demangler once there is no more room. A mangled name can refer to its own earlier
-/// parts, so one of 200 bytes can stand for hundreds of megabytes.
+/// Collects the demangler's text, and stops it with an error after [`ROOM`] bytes. A mangled name can
+/// refer to its own earlier parts, so a name of 200 bytes can stand for hundreds of megabytes.
 #[derive(Default)]
 struct Output {
     text: String,
@@ -31,7 +32,7 @@ impl fmt::Write for Output {
 
 /// A name that is not mangled, or that cannot be read, stays as it is.
 pub(super) fn demangle(name: &[u8]) -> String {
-    let demangled = || {
+    let try_demangle = || {
         let parsing = ParseOptions::default().recursion_limit(MAX_NESTING);
         let symbol = Symbol::new_with_options(name, &parsing).ok()?;
         let mut output = Output::default();
@@ -39,7 +40,12 @@ pub(super) fn demangle(name: &[u8]) -> String {
         let outcome = symbol.structured_demangle(&mut output, &printing);
         (outcome.is_ok() || output.is_full).then_some(output.text)
     };
-    // A name such as `f` would be taken for a type. A panic must not reach CUPTI.
-    let demangled = name.starts_with(b"_Z").then(|| std::panic::catch_unwind(demangled).ok()?);
-    demangled.flatten().unwrap_or_else(|| String::from_utf8_lossy(name).into_owned())
+    // Without the check of the prefix, a plain name such as `f` would be demangled as a type. A panic
+    // is caught because we are inside a callback of CUPTI's, which it must not unwind into.
+    if name.starts_with(b"_Z")
+        && let Ok(Some(demangled)) = std::panic::catch_unwind(try_demangle)
+    {
+        return demangled;
+    }
+    String::from_utf8_lossy(name).into_owned()
 }

@@ -1,15 +1,18 @@
-//! Kernel time through CUPTI.
+//! Gets the time of every kernel, copy and set from CUPTI, which is NVIDIA's library for profilers.
 //!
-//! `hub` subscribes, and passes launches on to `gpu/kernels`. `records` does the same for what has
-//! run. Every call into the library is in `api`. This file turns it all on and off for one profiler,
-//! and has the thread that asks CUPTI for its records.
+//! CUPTI calls us back at each launch, and later hands over buffers with *records* of the work that
+//! has run. `subscription` receives both and passes them on to `gpu/kernels/`, with the help of
+//! `records` to decode the buffers. Every call into the library is in `api`.
+//!
+//! This file turns all that on and off for one profiler. It also has the thread that *flushes*, which
+//! means that it asks CUPTI for the buffers that are ready.
 
 mod api;
 mod buffers;
 mod demangle;
-mod hub;
 mod layout;
 mod records;
+mod subscription;
 
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -18,8 +21,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use self::api::Code;
-use self::hub::Hub;
-use super::cuda::{Visit, is_exiting_or_forked};
+use self::subscription::Subscription;
+use super::cuda::{ExitGuard, is_exiting_or_forked};
 use super::kernels::{Attribution, Stack};
 use crate::base::sync::{lock, lock_in_parent};
 use crate::base::threads;
@@ -27,45 +30,50 @@ use crate::record::Recorder;
 use crate::snapshot::{Health, Loss};
 
 const FLUSH_INTERVAL: Duration = Duration::from_millis(100);
-/// With a CUPTI in which a flush can crash, we flush unasked only once no buffer has come back for this
-/// many intervals. A busy program fills its buffers, and CUPTI hands those over by itself.
+/// In old versions of CUPTI a flush can crash. With those, unless the program asks for a flush, we
+/// flush only once no buffer has come back for this many intervals. A busy program needs no flush,
+/// since it fills its buffers, and CUPTI hands over a full buffer by itself.
 const QUIET_INTERVALS: u32 = 10;
 
 /// One profiler's kernel timing. It touches neither the driver nor CUPTI until it is turned on.
 pub(crate) struct Kernels {
+    /// The file of CUPTI's library, if the program has named one.
     path: Option<PathBuf>,
     stack: Arc<dyn Stack>,
     shared: Arc<Shared>,
-    /// It is never held through a call into CUPTI, so `flush` and `finish` keep their deadlines.
+    /// This lock is never held during a call into CUPTI, so `flush` and `finish` keep their deadlines
+    /// even if CUPTI hangs.
     state: Mutex<State>,
-    /// Why the latest switch failed, or why it should not be left on.
+    /// The error of the latest `switch`, or else the warning that this CUPTI should not be left on.
     problem: Mutex<Option<String>>,
 }
 
-/// What the thread that flushes needs too.
+/// The part of [`Kernels`] that the flushing thread uses too.
 struct Shared {
     recorder: Arc<Recorder>,
-    /// It is held while CUPTI is turned on or off, which can take seconds or hang.
+    /// This lock is held while CUPTI is turned on or off, which can take seconds or hang.
     switching: Mutex<()>,
-    /// Why the latest flush that failed did.
+    /// The cause of the latest failure to flush.
     flush_failure: Mutex<Option<String>>,
-    /// Whether it is off although the latest switch asked for it.
+    /// Whether kernel timing is off although the latest `switch` asked for it to be on.
     is_down: AtomicBool,
 }
 
 #[derive(Default)]
 struct State {
-    session: Option<Session>,
+    /// It starts when kernel timing is first turned on.
+    flusher: Option<Flusher>,
     is_finished: bool,
 }
 
-/// The ownership of the hub. Once this is dropped, its thread gives the hub up and ends.
-struct Session {
-    hub: &'static Hub,
-    /// Each asks for a flush, and is dropped when that is done.
+/// The handle on the flushing thread. While it lives, this profiler owns the subscription. Once it
+/// is dropped, the thread releases the subscription and ends.
+struct Flusher {
+    subscription: &'static Subscription,
+    /// To ask for a flush, send a sender. The thread drops that sender when the flush is done.
     requests: Sender<Sender<()>>,
-    /// It is disconnected when the thread ends.
-    is_running: Receiver<()>,
+    /// Nothing is sent on this channel. It is disconnected when the thread ends.
+    thread_end: Receiver<()>,
 }
 
 impl Kernels {
@@ -79,90 +87,118 @@ impl Kernels {
         Self { path, stack, shared, state, problem }
     }
 
-    /// Turns it on or off. The first time that it comes on, it may return a caution.
+    /// Turns kernel timing on or off. The first time that it comes on, this may return a warning
+    /// that this version of CUPTI should not be left on.
     pub(crate) fn switch(&self, on: bool) -> Result<Option<String>, String> {
         let refuse = |reason: &str| if on { Err(reason.to_owned()) } else { Ok(None) };
-        let Some(_visit) = Visit::begin() else {
+        let Some(_exit_guard) = ExitGuard::take() else {
             return refuse("the process is exiting, or is a forked child");
         };
-        let (_switching, recorder) =
-            (lock_in_parent(&self.shared.switching), &self.shared.recorder);
-        let hub = match &*lock_in_parent(&self.state) {
+        let _switching = lock_in_parent(&self.shared.switching);
+        let recorder = &self.shared.recorder;
+        let owned = match &*lock_in_parent(&self.state) {
             State { is_finished: true, .. } => return refuse("the profiler has finished"),
-            State { session, .. } => session.as_ref().map(|session| session.hub),
+            State { flusher, .. } => flusher.as_ref().map(|flusher| flusher.subscription),
         };
+        // A request to turn it off clears `is_down`, even if it is off already.
         self.shared.is_down.fetch_and(on, Relaxed);
         if on == recorder.kernels.is_on() {
             return Ok(None);
         }
-        // The driver and CUPTI start threads, which must not take the program's signals either.
-        let outcome = threads::with_signals_blocked(|| self.switch_hub(hub, on))
+        // The driver and CUPTI start threads, which inherit this thread's blocked signals. Like our
+        // own threads, they must not take the program's signals.
+        let outcome = threads::with_signals_blocked(|| self.switch_cupti(owned, on))
             .map_err(|problem| format!("kernels cannot be timed: {problem}"));
         self.shared.is_down.store(on && outcome.is_err(), Relaxed);
-        *lock(&self.problem) = outcome.clone().unwrap_or_else(Some);
+        *lock(&self.problem) = match &outcome {
+            Ok(warning) => warning.clone(),
+            Err(error) => Some(error.clone()),
+        };
         let state = lock_in_parent(&self.state);
         recorder.note_kernel_switch(on && outcome.is_ok() && !state.is_finished);
-        outcome.map(|caution| caution.filter(|_| hub.is_none()))
+        let (warning, is_first_time) = (outcome?, owned.is_none());
+        Ok(if is_first_time { warning } else { None })
     }
 
-    fn switch_hub(&self, hub: Option<&'static Hub>, on: bool) -> Result<Option<String>, String> {
-        let hub = hub.map_or_else(|| self.start(), Ok)?;
-        match on {
-            true => hub
-                .follow_graphs(true)
-                .and_then(|()| hub.switch(true))
-                .inspect_err(|_| _ = hub.switch(false)),
-            false => hub.switch(false),
+    /// Turns CUPTI on or off, and returns any warning about its version. `owned` is the subscription
+    /// if this profiler has claimed it already.
+    fn switch_cupti(
+        &self,
+        owned: Option<&'static Subscription>,
+        on: bool,
+    ) -> Result<Option<String>, String> {
+        let subscription = match owned {
+            Some(subscription) => subscription,
+            None => self.start()?,
+        };
+        let outcome = if on {
+            subscription.follow_graphs(true).and_then(|()| subscription.switch(true))
+        } else {
+            subscription.switch(false)
+        };
+        if let Err(code) = outcome {
+            if on {
+                // Some of the callbacks and kinds of record may have come on before the error.
+                let _ = subscription.switch(false);
+            }
+            return Err(subscription.api.explain(code));
         }
-        .map(|()| hub.caution())
-        .map_err(|code| hub.api.explain(code))
+        Ok(subscription.warning())
     }
 
-    fn start(&self) -> Result<&'static Hub, String> {
+    /// Claims the subscription for this profiler, and starts the flushing thread.
+    fn start(&self) -> Result<&'static Subscription, String> {
         let shared = self.shared.clone();
         let attribution = || Attribution::new(shared.recorder.clone(), self.stack.clone());
-        let hub = hub::claim(self.path.as_deref(), attribution)?;
-        let ((requests, received), (running, is_running)) = (mpsc::channel(), mpsc::channel());
+        let subscription = subscription::claim(self.path.as_deref(), attribution)?;
+        let (requests, received) = mpsc::channel();
+        let (held_by_thread, thread_end) = mpsc::channel();
         let run = move || {
-            shared.flush_until_dropped(hub, &received);
-            drop(running);
+            shared.flush_until_dropped(subscription, &received);
+            drop(held_by_thread);
         };
-        threads::spawn("tracing-gpu-krn", run).map_err(|error| {
-            let _ = hub.release();
-            format!("cannot start a thread: {error}")
-        })?;
+        if let Err(error) = threads::spawn("tracing-gpu-krn", run) {
+            let _ = subscription.release();
+            return Err(format!("cannot start a thread: {error}"));
+        }
         let state = &mut *lock_in_parent(&self.state);
-        state.session = Some(Session { hub, requests, is_running }).filter(|_| !state.is_finished);
-        Ok(hub)
+        // If the profiler has finished meanwhile, the handle is dropped, which ends the thread.
+        let flusher = Flusher { subscription, requests, thread_end };
+        state.flusher = if state.is_finished { None } else { Some(flusher) };
+        Ok(subscription)
     }
 
-    /// Takes the records that are complete, and waits no longer than `timeout` for them.
+    /// Adds the records that are complete to the totals, and waits at most `timeout` for that.
     pub(crate) fn flush(&self, timeout: Duration) {
-        let (request, is_pending) = mpsc::channel();
-        let is_asked = (lock_in_parent(&self.state).session.as_ref())
-            .is_some_and(|session| session.requests.send(request).is_ok());
+        let (request, flush_end) = mpsc::channel();
+        let is_asked = match &lock_in_parent(&self.state).flusher {
+            Some(flusher) => flusher.requests.send(request).is_ok(),
+            None => false,
+        };
         if is_asked {
-            let _ = is_pending.recv_timeout(timeout);
+            let _ = flush_end.recv_timeout(timeout);
         }
     }
 
-    /// Takes the last records, and ends kernel timing. Work that still runs is counted as untimed.
+    /// Adds the last records to the totals, and ends kernel timing. Work that is still running is
+    /// counted as untimed.
     pub(crate) fn finish(&self, timeout: Duration) {
-        let finished = State { session: None, is_finished: true };
-        let session = std::mem::replace(&mut *lock_in_parent(&self.state), finished).session;
-        if let Some(Session { requests, is_running, .. }) = session {
+        let finished = State { flusher: None, is_finished: true };
+        let flusher = std::mem::replace(&mut *lock_in_parent(&self.state), finished).flusher;
+        if let Some(Flusher { requests, thread_end, .. }) = flusher {
             self.shared.recorder.note_kernel_switch(false);
             drop(requests);
-            if is_running.recv_timeout(timeout) == Err(RecvTimeoutError::Timeout) {
-                self.shared
-                    .fail("CUPTI did not give the last ones in time; raise `finish_timeout`");
+            if thread_end.recv_timeout(timeout) == Err(RecvTimeoutError::Timeout) {
+                let cause = "CUPTI did not give the last ones in time; raise `finish_timeout`";
+                self.shared.note_flush_failure(cause);
             }
         }
     }
 
-    /// `health` must have its counters.
+    /// Adds what has gone wrong with kernel timing to a snapshot's health. The counters of `health`
+    /// must be filled in already, since a failed flush is reported only while it is counted there.
     pub(crate) fn add_to(&self, health: &mut Health) {
-        let has_failed = health.kernel_flushes_failed > 0 || hub::check_alive().is_err();
+        let has_failed = health.kernel_flushes_failed > 0 || subscription::check_alive().is_err();
         let failure = lock(&self.shared.flush_failure).clone().filter(|_| has_failed);
         health.kernel_error = failure.or_else(|| lock(&self.problem).clone());
         health.is_kernel_timing_down = self.shared.is_down.load(Relaxed);
@@ -171,7 +207,8 @@ impl Kernels {
 
 impl Drop for Kernels {
     fn drop(&mut self) {
-        // A forked child has no such thread, and waking it could wait for a lock that it held.
+        // Dropping the flusher's channels would wake its thread. A forked child has no such thread,
+        // and could wait for ever for a lock that the thread held at the fork.
         if is_exiting_or_forked() {
             std::mem::forget(std::mem::take(&mut self.state));
         }
@@ -179,41 +216,49 @@ impl Drop for Kernels {
 }
 
 impl Shared {
-    fn flush_until_dropped(&self, hub: &Hub, requests: &Receiver<Sender<()>>) {
-        let (mut was_on, mut returned, mut quiet_intervals) = (true, buffers::returned(), 0);
+    /// The body of the flushing thread. It flushes at each interval and at each request. Once the
+    /// [`Flusher`] is dropped, it takes the last records and releases the subscription.
+    fn flush_until_dropped(&self, subscription: &Subscription, requests: &Receiver<Sender<()>>) {
+        let (mut was_on, mut quiet_intervals) = (true, 0);
+        let mut returned_before = buffers::returned_count();
         loop {
             let request = requests.recv_timeout(FLUSH_INTERVAL);
             let is_last = matches!(request, Err(RecvTimeoutError::Disconnected));
-            let _switching = is_last.then(|| lock_in_parent(&self.switching));
-            let Some(_visit) = Visit::begin() else { return };
-            // Between looks, once CUPTI has given every buffer back, it is left alone.
-            let is_on = self.recorder.kernels.is_on();
             let is_asked = !matches!(request, Err(RecvTimeoutError::Timeout));
-            if !(is_asked || is_on || was_on || buffers::lent() > 0) {
+            let _switching = if is_last { Some(lock_in_parent(&self.switching)) } else { None };
+            let Some(_exit_guard) = ExitGuard::take() else { return };
+            // While kernel timing is off, CUPTI is left alone once it has given every buffer back.
+            let is_on = self.recorder.kernels.is_on();
+            if !(is_asked || is_on || was_on || buffers::lent_count() > 0) {
                 continue;
             }
-            let is_quiet = std::mem::replace(&mut returned, buffers::returned()) == returned;
-            quiet_intervals = if is_quiet { quiet_intervals + 1 } else { 0 };
-            if hub.can_crash_in_a_flush() && !is_asked && quiet_intervals < QUIET_INTERVALS {
+            let returned = buffers::returned_count();
+            quiet_intervals = if returned == returned_before { quiet_intervals + 1 } else { 0 };
+            returned_before = returned;
+            if subscription.can_crash_in_a_flush() && !is_asked && quiet_intervals < QUIET_INTERVALS
+            {
                 continue;
             }
-            let outcome = if is_last { hub.release() } else { hub.flush(false) };
+
+            let outcome = if is_last { subscription.release() } else { subscription.flush(false) };
             (was_on, quiet_intervals) = (is_on, 0);
             if let Err(code) = outcome {
-                self.fail(&hub.api.explain(code));
+                self.note_flush_failure(&subscription.api.explain(code));
             }
             if outcome == Err(Code::FATAL) {
                 self.is_down.store(true, Relaxed);
-                let _ = hub.release();
-                crate::base::warn(hub.api.explain(Code::FATAL));
-                return self.recorder.note_kernel_switch(false);
-            } else if is_last {
+                let _ = subscription.release();
+                crate::base::warn(subscription.api.explain(Code::FATAL));
+                self.recorder.note_kernel_switch(false);
+                return;
+            }
+            if is_last {
                 return;
             }
         }
     }
 
-    fn fail(&self, cause: &str) {
+    fn note_flush_failure(&self, cause: &str) {
         *lock(&self.flush_failure) = Some(format!("kernels may be missing: {cause}"));
         self.recorder.count(Loss::KernelFlushesFailed);
     }

@@ -1,14 +1,18 @@
-//! What happens on the program's thread, as it calls the driver. All of it holds that call up, so a
-//! launch takes no lock and allocates nothing.
+//! Watches the program's calls to the CUDA driver. It notes the span of each launch, times the calls
+//! that block, and follows the capture of graphs.
+//!
+//! All this runs on the program's own thread and delays its call. So for a launch, it takes no lock
+//! and allocates nothing.
 
 use std::cell::Cell;
 
-use super::Attribution;
+use super::attribution::Attribution;
 use super::graphs::Graphs;
 use crate::snapshot::DriverWork;
 
-/// An asynchronous copy usually returns in a few microseconds. With pageable memory it may instead wait
-/// for all the work before it, and that is how many programs wait for the GPU.
+/// An asynchronous copy counts as blocking if it takes this long. It usually returns in a few
+/// microseconds. But with pageable memory it may wait for all the work before it, and many programs
+/// do their waiting for the GPU in that way.
 const LEAST_BLOCKING_NS: u64 = 100_000;
 
 thread_local! {
@@ -18,19 +22,25 @@ thread_local! {
 
 /// One of the driver's functions that we watch.
 #[derive(Clone, Copy)]
-pub(crate) struct Function {
-    /// It has no suffix such as `_v2`.
+pub(crate) struct WatchedFunction {
+    /// The function's name, without any suffix such as `_v2`.
     pub(crate) name: &'static str,
     is_launch: bool,
     /// A call that takes this long or longer has blocked the host. With `None`, calls are not timed.
     blocks_after_ns: Option<u64>,
-    /// Whether a capture is under way after it, if it begins or ends one.
-    is_capturing: Option<bool>,
+    /// It is set if the function begins or ends the capture of a graph.
+    capture: Option<Capture>,
 }
 
-impl Function {
-    /// What a function means to us, if anything. Functions are told by the starts of their names, so
-    /// that those of a newer driver are included.
+#[derive(Clone, Copy)]
+enum Capture {
+    Begin,
+    End,
+}
+
+impl WatchedFunction {
+    /// Describes the driver's function of this name, or gives `None` if we do not watch it. We go by
+    /// the start of the name, so that the new variants in a later driver are watched too.
     pub(crate) fn named(symbol: &'static str) -> Option<Self> {
         let name = symbol.split('_').next()?;
         let is = |start: &str| name.starts_with(start);
@@ -42,24 +52,31 @@ impl Function {
             Some(DriverWork::Copying) if name.ends_with("Async") => Some(LEAST_BLOCKING_NS),
             work => work.map(|_| 0),
         };
-        let begins_capture = is("cuStreamBeginCapture");
-        let is_capturing = (begins_capture || is("cuStreamEndCapture")).then_some(begins_capture);
-        let is_watched = is_launch || blocks_after_ns.is_some() || is_capturing.is_some();
-        is_watched.then_some(Self { name, is_launch, blocks_after_ns, is_capturing })
+        let capture = if is("cuStreamBeginCapture") {
+            Some(Capture::Begin)
+        } else if is("cuStreamEndCapture") {
+            Some(Capture::End)
+        } else {
+            None
+        };
+        let is_watched = is_launch || blocks_after_ns.is_some() || capture.is_some();
+        is_watched.then_some(Self { name, is_launch, blocks_after_ns, capture })
     }
 
-    /// Whether it begins or ends the capture of a graph.
-    pub(crate) fn is_of_capture(&self) -> bool {
-        self.is_capturing.is_some()
+    pub(crate) fn begins_or_ends_capture(&self) -> bool {
+        self.capture.is_some()
     }
 }
 
 impl Attribution {
-    /// Notes that the calling thread is about to call the driver. The call has this id.
+    /// Notes that the calling thread is about to call the driver. `id` is CUPTI's id for the call.
     #[inline]
-    pub(crate) fn begin_call(&self, function: &Function, id: u32) {
-        if let Some(is_capturing) = function.is_capturing {
-            Graphs::note_capture(if is_capturing { self.stack.entries() } else { Vec::new() });
+    pub(crate) fn begin_call(&self, function: &WatchedFunction, id: u32) {
+        if let Some(capture) = function.capture {
+            Graphs::note_capture(match capture {
+                Capture::Begin => self.stack.entries(),
+                Capture::End => Vec::new(),
+            });
         } else if !function.is_launch {
             CURRENT_CALL.set(Some((id, self.recorder.clock.now())));
         } else if let Some(site) = self.stack.site() {
@@ -70,9 +87,10 @@ impl Attribution {
 
     /// Notes that a call to the driver is about to return.
     #[inline]
-    pub(crate) fn end_call(&self, function: &Function, id: u32, has_failed: bool) {
+    pub(crate) fn end_call(&self, function: &WatchedFunction, id: u32, has_failed: bool) {
         let current = CURRENT_CALL.take().filter(|&(current, _)| current == id);
         let Some((_, start_ns)) = current else { return };
+        // A launch that has failed will have no record, so it must not be waited for.
         if has_failed {
             self.launches.mark_done(id);
         }
@@ -84,8 +102,10 @@ impl Attribution {
         }
     }
 
+    /// Notes that the calling thread has added a node to a graph.
     pub(crate) fn note_graph_node(&self, node: u64) {
-        // A launch that is captured makes a node, and never has a record.
+        // If the thread is in a launch, that launch is being captured. It makes this node instead of
+        // running, and so will have no record.
         if let Some((id, _)) = CURRENT_CALL.get() {
             self.launches.mark_done(id);
         }

@@ -1,211 +1,250 @@
-//! Joins a source's records to their launches, and adds them to the totals.
+//! Finds the launch of each record that CUPTI delivers, and adds the record's work to the totals.
+//!
+//! A record gives up to two things. A [`Run`] is work that is credited to a span. An [`Event`] goes
+//! to the search for the device's idle time. It says either when the device was busy, or that work
+//! was launched whose times are lost, so that the gaps after that launch may not be real.
 
-use std::ops::Range;
-
-use super::Attribution;
-use super::awaited::Awaited;
-use super::clocks::{Comparison, Offset};
+use super::attribution::Attribution;
+use super::clocks::{ClockComparison, ClockOffset};
+use super::delivery_state::DeliveryState;
 use super::launches::CLEARS_MASK;
 use crate::base::sync::lock;
+use crate::record::Control;
 use crate::record::kernels::idle::{Event, EventKind};
 use crate::record::kernels::{Batch, Began, Device, MAX_AHEAD_NS, MAX_LEAD_NS, NameId, Run, Site};
 use crate::snapshot::KernelKind;
 
-/// A launch that was noted longer ago is taken for an earlier one with the same id.
-const MAX_AGE_NS: u64 = 3_600_000_000_000;
-/// A shorter pause cannot have stretched any work by much.
-const LEAST_PAUSE_NS: u64 = 1_000_000;
+/// Ids wrap round. So if the launch that has a record's id is older than this, we take it for an
+/// earlier launch with the same id, and not for the record's own.
+const MAX_LAUNCH_AGE_NS: u64 = 3_600_000_000_000;
 
-/// What a source knows of one kernel, copy or set that has run.
+/// What CUPTI knows of one kernel, copy or set that has run.
 pub(crate) struct Record {
     pub(crate) name: NameId,
     pub(crate) kind: KernelKind,
+    /// The id of the call to the driver that launched the work.
     pub(crate) launch: u32,
-    /// It is zero unless it is a node of a graph.
+    /// The id of the work's node in a graph, or zero if it is in no graph.
     pub(crate) graph_node: u64,
     pub(crate) device: u32,
     pub(crate) stream: u32,
-    /// These are on the source's clock. They are zero if it could not time the work.
+    /// The start and the end are on CUPTI's clock. They are zero if it could not time the work.
     pub(crate) start_ns: u64,
     pub(crate) end_ns: u64,
     pub(crate) bytes: u64,
 }
 
-/// Records that a source hands over together. With none, it still tells how far the source has come.
+/// Records that CUPTI hands over together. A delivery with no records is still of use, since it says
+/// up to which time all the work has been handed over.
 #[derive(Default)]
 pub(crate) struct Delivery<'a> {
     pub(crate) records: &'a [Record],
+    /// How many records have been lost since the last delivery.
     pub(crate) dropped: u64,
-    /// It is `None` if the source's clock could not be read.
-    pub(crate) clocks: Option<Comparison>,
-    /// The source may still have records of work that began after this time on our clock.
+    /// It is `None` if CUPTI's clock was not read, or could not be.
+    pub(crate) clocks: Option<ClockComparison>,
+    /// CUPTI may still hold records of work that began after this time on our clock.
     pub(crate) held_since_ns: Option<u64>,
 }
 
-/// What one delivery leaves for the next.
-#[derive(Default)]
-pub(super) struct Progress {
-    awaited: Awaited,
-    /// When the latest delivery came.
-    delivered_ns: u64,
-    offset: Option<Offset>,
-    /// When the source was last turned off, if it is off; and the latest time for which it was.
-    off_since_ns: Option<u64>,
-    pause: Range<u64>,
+/// The state of the profiler when a delivery arrived, by which all its records are judged.
+struct Arrival {
+    now_ns: u64,
+    control: Control,
+    /// Whether kernel timing is on. The last records come after it has been turned off.
+    is_on: bool,
+    offset: Option<ClockOffset>,
+    /// Since when the devices' idle time has been followed, if it is being followed.
+    watched_since_ns: Option<u64>,
 }
 
-impl Progress {
-    fn compare(&mut self, clocks: Option<Comparison>) -> Option<Offset> {
-        self.offset = Some(clocks?.offset(self.offset));
-        self.offset
+impl Arrival {
+    /// When a record's work began, on our clock.
+    fn began(&self, record: &Record) -> Began {
+        match self.offset {
+            Some(offset) => Began::from_offset(record.start_ns, offset.at(record.start_ns)),
+            None => Began::Unknown,
+        }
     }
 
-    /// Whether work seems to have run until the end of the latest pause. Kineto's authors found that work
-    /// which is in flight when CUPTI is turned off can end at the time when it is next turned on.
-    fn outlasts_the_pause(&self, began: Began, ns: u64) -> bool {
-        let Range { start: off_ns, end: on_ns } = self.pause;
-        let spans = |start_ns: u64| start_ns < on_ns && start_ns.saturating_add(ns) >= on_ns;
-        on_ns.saturating_sub(off_ns) > LEAST_PAUSE_NS && began.known_ns().is_some_and(spans)
+    /// Whether work belongs in the totals. It does if it was launched since the last clear, while the
+    /// profiler was enabled. If its launch was not seen, it does if the profiler is enabled now.
+    fn counts(&self, site: Option<Site>) -> bool {
+        match site {
+            Some(site) => site.clears == Some(self.control.clears & CLEARS_MASK),
+            None => self.control.enabled,
+        }
     }
 
-    /// The launches that dropped records may be of. Those are the awaited ones, if there are enough of
-    /// them; otherwise they may be any since the last delivery too.
-    fn suspects_for(&mut self, dropped: u64, now_ns: u64) -> Event {
-        let (from_ns, until_ns) = match self.awaited.give_up() {
-            Some((launches, first_ns, last_ns)) if launches >= dropped => (first_ns, last_ns),
-            Some((_, first_ns, _)) => (first_ns.min(self.delivered_ns), now_ns),
-            None => (self.delivered_ns, now_ns),
-        };
-        Event { ns: from_ns, kind: EventKind::Lost { until_ns } }
+    /// The event which says that the device was busy with a run. It is `None` if the run's times on
+    /// our clock are unknown or cannot be true.
+    fn work_event(&self, run: &Run, site: Option<Site>) -> Option<Event> {
+        // If CUPTI's clock has been set, we cannot tell which records were stamped before that.
+        if self.offset.is_some_and(|offset| offset.has_jumped) {
+            return None;
+        }
+        let (start_ns, launch) = (run.began.known_ns()?, site.map(Site::launch));
+        let end_ns = start_ns.saturating_add(run.ns);
+        let earliest_ns = launch.map_or(0, |launch| launch.ns.saturating_sub(MAX_LEAD_NS));
+        (earliest_ns <= start_ns && end_ns <= self.now_ns.saturating_add(MAX_AHEAD_NS))
+            .then_some(Event { ns: start_ns, kind: EventKind::Work { end_ns, launch } })
+    }
+
+    /// The event for work that does not belong in the totals, such as a kernel from before a clear.
+    /// If that work ran on into the time that we follow, the device was still not idle then.
+    fn uncounted_work_event(&self, began: Began, ns: u64) -> Option<Event> {
+        let (since_ns, start_ns) = (self.watched_since_ns?, began.known_ns()?);
+        let end_ns = start_ns.saturating_add(ns);
+        let kind = EventKind::Work { end_ns, launch: None };
+        (end_ns > since_ns).then_some(Event { ns: start_ns.max(since_ns), kind })
     }
 }
 
-/// A record's length, if it has one that can be true. `age_ns` is the time since its launch, or more.
+/// What the records of one delivery add to the totals.
+struct Additions {
+    runs: Vec<Run>,
+    /// An event with no device is for all CUDA devices.
+    events: Vec<(Option<Device>, Event)>,
+    /// How many records had no length that can be true.
+    untimed: u64,
+    /// How many runs are credited to no span because their launch was not seen.
+    unseen: u64,
+}
+
+/// A record's length, if it has one that can be true. Work cannot have run for longer than the time
+/// since its launch, which is at most `age_ns`.
 fn length_ns(record: &Record, age_ns: u64) -> Option<u64> {
     let ns = record.end_ns.checked_sub(record.start_ns)?;
     (record.start_ns > 0 && ns <= age_ns.saturating_add(MAX_AHEAD_NS)).then_some(ns)
 }
 
-/// The event for a run, if its start on our clock is known and can be true.
-fn work_event(run: &Run, site: Option<Site>, now_ns: u64) -> Option<Event> {
-    let (start_ns, launch) = (run.began.known_ns()?, site.map(Site::launch));
-    let end_ns = start_ns.saturating_add(run.ns);
-    let earliest_ns = launch.map_or(0, |launch| launch.ns.saturating_sub(MAX_LEAD_NS));
-    (earliest_ns <= start_ns && end_ns <= now_ns.saturating_add(MAX_AHEAD_NS))
-        .then_some(Event { ns: start_ns, kind: EventKind::Work { end_ns, launch } })
-}
-
-/// The event for work that does not count, if it ran on after `since_ns`. The device was not idle then.
-fn leftover_event(began: Began, ns: u64, since_ns: u64) -> Option<Event> {
-    let start_ns = began.known_ns()?;
-    let kind = EventKind::Work { end_ns: start_ns.saturating_add(ns), launch: None };
-    (start_ns.saturating_add(ns) > since_ns).then_some(Event { ns: start_ns.max(since_ns), kind })
-}
-
 impl Attribution {
-    /// Notes that the source is about to be turned on or off.
-    pub(crate) fn note_switch(&self, on: bool, clocks: Option<Comparison>) {
-        let (progress, now_ns) = (&mut *lock(&self.progress), self.recorder.clock.now());
-        if !on {
-            progress.off_since_ns.get_or_insert(now_ns);
-            return;
-        }
-        progress.compare(clocks);
-        if let Some(off_ns) = progress.off_since_ns.take() {
-            progress.pause = off_ns..now_ns;
+    /// Notes that CUPTI is about to be turned on or off.
+    pub(crate) fn note_switch(&self, on: bool, clocks: Option<ClockComparison>) {
+        let (state, now_ns) = (&mut *lock(&self.delivery_state), self.recorder.clock.now());
+        if on {
+            state.update_offset(clocks);
+            state.end_pause(now_ns);
+        } else {
+            state.begin_pause(now_ns);
         }
     }
 
     /// Adds a delivery to the totals.
-    pub(crate) fn take(&self, delivery: &Delivery<'_>) {
+    pub(crate) fn add_delivery(&self, delivery: &Delivery<'_>) {
         let Delivery { records, dropped, clocks, held_since_ns } = *delivery;
         let (recorder, control) = (&*self.recorder, self.recorder.control());
-        // It is held to the end, so that no launch has left `awaited` whose work is not in the totals.
-        let progress = &mut *lock(&self.progress);
-        let (now_ns, is_on) = (recorder.clock.now(), recorder.kernels.is_on());
-        let offset = progress.compare(clocks);
-        // It cannot be told which of the records were stamped before a step of their clock.
-        let has_stepped = offset.is_some_and(|offset| offset.has_stepped);
-        let (mut runs, mut events) =
-            (Vec::with_capacity(records.len()), Vec::with_capacity(records.len()));
-        let watched_since_ns =
-            recorder.kernels.histories_since_ns().map(|ns| ns.max(control.cleared_at));
-        let (mut untimed, mut unseen) = (0, 0);
-
+        // The lock is held to the end. Otherwise another delivery could find that a launch is no
+        // longer awaited, and count a gap, before that launch's work has reached the totals.
+        let state = &mut *lock(&self.delivery_state);
+        let arrival = Arrival {
+            now_ns: recorder.clock.now(),
+            control,
+            is_on: recorder.kernels.is_on(),
+            offset: state.update_offset(clocks),
+            watched_since_ns: recorder
+                .kernels
+                .histories_since_ns()
+                .map(|ns| ns.max(control.cleared_at)),
+        };
+        let mut additions = Additions {
+            runs: Vec::with_capacity(records.len()),
+            events: Vec::with_capacity(records.len()),
+            untimed: 0,
+            unseen: 0,
+        };
         for record in records {
-            let site =
-                progress.awaited.receive(&self.launches, record.launch, record.graph_node != 0);
-            let site =
-                site.filter(|site| now_ns.saturating_sub(site.origin.launch_ns) < MAX_AGE_NS);
-            let began = offset.map_or(Began::Unknown, |offset| {
-                Began::from_offset(record.start_ns, offset.at(record.start_ns))
-            });
-            let (device, launch_ns) =
-                (Device::Cuda(record.device), site.map(|site| site.origin.launch_ns));
-            let age_ns = launch_ns.map_or(MAX_AGE_NS, |launch_ns| now_ns.saturating_sub(launch_ns));
-            let mut lost = Event::lost(launch_ns.unwrap_or(progress.delivered_ns));
-            let ns =
-                length_ns(record, age_ns).filter(|&ns| !progress.outlasts_the_pause(began, ns));
-            // Work counts if it was launched since the last clear, while the profiler was enabled.
-            if !site
-                .map_or(control.enabled, |site| site.clears == Some(control.clears & CLEARS_MASK))
-            {
-                let event =
-                    watched_since_ns.and_then(|since_ns| leftover_event(began, ns?, since_ns));
-                events.extend(event.map(|event| (Some(device), event)));
-                continue;
-            }
-            let Some(ns) = ns else {
-                if !is_on {
-                    // The last flush hands over work that is still running.
-                    lost.kind = EventKind::Lost { until_ns: now_ns };
-                }
-                events.push((Some(device), lost));
-                untimed += 1;
-                continue;
-            };
-            unseen += u64::from(site.is_none());
-            let run = self.run(record, site, began, ns);
-            let event = work_event(&run, site, now_ns).filter(|_| !has_stepped);
-            events.push((Some(device), event.unwrap_or(lost)));
-            runs.push(run);
+            self.add_record(record, &arrival, state, &mut additions);
         }
+        let awaited_ns = self.update_awaited(delivery, &arrival, state, &mut additions);
+        state.delivered_ns = arrival.now_ns;
 
-        // A later launch cannot fill a gap between work that has ended, so only new records need a search.
-        if !records.is_empty() || dropped > 0 {
-            progress.awaited.search(&self.launches, now_ns);
-        }
-        let mut awaited_ns = progress.awaited.earliest_ns(&self.launches, now_ns).filter(|_| is_on);
-        if dropped > 0 {
-            events.push((None, progress.suspects_for(dropped, now_ns)));
-            awaited_ns = None;
-        }
-        progress.delivered_ns = now_ns;
+        // All the work that began before this time has now been delivered.
         let complete_until_ns =
-            awaited_ns.into_iter().chain(held_since_ns).min().unwrap_or(u64::MAX);
+            awaited_ns.unwrap_or(u64::MAX).min(held_since_ns.unwrap_or(u64::MAX));
+        let Additions { runs, events, untimed, unseen } = additions;
         let dropped = if control.enabled { dropped } else { 0 };
         let batch = Batch { runs: &runs, events: &events, dropped, untimed, unseen };
         recorder.add_kernels(&batch, control.clears, complete_until_ns);
     }
 
-    fn run(&self, record: &Record, site: Option<Site>, began: Began, ns: u64) -> Run {
-        let Record { name, kind, graph_node, device, stream, start_ns, bytes, .. } = *record;
-        let place = site.and_then(|site| match graph_node {
+    /// Finds the launch of one record, and puts the record's run and event in `additions`.
+    fn add_record(
+        &self,
+        record: &Record,
+        arrival: &Arrival,
+        state: &mut DeliveryState,
+        additions: &mut Additions,
+    ) {
+        let age_ns = |site: Site| arrival.now_ns.saturating_sub(site.origin.launch_ns);
+        let site = state.awaited.receive(&self.launches, record.launch, record.graph_node != 0);
+        let site = site.filter(|&site| age_ns(site) < MAX_LAUNCH_AGE_NS);
+        let (device, began) = (Some(Device::Cuda(record.device)), arrival.began(record));
+        let ns = length_ns(record, site.map_or(MAX_LAUNCH_AGE_NS, age_ns))
+            .filter(|&ns| !state.outlasts_the_pause(began, ns));
+
+        if !arrival.counts(site) {
+            if let Some(event) = ns.and_then(|ns| arrival.uncounted_work_event(began, ns)) {
+                additions.events.push((device, event));
+            }
+            return;
+        }
+        // For a launch that was not seen, the time of the last delivery stands in.
+        let mut lost = Event::lost(site.map_or(state.delivered_ns, |site| site.origin.launch_ns));
+        let Some(ns) = ns else {
+            if !arrival.is_on {
+                // The last flush hands over work that is still running, so it may last until now.
+                lost.kind = EventKind::Lost { until_ns: arrival.now_ns };
+            }
+            additions.events.push((device, lost));
+            additions.untimed += 1;
+            return;
+        };
+        additions.unseen += u64::from(site.is_none());
+        let run = self.make_run(record, site, began, ns);
+        additions.events.push((device, arrival.work_event(&run, site).unwrap_or(lost)));
+        additions.runs.push(run);
+    }
+
+    fn make_run(&self, record: &Record, site: Option<Site>, began: Began, ns: u64) -> Run {
+        let place = site.and_then(|site| match record.graph_node {
             0 => site.place,
             node => self.graphs.place_of(&self.recorder, node, site.place),
         });
-        let (origin, device) = (site.and_then(Site::origin_in_a_span), Device::Cuda(device));
         Run {
-            name,
-            kind,
+            name: record.name,
+            kind: record.kind,
             place,
-            origin,
-            device,
-            stream,
-            start_ns: Some(start_ns),
+            origin: site.and_then(Site::origin_in_a_span),
+            device: Device::Cuda(record.device),
+            stream: record.stream,
+            start_ns: Some(record.start_ns),
             began,
             ns,
-            bytes,
+            bytes: record.bytes,
         }
+    }
+
+    /// Brings the launches that await their records up to date after a delivery. It returns the time
+    /// of the earliest, if there is one whose record can still come.
+    fn update_awaited(
+        &self,
+        delivery: &Delivery<'_>,
+        arrival: &Arrival,
+        state: &mut DeliveryState,
+        additions: &mut Additions,
+    ) -> Option<u64> {
+        // An empty delivery needs no search. A launch that was made since the last search is later
+        // than all the work that has been delivered, so it cannot fill a gap in that work.
+        if !delivery.records.is_empty() || delivery.dropped > 0 {
+            state.awaited.search(&self.launches, arrival.now_ns);
+        }
+        let earliest_ns = state.awaited.earliest_ns(&self.launches, arrival.now_ns);
+        if delivery.dropped > 0 {
+            let lost = state.give_up_on_dropped(delivery.dropped, arrival.now_ns);
+            additions.events.push((None, lost));
+            return None;
+        }
+        if arrival.is_on { earliest_ns } else { None }
     }
 }

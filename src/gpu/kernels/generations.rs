@@ -30,8 +30,9 @@ impl<K: Copy + Eq + Hash, V: Copy, const SIZE: usize> Generations<K, V, SIZE> {
         self.newer.get(&key).or_else(|| self.older.get(&key)).copied()
     }
 
-    /// Like `get`, but it also moves the entry to the newer generation, so that one in use is kept.
-    pub(super) fn renew(&mut self, key: K) -> Option<V> {
+    /// Like `get`, but it also moves the entry to the newer generation, so that an entry which is in
+    /// use is not forgotten.
+    pub(super) fn get_and_keep(&mut self, key: K) -> Option<V> {
         if let Some(&value) = self.newer.get(&key) {
             return Some(value);
         }
