@@ -24,7 +24,7 @@ use foldhash::HashMap;
 use foldhash::quality::FixedState;
 
 use super::debts::Debts;
-use crate::record::SeriesId;
+use crate::record::{SeriesId, Weight};
 
 const SECOND: u64 = 1_000_000_000;
 /// The overdraft is the budget's share of this much time.
@@ -85,6 +85,13 @@ pub(super) struct Pick {
     /// Whether it is a wrapper. The series then pays only for this entry's own two marks, and the
     /// entries inside it are roots too.
     pub(super) is_wrapper: bool,
+}
+
+impl Pick {
+    /// The weight in the estimates of this root, which is of `series`.
+    pub(super) fn weight(self, series: SeriesId) -> Weight {
+        Weight::new(series, self.others)
+    }
 }
 
 /// The budget of one thread.
@@ -210,7 +217,8 @@ impl Budget {
         let is_first = group.seen == 0;
         let least = if is_first || shortest_wrapper_ns.is_some() { 1 } else { self.least_length };
         let length = (size.roots.round() as u64).max(least);
-        // A group that is as short as it may be has no deadline, since the next could be no shorter.
+        // A group that is as short as it may be has no deadline, since the next could be no
+        // shorter.
         let deadline_ns = if length > least {
             now.saturating_add(((MAX_OVERRUN * size.planned_ns) as u64).max(SECOND))
         } else {
@@ -234,8 +242,8 @@ impl Budget {
     ///
     /// This rule applies while the thread is past its overdraft, to a series that owes nothing and
     /// yet has not proved to be rare. That is a series which is new, or whose last group began
-    /// before the overdraft was used up (as after a pause), or which has just paid off a long group.
-    /// If the series has no price yet, this gives it the price of its siblings.
+    /// before the overdraft was used up (as after a pause), or which has just paid off a long
+    /// group. If the series has no price yet, this gives it the price of its siblings.
     fn size_in_crowd(&mut self, at: usize, now: u64) -> Option<GroupSize> {
         let account = &mut self.accounts[at];
         let Group { length, seen, began_ns, .. } = account.group;

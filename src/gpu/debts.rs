@@ -15,9 +15,9 @@ pub(super) struct Debts {
     level_ns: f64,
     /// By account, the level at which its debt will have been paid, or `None` if it has no debt.
     clear_at_ns: Vec<Option<f64>>,
-    /// Each debtor once, as the level at which `pay` must look at it again and its account, with the
-    /// lowest level on top. A float cannot be a key, so the level is stored as its bits. For floats
-    /// above zero, those sort in the same order.
+    /// Each debtor once, as the level at which `pay` must look at it again and its account, with
+    /// the lowest level on top. A float cannot be a key, so the level is stored as its bits. For
+    /// floats above zero, those sort in the same order.
     debtors: BinaryHeap<Reverse<(u64, usize)>>,
     /// The sum of all debts.
     total_ns: f64,

@@ -14,7 +14,8 @@ use crate::record::timeline::{GpuInterval, What};
 use crate::record::{GpuEntry, Place, Recorder, Sample};
 
 /// A mark that the GPU reaches later than this shows that the stream had work queued. The latency
-/// of a launch, and our error in relating the GPU's clock to the host's, are normally well under it.
+/// of a launch, and our error in relating the GPU's clock to the host's, are normally well under
+/// it.
 const BACKLOG_FLOOR_NS: u64 = 60_000;
 /// If two marks are this much further apart on the stream than on the host, there was work between.
 const RESOLUTION_NS: u64 = 1_000;

@@ -66,7 +66,8 @@ fn run(session: &Session, recorder: &Weak<Recorder>) {
 }
 
 /// Adds the entries of one stream whose events have completed to the totals, and returns how many
-/// messages it handled. If the stream's context cannot be used, every waiting entry counts as failed.
+/// messages it handled. If the stream's context cannot be used, every waiting entry counts as
+/// failed.
 fn collect(
     session: &Session,
     recorder: &Recorder,
@@ -112,7 +113,8 @@ fn handle_completed(
     }
     queue.exchange(&stream.inbox);
     stream.uncollected.fetch_sub(ended + cancelled, Relaxed);
-    // This comes after the totals are updated, so that a snapshot with no pending entry has them all.
+    // This comes after the totals are updated, so that a snapshot with no pending entry has them
+    // all.
     session.pending.fetch_sub(ended as u64, Release);
     handled
 }

@@ -49,8 +49,8 @@ impl Context {
         lock(&self.spare_events).extend(events);
     }
 
-    /// Destroys the events and the stream that we made in the context. It stops early if the process
-    /// begins to exit. The context must be current, and the thread in relaxed capture mode.
+    /// Destroys the events and the stream that we made in the context. It stops early if the
+    /// process begins to exit. The context must be current, and the thread in relaxed capture mode.
     pub(super) fn destroy_objects(&self, driver: &Driver) {
         let anchor = std::mem::take(&mut *lock_in_parent(&self.anchor));
         let spare_events = std::mem::take(&mut *lock(&self.spare_events));

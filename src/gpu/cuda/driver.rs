@@ -93,9 +93,9 @@ type GetPool = unsafe extern "system" fn(*mut Handle, c_int) -> c_int;
 type GetPoolAttribute = unsafe extern "system" fn(Handle, c_int, *mut u64) -> c_int;
 type UseHandle = unsafe extern "system" fn(Handle) -> c_int;
 
-/// Opens the driver's library. A copy that the application has loaded already comes first, since the
-/// application's handles belong to that copy. The name with a version comes before the plain name,
-/// which may lead to a toolkit's stub.
+/// Opens the driver's library. A copy that the application has loaded already comes first, since
+/// the application's handles belong to that copy. The name with a version comes before the plain
+/// name, which may lead to a toolkit's stub.
 #[cfg(unix)]
 fn open() -> Result<Library, libloading::Error> {
     use libloading::os::unix::{Library as Unix, RTLD_LAZY};

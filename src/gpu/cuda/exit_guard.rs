@@ -1,8 +1,8 @@
 //! Keeps us out of the driver while the process exits, and in a forked child.
 //!
-//! The driver tears itself down in an exit handler, and a call that races that can crash. So we hold
-//! an [`ExitGuard`] during every call. Our own exit handler runs before the driver's, refuses new
-//! guards from then on, and waits for those that are held.
+//! The driver tears itself down in an exit handler, and a call that races that can crash. So we
+//! hold an [`ExitGuard`] during every call. Our own exit handler runs before the driver's, refuses
+//! new guards from then on, and waits for those that are held.
 
 #![allow(unsafe_code)]
 

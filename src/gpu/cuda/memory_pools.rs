@@ -20,7 +20,8 @@ impl MemoryPools {
         streams.sort_by_key(|stream| stream.context.device);
         streams.dedup_by_key(|stream| stream.context.device);
         for stream in streams {
-            // While we hold the owner's lock, the collector cannot drop it, so the context is valid.
+            // While we hold the owner's lock, the collector cannot drop it, so the context is
+            // valid.
             if let Ok(owner) = stream.owner.try_read()
                 && owner.is_some()
                 && let Some(device) = stream.context.device

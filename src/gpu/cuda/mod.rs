@@ -4,9 +4,9 @@
 //! event and leaves it in the stream's inbox (`queue`). One thread of ours, the `collector`, polls
 //! for the events that have completed and adds their times to the totals.
 //!
-//! `streams` holds a profiler's streams, each of which is a `timed_stream`. It starts the `session`,
-//! which has the driver and the collector. Every call into the driver is in `driver`, and none of
-//! them waits for the GPU.
+//! `streams` holds a profiler's streams, each of which is a `timed_stream`. It starts the
+//! `session`, which has the driver and the collector. Every call into the driver is in `driver`,
+//! and none of them waits for the GPU.
 
 mod collector;
 mod context;

@@ -80,8 +80,8 @@ impl Streams {
         stream.set_labels(Some(labels));
     }
 
-    /// The labels for the entries of a stream that goes by `name`. It gives `None` unless the totals
-    /// are split by stream or by device.
+    /// The labels for the entries of a stream that goes by `name`. It gives `None` unless the
+    /// totals are split by stream or by device.
     fn labels_for(&self, name: &str, stream: &TimedStream) -> Option<StreamLabels> {
         let device = stream.context.device.map(|device| device.to_string());
         let name = Some(cut(name, MAX_BYTES));
@@ -103,8 +103,8 @@ impl Streams {
         if named.thread == TimedStream::thread_for(named.handle) {
             return Some(named);
         }
-        // Another thread gave this name to CUDA's per-thread stream. Here the same handle means this
-        // thread's own stream, which needs its own state.
+        // Another thread gave this name to CUDA's per-thread stream. Here the same handle means
+        // this thread's own stream, which needs its own state.
         let owner = named.owner.try_read().ok()?;
         let own = session.find_or_add_stream(owner.as_ref()?, named.context.device)?;
         own.timeline_number.store(named.timeline_number.load(Relaxed), Relaxed);

@@ -75,7 +75,8 @@ impl Session {
     }
 
     /// Gives the guard that must be held during any call to the driver. It fails if the driver must
-    /// be left alone: in a forked child, during the exit, or once it has said that it is shutting down.
+    /// be left alone: in a forked child, during the exit, or once it has said that it is shutting
+    /// down.
     #[inline]
     pub(super) fn guard_exit(&self) -> Outcome<ExitGuard> {
         let is_driver_up = Code(self.last_error.load(Relaxed)) != Code::SHUTTING_DOWN;
@@ -118,8 +119,8 @@ impl Session {
         })?
     }
 
-    /// Gives our state for the stream that `owner` means on the calling thread, and makes that state
-    /// if the stream is new. It gives `None` once the session has stopped.
+    /// Gives our state for the stream that `owner` means on the calling thread, and makes that
+    /// state if the stream is new. It gives `None` once the session has stopped.
     pub(super) fn find_or_add_stream(
         &self,
         owner: &Arc<dyn Stream>,
@@ -141,8 +142,8 @@ impl Session {
             Some(other) => other.context.clone(),
             None => Arc::new(Context::new(context, device)),
         };
-        // The number becomes a label. It is the lowest that is free, so that a program which makes a
-        // stream for each request does not get a new label each time.
+        // The number becomes a label. It is the lowest that is free, so that a program which makes
+        // a stream for each request does not get a new label each time.
         let number = (0..).find(|&number| streams.iter().all(|stream| stream.number != number))?;
         let stream = Arc::new(TimedStream::new(owner.clone(), context, number));
         streams.push(stream.clone());
@@ -157,7 +158,8 @@ impl Session {
     }
 
     /// Wakes the collector, if it is asleep, after the caller has left a message in an inbox. This
-    /// needs no fence, since the inbox's lock orders the message and the collector's last look at it.
+    /// needs no fence, since the inbox's lock orders the message and the collector's last look at
+    /// it.
     #[inline]
     pub(super) fn wake_after_message(&self) {
         if self.is_collector_asleep.load(SeqCst) {
@@ -171,12 +173,14 @@ impl Session {
         }
     }
 
-    /// Whether `finish` has begun. No new entry is timed then, and the collector polls at its fastest.
+    /// Whether `finish` has begun. No new entry is timed then, and the collector polls at its
+    /// fastest.
     pub(super) fn is_draining(&self) -> bool {
         self.is_draining.load(Relaxed)
     }
 
-    /// Whether the collector has been told to end. The pending entries will then never be collected.
+    /// Whether the collector has been told to end. The pending entries will then never be
+    /// collected.
     pub(super) fn is_told_to_stop(&self) -> bool {
         self.is_told_to_stop.load(SeqCst)
     }
@@ -194,10 +198,11 @@ impl Session {
     }
 
     /// Waits for the pending entries to be collected, and then for the collector to destroy our
-    /// events and end. All that takes at most `timeout`, whose last twentieth is kept for the second
-    /// step.
+    /// events and end. All that takes at most `timeout`, whose last twentieth is kept for the
+    /// second step.
     pub(super) fn finish(&self, timeout: Duration) {
-        // A forked child has no collector, and in an exiting process the collector has stopped work.
+        // A forked child has no collector, and in an exiting process the collector has stopped
+        // work.
         if is_exiting_or_forked() {
             self.is_told_to_stop.store(true, SeqCst);
             return;

@@ -90,8 +90,8 @@ impl Streams {
         Ok((stream, placement))
     }
 
-    /// Gives the session, and starts it if this is the first call. It gives `None` once the profiler
-    /// has finished.
+    /// Gives the session, and starts it if this is the first call. It gives `None` once the
+    /// profiler has finished.
     fn start_session(&self) -> Result<Option<&Arc<Session>>, String> {
         // Starting the driver can take seconds, and a fork waits for our locks. So the driver is
         // started with no lock held, and both conditions are checked again afterwards.

@@ -20,7 +20,8 @@ pub(crate) struct TimedStream {
     /// The application's value, which keeps the handles valid. The collector takes it out when it
     /// closes the stream. Other threads only use `try_read`, so they never wait for this lock.
     pub(super) owner: RwLock<Option<Arc<dyn Stream>>>,
-    /// A small number that no other open stream has. A stream with no name is called by it, as `#0`.
+    /// A small number that no other open stream has. A stream with no name is called by it, as
+    /// `#0`.
     pub(super) number: usize,
     /// The [`StreamLabels`] of the entries that are timed on it because it is attached to their
     /// thread, or zero for none.

@@ -170,8 +170,8 @@ impl<'a> Timer<'a> {
         }
     }
 
-    /// Puts an entry's start mark on its stream, unless the filter or sampling leaves the entry out.
-    /// `span` is `None` for the guard of a metric.
+    /// Puts an entry's start mark on its stream, unless the filter or sampling leaves the entry
+    /// out. `span` is `None` for the guard of a metric.
     pub(crate) fn start(
         &mut self,
         key: u64,
@@ -212,7 +212,7 @@ impl<'a> Timer<'a> {
         };
         let Some(stream) = named_stream.or_else(|| self.attached.clone()) else { return };
 
-        let root_weight = pick.map(|pick| Weight::new(series, pick.others));
+        let root_weight = pick.map(|pick| pick.weight(series));
         let sample = if sampling.is_on() { self.sample(root_weight) } else { None };
         let is_wrapper = pick.is_some_and(|pick| pick.is_wrapper);
         if !is_wrapper && let Some(root_weight) = root_weight {

@@ -1,7 +1,7 @@
 //! The few calls that we make to CUPTI, and the search for its library.
 //!
-//! We look the functions up ourselves. cudarc panics if one is missing, and can force the program to
-//! link with CUPTI. We never finalize CUPTI, because doing so synchronises every context and has
+//! We look the functions up ourselves. cudarc panics if one is missing, and can force the program
+//! to link with CUPTI. We never finalize CUPTI, because doing so synchronises every context and has
 //! been known to crash with graphs.
 
 #![allow(unsafe_code)]
@@ -18,8 +18,8 @@ use libloading::Library;
 pub(super) struct Code(pub(super) c_int);
 
 impl Code {
-    /// This code is not CUPTI's. Once CUPTI has had a fatal error we no longer call it, and give this
-    /// as the result instead.
+    /// This code is not CUPTI's. Once CUPTI has had a fatal error we no longer call it, and give
+    /// this as the result instead.
     pub(super) const FATAL: Self = Self(-1);
 }
 
@@ -55,7 +55,8 @@ pub(super) struct Api {
     dropped: unsafe extern "system" fn(*mut c_void, u32, *mut usize) -> c_int,
     timestamp: unsafe extern "system" fn(*mut u64) -> c_int,
     set_attribute: Option<unsafe extern "system" fn(u32, *mut usize, *mut c_void) -> c_int>,
-    /// If this function is missing, a graph's kernels are credited to the span that launched the graph.
+    /// If this function is missing, a graph's kernels are credited to the span that launched the
+    /// graph.
     graph_node_id: Option<unsafe extern "system" fn(*mut c_void, *mut u64) -> c_int>,
 }
 
@@ -75,8 +76,8 @@ fn candidates(driver_major: Option<u32>) -> impl Iterator<Item = PathBuf> {
     })
 }
 
-/// A copy of CUPTI that the process has loaded already. We prefer such a copy, since two copies in one
-/// process would conflict.
+/// A copy of CUPTI that the process has loaded already. We prefer such a copy, since two copies in
+/// one process would conflict.
 #[cfg(unix)]
 fn already_loaded() -> Option<Library> {
     use libloading::os::unix::{Library as Unix, RTLD_LAZY};
@@ -131,7 +132,8 @@ unsafe fn symbol<F: Copy>(library: &ManuallyDrop<Library>, name: &str) -> Result
 
 // SAFETY, for every call below: pointers are to live locals, and strings are CUPTI's static ones.
 impl Api {
-    /// Call it only once the driver has started. With no driver, CUPTI 13.2 crashes in its first call.
+    /// Call it only once the driver has started. With no driver, CUPTI 13.2 crashes in its first
+    /// call.
     pub(super) fn load(path: Option<&Path>, driver_major: Option<u32>) -> Result<Self, String> {
         let library = &ManuallyDrop::new(open(path, driver_major)?);
         // SAFETY: the fields have the types of these symbols.
@@ -245,16 +247,16 @@ impl Api {
     }
 
     /// Has CUPTI hand over the buffers whose records are all complete. It blocks, but waits for no
-    /// GPU work. A forced flush hands over all other buffers too. Their unfinished records then have
-    /// no times, and never come again.
+    /// GPU work. A forced flush hands over all other buffers too. Their unfinished records then
+    /// have no times, and never come again.
     pub(super) fn flush(&self, is_forced: bool) -> Outcome<()> {
         // SAFETY: see above.
         check(unsafe { (self.flush)(is_forced.into()) })
     }
 
     /// Calls `read` with the start of each record in a buffer. The sizes of records differ between
-    /// versions, so only CUPTI can find the next one. This returns false if CUPTI stopped before the
-    /// end of the buffer, as it does at a record that is half written.
+    /// versions, so only CUPTI can find the next one. This returns false if CUPTI stopped before
+    /// the end of the buffer, as it does at a record that is half written.
     ///
     /// # Safety
     ///
@@ -268,7 +270,8 @@ impl Api {
         const NO_MORE_RECORDS: Code = Code(12);
         let mut record = std::ptr::null();
         loop {
-            // SAFETY: the caller vouches for the buffer, and `record` is null or the last one given.
+            // SAFETY: the caller vouches for the buffer, and `record` is null or the last one
+            // given.
             match check(unsafe { (self.next_record)(buffer, len, &mut record) }) {
                 Ok(()) => read(record),
                 Err(code) => return code == NO_MORE_RECORDS || len == 0,
@@ -283,8 +286,9 @@ impl Api {
         check(unsafe { (self.dropped)(null_mut(), 0, &mut dropped) }).map_or(0, |()| dropped as u64)
     }
 
-    /// The time on the clock with which CUPTI stamps its records. CUPTI can be told to use our clock
-    /// instead, but we do not do that, since several versions then leave records without times.
+    /// The time on the clock with which CUPTI stamps its records. CUPTI can be told to use our
+    /// clock instead, but we do not do that, since several versions then leave records without
+    /// times.
     pub(super) fn now_ns(&self) -> Outcome<u64> {
         let mut ns = 0;
         // SAFETY: see above.

@@ -1,13 +1,13 @@
-//! The buffers that CUPTI writes its records to. We lend each to CUPTI, and use it again once it has
-//! come back and been read.
+//! The buffers that CUPTI writes its records to. We lend each to CUPTI, and use it again once it
+//! has come back and been read.
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use crate::base::sync::lock;
 
-/// The size of a buffer. Unless a flush is forced, CUPTI hands over a buffer only once all its records
-/// are complete, so larger buffers would make the totals lag.
+/// The size of a buffer. Unless a flush is forced, CUPTI hands over a buffer only once all its
+/// records are complete, so larger buffers would make the totals lag.
 pub(super) const BYTES: usize = 256 << 10;
 const MAX_SPARE: usize = 16;
 
@@ -33,9 +33,9 @@ pub(super) fn returned_count() -> u64 {
     lock(&BUFFERS).returned
 }
 
-/// The time at which we lent the oldest of the buffers that CUPTI still has, not counting the buffer
-/// that begins at `except`. CUPTI reserves room for a record when the work is launched. So the records
-/// of all work that began before this time have been handed over.
+/// The time at which we lent the oldest of the buffers that CUPTI still has, not counting the
+/// buffer that begins at `except`. CUPTI reserves room for a record when the work is launched. So
+/// the records of all work that began before this time have been handed over.
 pub(super) fn held_since_ns(except: *const u8) -> Option<u64> {
     let buffers = lock(&BUFFERS);
     let others = buffers.lent.iter().filter(|(address, _)| **address != except.addr());
@@ -51,9 +51,9 @@ pub(super) fn lend(now_ns: u64) -> *mut u8 {
     start.cast()
 }
 
-/// Takes back a buffer that CUPTI has returned, and leaves it alone if we did not lend it. CUPTI has
-/// only one pair of callbacks for buffers, so we also get any buffer that an earlier client, such as
-/// PyTorch's profiler, had given it.
+/// Takes back a buffer that CUPTI has returned, and leaves it alone if we did not lend it. CUPTI
+/// has only one pair of callbacks for buffers, so we also get any buffer that an earlier client,
+/// such as PyTorch's profiler, had given it.
 pub(super) fn take_back(start: *mut u8) {
     let Buffers { spare, lent, returned } = &mut *lock(&BUFFERS);
     *returned += 1;

@@ -9,12 +9,12 @@ use crate::record::kernels::MAX_NAME_BYTES;
 
 /// The names of template kernels nest deeper than the demangler allows by default.
 const MAX_NESTING: u32 = 256;
-/// We demangle one character more than a name may have, so that the caller can tell that the name is
-/// too long and has to be cut.
+/// We demangle one character more than a name may have, so that the caller can tell that the name
+/// is too long and has to be cut.
 const ROOM: usize = MAX_NAME_BYTES + size_of::<char>();
 
-/// Collects the demangler's text, and stops it with an error after [`ROOM`] bytes. A mangled name can
-/// refer to its own earlier parts, so a name of 200 bytes can stand for hundreds of megabytes.
+/// Collects the demangler's text, and stops it with an error after [`ROOM`] bytes. A mangled name
+/// can refer to its own earlier parts, so a name of 200 bytes can stand for hundreds of megabytes.
 #[derive(Default)]
 struct Output {
     text: String,
@@ -40,8 +40,8 @@ pub(super) fn demangle(name: &[u8]) -> String {
         let outcome = symbol.structured_demangle(&mut output, &printing);
         (outcome.is_ok() || output.is_full).then_some(output.text)
     };
-    // Without the check of the prefix, a plain name such as `f` would be demangled as a type. A panic
-    // is caught because we are inside a callback of CUPTI's, which it must not unwind into.
+    // Without the check of the prefix, a plain name such as `f` would be demangled as a type. A
+    // panic is caught because we are inside a callback of CUPTI's, which it must not unwind into.
     if name.starts_with(b"_Z")
         && let Ok(Some(demangled)) = std::panic::catch_unwind(try_demangle)
     {

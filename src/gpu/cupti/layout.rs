@@ -1,4 +1,5 @@
-//! The offsets in bytes of the fields that we read from CUPTI's structures, and some of its constants.
+//! The offsets in bytes of the fields that we read from CUPTI's structures, and some of its
+//! constants.
 //!
 //! Every offset is the same from CUDA 12.0 to 13.5 on 64-bit Linux. `make interop` checks them
 //! against NVIDIA's headers.
@@ -18,8 +19,8 @@ pub(super) struct Layout {
     pub(super) graph_node: usize,
 }
 
-/// CUPTI has two kinds of record for kernels. We use the concurrent kind, since asking for the other,
-/// kind 3, would make kernels run one at a time.
+/// CUPTI has two kinds of record for kernels. We use the concurrent kind, since asking for the
+/// other, kind 3, would make kernels run one at a time.
 pub(super) const KERNEL: Layout =
     Layout { kind: 10, device: 40, stream: 48, correlation: 92, graph_node: 144 };
 pub(super) const COPY: Layout =
@@ -55,7 +56,8 @@ pub(super) const FATAL_ERROR: u32 = 1;
 /// The ids of two callbacks in the resource domain.
 pub(super) const GRAPH_NODE_CREATED: u32 = 13;
 pub(super) const GRAPH_NODE_CLONED: u32 = 20;
-/// Those two callbacks get a `CUpti_ResourceData`, in which this field points to a `CUpti_GraphData`.
+/// Those two callbacks get a `CUpti_ResourceData`, in which this field points to a
+/// `CUpti_GraphData`.
 pub(super) const RESOURCE_DESCRIPTOR: usize = 16;
 /// In `CUpti_GraphData`, the new node, and the node of which it is a clone.
 pub(super) const GRAPH_NODE: usize = 16;

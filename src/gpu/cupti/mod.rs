@@ -4,8 +4,8 @@
 //! has run. `subscription` receives both and passes them on to `gpu/kernels/`, with the help of
 //! `records` to decode the buffers. Every call into the library is in `api`.
 //!
-//! This file turns all that on and off for one profiler. It also has the thread that *flushes*, which
-//! means that it asks CUPTI for the buffers that are ready.
+//! This file turns all that on and off for one profiler. It also has the thread that *flushes*,
+//! which means that it asks CUPTI for the buffers that are ready.
 
 mod api;
 mod buffers;
@@ -41,8 +41,8 @@ pub(crate) struct Kernels {
     path: Option<PathBuf>,
     stack: Arc<dyn Stack>,
     shared: Arc<Shared>,
-    /// This lock is never held during a call into CUPTI, so `flush` and `finish` keep their deadlines
-    /// even if CUPTI hangs.
+    /// This lock is never held during a call into CUPTI, so `flush` and `finish` keep their
+    /// deadlines even if CUPTI hangs.
     state: Mutex<State>,
     /// The error of the latest `switch`, or else the warning that this CUPTI should not be left on.
     problem: Mutex<Option<String>>,
@@ -120,8 +120,8 @@ impl Kernels {
         Ok(if is_first_time { warning } else { None })
     }
 
-    /// Turns CUPTI on or off, and returns any warning about its version. `owned` is the subscription
-    /// if this profiler has claimed it already.
+    /// Turns CUPTI on or off, and returns any warning about its version. `owned` is the
+    /// subscription if this profiler has claimed it already.
     fn switch_cupti(
         &self,
         owned: Option<&'static Subscription>,

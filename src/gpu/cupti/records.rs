@@ -12,8 +12,8 @@ use crate::gpu::kernels::Record;
 use crate::record::kernels::KernelNames;
 use crate::snapshot::{KernelKind, PAGEABLE};
 
-/// If CUPTI has more buffers than this, we have fallen behind. To catch up, we then count the records
-/// that come back as dropped, and do not decode them.
+/// If CUPTI has more buffers than this, we have fallen behind. To catch up, we then count the
+/// records that come back as dropped, and do not decode them.
 const MAX_LENT: usize = 1024;
 
 /// Returns the records in a buffer, and how many records have been lost since the last call.
@@ -82,8 +82,8 @@ unsafe fn decode(record: *const u8, names: &KernelNames) -> Option<Record> {
     }
 }
 
-/// The name of a copy. The first byte of `key` is its `CUpti_ActivityMemcpyKind`, and the second says
-/// whether its source or its destination is pageable memory.
+/// The name of a copy. The first byte of `key` is its `CUpti_ActivityMemcpyKind`, and the second
+/// says whether its source or its destination is pageable memory.
 fn describe_copy(key: &[u8]) -> String {
     let direction = match key[0] {
         1 | 3 => "copy to the device",

@@ -26,17 +26,18 @@ const OLDEST_VERSION: u32 = 18;
 const FIRST_PER_THREAD_VERSION: u32 = 130_000;
 /// The API version of CUDA 13.0 Update 1. In earlier versions, a flush can crash.
 const FIRST_SAFE_FLUSH_VERSION: u32 = 130_001;
-/// The API version of CUDA 14.0. A new major version may move the fields that we read. One of those is
-/// a pointer, so we refuse such a version.
+/// The API version of CUDA 14.0. A new major version may move the fields that we read. One of those
+/// is a pointer, so we refuse such a version.
 const FIRST_UNKNOWN_VERSION: u32 = 140_000;
-/// The API version of CUDA 13.4 Update 1. In earlier versions, CUPTI's use of the CPU grows for as long
-/// as it is on.
+/// The API version of CUDA 13.4 Update 1. In earlier versions, CUPTI's use of the CPU grows for as
+/// long as it is on.
 const FIRST_STEADY_VERSION: u32 = 130_401;
-/// We ask CUPTI for the name of each callback id below this. The driver has under a thousand functions.
+/// We ask CUPTI for the name of each callback id below this. The driver has under a thousand
+/// functions.
 const MAX_CALLBACK_ID: u32 = 2048;
-/// The one function whose callback we cannot do without. We ignore a refusal of any other callback. A
-/// CUPTI that is newer than the driver may refuse the functions that the driver does not have, and no
-/// program can call those.
+/// The one function whose callback we cannot do without. We ignore a refusal of any other callback.
+/// A CUPTI that is newer than the driver may refuse the functions that the driver does not have,
+/// and no program can call those.
 const BASIC_LAUNCH: &str = "cuLaunchKernel";
 /// Nsight Systems and Nsight Compute set these variables. Either tool would fail if we subscribed
 /// before it did.
@@ -69,8 +70,8 @@ fn owner() -> Option<Arc<Attribution>> {
     OWNER.load_full()
 }
 
-/// Subscribes to CUPTI if that has not been done yet, and makes the result of `make_owner` the owner.
-/// It fails if another profiler is the owner.
+/// Subscribes to CUPTI if that has not been done yet, and makes the result of `make_owner` the
+/// owner. It fails if another profiler is the owner.
 pub(super) fn claim(
     path: Option<&Path>,
     make_owner: impl FnOnce() -> Attribution,
@@ -120,7 +121,8 @@ impl Subscription {
         let subscriber = api.subscribe(on_callback).map_err(|code| api.explain(code))?;
         // The oldest versions do not have this callback.
         let _ = api.set_callback(subscriber, (STATE_DOMAIN, layout::FATAL_ERROR), true);
-        // We need only the driver's functions, since the runtime API, cuBLAS and NCCL all call those.
+        // We need only the driver's functions, since the runtime API, cuBLAS and NCCL all call
+        // those.
         let function = |id: u32| WatchedFunction::named(api.driver_function(id)?.to_str().ok()?);
         let functions: Box<[_]> = (0..MAX_CALLBACK_ID).map(function).collect();
         let is_basic =
@@ -189,7 +191,8 @@ impl Subscription {
     /// then may be launched later.
     pub(super) fn follow_graphs(&self, on: bool) -> Outcome<()> {
         check_alive()?;
-        // If CUPTI refuses these, a graph's kernels are simply credited to the span that launches it.
+        // If CUPTI refuses these, a graph's kernels are simply credited to the span that launches
+        // it.
         for id in [layout::GRAPH_NODE_CREATED, layout::GRAPH_NODE_CLONED] {
             let _ = self.api.set_callback(self.subscriber, (RESOURCE_DOMAIN, id), on);
         }
@@ -231,8 +234,8 @@ impl Subscription {
         outcome
     }
 
-    /// Gives the owner a delivery with no records. It says since when CUPTI has held its oldest buffer,
-    /// and how many records have been dropped since the last buffer came back.
+    /// Gives the owner a delivery with no records. It says since when CUPTI has held its oldest
+    /// buffer, and how many records have been dropped since the last buffer came back.
     fn report_progress(&self) {
         let (dropped, held_since_ns) =
             (self.api.take_dropped(), buffers::held_since_ns(std::ptr::null()));
@@ -242,8 +245,8 @@ impl Subscription {
     }
 }
 
-/// Fails if CUPTI has had a fatal error. Our subscription is gone then, and CUPTI must not be called,
-/// since a call might start it afresh.
+/// Fails if CUPTI has had a fatal error. Our subscription is gone then, and CUPTI must not be
+/// called, since a call might start it afresh.
 pub(super) fn check_alive() -> Outcome<()> {
     if HAS_HAD_FATAL_ERROR.load(Relaxed) { Err(Code::FATAL) } else { Ok(()) }
 }
@@ -297,8 +300,8 @@ unsafe extern "system" fn on_callback(_: *mut c_void, domain: u32, id: u32, data
     }
 }
 
-/// CUPTI calls this when it needs an empty buffer. We never decline, since that crashes CUPTI before
-/// version 12.9.
+/// CUPTI calls this when it needs an empty buffer. We never decline, since that crashes CUPTI
+/// before version 12.9.
 unsafe extern "system" fn give_buffer(
     buffer: *mut *mut u8,
     size: *mut usize,
@@ -309,8 +312,8 @@ unsafe extern "system" fn give_buffer(
     unsafe { (*buffer, *size, *most_records) = (buffers::lend(now_ns), buffers::BYTES, 0) };
 }
 
-/// CUPTI calls this to hand back a buffer whose first `len` bytes hold records. It runs on a thread of
-/// CUPTI's, or on our own inside a flush.
+/// CUPTI calls this to hand back a buffer whose first `len` bytes hold records. It runs on a thread
+/// of CUPTI's, or on our own inside a flush.
 unsafe extern "system" fn take_buffer(
     _: *mut c_void,
     _: u32,

@@ -17,17 +17,17 @@ use crate::record::kernels::Site;
 
 /// The most launches that are waited for. At least as many copies of launches are kept.
 const MAX_AWAITED: usize = 1 << 16;
-/// Some launches never get a record, such as a copy of no bytes, so we wait only for this long. That
-/// does no harm to work which really runs for longer. CUPTI keeps the buffer that has its record, and
-/// later gaps are not counted until that buffer has come back either.
+/// Some launches never get a record, such as a copy of no bytes, so we wait only for this long.
+/// That does no harm to work which really runs for longer. CUPTI keeps the buffer that has its
+/// record, and later gaps are not counted until that buffer has come back either.
 const MAX_WAIT_NS: u64 = 10_000_000_000;
 
 #[derive(Default)]
 pub(super) struct Awaited {
     /// The id up to which the table of launches has been searched.
     searched_to: Option<u32>,
-    /// The awaited launches, the earliest first. The key is a launch's time and id, and the value is
-    /// the time at which we began to wait for it.
+    /// The awaited launches, the earliest first. The key is a launch's time and id, and the value
+    /// is the time at which we began to wait for it.
     since_ns: BTreeMap<(u64, u32), u64>,
     /// Copies of launches that are still needed after the table has overwritten them, by id.
     sites: Generations<u32, Site, MAX_AWAITED>,
@@ -58,7 +58,8 @@ impl Awaited {
                 continue;
             }
             self.searched_to = Some(latest);
-            // This gives the launches that have no record, among the `ahead` ids that end at `last`.
+            // This gives the launches that have no record, among the `ahead` ids that end at
+            // `last`.
             let without_records = |last: u32| {
                 let ids =
                     (0..ahead.min(RING_SIZE)).rev().map(move |before| last.wrapping_sub(before));
@@ -77,8 +78,8 @@ impl Awaited {
         }
     }
 
-    /// The time of the earliest launch that is still waited for. On the way to it, this stops waiting
-    /// for launches that are done or have been awaited for too long.
+    /// The time of the earliest launch that is still waited for. On the way to it, this stops
+    /// waiting for launches that are done or have been awaited for too long.
     pub(super) fn earliest_ns(&mut self, launches: &Launches, now_ns: u64) -> Option<u64> {
         while let Some((&(launch_ns, id), &since_ns)) = self.since_ns.first_key_value() {
             if now_ns.saturating_sub(since_ns) < MAX_WAIT_NS && launches.is_done(id) != Some(true) {
@@ -89,8 +90,8 @@ impl Awaited {
         None
     }
 
-    /// Stops waiting for all launches, since CUPTI has dropped records that may be theirs. It returns
-    /// how many launches were waited for, and the times of the first and the last.
+    /// Stops waiting for all launches, since CUPTI has dropped records that may be theirs. It
+    /// returns how many launches were waited for, and the times of the first and the last.
     pub(super) fn give_up(&mut self) -> Option<(u64, u64, u64)> {
         let all = std::mem::take(&mut self.since_ns);
         let ((first_ns, _), (last_ns, _)) = (all.keys().next()?, all.keys().next_back()?);

@@ -1,5 +1,5 @@
-//! Watches the program's calls to the CUDA driver. It notes the span of each launch, times the calls
-//! that block, and follows the capture of graphs.
+//! Watches the program's calls to the CUDA driver. It notes the span of each launch, times the
+//! calls that block, and follows the capture of graphs.
 //!
 //! All this runs on the program's own thread and delays its call. So for a launch, it takes no lock
 //! and allocates nothing.
@@ -26,7 +26,8 @@ pub(crate) struct WatchedFunction {
     /// The function's name, without any suffix such as `_v2`.
     pub(crate) name: &'static str,
     is_launch: bool,
-    /// A call that takes this long or longer has blocked the host. With `None`, calls are not timed.
+    /// A call that takes this long or longer has blocked the host. With `None`, calls are not
+    /// timed.
     blocks_after_ns: Option<u64>,
     /// It is set if the function begins or ends the capture of a graph.
     capture: Option<Capture>,
@@ -39,8 +40,8 @@ enum Capture {
 }
 
 impl WatchedFunction {
-    /// Describes the driver's function of this name, or gives `None` if we do not watch it. We go by
-    /// the start of the name, so that the new variants in a later driver are watched too.
+    /// Describes the driver's function of this name, or gives `None` if we do not watch it. We go
+    /// by the start of the name, so that the new variants in a later driver are watched too.
     pub(crate) fn named(symbol: &'static str) -> Option<Self> {
         let name = symbol.split('_').next()?;
         let is = |start: &str| name.starts_with(start);
@@ -104,8 +105,8 @@ impl Attribution {
 
     /// Notes that the calling thread has added a node to a graph.
     pub(crate) fn note_graph_node(&self, node: u64) {
-        // If the thread is in a launch, that launch is being captured. It makes this node instead of
-        // running, and so will have no record.
+        // If the thread is in a launch, that launch is being captured. It makes this node instead
+        // of running, and so will have no record.
         if let Some((id, _)) = CURRENT_CALL.get() {
             self.launches.mark_done(id);
         }

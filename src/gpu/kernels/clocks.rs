@@ -1,8 +1,8 @@
 //! Works out the offset between our clock and CUPTI's, on which the records have their times.
 
 /// We take it that CUPTI's clock has been set if the two clocks have moved apart by more than this,
-/// plus a thousandth of the time since they were last compared. When NTP corrects a clock gradually,
-/// it changes its rate by at most half of that thousandth.
+/// plus a thousandth of the time since they were last compared. When NTP corrects a clock
+/// gradually, it changes its rate by at most half of that thousandth.
 const LEAST_JUMP_NS: u64 = 1_000_000;
 
 /// A reading of CUPTI's clock, taken between two readings of ours.
@@ -31,9 +31,9 @@ pub(super) struct ClockOffset {
 impl ClockComparison {
     /// The offset at this comparison.
     ///
-    /// A comparison only gives a range for the offset, and that range is wide if the thread lost its
-    /// core between the readings. We choose the value in it that is nearest to the `earlier` offset,
-    /// since a needless change would show as a gap between the work of two deliveries.
+    /// A comparison only gives a range for the offset, and that range is wide if the thread lost
+    /// its core between the readings. We choose the value in it that is nearest to the `earlier`
+    /// offset, since a needless change would show as a gap between the work of two deliveries.
     pub(super) fn offset(self, earlier: Option<ClockOffset>) -> ClockOffset {
         let Self { before_ns, cupti_ns, after_ns } = self;
         let least_ns = before_ns.wrapping_sub(cupti_ns);

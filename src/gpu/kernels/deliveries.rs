@@ -34,8 +34,8 @@ pub(crate) struct Record {
     pub(crate) bytes: u64,
 }
 
-/// Records that CUPTI hands over together. A delivery with no records is still of use, since it says
-/// up to which time all the work has been handed over.
+/// Records that CUPTI hands over together. A delivery with no records is still of use, since it
+/// says up to which time all the work has been handed over.
 #[derive(Default)]
 pub(crate) struct Delivery<'a> {
     pub(crate) records: &'a [Record],
@@ -67,8 +67,9 @@ impl Arrival {
         }
     }
 
-    /// Whether work belongs in the totals. It does if it was launched since the last clear, while the
-    /// profiler was enabled. If its launch was not seen, it does if the profiler is enabled now.
+    /// Whether work belongs in the totals. It does if it was launched since the last clear, while
+    /// the profiler was enabled. If its launch was not seen, it does if the profiler is enabled
+    /// now.
     fn counts(&self, site: Option<Site>) -> bool {
         match site {
             Some(site) => site.clears == Some(self.control.clears & CLEARS_MASK),
@@ -225,8 +226,8 @@ impl Attribution {
         }
     }
 
-    /// Brings the launches that await their records up to date after a delivery. It returns the time
-    /// of the earliest, if there is one whose record can still come.
+    /// Brings the launches that await their records up to date after a delivery. It returns the
+    /// time of the earliest, if there is one whose record can still come.
     fn update_awaited(
         &self,
         delivery: &Delivery<'_>,

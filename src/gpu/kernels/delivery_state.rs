@@ -41,9 +41,10 @@ impl DeliveryState {
         }
     }
 
-    /// Whether a piece of work seems to have run until the end of the latest pause, in which case its
-    /// length cannot be trusted. The authors of Kineto, PyTorch's profiler, found that work which is
-    /// running when CUPTI is turned off can get as its end the time when CUPTI is next turned on.
+    /// Whether a piece of work seems to have run until the end of the latest pause, in which case
+    /// its length cannot be trusted. The authors of Kineto, PyTorch's profiler, found that work
+    /// which is running when CUPTI is turned off can get as its end the time when CUPTI is next
+    /// turned on.
     pub(super) fn outlasts_the_pause(&self, began: Began, ns: u64) -> bool {
         let Range { start: off_ns, end: on_ns } = self.pause;
         let Some(start_ns) = began.known_ns() else { return false };

@@ -4,8 +4,8 @@ use std::hash::Hash;
 
 use foldhash::HashMap;
 
-/// Entries go into the newer of two generations. Once that has `SIZE` entries, the older generation is
-/// forgotten, and the newer takes its place.
+/// Entries go into the newer of two generations. Once that has `SIZE` entries, the older generation
+/// is forgotten, and the newer takes its place.
 pub(super) struct Generations<K, V, const SIZE: usize> {
     newer: HashMap<K, V>,
     older: HashMap<K, V>,
@@ -30,8 +30,8 @@ impl<K: Copy + Eq + Hash, V: Copy, const SIZE: usize> Generations<K, V, SIZE> {
         self.newer.get(&key).or_else(|| self.older.get(&key)).copied()
     }
 
-    /// Like `get`, but it also moves the entry to the newer generation, so that an entry which is in
-    /// use is not forgotten.
+    /// Like `get`, but it also moves the entry to the newer generation, so that an entry which is
+    /// in use is not forgotten.
     pub(super) fn get_and_keep(&mut self, key: K) -> Option<V> {
         if let Some(&value) = self.newer.get(&key) {
             return Some(value);

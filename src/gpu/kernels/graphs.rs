@@ -67,18 +67,19 @@ impl Tables {
 }
 
 impl Graphs {
-    /// Notes the entries that the calling thread is in as it begins a capture. When the capture ends,
-    /// call it with no entries.
+    /// Notes the entries that the calling thread is in as it begins a capture. When the capture
+    /// ends, call it with no entries.
     pub(super) fn note_capture(entries: Vec<(VariantId, Place)>) {
         let _ = AROUND_CAPTURE.try_with(|around| around.replace(entries));
     }
 
-    /// Notes a node that the calling thread has just made. `entries` are the entries that the thread
-    /// is in, the outermost first. Once there is no room for new paths, a node gets the longest outer
-    /// part of its path that is known already.
+    /// Notes a node that the calling thread has just made. `entries` are the entries that the
+    /// thread is in, the outermost first. Once there is no room for new paths, a node gets the
+    /// longest outer part of its path that is known already.
     pub(super) fn note_node(&self, node: u64, entries: &[(VariantId, Place)]) {
-        // Leave out the entries that were around the capture when it began, as far as they are still
-        // open. One that has exited may be a span around the very call that began the capture.
+        // Leave out the entries that were around the capture when it began, as far as they are
+        // still open. One that has exited may be a span around the very call that began the
+        // capture.
         let still_open = AROUND_CAPTURE.try_with(|around| {
             around.borrow().iter().zip(entries).take_while(|(then, now)| then == now).count()
         });

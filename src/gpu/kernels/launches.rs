@@ -2,8 +2,8 @@
 //! thread that later reads the launch's record looks the span up.
 //!
 //! A launch has a 32-bit id, and ids count up. So the table is a ring that is indexed by the id,
-//! which needs no lock and lets ids wrap round. A launch stays until a later one takes its place. If
-//! its record has not come by then, `awaited.rs` has made a copy of it.
+//! which needs no lock and lets ids wrap round. A launch stays until a later one takes its place.
+//! If its record has not come by then, `awaited.rs` has made a copy of it.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -85,8 +85,8 @@ impl Launches {
             shard.into(),
             steps,
         ];
-        // The first word is cleared before the others change, and is set last. So `find` can tell if
-        // it has read a line that was being written.
+        // The first word is cleared before the others change, and is set last. So `find` can tell
+        // if it has read a line that was being written.
         first.store(0, Release);
         for (cell, word) in rest.iter().zip(words) {
             cell.store(word, Release);

@@ -7,9 +7,9 @@
 //! 2. A *record* of each piece of work that has run, with its times and the id of its launch.
 //!    Records come much later, and in any order. `deliveries` looks up the span of each by that id.
 //!
-//! `awaited` knows which launches have had no record yet, and `clocks` moves a record's times to our
-//! clock. `graphs` finds the spans for the nodes of a graph, which are captured once and then run
-//! many times.
+//! `awaited` knows which launches have had no record yet, and `clocks` moves a record's times to
+//! our clock. `graphs` finds the spans for the nodes of a graph, which are captured once and then
+//! run many times.
 
 mod attribution;
 mod awaited;
