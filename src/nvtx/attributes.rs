@@ -1,4 +1,5 @@
-//! Fills in NVTX's description of a range or a mark.
+//! Fills in `EventAttributes`, the structure in which NVTX takes the name, colour, category and
+//! payload of a range or a mark.
 
 use std::ffi::CStr;
 
@@ -9,30 +10,33 @@ use nvtx::sys::{
 
 use super::style::{Payload, Style};
 
+/// The name of a range or a mark.
 pub(super) enum Message<'a> {
     Registered(StringHandle),
-    /// The attributes point into it, so it has to outlive the call that they are passed to.
+    /// The attributes point into this text, so it has to outlive the call that they are passed to.
     Text(&'a CStr),
 }
 
-/// Light enough for Nsight's black text, and far apart in hue.
+/// The default colours. They are light enough for Nsight's black text, and far apart in hue.
 const PALETTE: [u32; 16] = [
     0x8f_b8ed, 0xf6_b26b, 0x93_d48c, 0xf2_9191, 0xc3_a6e8, 0xd2_b48f, 0xf5_a9d4, 0xd9_dd72,
     0x7f_d8dd, 0xff_dd7a, 0x6f_c7a9, 0xa9_aef5, 0xff_a57f, 0xb5_e3f7, 0xb7_c9a8, 0xe0_9cef,
 ];
 
-/// Takes a colour with no alpha as `0xRRGGBB`.
+/// Makes a colour `0xRRGGBB` opaque. A colour `0xAARRGGBB` whose alpha is not zero stays as it is.
 pub(super) fn opaque(color: u32) -> u32 {
     if color >> 24 == 0 { color | 0xff00_0000 } else { color }
 }
 
-/// The same for a name in every run and release, so that timelines can be compared by eye.
+/// Chooses a colour for a name. It must be the same in every run and every release, so that
+/// timelines can be compared by eye.
 pub(super) fn default_color(name: &str) -> u32 {
     let hash =
         name.bytes().fold(0u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x9e37_79b1));
     opaque(PALETTE[(hash >> 28) as usize])
 }
 
+/// `color` is used unless `style` has a colour.
 pub(super) fn attributes(message: Message<'_>, color: u32, style: &Style) -> EventAttributes {
     let (message_type, message) = match message {
         Message::Registered(handle) => {

@@ -1,7 +1,12 @@
-//! Ranges and marks for an attached tool, such as Nsight Systems.
+//! Shows spans as NVTX ranges, and events as NVTX marks, in a tool such as Nsight Systems.
 //!
-//! This uses `nvtx::sys`, whose calls take no lock. The crate's safe `Domain` takes a mutex and
-//! registers every message for good.
+//! NVTX is NVIDIA's interface for annotating a program. Its calls do nothing unless such a tool is
+//! attached to the process. It has two kinds of range. *Push/pop* ranges nest on one thread, and we
+//! make one for each entry. A *start/end* range may end on any thread, and we call it an
+//! [`Interval`].
+//!
+//! This uses `nvtx::sys`, whose calls take no lock. The `nvtx` crate's safe `Domain` takes a mutex,
+//! and registers every message for good.
 
 mod attributes;
 mod ranges;
@@ -27,14 +32,18 @@ use crate::base::value::{Value, Visitor};
 use crate::record::{Recorder, VariantId};
 use crate::snapshot::Error;
 
-/// A tool keeps every category and registered name for good.
+/// The most categories, and the most names of guards and timers, that we register. A tool keeps
+/// each of them for good.
 const MAX_NAMES: usize = 1000;
-/// Named categories are numbered from here, clear of the numbers that people pick.
+/// NVTX knows a category by a number. Categories that a span gives by name are numbered from here,
+/// so that they do not clash with the small numbers that people choose themselves.
 const FIRST_NAMED_CATEGORY: u32 = 1 << 20;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
+    /// The name of the NVTX domain, under which a tool groups our ranges.
     pub(crate) domain: String,
+    /// Whether each event becomes an NVTX mark.
     pub(crate) marks: bool,
 }
 
@@ -44,58 +53,68 @@ impl Default for Settings {
     }
 }
 
+/// The name of a span's range, and the colour that goes with it unless the span gives another.
 #[derive(Clone, Copy)]
-struct Name {
-    /// Registered, because `nsys -c nvtx` triggers only on such names.
+struct RangeName {
+    /// The name is registered with the tool, because `nsys -c nvtx` triggers only on registered
+    /// names.
     handle: StringHandle,
     color: u32,
 }
 
+/// Our connection to the tool that is attached to the process.
 pub(crate) struct Tool {
     domain: DomainHandle,
-    by_variant: Paged<OnceLock<Name>>,
-    /// Labels are no part of a range's name, so many variants share one.
-    names: Mutex<HashMap<Box<str>, Name>>,
-    /// The names of guards and timers.
-    given_names: Names<StringHandle>,
+    /// A cache of `span_names`, by the span's variant, which is read with no lock.
+    by_variant: Paged<OnceLock<RangeName>>,
+    /// The registered names of spans. Labels are no part of a range's name, so many variants share
+    /// one name.
+    span_names: Mutex<HashMap<Box<str>, RangeName>>,
+    /// The registered names of guards and timers.
+    guard_names: Names<StringHandle>,
     categories: Names<()>,
     intervals: Arc<OpenIntervals>,
 }
 
+/// Makes text fit for NVTX, by cutting it and escaping the characters that cannot be printed.
 fn c_string(text: &str) -> CString {
     CString::new(printable(cut(text, MAX_BYTES))).unwrap_or_default()
 }
 
 impl Tool {
-    /// `None` if no tool is attached. NVTX looks for one once, at its first call in the process.
+    /// Gives `None` if no tool is attached. NVTX looks for a tool only once, at its first call in
+    /// the process.
     pub(crate) fn connect(settings: &Settings) -> Result<Option<Self>, Error> {
         if settings.domain.is_empty() {
             return Err(Error::config("nvtx_domain", "the name is empty"));
         }
         let domain = sys::domain_create_ascii(&c_string(&settings.domain));
-        // With no tool, NVTX returns null handles. Only a string's can be inspected.
+        // With no tool, NVTX returns null handles. The `nvtx` crate lets us inspect only the handle
+        // of a string, so we register one just to find out.
         let probe = sys::domain_register_string_ascii(domain, c"tracing-gpu");
-        let attached = !sys::ffi::nvtxStringHandle_t::from(probe).is_null();
-        Ok(attached.then(|| Self {
+        let is_attached = !sys::ffi::nvtxStringHandle_t::from(probe).is_null();
+        Ok(is_attached.then(|| Self {
             domain,
             by_variant: Paged::default(),
-            names: Mutex::default(),
-            given_names: Names::new(MAX_NAMES, []),
+            span_names: Mutex::default(),
+            guard_names: Names::new(MAX_NAMES, []),
             categories: Names::new(MAX_NAMES, []),
             intervals: OpenIntervals::new(domain),
         }))
     }
 
-    fn name(&self, recorder: &Recorder, variant: VariantId) -> Name {
+    /// The name for the ranges of a span. It is registered the first time that it is needed.
+    fn span_name(&self, recorder: &Recorder, variant: VariantId) -> RangeName {
         *self.by_variant.at(variant.0).get_or_init(|| {
             let text = recorder.variants.name(variant).unwrap_or_default();
-            *lock(&self.names).entry(text.into()).or_insert_with(|| Name {
+            *lock(&self.span_names).entry(text.into()).or_insert_with(|| RangeName {
                 handle: sys::domain_register_string_ascii(self.domain, &c_string(text)),
                 color: default_color(text),
             })
         })
     }
 
+    /// The number of the category that has this name, or `None` if there is no room for a new one.
     fn category(&self, name: &str) -> Option<u32> {
         let mut is_new = false;
         let id = FIRST_NAMED_CATEGORY + self.categories.number(name, || is_new = true)?;
@@ -105,11 +124,14 @@ impl Tool {
         Some(id)
     }
 
-    /// Past the limit a name is not registered, and the attributes point to the text returned.
+    /// The attributes for the range of a guard or a timer.
+    ///
+    /// Past [`MAX_NAMES`], a name is not registered. The attributes then point into the `CString`
+    /// that is returned with them, which the caller must keep for as long as it uses them.
     fn attributes_of(&self, name: &str, color: Option<u32>) -> (EventAttributes, Option<CString>) {
         let register = || sys::domain_register_string_ascii(self.domain, &c_string(name));
         let handle =
-            self.given_names.number(name, register).and_then(|at| self.given_names.get(at));
+            self.guard_names.number(name, register).and_then(|at| self.guard_names.get(at));
         let (color, style) = (color.map_or_else(|| default_color(name), opaque), Style::default());
         match handle {
             Some(&handle) => (attributes(Message::Registered(handle), color, &style), None),
@@ -120,36 +142,38 @@ impl Tool {
         }
     }
 
+    /// Starts the range of a timer, which ends when the result is dropped.
     pub(crate) fn interval(&self, name: &str) -> Interval {
         let (attributes, _text) = self.attributes_of(name, None);
         Interval::start(self, &attributes)
     }
 
-    /// Ends the lifetime ranges and the timers' ranges that are still open. Nsight gives a false
-    /// length to a range that never ends.
+    /// Ends the start/end ranges that are still open, which are those of timers and of spans with
+    /// `nvtx.range = "lifetime"`. Nsight gives a false length to a range that never ends.
     pub(crate) fn finish(&self) {
         self.intervals.end_all();
     }
 
-    /// Returns false if an `nvtx.*` field has a value that means nothing.
+    /// Applies one field to a span. It returns false if an `nvtx.*` field has a value that we
+    /// cannot use. A field without that prefix may be the application's own, so any value is fine
+    /// there.
     pub(crate) fn set_field(&self, span: &SpanState, field: Field, value: Value<'_>) -> bool {
-        match field.read(self, value) {
-            Some(setting) => span.apply(field, setting),
-            None => return field.is_bare(),
-        }
+        let Some(parsed) = field.read(self, value) else { return field.is_unprefixed() };
+        span.apply(field, parsed);
         true
     }
 
-    /// Messages vary without bound, so a mark's is not registered.
+    /// Makes an NVTX mark for an event. Its text is not registered, since there is no limit to how
+    /// many different messages a program may log.
     pub(crate) fn mark(&self, event: &Event<'_>) {
         let (mut style, mut message) = (Style::default(), Bounded::default());
         event.record(&mut Visitor(|field: &tracing_core::Field, value: Value<'_>| {
             if field.name() == "message" {
                 value.write(&mut message);
             } else if let Some(field) = Field::named(field.name())
-                && let Some(setting) = field.read(self, value)
+                && let Some(parsed) = field.read(self, value)
             {
-                style.apply(field, setting);
+                style.apply(field, parsed);
             }
         }));
         let metadata = event.metadata();

@@ -1,4 +1,5 @@
-//! Keeps NVTX's stack of ranges in step with a thread's entries.
+//! Opens and closes NVTX's ranges. [`Ranges`] keeps a thread's stack of push/pop ranges in step
+//! with its entries, and an [`Interval`] is one start/end range.
 
 use std::ffi::CString;
 use std::sync::{Arc, Mutex};
@@ -7,31 +8,33 @@ use foldhash::HashSet;
 use nvtx::sys::{self, DomainHandle, EventAttributes, RangeId};
 
 use super::attributes::{Message, attributes};
-use super::style::{Extent, Field, Setting, Style};
+use super::style::{Extent, Field, ParsedValue, Style};
 use super::{Tool, c_string};
 use crate::base::sync::{OnceLock, lock};
 use crate::record::{Recorder, VariantId};
 
-/// A span's NVTX fields. Only an attached tool makes them worth a lock, so there are none otherwise.
+/// What NVTX needs to keep for one span. It is allocated only when an NVTX field is recorded while
+/// a tool is attached, so that no other span pays for its lock.
 #[derive(Default)]
-pub(crate) struct SpanState(OnceLock<Box<Mutex<Styled>>>);
+pub(crate) struct SpanState(OnceLock<Box<Mutex<SpanStyle>>>);
 
 #[derive(Default)]
-struct Styled {
+struct SpanStyle {
     style: Style,
+    /// With `nvtx.range = "lifetime"`, the range from the span's first enter to its close.
     lifetime: Option<Interval>,
 }
 
 impl SpanState {
-    pub(super) fn apply(&self, field: Field, setting: Setting) {
-        lock(self.0.get_or_init(Box::default)).style.apply(field, setting);
+    pub(super) fn apply(&self, field: Field, value: ParsedValue) {
+        lock(self.0.get_or_init(Box::default)).style.apply(field, value);
     }
 
     /// Forgets the fields, and ends the span's lifetime range.
     #[inline]
     pub(crate) fn reset(&self) {
         if let Some(styled) = self.0.get() {
-            *lock(styled) = Styled::default();
+            *lock(styled) = SpanStyle::default();
         }
     }
 }
@@ -55,7 +58,8 @@ impl OpenIntervals {
     }
 }
 
-/// A start/end range, which ends when it is dropped, on any thread, unless `finish` has ended it.
+/// A start/end range, which ends when it is dropped, on any thread, unless [`Tool::finish`] has
+/// ended it already.
 pub(crate) struct Interval(Arc<OpenIntervals>, RangeId);
 
 impl Interval {
@@ -75,16 +79,17 @@ impl Drop for Interval {
     }
 }
 
+/// A push/pop range that is open.
 struct Range {
-    /// Of its frame or guard.
+    /// The key by which the thread identifies the range's entry or guard.
     key: u64,
     domain: DomainHandle,
     attributes: EventAttributes,
-    /// What the attributes point to, if the name is not registered.
+    /// If the name is not registered, the attributes point into this text.
     _text: Option<CString>,
 }
 
-// Neither result is looked at: Nsight Systems returns -1 for success.
+// We ignore the results of both calls, because Nsight Systems returns -1 even when they succeed.
 impl Range {
     fn push(&self) {
         sys::domain_range_push_ex(self.domain, &self.attributes);
@@ -95,14 +100,17 @@ impl Range {
     }
 }
 
-/// The ranges that one thread has pushed.
+/// The ranges that one thread has pushed and not popped, the outermost first.
 #[derive(Default)]
 pub(crate) struct Ranges {
     open: Vec<Range>,
+    /// Whether we have told the tool this thread's name, or found that it has none.
     thread_is_named: bool,
 }
 
 impl Ranges {
+    /// Pushes the range for an entry of a span, and starts the span's lifetime range if it needs
+    /// one.
     #[inline(never)]
     pub(crate) fn push(
         &mut self,
@@ -117,17 +125,19 @@ impl Ranges {
         if style.extent == Extent::None {
             return;
         }
-        let name = tool.name(recorder, variant);
+        let name = tool.span_name(recorder, variant);
         let attributes = attributes(Message::Registered(name.handle), name.color, &style);
-        if let Some(styled) = styled.as_mut().filter(|_| style.extent == Extent::Lifetime) {
-            let start = || Interval::start(tool, &attributes);
-            styled.lifetime.get_or_insert_with(start);
+        if style.extent == Extent::Lifetime
+            && let Some(styled) = &mut styled
+            && styled.lifetime.is_none()
+        {
+            styled.lifetime = Some(Interval::start(tool, &attributes));
         }
         drop(styled);
         self.open(Range { key, domain: tool.domain, attributes, _text: None });
     }
 
-    /// Pushes a range that belongs to no span.
+    /// Pushes the range of a guard, which belongs to no span.
     pub(crate) fn push_named(&mut self, tool: &Tool, key: u64, name: &str, color: Option<u32>) {
         let (attributes, _text) = tool.attributes_of(name, color);
         self.open(Range { key, domain: tool.domain, attributes, _text });
@@ -143,12 +153,16 @@ impl Ranges {
         self.open.push(range);
     }
 
-    /// NVTX pops only its innermost range, so any above this one are closed and opened again.
+    /// Pops the range that has this key. NVTX can pop only its innermost range, so any ranges
+    /// inside this one are popped too, and then pushed again.
     pub(crate) fn remove(&mut self, key: u64) {
-        if let Some(at) = self.open.iter().rposition(|range| range.key == key) {
-            self.open[at..].iter().for_each(Range::pop);
-            self.open.remove(at);
-            self.open[at..].iter().for_each(Range::push);
+        let Some(at) = self.open.iter().rposition(|range| range.key == key) else { return };
+        for range in &self.open[at..] {
+            range.pop();
+        }
+        self.open.remove(at);
+        for range in &self.open[at..] {
+            range.push();
         }
     }
 }

@@ -1,4 +1,8 @@
-//! The `nvtx.*` fields, and the bare names that NVIDIA's own layer reads.
+//! Reads the fields that say how a range or a mark looks: `nvtx.color`, `nvtx.category`,
+//! `nvtx.payload` and `nvtx.range`.
+//!
+//! NVIDIA's own layer for `tracing` reads the first three without the prefix, so we accept that
+//! too.
 
 use super::Tool;
 use super::attributes::opaque;
@@ -12,12 +16,15 @@ enum Kind {
     Range,
 }
 
+/// One of the fields that this file reads.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Field {
     kind: Kind,
-    bare: bool,
+    /// Whether its name lacks the prefix `nvtx.`.
+    is_unprefixed: bool,
 }
 
+/// A number that the tool shows with a range or a mark.
 #[derive(Clone, Copy)]
 pub(super) enum Payload {
     Unsigned(u64),
@@ -25,60 +32,68 @@ pub(super) enum Payload {
     Float(f64),
 }
 
+/// The value of `nvtx.range`, which says what ranges a span gets.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(super) enum Extent {
+    /// One range for each entry.
     #[default]
     Entry,
-    /// A start/end range as well, from the first enter to the close.
+    /// One range for each entry, and also a start/end range from the first enter to the close.
     Lifetime,
     None,
 }
 
-pub(super) enum Setting {
+/// The value of a field, once it has been understood.
+pub(super) enum ParsedValue {
     Color(u32),
     Category(u32),
     Payload(Payload),
     Extent(Extent),
 }
 
-/// An attribute for which `nvtx.x` outranks a bare `x`.
+/// An attribute that a span may give twice, as with `nvtx.color` and `color`. The prefixed field
+/// wins.
 #[derive(Clone, Copy)]
-pub(super) struct Ranked<T> {
+pub(super) struct Attribute<T> {
     prefixed: Option<T>,
-    bare: Option<T>,
+    unprefixed: Option<T>,
 }
 
-impl<T> Default for Ranked<T> {
+impl<T> Default for Attribute<T> {
     fn default() -> Self {
-        Self { prefixed: None, bare: None }
+        Self { prefixed: None, unprefixed: None }
     }
 }
 
-impl<T: Copy> Ranked<T> {
+impl<T: Copy> Attribute<T> {
     pub(super) fn get(&self) -> Option<T> {
-        self.prefixed.or(self.bare)
+        self.prefixed.or(self.unprefixed)
     }
 
     fn set(&mut self, field: Field, value: T) {
-        *(if field.bare { &mut self.bare } else { &mut self.prefixed }) = Some(value);
+        if field.is_unprefixed {
+            self.unprefixed = Some(value);
+        } else {
+            self.prefixed = Some(value);
+        }
     }
 }
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Style {
-    pub(super) color: Ranked<u32>,
-    pub(super) category: Ranked<u32>,
-    pub(super) payload: Ranked<Payload>,
+    pub(super) color: Attribute<u32>,
+    pub(super) category: Attribute<u32>,
+    pub(super) payload: Attribute<Payload>,
     pub(super) extent: Extent,
 }
 
 impl Style {
-    pub(super) fn apply(&mut self, field: Field, setting: Setting) {
-        match setting {
-            Setting::Color(color) => self.color.set(field, color),
-            Setting::Category(category) => self.category.set(field, category),
-            Setting::Payload(payload) => self.payload.set(field, payload),
-            Setting::Extent(extent) => self.extent = extent,
+    pub(super) fn apply(&mut self, field: Field, value: ParsedValue) {
+        match value {
+            ParsedValue::Color(color) => self.color.set(field, color),
+            ParsedValue::Category(category) => self.category.set(field, category),
+            ParsedValue::Payload(payload) => self.payload.set(field, payload),
+            ParsedValue::Extent(extent) => self.extent = extent,
         }
     }
 }
@@ -93,32 +108,33 @@ impl Field {
             "range" if prefixed.is_some() => Kind::Range,
             _ => return None,
         };
-        Some(Self { kind, bare: prefixed.is_none() })
+        Some(Self { kind, is_unprefixed: prefixed.is_none() })
     }
 
-    /// A bare name may be the application's own field, so a value that we cannot use is no fault.
-    pub(super) fn is_bare(self) -> bool {
-        self.bare
+    pub(super) fn is_unprefixed(self) -> bool {
+        self.is_unprefixed
     }
 
-    pub(super) fn read(self, tool: &Tool, value: Value<'_>) -> Option<Setting> {
-        // `payload = ?request` could be megabytes, and was not meant for us.
-        if self.bare && matches!(value, Value::Debug(_)) {
+    /// Parses a value of this field, or gives `None` if we cannot use it.
+    pub(super) fn read(self, tool: &Tool, value: Value<'_>) -> Option<ParsedValue> {
+        // A field such as `payload = ?request` is the application's own, and could take megabytes
+        // to format.
+        if self.is_unprefixed && matches!(value, Value::Debug(_)) {
             return None;
         }
         match self.kind {
-            Kind::Color => value.read(color).map(Setting::Color),
+            Kind::Color => value.read(color).map(ParsedValue::Color),
             Kind::Category => {
                 let category = |text: &str| text.parse().ok().or_else(|| tool.category(text));
-                value.read(category).map(Setting::Category)
+                value.read(category).map(ParsedValue::Category)
             }
-            Kind::Payload => payload(value).map(Setting::Payload),
-            Kind::Range => value.read(extent).map(Setting::Extent),
+            Kind::Payload => payload(value).map(ParsedValue::Payload),
+            Kind::Range => value.read(extent).map(ParsedValue::Extent),
         }
     }
 }
 
-/// An integer (`0xRRGGBB` or `0xAARRGGBB`), or a colour as CSS writes it.
+/// Parses an integer (`0xRRGGBB` or `0xAARRGGBB`), or a colour as CSS writes it, to `0xAARRGGBB`.
 fn color(text: &str) -> Option<u32> {
     if let Ok(number) = text.parse::<i64>() {
         return u32::try_from(number).ok().map(opaque);
