@@ -1,4 +1,4 @@
-//! One reading of every GPU, whichever source gave it.
+//! The public types for one reading of every GPU, which may come from NVML or from `nvidia-smi`.
 
 use std::fmt;
 use std::fs::File;
@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::{error, nvml, program, xml};
+use super::{error, nvidia_smi, nvml, xml};
 use crate::snapshot::Error;
 
 /// The driver and its GPUs. `Display` prints a short table.
@@ -27,11 +27,12 @@ use crate::snapshot::Error;
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Inventory {
-    /// Such as `580.65.06`.
+    /// The driver's version, such as `580.65.06`.
     pub driver_version: Option<String>,
     /// The newest CUDA that the driver runs, such as `13.0`.
     pub cuda_version: Option<String>,
-    /// In the source's order, which is not CUDA's. Tell them apart by UUID or PCI id.
+    /// The GPUs, in the order of NVML or `nvidia-smi`, which is not CUDA's order. Tell them apart
+    /// by UUID or PCI id.
     pub gpus: Vec<Gpu>,
 }
 
@@ -41,39 +42,40 @@ pub struct Inventory {
 pub struct Gpu {
     /// The product's name.
     pub name: Option<String>,
-    /// Such as `GPU-513536b6-7d19-9063-b049-1e69664bb298`. On Jetson it has no `GPU-`.
+    /// Its UUID, such as `GPU-513536b6-7d19-9063-b049-1e69664bb298`. On Jetson that has no `GPU-`.
     pub uuid: Option<String>,
     /// The `N` of `/dev/nvidiaN`.
     pub minor_number: Option<u32>,
-    /// Such as `00000000:01:00.0`.
+    /// Its address on the PCI bus, such as `00000000:01:00.0`.
     pub pci_bus_id: Option<String>,
     /// Why it cannot be read at all, as when it has fallen off the bus.
     pub error: Option<String>,
-    /// The part of the last moment in which a kernel was running, from 0 to 1.
+    /// The share of the driver's latest sampling period in which a kernel was running, from 0 to 1.
     pub utilization: Option<f64>,
-    /// The part in which memory was being read or written. It is not how full the memory is.
+    /// The share of that period in which memory was being read or written. It is not how full the
+    /// memory is.
     pub memory_busy: Option<f64>,
     /// All of its memory: used, free and reserved.
     pub memory_total_bytes: Option<u64>,
-    /// What is allocated.
+    /// The memory that is allocated.
     pub memory_used_bytes: Option<u64>,
-    /// What can be allocated.
+    /// The memory that can still be allocated.
     pub memory_free_bytes: Option<u64>,
-    /// What the driver and the firmware keep.
+    /// The memory that the driver and the firmware keep for themselves.
     pub memory_reserved_bytes: Option<u64>,
     /// The size of the window through which other devices reach its memory.
     pub bar1_total_bytes: Option<u64>,
     /// The part of that window which is mapped.
     pub bar1_used_bytes: Option<u64>,
-    /// The rest.
+    /// The part of that window which is not mapped.
     pub bar1_free_bytes: Option<u64>,
     /// The die's temperature.
     pub temperature_celsius: Option<f64>,
-    /// Above this, the driver lowers the clocks.
+    /// Above this temperature, the driver lowers the clocks.
     pub max_operating_celsius: Option<f64>,
-    /// Above this, the hardware slows down.
+    /// Above this temperature, the hardware slows down.
     pub slowdown_celsius: Option<f64>,
-    /// Above this, it shuts down.
+    /// Above this temperature, the GPU shuts down.
     pub shutdown_celsius: Option<f64>,
     /// How far it is under its thermal limit. Newer cards give margins in place of thresholds.
     /// The three margins below are read only from `nvidia-smi`.
@@ -84,11 +86,12 @@ pub struct Gpu {
     pub slowdown_margin_celsius: Option<f64>,
     /// The margin at which it shuts down. It can be negative.
     pub shutdown_margin_celsius: Option<f64>,
-    /// Its draw: the mean over a second where the card gives that, and else the instant value.
+    /// The power that it draws. That is the mean over a second if the card gives such a mean, and
+    /// otherwise the value at this instant.
     pub power_watts: Option<f64>,
-    /// The limit that is enforced.
+    /// The limit on its power that is enforced.
     pub power_limit_watts: Option<f64>,
-    /// What it has used since the driver was loaded. Only NVML gives it.
+    /// The energy that it has used since the driver was loaded. Only NVML gives it.
     pub energy_joules: Option<f64>,
     /// The graphics clock.
     pub graphics_clock_mhz: Option<u32>,
@@ -104,14 +107,14 @@ pub struct Gpu {
     pub throttle_reasons: Option<Vec<ThrottleReason>>,
     /// ECC errors that were corrected, since the driver was loaded.
     pub ecc_corrected: Option<u64>,
-    /// ECC errors that were not, since the driver was loaded.
+    /// ECC errors that were not corrected, since the driver was loaded.
     pub ecc_uncorrected: Option<u64>,
     /// ECC errors that were corrected, in the card's life.
     pub ecc_corrected_lifetime: Option<u64>,
-    /// ECC errors that were not, in the card's life.
+    /// ECC errors that were not corrected, in the card's life.
     pub ecc_uncorrected_lifetime: Option<u64>,
     /// The MIG instances that this process can see. It is empty if MIG is off, and `None` on a card
-    /// without it.
+    /// that does not have MIG.
     pub mig_instances: Option<Vec<MigInstance>>,
     /// The compute and graphics processes that use it.
     pub processes: Option<Vec<GpuProcess>>,
@@ -123,7 +126,7 @@ pub struct Gpu {
 pub struct MigInstance {
     /// Its number on its GPU.
     pub index: Option<u32>,
-    /// Only NVML gives it.
+    /// The instance's own UUID. Only NVML gives it.
     pub uuid: Option<String>,
     /// The GPU instance that it is a part of. Instances with the same one share their memory.
     pub gpu_instance_id: Option<u32>,
@@ -133,9 +136,9 @@ pub struct MigInstance {
     pub multiprocessors: Option<u32>,
     /// Its share of the memory.
     pub memory_total_bytes: Option<u64>,
-    /// What is allocated of that.
+    /// The part of its memory that is allocated.
     pub memory_used_bytes: Option<u64>,
-    /// What can be allocated.
+    /// The part of its memory that can still be allocated.
     pub memory_free_bytes: Option<u64>,
 }
 
@@ -145,7 +148,7 @@ pub struct MigInstance {
 pub struct GpuProcess {
     /// Its id on the host, which is not its id inside a container.
     pub pid: u32,
-    /// Its program.
+    /// The name of its program.
     pub name: Option<String>,
     /// The GPU memory that it holds.
     pub memory_used_bytes: Option<u64>,
@@ -181,7 +184,8 @@ pub enum ThrottleReason {
 }
 
 impl ThrottleReason {
-    /// In the order of NVML's bits, each with the end of its tag in `nvidia-smi`'s XML.
+    /// Every reason, in the order of the bits in NVML's mask. Each comes with the text with which
+    /// its tag ends in `nvidia-smi`'s XML.
     pub(super) const ALL: [(Self, &str); 11] = [
         (Self::Idle, "gpu_idle"),
         (Self::ApplicationClocks, "applications_clocks_setting"),
@@ -262,13 +266,15 @@ impl Gpu {
         }
     }
 
+    /// The reasons for which heat or power is holding the GPU back.
     pub(crate) fn slowdowns(&self) -> impl Iterator<Item = ThrottleReason> {
         self.throttle_reasons.iter().flatten().copied().filter(|reason| reason.is_slowdown())
     }
 }
 
 impl Inventory {
-    /// Reads this machine's GPUs through NVML, or failing that through `nvidia-smi`, which gets 30 s.
+    /// Reads this machine's GPUs through NVML, or failing that through `nvidia-smi`, which gets 30
+    /// s.
     ///
     /// # Errors
     ///
@@ -303,7 +309,7 @@ impl Inventory {
     ///
     /// If it is missing, fails or takes too long, or as [`from_xml`](Self::from_xml).
     pub fn from_nvidia_smi(timeout: Duration) -> Result<Self, Error> {
-        program::inventory(timeout).map_err(|problem| error(format!("nvidia-smi: {problem}")))
+        nvidia_smi::inventory(timeout).map_err(|problem| error(format!("nvidia-smi: {problem}")))
     }
 
     /// Reads the output of `nvidia-smi -q -x`, in UTF-8 or, with a byte order mark, in UTF-16.
@@ -312,7 +318,7 @@ impl Inventory {
     /// # Errors
     ///
     /// If the input is empty, cut short, over 16 MiB, nested over 32 deep, in another encoding, or
-    /// something else.
+    /// not the output of that command.
     pub fn from_xml(reader: impl Read) -> Result<Self, Error> {
         xml::read(reader).map_err(error)
     }
@@ -321,7 +327,7 @@ impl Inventory {
     ///
     /// # Errors
     ///
-    /// The same, or if it cannot be opened. The message names the file.
+    /// As for `from_xml`, or if the file cannot be opened. The message names the file.
     pub fn from_xml_file(path: impl AsRef<Path>) -> Result<Self, Error> {
         let path = path.as_ref();
         let naming_the_file = |problem: String| error(format!("{}: {problem}", path.display()));

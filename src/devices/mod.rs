@@ -5,9 +5,9 @@
 
 mod element;
 mod inventory;
+mod nvidia_smi;
 mod nvml;
-mod program;
-mod raw;
+mod nvml_raw;
 mod sampler;
 mod samples;
 mod xml;
@@ -15,8 +15,7 @@ mod xml;
 pub use self::inventory::{Gpu, GpuProcess, Inventory, MigInstance, ThrottleReason};
 pub(crate) use self::sampler::{Sampler, Settings};
 
-use crate::snapshot::Error;
-use crate::snapshot::ErrorKind;
+use crate::snapshot::{Error, ErrorKind};
 
 fn error(message: String) -> Error {
     Error::new(ErrorKind::Devices, message)

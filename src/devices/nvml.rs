@@ -1,7 +1,8 @@
-//! Reads GPUs through NVML.
+//! Reads GPUs through NVML, the management library that comes with NVIDIA's driver.
 //!
-//! An unsupported reading, a lack of permission and a missing symbol each lose one reading, as
-//! under MIG or WSL. A lost GPU loses only its own.
+//! A reading may be unsupported, need a permission that we lack, or be missing from the library, as
+//! happens under MIG or WSL. Only that one reading is then `None`. Likewise, a GPU that is lost
+//! does not keep us from reading the other GPUs.
 
 use std::error::Error as _;
 use std::mem::ManuallyDrop;
@@ -13,10 +14,10 @@ use nvml_wrapper::enums::device::UsedGpuMemory;
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
 
-use super::{Gpu, GpuProcess, Inventory, MigInstance, ThrottleReason, raw};
+use super::{Gpu, GpuProcess, Inventory, MigInstance, ThrottleReason, nvml_raw};
 
-/// Runs `read` on NVML and the number of its devices.
-pub(super) fn with<T>(read: impl FnOnce(&Nvml, u32) -> T) -> Result<T, String> {
+/// Starts NVML, calls `read` with it and with the number of devices, and shuts NVML down again.
+pub(super) fn with_library<T>(read: impl FnOnce(&Nvml, u32) -> T) -> Result<T, String> {
     let describe = |error: NvmlError| match &error {
         NvmlError::LibloadingError(error) => {
             let cause = error.source().map_or(error.to_string(), ToString::to_string);
@@ -24,7 +25,7 @@ pub(super) fn with<T>(read: impl FnOnce(&Nvml, u32) -> T) -> Result<T, String> {
         }
         _ => format!("NVML: it does not start: {error}"),
     };
-    // The wrapper's `Drop` panics if `nvmlShutdown` is missing.
+    // Dropping an `Nvml` panics if the library has no `nvmlShutdown`, so it is leaked in that case.
     let nvml = ManuallyDrop::new(Nvml::init().map_err(describe)?);
     let result = nvml.device_count().map(|count| read(&nvml, count)).map_err(describe);
     if nvml.lib().nvmlShutdown.is_ok() {
@@ -34,10 +35,10 @@ pub(super) fn with<T>(read: impl FnOnce(&Nvml, u32) -> T) -> Result<T, String> {
 }
 
 pub(super) fn inventory() -> Result<Inventory, String> {
-    with(|nvml, count| {
+    with_library(|nvml, count| {
         let cuda = nvml.sys_cuda_driver_version().ok();
         let gpu = |index: u32| match nvml.device_by_index(index) {
-            Ok(device) => everything(&device),
+            Ok(device) => all_readings(&device),
             Err(error) => unreadable(&error),
         };
         Inventory {
@@ -48,6 +49,7 @@ pub(super) fn inventory() -> Result<Inventory, String> {
     })
 }
 
+/// A GPU with no readings, which only says why it cannot be read.
 pub(super) fn unreadable(error: &NvmlError) -> Gpu {
     let cause = match error {
         NvmlError::GpuLost => "GPU is lost".to_owned(),
@@ -57,27 +59,33 @@ pub(super) fn unreadable(error: &NvmlError) -> Gpu {
     Gpu { error: Some(cause), ..Gpu::default() }
 }
 
-/// The first error that is of the whole device.
+/// Remembers the first error which says that the whole device has failed, and not just one reading.
 #[derive(Default)]
-struct Loss(Option<NvmlError>);
+struct DeviceFailure(Option<NvmlError>);
 
-impl Loss {
-    fn or<T>(&mut self, reading: Result<T, NvmlError>) -> Option<T> {
-        let note = |error: NvmlError| {
-            if matches!(error, NvmlError::GpuLost | NvmlError::ResetRequired) {
+impl DeviceFailure {
+    /// Like `Result::ok`, but it remembers an error of that kind.
+    fn ok<T>(&mut self, reading: Result<T, NvmlError>) -> Option<T> {
+        match reading {
+            Ok(value) => Some(value),
+            Err(error @ (NvmlError::GpuLost | NvmlError::ResetRequired)) => {
                 self.0.get_or_insert(error);
+                None
             }
-        };
-        reading.map_err(note).ok()
+            Err(_) => None,
+        }
     }
 }
 
-/// Who it is, and the readings that change. All are quick to take. Its MIG instances are read only
-/// if it does not tell its own memory, so that theirs can stand in.
+/// Reads what the sampler needs: the device's identity and the readings that change, all of which
+/// are quick to take. The MIG instances are read only if the device does not tell its own memory,
+/// so that their memory can be shown instead.
 pub(super) fn sample(device: &Device<'_>) -> Gpu {
-    let mut loss = Loss::default();
-    let (rates, memory) = (loss.or(device.utilization_rates()), loss.or(device.memory_info()));
-    let mut ecc = |kind: MemoryError| loss.or(device.total_ecc_errors(kind, EccCounter::Volatile));
+    let mut failure = DeviceFailure::default();
+    let (rates, memory) =
+        (failure.ok(device.utilization_rates()), failure.ok(device.memory_info()));
+    let mut ecc =
+        |kind: MemoryError| failure.ok(device.total_ecc_errors(kind, EccCounter::Volatile));
     let reasons = |bits: u64| {
         let all = ThrottleReason::ALL.into_iter().enumerate();
         all.filter(|(bit, _)| bits >> bit & 1 == 1).map(|(_, (reason, _))| reason).collect()
@@ -92,11 +100,11 @@ pub(super) fn sample(device: &Device<'_>) -> Gpu {
         memory_used_bytes: memory.as_ref().map(|memory| memory.used),
         memory_free_bytes: memory.as_ref().map(|memory| memory.free),
         memory_reserved_bytes: memory.map(|memory| memory.reserved),
-        temperature_celsius: loss.or(device.temperature(TemperatureSensor::Gpu)).map(f64::from),
-        power_watts: loss.or(device.power_usage()).map(thousandths),
-        energy_joules: loss.or(device.total_energy_consumption()).map(|mj| mj as f64 / 1e3),
-        throttle_reasons: loss.or(raw::throttle_bits(device)).map(reasons),
-        error: loss.0.and_then(|error| unreadable(&error).error),
+        temperature_celsius: failure.ok(device.temperature(TemperatureSensor::Gpu)).map(f64::from),
+        power_watts: failure.ok(device.power_usage()).map(thousandths),
+        energy_joules: failure.ok(device.total_energy_consumption()).map(|mj| mj as f64 / 1e3),
+        throttle_reasons: failure.ok(nvml_raw::throttle_bits(device)).map(reasons),
+        error: failure.0.and_then(|error| unreadable(&error).error),
         ..identity(device)
     }
 }
@@ -114,7 +122,8 @@ fn thousandths(amount: u32) -> f64 {
     f64::from(amount) / 1e3
 }
 
-fn everything(device: &Device<'_>) -> Gpu {
+/// Takes every reading of a device, for an inventory.
+fn all_readings(device: &Device<'_>) -> Gpu {
     let bar1 = device.bar1_memory_info().ok();
     let threshold = |which| device.temperature_threshold(which).ok().map(f64::from);
     let ecc = |kind: MemoryError| device.total_ecc_errors(kind, EccCounter::Aggregate).ok();
@@ -126,7 +135,7 @@ fn everything(device: &Device<'_>) -> Gpu {
         max_operating_celsius: threshold(TemperatureThreshold::GpuMax),
         slowdown_celsius: threshold(TemperatureThreshold::Slowdown),
         shutdown_celsius: threshold(TemperatureThreshold::Shutdown),
-        margin_celsius: raw::margin_celsius(device).ok(),
+        margin_celsius: nvml_raw::margin_celsius(device).ok(),
         power_limit_watts: device.enforced_power_limit().ok().map(thousandths),
         graphics_clock_mhz: device.clock_info(Clock::Graphics).ok(),
         sm_clock_mhz: device.clock_info(Clock::SM).ok(),
@@ -151,38 +160,43 @@ fn minor_number(_: &Device<'_>) -> Option<u32> {
     None
 }
 
+/// The device's MIG instances. It gives `None` if the device has no MIG, or if any instance cannot
+/// be read.
 fn mig_instances(device: &Device<'_>) -> Option<Vec<MigInstance>> {
+    let mut instances = Vec::new();
     if device.mig_mode().ok()?.current == 0 {
-        return Some(Vec::new());
+        return Some(instances);
     }
-    let instance = |index: u32| {
+    for index in 0..device.mig_device_count().ok()? {
         let mig = match device.mig_device_by_index(index) {
-            // The count is of the places for instances, and some are empty or another container's.
-            Err(NvmlError::NotFound | NvmlError::NoPermission) => return None,
-            Err(_) => return Some(None),
             Ok(mig) => mig,
+            // The count is how many instances there can be. Some of those do not exist, and some
+            // belong to another container.
+            Err(NvmlError::NotFound | NvmlError::NoPermission) => continue,
+            Err(_) => return None,
         };
         let memory = mig.memory_info().ok();
-        Some(Some(MigInstance {
+        instances.push(MigInstance {
             index: Some(index),
             uuid: mig.uuid().ok(),
-            gpu_instance_id: raw::gpu_instance_id(&mig).ok(),
+            gpu_instance_id: nvml_raw::gpu_instance_id(&mig).ok(),
             multiprocessors: mig.attributes().ok().map(|given| given.multiprocessor_count),
             memory_total_bytes: memory.as_ref().map(|memory| memory.total),
             memory_used_bytes: memory.as_ref().map(|memory| memory.used),
             memory_free_bytes: memory.map(|memory| memory.free),
             ..MigInstance::default()
-        }))
-    };
-    (0..device.mig_device_count().ok()?).filter_map(instance).collect()
+        });
+    }
+    Some(instances)
 }
 
+/// The compute and graphics processes, each once. It gives `None` if neither list can be read.
 fn processes(device: &Device<'_>) -> Option<Vec<GpuProcess>> {
     let lists = [device.running_compute_processes(), device.running_graphics_processes()];
     let mut all = lists.into_iter().flatten().reduce(|a, b| [a, b].concat())?;
     all.sort_by_key(|process| process.pid);
     all.dedup_by_key(|process| process.pid);
-    let describe = all.into_iter().map(|process| GpuProcess {
+    let processes = all.into_iter().map(|process| GpuProcess {
         pid: process.pid,
         name: device
             .nvml()
@@ -194,5 +208,5 @@ fn processes(device: &Device<'_>) -> Option<Vec<GpuProcess>> {
             UsedGpuMemory::Unavailable => None,
         },
     });
-    Some(describe.collect())
+    Some(processes.collect())
 }

@@ -1,4 +1,5 @@
-//! Adds samples up, for the devices that this process answers for.
+//! Adds up the samples of each device that this process reports on. Those are the devices on which
+//! it has attached a stream, or all devices if it has attached none or the settings ask for all.
 
 use super::Gpu;
 use crate::record::Control;
@@ -6,40 +7,54 @@ use crate::snapshot::{DeviceTotals, Placement, Snapshot};
 
 #[derive(Default)]
 pub(super) struct Samples {
+    /// Whether the settings ask for all devices.
     all: bool,
+    /// The devices on which the process has attached a stream, as CUDA describes them.
     attached: Vec<Placement>,
-    /// In NVML's order. `None` until NVML has listed them.
-    devices: Option<Vec<Device>>,
+    /// All the devices, in NVML's order. It is `None` until NVML has listed them.
+    devices: Option<Vec<SampledDevice>>,
     /// Why NVML gives nothing at all.
     failure: Option<String>,
 }
 
-struct Device {
+struct SampledDevice {
+    /// Only the name, the UUID and the PCI id of this are used.
     identity: Gpu,
-    /// The number of clears before `totals` and `missed` began.
+    /// How many times the profiler had been cleared when `totals` and `missed` began.
     clears: u64,
     totals: DeviceTotals,
+    /// How many samples have failed.
     missed: u64,
+    /// Why the latest of those failed.
     error: Option<String>,
-    /// The last readings of the driver's counters, unless there has been a pause since.
+    /// The last readings of the driver's running counters: the energy, and the corrected and the
+    /// uncorrected ECC errors. It is `None` while the device is not being sampled, so that what the
+    /// counters gain in that time is not added to the totals.
     counters: Option<[Option<u64>; 3]>,
 }
 
-/// CUDA writes the domain with four digits, and NVML with eight and in upper case.
-fn is_same_slot(a: &str, b: &str) -> bool {
+/// Whether two PCI ids are the same. CUDA writes the first part of an id with four digits, whereas
+/// NVML writes it with eight, and uses upper case.
+fn is_same_pci_id(a: &str, b: &str) -> bool {
     a.trim_start_matches('0').eq_ignore_ascii_case(b.trim_start_matches('0'))
 }
 
-/// Whether two UUIDs name one device. NVML puts `GPU-` before a UUID on most machines, but not on Jetson.
+/// Whether two UUIDs name one device. NVML puts `GPU-` before a UUID on most machines, but not on
+/// Jetson.
 fn is_same_uuid(a: &str, b: &str) -> bool {
     a.trim_start_matches("GPU-").eq_ignore_ascii_case(b.trim_start_matches("GPU-"))
 }
 
-/// Never by index, since NVML's order is not CUDA's. The PCI id serves under MIG, where CUDA
-/// may give the instance's UUID.
-fn is_on(placement: &Placement, gpu: &Gpu) -> bool {
-    placement.uuid.iter().zip(&gpu.uuid).any(|(a, b)| is_same_uuid(a, b))
-        || placement.pci_bus_id.iter().zip(&gpu.pci_bus_id).any(|(a, b)| is_same_slot(a, b))
+/// Whether CUDA's `placement` and NVML's `gpu` are the same device. Their indices cannot tell,
+/// since NVML's order is not CUDA's. The PCI id is needed under MIG, where CUDA may give the
+/// instance's UUID.
+fn is_same_device(placement: &Placement, gpu: &Gpu) -> bool {
+    if let (Some(a), Some(b)) = (&placement.uuid, &gpu.uuid)
+        && is_same_uuid(a, b)
+    {
+        return true;
+    }
+    matches!((&placement.pci_bus_id, &gpu.pci_bus_id), (Some(a), Some(b)) if is_same_pci_id(a, b))
 }
 
 impl Samples {
@@ -47,21 +62,23 @@ impl Samples {
         Self { all, ..Self::default() }
     }
 
-    /// Returns whether it is new.
+    /// Notes that the process has a stream on this device, and returns whether the device is new.
     #[cfg(feature = "cuda-raw")]
     pub(super) fn attach(&mut self, placement: Placement) -> bool {
         let is_new = !self.attached.contains(&placement);
-        self.attached.extend(is_new.then_some(placement));
+        if is_new {
+            self.attached.push(placement);
+        }
         is_new
     }
 
-    pub(super) fn list(&mut self, identities: Vec<Gpu>) {
+    pub(super) fn set_devices(&mut self, identities: Vec<Gpu>) {
         if identities.is_empty() {
             self.fail("NVML: it lists no GPU".to_owned());
         }
         let new = |identity: Gpu| {
             let (clears, totals, missed, error, counters) = Default::default();
-            Device { identity, clears, totals, missed, error, counters }
+            SampledDevice { identity, clears, totals, missed, error, counters }
         };
         self.devices = Some(identities.into_iter().map(new).collect());
     }
@@ -70,20 +87,26 @@ impl Samples {
         self.failure = Some(cause);
     }
 
-    fn ours(&self) -> impl Iterator<Item = (usize, &Device)> {
+    /// The devices that this process reports on, each with its index in NVML.
+    fn reported_devices(&self) -> impl Iterator<Item = (usize, &SampledDevice)> {
         self.devices.iter().flatten().enumerate().filter(|(_, device)| {
             self.all
                 || self.attached.is_empty()
-                || self.attached.iter().any(|placement| is_on(placement, &device.identity))
+                || self.attached.iter().any(|placement| is_same_device(placement, &device.identity))
         })
     }
 
-    /// The devices to read. After a `disable` each is read once more, to close its counters.
-    pub(super) fn wanted(&mut self, enabled: bool) -> Vec<usize> {
-        let due = self.ours().filter(|(_, device)| enabled || device.counters.is_some());
+    /// The indices of the devices to read for the next sample. After a `disable` each is read once
+    /// more, so that its counters are added up to that moment. The other devices forget their
+    /// counters.
+    pub(super) fn devices_to_read(&mut self, enabled: bool) -> Vec<usize> {
+        let due =
+            self.reported_devices().filter(|(_, device)| enabled || device.counters.is_some());
         let wanted: Vec<usize> = due.map(|(index, _)| index).collect();
         for (index, device) in self.devices.iter_mut().flatten().enumerate() {
-            device.counters.take_if(|_| !wanted.contains(&index));
+            if !wanted.contains(&index) {
+                device.counters = None;
+            }
         }
         wanted
     }
@@ -97,9 +120,11 @@ impl Samples {
     pub(super) fn add_to(&self, snapshot: &mut Snapshot) {
         let (health, clears) = (&mut snapshot.health, snapshot.clears);
         if let Some(failure) = &self.failure {
-            return health.miss_device_samples(1, failure);
+            health.miss_device_samples(1, failure);
+            return;
         }
-        for (index, device) in self.ours().filter(|(_, device)| device.clears == clears) {
+        for (index, device) in self.reported_devices().filter(|(_, device)| device.clears == clears)
+        {
             let Gpu { name, uuid, pci_bus_id, .. } = device.identity.clone();
             let Some(uuid) = uuid.or(pci_bus_id.clone()) else {
                 let cause = device.error.as_deref().unwrap_or("it has no UUID");
@@ -109,15 +134,19 @@ impl Samples {
             if let Some(error) = &device.error {
                 health.miss_device_samples(device.missed, &format!("{uuid}: {error}"));
             }
-            let placement = self.attached.iter().find(|given| is_on(given, &device.identity));
+            let placement =
+                self.attached.iter().find(|given| is_same_device(given, &device.identity));
             let cuda_device = placement.and_then(|placement| placement.ordinal);
             let totals =
                 DeviceTotals { uuid, name, pci_bus_id, cuda_device, ..device.totals.clone() };
-            snapshot.devices.extend(Some(totals).filter(|totals| totals.samples > 0));
+            if totals.samples > 0 {
+                snapshot.devices.push(totals);
+            }
         }
         let is_unknown = |placement: &&Placement| {
-            (self.devices.as_ref())
-                .is_some_and(|all| !all.iter().any(|device| is_on(placement, &device.identity)))
+            (self.devices.as_ref()).is_some_and(|all| {
+                !all.iter().any(|device| is_same_device(placement, &device.identity))
+            })
         };
         if let Some(placement) = self.attached.iter().find(is_unknown) {
             let id = placement.uuid.as_ref().or(placement.pci_bus_id.as_ref());
@@ -128,7 +157,8 @@ impl Samples {
     }
 }
 
-impl Device {
+impl SampledDevice {
+    /// Adds one sample to the totals.
     fn record(&mut self, gpu: &Gpu, control: Control) {
         if std::mem::replace(&mut self.clears, control.clears) != control.clears {
             (self.totals, self.missed, self.error, self.counters) = Default::default();
@@ -139,7 +169,7 @@ impl Device {
         let mut last = self.counters.unwrap_or_default();
         let sums = [&mut totals.energy_mj, &mut totals.ecc_corrected, &mut totals.ecc_uncorrected];
         for ((sum, now), last) in sums.into_iter().zip(now).zip(&mut last) {
-            // A counter starts again when the driver is reloaded.
+            // A counter starts again from zero when the driver is reloaded, so it may have fallen.
             if let Some((now, then)) = now.zip(*last) {
                 *sum = Some(sum.unwrap_or(0).saturating_add(now.saturating_sub(then)));
             }

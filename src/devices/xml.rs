@@ -12,8 +12,9 @@ use super::{Gpu, GpuProcess, Inventory, MigInstance, ThrottleReason};
 pub(super) const MAX_BYTES: usize = 16 << 20;
 const MAX_GPUS: usize = 1024;
 
+/// The texts that `nvidia-smi` prints in place of a value if the whole GPU has failed.
 const LOST: [&str; 2] = ["GPU is lost", "GPU requires reset"];
-/// With those, what can stand for any value or subtree.
+/// The other texts that it prints in place of a value, or of a whole group of values.
 const NO_VALUE: [&str; 7] = [
     "N/A",
     "Not Supported",
@@ -25,68 +26,73 @@ const NO_VALUE: [&str; 7] = [
 ];
 
 impl Element {
+    /// The text of the element at `path`, unless that is empty or only says that there is no value.
     fn value(&self, path: &str) -> Option<&str> {
         let text = self.at(path)?.text.trim();
-        let bare = text.trim_matches(['[', ']']);
-        Some(text)
-            .filter(|_| !(bare.is_empty() || NO_VALUE.contains(&bare) || LOST.contains(&bare)))
+        let without_brackets = text.trim_matches(['[', ']']);
+        Some(text).filter(|_| {
+            !(without_brackets.is_empty()
+                || NO_VALUE.contains(&without_brackets)
+                || LOST.contains(&without_brackets))
+        })
     }
 
     fn string(&self, path: &str) -> Option<String> {
         self.value(path).map(str::to_owned)
     }
 
-    /// A value in any other unit is not read as one in this.
-    fn whole<T: FromStr>(&self, path: &str, unit: &str) -> Option<T> {
+    /// The number in a text such as `41 C`. It is `None` if the text has any other unit than
+    /// `unit`.
+    fn number<T: FromStr>(&self, path: &str, unit: &str) -> Option<T> {
         self.value(path)?.strip_suffix(unit)?.trim_end().parse().ok()
     }
 
-    fn real(&self, path: &str, unit: &str) -> Option<f64> {
-        self.whole(path, unit).filter(|value: &f64| value.is_finite())
+    fn finite_number(&self, path: &str, unit: &str) -> Option<f64> {
+        self.number(path, unit).filter(|value: &f64| value.is_finite())
     }
 
     fn fraction(&self, path: &str) -> Option<f64> {
-        self.real(path, "%")
+        self.finite_number(path, "%")
             .map(|percent| percent / 100.0)
             .filter(|part| (0.0..=1.0).contains(part))
     }
 
     fn bytes(&self, path: &str) -> Option<u64> {
-        self.whole::<u64>(path, "MiB")?.checked_mul(1 << 20)
+        self.number::<u64>(path, "MiB")?.checked_mul(1 << 20)
     }
 
-    /// The items of a list, unless something such as `N/A` stands for it.
+    /// The items of a list, or `None` if a text such as `N/A` stands in place of the list.
     fn list(&self, path: &str, item: &'static str) -> Option<impl Iterator<Item = &Self>> {
         let list = self.at(path).filter(|list| matches!(list.text.trim(), "" | "None"))?;
-        Some(list.all(item))
+        Some(list.children_named(item))
     }
 }
 
 pub(super) fn read(reader: impl Read) -> Result<Inventory, String> {
     let log = Element::parse(&crate::base::input::text(reader, MAX_BYTES)?, "nvidia_smi_log")?;
-    if log.all("gpu").count() > MAX_GPUS {
+    if log.children_named("gpu").count() > MAX_GPUS {
         return Err(format!("it lists over {MAX_GPUS} GPUs"));
     }
     Ok(Inventory {
         // Driver 610 brings the first tag of each pair, and deprecates the second.
         driver_version: log.string("kmd_version").or(log.string("driver_version")),
         cuda_version: log.string("cuda_umd_version").or(log.string("cuda_version")),
-        gpus: log.all("gpu").map(gpu).collect(),
+        gpus: log.children_named("gpu").map(gpu).collect(),
     })
 }
 
 fn gpu(gpu: &Element) -> Gpu {
-    let celsius = |tag: &str| gpu.real(&format!("temperature/gpu_temp{tag}"), "C");
+    let celsius = |tag: &str| gpu.finite_number(&format!("temperature/gpu_temp{tag}"), "C");
     let watts = |tags: [&str; 3]| {
         let mut groups = ["gpu_power_readings", "power_readings"].into_iter();
-        groups.find_map(|group| tags.iter().find_map(|tag| gpu.at(group)?.real(tag, "W")))
+        groups.find_map(|group| tags.iter().find_map(|tag| gpu.at(group)?.finite_number(tag, "W")))
     };
     Gpu {
         name: gpu.string("product_name"),
         uuid: gpu.string("uuid"),
-        minor_number: gpu.whole("minor_number", ""),
+        minor_number: gpu.number("minor_number", ""),
         pci_bus_id: gpu.string("pci/pci_bus_id").or(gpu.id.clone().filter(|id| !id.is_empty())),
-        error: loss(gpu).map(str::to_owned),
+        error: failure(gpu).map(str::to_owned),
         utilization: gpu.fraction("utilization/gpu_util"),
         memory_busy: gpu.fraction("utilization/memory_util"),
         memory_total_bytes: gpu.bytes("fb_memory_usage/total"),
@@ -107,11 +113,11 @@ fn gpu(gpu: &Element) -> Gpu {
         power_watts: watts(["power_draw", "average_power_draw", "instant_power_draw"]),
         power_limit_watts: watts(["current_power_limit", "enforced_power_limit", "power_limit"]),
         energy_joules: None,
-        graphics_clock_mhz: gpu.whole("clocks/graphics_clock", "MHz"),
-        sm_clock_mhz: gpu.whole("clocks/sm_clock", "MHz"),
-        memory_clock_mhz: gpu.whole("clocks/mem_clock", "MHz"),
-        max_sm_clock_mhz: gpu.whole("max_clocks/sm_clock", "MHz"),
-        max_memory_clock_mhz: gpu.whole("max_clocks/mem_clock", "MHz"),
+        graphics_clock_mhz: gpu.number("clocks/graphics_clock", "MHz"),
+        sm_clock_mhz: gpu.number("clocks/sm_clock", "MHz"),
+        memory_clock_mhz: gpu.number("clocks/mem_clock", "MHz"),
+        max_sm_clock_mhz: gpu.number("max_clocks/sm_clock", "MHz"),
+        max_memory_clock_mhz: gpu.number("max_clocks/mem_clock", "MHz"),
         throttle_reasons: throttle_reasons(gpu, "event").or(throttle_reasons(gpu, "throttle")),
         ecc_corrected: ecc(gpu, "volatile", CORRECTED),
         ecc_uncorrected: ecc(gpu, "volatile", UNCORRECTED),
@@ -125,20 +131,31 @@ fn gpu(gpu: &Element) -> Gpu {
     }
 }
 
-fn loss(element: &Element) -> Option<&'static str> {
+/// Which of the texts in [`LOST`] appears in this element or below it, if any does.
+fn failure(element: &Element) -> Option<&'static str> {
     let text = element.text.trim().trim_matches(['[', ']']);
-    LOST.into_iter().find(|&lost| lost == text).or_else(|| element.children.iter().find_map(loss))
+    LOST.into_iter()
+        .find(|&lost| lost == text)
+        .or_else(|| element.children.iter().find_map(failure))
 }
 
+/// The reasons that are active, or `None` if the driver tells of no reason either way. `word` is a
+/// part of the tags' names, which is `event` in newer drivers and `throttle` in older ones.
 fn throttle_reasons(gpu: &Element, word: &str) -> Option<Vec<ThrottleReason>> {
     let group = gpu.at(&format!("clocks_{word}_reasons"))?;
-    let states = ThrottleReason::ALL
-        .map(|(reason, tag)| (reason, group.value(&format!("clocks_{word}_reason_{tag}"))));
-    states.iter().find(|(_, state)| state.is_some())?;
-    Some(states.iter().filter(|(_, state)| *state == Some("Active")).map(|state| state.0).collect())
+    let (mut active, mut is_any_known) = (Vec::new(), false);
+    for (reason, tag) in ThrottleReason::ALL {
+        let state = group.value(&format!("clocks_{word}_reason_{tag}"));
+        is_any_known |= state.is_some();
+        if state == Some("Active") {
+            active.push(reason);
+        }
+    }
+    is_any_known.then_some(active)
 }
 
-/// A driver gives either the first, or some of the others, which do not overlap.
+/// The tags that count ECC errors. A driver gives either the first tag of each list, or some of the
+/// others, whose counts do not overlap. So it is right to add up all that are there.
 const CORRECTED: &[&str] = &["single_bit/total", "sram_correctable", "dram_correctable"];
 const UNCORRECTED: &[&str] = &[
     "double_bit/total",
@@ -150,16 +167,16 @@ const UNCORRECTED: &[&str] = &[
 
 fn ecc(gpu: &Element, period: &str, tags: &[&str]) -> Option<u64> {
     let counts = gpu.at("ecc_errors")?.at(period)?;
-    tags.iter().filter_map(|tag| counts.whole(tag, "")).reduce(u64::saturating_add)
+    tags.iter().filter_map(|tag| counts.number(tag, "")).reduce(u64::saturating_add)
 }
 
 fn mig_instance(mig: &Element) -> MigInstance {
     MigInstance {
-        index: mig.whole("index", ""),
+        index: mig.number("index", ""),
         uuid: None,
-        gpu_instance_id: mig.whole("gpu_instance_id", ""),
-        compute_instance_id: mig.whole("compute_instance_id", ""),
-        multiprocessors: mig.whole("device_attributes/shared/multiprocessor_count", ""),
+        gpu_instance_id: mig.number("gpu_instance_id", ""),
+        compute_instance_id: mig.number("compute_instance_id", ""),
+        multiprocessors: mig.number("device_attributes/shared/multiprocessor_count", ""),
         memory_total_bytes: mig.bytes("fb_memory_usage/total"),
         memory_used_bytes: mig.bytes("fb_memory_usage/used"),
         memory_free_bytes: mig.bytes("fb_memory_usage/free"),
@@ -168,7 +185,7 @@ fn mig_instance(mig: &Element) -> MigInstance {
 
 fn process(process: &Element) -> Option<GpuProcess> {
     Some(GpuProcess {
-        pid: process.whole("pid", "")?,
+        pid: process.number("pid", "")?,
         name: process.string("process_name"),
         memory_used_bytes: process.bytes("used_memory"),
     })

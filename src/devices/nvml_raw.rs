@@ -1,5 +1,5 @@
-//! The calls to NVML for which the wrapper crate has no fitting method. They go through its table of
-//! functions, so a symbol that the driver lacks is an error like any other.
+//! The calls to NVML for which `nvml_wrapper` has no fitting method. They go through that crate's
+//! table of functions, so a symbol that the driver lacks is an error like any other.
 
 #![allow(unsafe_code)]
 
@@ -15,8 +15,8 @@ pub(super) fn gpu_instance_id(mig: &Device<'_>) -> Result<u32, NvmlError> {
     Ok(id)
 }
 
-/// One bit for each reason why the clocks are under their highest. The wrapper's method drops the
-/// bits that are newer than it is.
+/// A mask with one bit for each reason why the clocks are under their highest. The method in
+/// `nvml_wrapper` drops the bits that are newer than that crate.
 pub(super) fn throttle_bits(device: &Device<'_>) -> Result<u64, NvmlError> {
     let get = nvml_sym(device.nvml().lib().nvmlDeviceGetCurrentClocksThrottleReasons.as_ref())?;
     let mut bits = 0;
@@ -27,7 +27,7 @@ pub(super) fn throttle_bits(device: &Device<'_>) -> Result<u64, NvmlError> {
 
 /// How far the GPU is under its nearest slowdown threshold.
 pub(super) fn margin_celsius(device: &Device<'_>) -> Result<f64, NvmlError> {
-    /// NVML's `nvmlMarginTemperature_v1_t`, which the wrapper does not export.
+    /// NVML's `nvmlMarginTemperature_v1_t`, which `nvml_wrapper` does not export.
     #[repr(C)]
     struct Margin {
         /// The version in the top byte, and the structure's size below it.

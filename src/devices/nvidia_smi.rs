@@ -1,4 +1,5 @@
-//! Runs `nvidia-smi`, which can hang for good on a broken GPU.
+//! Runs `nvidia-smi` and reads its output, with a timeout, since it can hang for good on a broken
+//! GPU.
 
 use std::io::{self, Read};
 use std::process::{Child, Command, ExitStatus, Stdio};
@@ -9,22 +10,28 @@ use std::time::{Duration, Instant};
 use super::{Inventory, xml};
 use crate::base::text::excerpt;
 
-/// A thread reads the pipe, so that we can stop waiting for it.
-fn collect(pipe: Option<impl Read + Send + 'static>) -> io::Result<mpsc::Receiver<Vec<u8>>> {
+/// Reads a pipe to its end on a new thread, so that the caller can stop waiting for it. It reads at
+/// most one byte more than the XML may have, which is enough to show that the output is too long.
+fn read_on_a_thread(
+    pipe: Option<impl Read + Send + 'static>,
+) -> io::Result<mpsc::Receiver<Vec<u8>>> {
     let (send, output) = mpsc::channel();
     crate::base::threads::spawn("tracing-gpu-smi", move || {
         let mut bytes = Vec::new();
-        let _ = pipe.map(|pipe| pipe.take(xml::MAX_BYTES as u64 + 1).read_to_end(&mut bytes));
+        if let Some(pipe) = pipe {
+            let _ = pipe.take(xml::MAX_BYTES as u64 + 1).read_to_end(&mut bytes);
+        }
         send.send(bytes)
     })?;
     Ok(output)
 }
 
-/// Its status, its output and its errors, unless the time ran out.
+/// Waits for the child to end. It gives the child's status, standard output and standard error, or
+/// `None` if the time ran out.
 fn wait(child: &mut Child, timeout: Duration) -> io::Result<Option<(ExitStatus, [Vec<u8>; 2])>> {
     let start = Instant::now();
     let time_left = || timeout.saturating_sub(start.elapsed());
-    let pipes = [collect(child.stdout.take())?, collect(child.stderr.take())?];
+    let pipes = [read_on_a_thread(child.stdout.take())?, read_on_a_thread(child.stderr.take())?];
     let [Ok(output), Ok(errors)] = pipes.map(|pipe| pipe.recv_timeout(time_left())) else {
         return Ok(None);
     };
@@ -54,7 +61,8 @@ pub(super) fn inventory(timeout: Duration) -> Result<Inventory, String> {
     // The name of anyone's process can hold bytes that are not UTF-8, and that must not cost us the
     // whole inventory.
     let text = String::from_utf8_lossy(&output);
-    // With one GPU lost it fails, but still reports the others.
+    // If one GPU is lost, `nvidia-smi` fails but still reports the others. So we look at its status
+    // only if the output cannot be read.
     xml::read(text.as_bytes()).map_err(|problem| {
         if status.success() || output.len() > xml::MAX_BYTES {
             return problem;
