@@ -1,15 +1,20 @@
-//! One query set, and the way of its timestamps back to the host.
+//! Brings the timestamps of passes back from the GPU to the host. A *batch* is one query set, in
+//! which the GPU writes timestamps, together with the buffers through which we read them.
 //!
-//! A pass has a *slot*, which is two queries. Its times arrive in three steps:
+//! Each pass gets a *slot* in a batch, which is two queries: its start and its end. Its times
+//! arrive in three steps:
 //!
-//! 1. wgpu says that the pass's encoder has finished on the GPU. Metal gives zeros to a query that is read sooner.
-//! 2. A later encoder of the program's resolves the slot, and copies it to a buffer that the host can map.
+//! 1. wgpu says that the pass's encoder has finished on the GPU. We wait for that, because Metal
+//!    gives zeros for a query that is read sooner.
+//! 2. We add commands to a later encoder of the program's, which resolves the slot and copies it to
+//!    a buffer that the host can map.
 //! 3. wgpu says that this buffer is mapped, and the times go to the profiler.
 //!
-//! wgpu also says that an invalid encoder has finished, though it never ran. Its slots then still hold
-//! what they held before: zeros in a new query set, and otherwise the times of earlier passes. To know
-//! those, a batch remembers the start that it last read from each slot. It is used again only if every
-//! one of its passes was timed, since only then has it seen what every slot holds.
+//! wgpu also says that an invalid encoder has finished, though it never ran. Its slots then still
+//! hold what they held before: zeros in a new query set, and otherwise the times of earlier passes.
+//! To recognise such old times, a batch remembers the start that it last read from each slot. A
+//! batch is used again only if every one of its passes was timed, since only then do we know what
+//! every slot holds.
 
 use std::ops::Range;
 use std::pin::pin;
@@ -25,16 +30,19 @@ use crate::schedule::Schedule;
 const SLOT_BYTES: u64 = 2 * wgpu::QUERY_SIZE as u64;
 /// A resolve must begin at a slot that is a multiple of this.
 const SLOT_ALIGNMENT: u32 = (wgpu::QUERY_RESOLVE_BUFFER_ALIGNMENT / SLOT_BYTES) as u32;
-/// A slot also seems unwritten if the encoder that was to copy it was invalid, or if the driver copied
-/// it before it was resolved (wgpu #6406). So it is read this many times before its pass is given up.
+/// A slot also seems unwritten if the encoder that was to copy it was invalid, or if the driver
+/// copied it before it was resolved (wgpu #6406). So it is read this many times before its pass is
+/// given up.
 const MAX_READS: u8 = 3;
 
 pub(crate) struct Batch {
     pub(crate) query_set: wgpu::QuerySet,
     pub(crate) slots: u32,
-    /// A slot has the same offset in both buffers.
+    /// Queries are resolved to this buffer, and then copied to `mappable`, which the host can read.
+    /// A slot has the same offset in both.
     resolved: wgpu::Buffer,
     mappable: wgpu::Buffer,
+    /// The length of one tick of the GPU's timestamps.
     tick_ns: f32,
     /// wgpu's callbacks take this lock, so it is never held during a call into wgpu.
     state: Mutex<State>,
@@ -44,7 +52,8 @@ pub(crate) struct Batch {
 struct State {
     /// The passes that have finished, and whose times no encoder is fetching.
     finished: Vec<PendingPass>,
-    /// Whether an encoder has the buffers. To use a buffer while it is mapped is a validation error.
+    /// Whether a [`Reading`] is under way. Only one may be, since it is a validation error to use a
+    /// buffer while it is mapped.
     is_being_read: bool,
     schedule: Schedule,
     /// For each slot, the start of the latest pass that was timed in it.
@@ -58,7 +67,7 @@ pub(crate) struct PendingPass {
     slot: u32,
     work: GpuWork,
     encoded_at: Instant,
-    /// How many times the slot has been read, and had no times.
+    /// How many times the slot has been read without finding the pass's times.
     reads: u8,
 }
 
@@ -68,11 +77,13 @@ impl PendingPass {
     }
 }
 
-/// The passes whose times one encoder is fetching. Those that it still has when it is dropped, as
-/// with its encoder, are left for another.
+/// One attempt to fetch the times of some passes, through one encoder. When a reading is dropped,
+/// the passes that it still has go back to the batch, for a later reading. That also happens if the
+/// program drops the encoder without submitting it.
 struct Reading {
     batch: Arc<Batch>,
     passes: Vec<PendingPass>,
+    /// The part of the buffers that has the slots of these passes.
     bytes: Range<u64>,
     has_brought_times: bool,
 }
@@ -123,18 +134,22 @@ impl Batch {
 
     /// Whether any of its passes still waits for its times.
     pub(crate) fn has_pending(self: &Arc<Self>) -> bool {
-        // Besides `Batches`, each `Pass` and each callback that wgpu holds has a reference. A callback
-        // adds to `finished` before it lets go, so the references are counted first.
+        // Besides `Batches`, each `Pass` and each callback that wgpu holds has a reference. A
+        // callback adds its passes to `finished` before it drops its reference. So if we count the
+        // references first, we cannot miss a pass that is just moving from the callback to
+        // `finished`.
         Arc::strong_count(self) > 1 || !lock(&self.state).finished.is_empty()
     }
 
-    /// Makes it ready for new passes, if all its slots have been timed. It must have none pending.
+    /// Makes the batch ready for new passes, and returns true, if every one of its slots has been
+    /// timed. It must have no pending pass.
     pub(crate) fn try_reuse(&self) -> bool {
         let mut state = lock(&self.state);
         state.schedule = Schedule::default();
         std::mem::take(&mut state.timed) == self.slots
     }
 
+    /// Takes passes whose encoder has finished on the GPU, so that their slots can now be read.
     pub(crate) fn note_finished(&self, passes: &mut Vec<PendingPass>) {
         lock(&self.state).finished.append(passes);
     }
@@ -144,6 +159,7 @@ impl Batch {
     }
 
     /// Whether a new encoder of the program's should read this batch. Ask once for each encoder.
+    /// `is_filling` says whether new passes are still being given slots in this batch.
     pub(crate) fn wants_this_encoder(&self, is_filling: bool) -> bool {
         lock(&self.state).schedule.is_due(is_filling)
     }
@@ -186,9 +202,9 @@ impl Reading {
         let state = &mut *lock(&self.batch.state);
         for pass in std::mem::take(&mut self.passes) {
             let offset = (u64::from(pass.slot) * SLOT_BYTES - self.bytes.start) as usize;
-            let passed_ns = (now - pass.encoded_at).as_nanos() as u64;
+            let age_ns = (now - pass.encoded_at).as_nanos() as u64;
             let times =
-                bytes.get(offset..).and_then(|slot| times_ns(slot, self.batch.tick_ns, passed_ns));
+                bytes.get(offset..).and_then(|slot| times_ns(slot, self.batch.tick_ns, age_ns));
             let last_start_ns = &mut state.starts_ns[pass.slot as usize];
             match times {
                 Some((start_ns, end_ns)) if start_ns != *last_start_ns => {
@@ -205,8 +221,9 @@ impl Reading {
         }
     }
 
-    /// It reads through wgpu-core. While a view from wgpu's own `get_mapped_range` lives, the program's
-    /// `device.destroy()` on another thread would panic.
+    /// Copies the mapped bytes, and unmaps the buffer. It reads them through wgpu-core, and not
+    /// with wgpu's own `get_mapped_range`. While a view from that method lived, the program would
+    /// panic if it called `device.destroy()` on another thread.
     fn copy_and_unmap(&self) -> Option<Vec<u8>> {
         let (mappable, Range { start, end }) = (&self.batch.mappable, self.bytes.clone());
         // SAFETY: the core's buffer is only read, which changes nothing that wgpu keeps track of.
@@ -228,9 +245,9 @@ impl Drop for Reading {
     }
 }
 
-/// The start and the end in the slot with which `bytes` begins, if both were written and can be true
-/// of a pass that was encoded `passed_ns` ago.
-fn times_ns(bytes: &[u8], tick_ns: f32, passed_ns: u64) -> Option<(u64, u64)> {
+/// Reads a pass's start and end from the slot at the front of `bytes`. It gives `None` unless both
+/// were written, and can be true of a pass that was encoded `age_ns` ago.
+fn times_ns(bytes: &[u8], tick_ns: f32, age_ns: u64) -> Option<(u64, u64)> {
     // Ticks can be too large for a float to keep their last digits, so this works in fixed point.
     let scale = (f64::from(tick_ns) * 2_f64.powi(32)) as u128;
     let in_ns = |bytes: &[u8]| match u64::from_le_bytes(*bytes.first_chunk()?) {
@@ -239,8 +256,9 @@ fn times_ns(bytes: &[u8], tick_ns: f32, passed_ns: u64) -> Option<(u64, u64)> {
         ticks => Some((u128::from(ticks).wrapping_mul(scale) >> 32) as u64),
     };
     let (start_ns, end_ns) = (in_ns(bytes)?, in_ns(bytes.get(8..)?)?);
-    // The margin is wide, since a driver may know the length of its tick only roughly.
-    (end_ns.checked_sub(start_ns)? / 2 <= passed_ns).then_some((start_ns, end_ns))
+    // A pass cannot be longer than the time since it was encoded. We allow twice that, since a
+    // driver may know the length of its tick only roughly.
+    (end_ns.checked_sub(start_ns)? / 2 <= age_ns).then_some((start_ns, end_ns))
 }
 
 #[cfg(test)]

@@ -1,4 +1,5 @@
-//! The query sets of one device. Each pass gets a slot of the newest.
+//! Keeps the batches of one device. A batch is a query set with a *slot* for the two timestamps of
+//! each of its passes. A new pass gets the next free slot in the newest batch.
 
 use std::sync::{Arc, Mutex, Weak};
 
@@ -10,16 +11,18 @@ use crate::batch::{Batch, PendingPass, lock};
 use crate::encoded::OpenEncoders;
 
 const MAX_BATCHES: usize = 8;
-/// Metal allows a device 32 query sets, and wgpu loses the device if one more is asked for. The program
-/// may need most of them, as cubecl does, which takes up to 28.
+/// Metal allows a device 32 query sets, and wgpu loses the device if one more is asked for. The
+/// program may need most of them itself. For example, cubecl takes up to 28.
 const MAX_BATCHES_ON_METAL: usize = 4;
-/// A render pass costs wgpu more the larger its query set is, so batches are small while few of them
-/// have pending passes. The largest fills the largest query set that wgpu allows.
+/// A render pass costs wgpu more the larger its query set is, so batches are small while few of
+/// them have pending passes, and double in size as more do. They grow up to the largest query set
+/// that wgpu allows. On Metal, where we may have only a few, they all have that size.
 const MIN_SLOTS: u32 = 512;
 const MAX_SLOTS: u32 = wgpu::QUERY_SET_MAX_QUERIES / 2;
 
 pub(crate) struct Batches {
     pub(crate) device: wgpu::Device,
+    /// The same device as wgpu-core knows it. Its address tells one device from another.
     pub(crate) core: Arc<CoreDevice>,
     tick_ns: f32,
     is_metal: bool,
@@ -28,15 +31,16 @@ pub(crate) struct Batches {
 
 #[derive(Default)]
 struct State {
-    /// The newest is last.
+    /// The batches, of which the newest is last.
     all: Vec<Arc<Batch>>,
-    /// How many slots of the newest no pass has had.
+    /// How many slots of the newest batch have not been given to a pass yet.
     free_slots: u32,
     encoders: OpenEncoders,
 }
 
 impl Batches {
-    /// The timers of one device share their batches, so that the limits hold however many there are.
+    /// Gives the batches of a device. All timers of one device share them, so that the limits hold
+    /// however many timers there are.
     pub(crate) fn of(device: &wgpu::Device, core: Arc<CoreDevice>, tick_ns: f32) -> Arc<Self> {
         static BY_DEVICE: Mutex<Vec<(Weak<CoreDevice>, Weak<Batches>)>> = Mutex::new(Vec::new());
         let mut by_device = lock(&BY_DEVICE);
@@ -57,8 +61,8 @@ impl Batches {
         batches
     }
 
-    /// Gives a pass of `encoder` a slot, unless its times are not wanted or too many passes are pending.
-    /// In that case `work` is dropped, which counts a wanted pass as lost.
+    /// Gives a pass of `encoder` a slot, unless its times are not wanted or too many passes are
+    /// pending. In that case `work` is dropped, which counts a wanted pass as lost.
     pub(crate) fn add_pass(
         &self,
         encoder: &mut wgpu::CommandEncoder,
@@ -111,7 +115,8 @@ impl Batches {
         lock(&self.state).all.iter().any(Batch::has_pending)
     }
 
-    /// Takes out the batches that are done with, and adds one unless too many are left.
+    /// Removes the batches that have no pending pass. Then it adds an empty batch, unless too many
+    /// are left. If one of the removed batches has the right size, that one is used again.
     fn add_batch(&self, state: &mut State) -> Result<(), wgpu::Error> {
         state.encoders = OpenEncoders::default();
         let done = Vec::from_iter(state.all.extract_if(.., |batch| !batch.has_pending()));

@@ -1,7 +1,8 @@
-//! The passes of one encoder, until wgpu says that the encoder has finished on the GPU.
+//! Holds the passes of each encoder until wgpu says that the encoder has finished on the GPU.
 //!
-//! They share one callback, since each callback costs the program time in its `submit`. If the encoder
-//! is dropped, wgpu drops the callback. That drops the `GpuWork` of each pass, which counts it as lost.
+//! The passes of one encoder share one callback, since each callback costs the program time in its
+//! `submit`. If the encoder is dropped, wgpu drops the callback. That drops the `GpuWork` of each
+//! pass, which counts the pass as lost.
 
 use std::sync::{Arc, Mutex, Weak};
 
@@ -11,16 +12,17 @@ use crate::batch::{Batch, PendingPass, lock};
 
 /// The encoders that are still being recorded, and that have passes in the newest batch.
 #[derive(Default)]
-pub(crate) struct OpenEncoders(Vec<Open>);
+pub(crate) struct OpenEncoders(Vec<OpenEncoder>);
 
-struct Open {
+struct OpenEncoder {
     /// A `Weak` keeps the allocation, so no later encoder can get the same address.
     encoder: Weak<CoreEncoder>,
-    /// The callback owns them.
+    /// The encoder's passes. The callback owns this list, so it is dropped with the callback.
     passes: Weak<Mutex<Vec<PendingPass>>>,
 }
 
-/// Past this many, the oldest is forgotten, and its next pass gets a callback of its own.
+/// If more encoders than this are open, the oldest is forgotten. Its next pass then gets a new
+/// callback.
 const MAX_OPEN: usize = 32;
 
 impl OpenEncoders {
@@ -28,11 +30,12 @@ impl OpenEncoders {
         self.find(core).is_some()
     }
 
-    fn find(&self, core: &Arc<CoreEncoder>) -> Option<&Open> {
+    fn find(&self, core: &Arc<CoreEncoder>) -> Option<&OpenEncoder> {
         self.0.iter().find(|open| open.encoder.as_ptr() == Arc::as_ptr(core))
     }
 
-    /// Has `batch` get the pass when `encoder`, whose core is `core`, has finished.
+    /// Arranges for `pass` to be handed to `batch` once `encoder` has finished on the GPU. `core`
+    /// is the same encoder as wgpu-core knows it.
     pub(crate) fn add(
         &mut self,
         encoder: &wgpu::CommandEncoder,
@@ -49,7 +52,7 @@ impl OpenEncoders {
             self.0.remove(0);
         }
         let (batch, passes) = (batch.clone(), Arc::new(Mutex::new(vec![pass])));
-        self.0.push(Open { encoder: Arc::downgrade(core), passes: Arc::downgrade(&passes) });
+        self.0.push(OpenEncoder { encoder: Arc::downgrade(core), passes: Arc::downgrade(&passes) });
         encoder.on_submitted_work_done(move || batch.note_finished(&mut lock(&passes)));
     }
 }

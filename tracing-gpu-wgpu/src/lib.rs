@@ -1,5 +1,5 @@
-//! Times the compute and render passes of [wgpu], and credits each to the [`tracing`] span in which it
-//! was encoded. The passes appear as kernels in every output of [`tracing_gpu`].
+//! Times the compute and render passes of [wgpu], and credits each to the [`tracing`] span in which
+//! it was encoded. The passes appear as kernels in every output of [`tracing_gpu`].
 //!
 //! ```
 //! # fn main() -> Result<(), Box<dyn std::error::Error>> { pollster::block_on(async {

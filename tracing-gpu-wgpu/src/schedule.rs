@@ -1,4 +1,5 @@
-//! Chooses the encoders of the program's that read a batch's times.
+//! Decides how often a query set is read. We submit nothing ourselves, so a *reading* is a few
+//! commands that we add to one of the program's encoders. This file chooses those encoders.
 
 use std::time::{Duration, Instant};
 
@@ -6,12 +7,14 @@ use std::time::{Duration, Instant};
 /// only after this many encoders, or after this long.
 const ENCODERS_APART: u32 = 8;
 const TIME_APART: Duration = Duration::from_millis(50);
-/// Past this many failures in a row, the count starts again, so that readings never get too rare.
+/// After this many failed readings in a row, their count starts again from one, so that readings
+/// never get too rare.
 const MAX_FAILURES: u32 = 64;
 
 pub(crate) struct Schedule {
-    /// When the batch was made or last read, and how many encoders have come since.
+    /// When the batch was made or last read.
     last_reading: Instant,
+    /// How many new encoders we have seen since then.
     encoders_since: u32,
     /// How many readings in a row have brought no times.
     failures: u32,
@@ -24,12 +27,13 @@ impl Default for Schedule {
 }
 
 impl Schedule {
-    /// Counts a new encoder, and returns whether it should read the batch.
+    /// Counts a new encoder, and returns whether it should read the batch. `is_filling` says
+    /// whether new passes are still being added to the batch.
     pub(crate) fn is_due(&mut self, is_filling: bool) -> bool {
         self.encoders_since = self.encoders_since.saturating_add(1);
         if self.failures > 0 {
-            // A program may drop the first encoder of every frame. So each failure has one more
-            // encoder passed over, until the reading lands on one that is submitted.
+            // A program may drop the first encoder of every frame. So we skip one more encoder
+            // after each failure, until a reading lands on an encoder that is submitted.
             return self.encoders_since > self.failures;
         }
         !is_filling

@@ -1,4 +1,5 @@
-//! What the program calls.
+//! The crate's public types: a [`Timer`] for each device, and a [`Pass`] for each pass that it
+//! times.
 
 use std::fmt;
 use std::sync::Arc;
@@ -29,8 +30,8 @@ pub struct Timer {
 impl Timer {
     /// A timer whose work is reported under the adapter's name, such as `NVIDIA T4 (vulkan)`.
     ///
-    /// If the device was made without [`wgpu::Features::TIMESTAMP_QUERY`], the timer does nothing, and
-    /// the report says why.
+    /// If the device was made without [`wgpu::Features::TIMESTAMP_QUERY`], the timer does nothing,
+    /// and the report says why.
     pub fn new(profiler: &Profiler, device: &wgpu::Device, queue: &wgpu::Queue) -> Self {
         let wgpu::AdapterInfo { name, backend, device_pci_bus_id: bus, .. } = device.adapter_info();
         // Two cards of one model have different clocks, and the address tells them apart.
@@ -51,11 +52,13 @@ impl Timer {
         }
     }
 
-    /// Prepares to time the one pass that you are about to begin on `encoder`, and notes the current span.
-    /// Give the result's [`compute`](Pass::compute) or [`render`](Pass::render) to that pass.
+    /// Prepares to time the one pass that you are about to begin on `encoder`, and notes the
+    /// current span. Give the result's [`compute`](Pass::compute) or [`render`](Pass::render) to
+    /// that pass.
     ///
-    /// It may add commands to `encoder`, which read the times of earlier passes. So, as for any command,
-    /// the encoder must have no pass open. Only `forget_lifetime` lets a program break that rule.
+    /// It may add commands to `encoder`, which read the times of earlier passes. So, as for any
+    /// command, the encoder must have no pass open. Only `forget_lifetime` lets a program break
+    /// that rule.
     pub fn pass(&self, name: &str, encoder: &mut wgpu::CommandEncoder) -> Pass {
         let Some(batches) = &self.batches else { return Pass(None) };
         let work = self.queue.work(name);
@@ -73,8 +76,8 @@ impl Timer {
 
     /// Commands that read the times of the passes that have finished, or `None` if there are none.
     ///
-    /// [`pass`](Self::pass) reads those times too, so this is needed only when no more passes follow:
-    /// before the profiler's `finish`, or when the program goes idle.
+    /// [`pass`](Self::pass) reads those times too, so this is needed only when no more passes
+    /// follow: before the profiler's `finish`, or when the program goes idle.
     ///
     /// ```
     /// fn collect_all(timer: &tracing_gpu_wgpu::Timer, device: &wgpu::Device, queue: &wgpu::Queue)
@@ -110,7 +113,8 @@ impl fmt::Debug for Timer {
 
 /// Where one pass is to write its timestamps. It comes from [`Timer::pass`].
 ///
-/// Give it to exactly one pass, and drop it once that has begun. If several passes use it, only the last is timed.
+/// Give it to exactly one pass, and drop it once that has begun. If several passes use it, only the
+/// last is timed.
 #[must_use = "give `compute()` or `render()` to the pass, as its `timestamp_writes`"]
 pub struct Pass(Option<(Arc<Batch>, u32)>);
 
