@@ -1,4 +1,9 @@
-//! The settings of a profiler.
+//! The [`Builder`], with the settings that need no Cargo feature. The other settings are in the
+//! file of their feature.
+//!
+//! Some settings have a second method whose name ends in `_from`. Its `setting` argument is the
+//! name of the public method or the environment variable that gave the value, so that an error can
+//! say which of the two to correct.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -18,12 +23,14 @@ use crate::snapshot::{
     Error, MAX_TREE_DEPTH, OVERFLOW_LABEL, Unit, histograms_left_out, parse_buckets,
 };
 
-/// The highest that a limit can be set. It is far past any use, and lets every id fit in 32 bits.
+/// The highest value that a `max_*` setting can have. It is far more than any program needs, and
+/// lets every id fit in 32 bits.
 const MAX_LIMIT: usize = 10_000_000;
 
 /// Configures a profiler. Start with [`builder`](crate::builder) or [`Builder::from_env`].
 ///
-/// A bad argument is reported by [`build`](Self::build) or [`init`](Self::init).
+/// The methods that change a setting never fail. If one is given a bad argument, the error comes
+/// from [`build`](Self::build), [`init`](Self::init) or [`init_with`](Self::init_with).
 ///
 /// # Example: profile beside a logger
 ///
@@ -41,7 +48,9 @@ const MAX_LIMIT: usize = 10_000_000;
 /// ```
 #[must_use]
 pub struct Builder {
+    /// The span fields that are labels, quantities or details.
     pub(super) schema: Schema,
+    /// The filter that chooses the spans to profile.
     pub(super) targets: Targets,
     pub(super) limits: Limits,
     pub(super) enabled: bool,
@@ -49,7 +58,8 @@ pub struct Builder {
     pub(super) local_rank: Option<u32>,
     pub(super) clock: Option<CustomClock>,
     pub(super) report_stderr: bool,
-    /// Each file has the setting that named it, for errors.
+    /// Each report file, after the name of the method or variable that gave it. An error about the
+    /// file quotes that name.
     pub(super) report_files: Vec<(&'static str, PathBuf)>,
     pub(super) report_interval: Option<Duration>,
     pub(super) header: Option<String>,
@@ -59,22 +69,41 @@ pub struct Builder {
     pub(super) gpu: gpu::Settings,
     pub(super) devices: devices::Settings,
     #[cfg(feature = "otlp")]
-    pub(super) otlp: crate::export::otlp::Settings,
+    pub(super) otlp: crate::export::otlp::OtlpSettings,
     #[cfg(feature = "live")]
-    pub(super) live: super::live::Settings,
+    pub(super) live: ListenerSettings,
     #[cfg(feature = "kernels")]
-    pub(super) kernels: super::kernels::Settings,
+    pub(super) kernels: KernelSettings,
+    /// The name of the method or variable that chose the flight recorder's size, and that size in
+    /// bytes, which is zero for `off`. It is `None` if the user has not chosen.
     #[cfg(feature = "timeline")]
-    pub(super) timeline: super::timeline::Choice,
+    pub(super) timeline: Option<(&'static str, usize)>,
     #[cfg(feature = "timeline")]
     pub(super) on_slow_call: Option<crate::slow::OnSlowCall>,
-    /// The names of the histograms that no exporter ships.
+    /// The names of the histograms that are not to be exported.
     pub(super) histograms_left_out: Vec<&'static str>,
-    /// The bounds of fixed buckets, if they are not the default ones.
+    /// The bounds of the exported histograms' fixed buckets, in seconds, if the user chose them.
     pub(super) buckets: Option<Arc<[f64]>>,
     pub(super) nvtx: nvtx::Settings,
-    /// The first bad argument.
+    /// The error of the first bad argument, which `build` will return.
     pub(super) error: Option<Error>,
+}
+
+/// The settings of the `live` feature.
+#[cfg(feature = "live")]
+#[derive(Default)]
+pub(super) struct ListenerSettings {
+    /// The name of the method or variable that gave the address to listen on, and that address.
+    pub(super) address: Option<(&'static str, String)>,
+    pub(super) token: Option<crate::export::live::Token>,
+}
+
+/// The settings of the `kernels` feature.
+#[cfg(feature = "kernels")]
+#[derive(Default)]
+pub(super) struct KernelSettings {
+    pub(super) is_on: bool,
+    pub(super) cupti_path: Option<PathBuf>,
 }
 
 impl Default for Builder {
@@ -115,9 +144,12 @@ impl Default for Builder {
 }
 
 impl Builder {
-    /// Splits the totals by the value of this span field. A span's children inherit the value.
+    /// Makes a span field a *label*, which splits the span's totals by the field's value. With the
+    /// label `phase`, for example, `forward` has one row for `phase = "prefill"` and another for
+    /// `phase = "decode"`. A span's children inherit the value.
     ///
-    /// Choose fields with few values: see [`max_series`](Self::max_series).
+    /// Choose fields that have few values, because [`max_series`](Self::max_series) limits the
+    /// number of rows.
     pub fn label(self, field: impl Into<String>) -> Self {
         self.label_from("label", field.into())
     }
@@ -136,36 +168,43 @@ impl Builder {
         self
     }
 
-    /// Sums this span field, and reports it per second.
+    /// Makes a span field a *quantity*, such as a number of bytes or tokens. Its values are summed,
+    /// and the report also shows the sum per second.
     ///
-    /// A value is added once each time it is given, at creation or by `record`. One that is
-    /// negative or not a number is left out, and counted in [`Health`](crate::Health).
+    /// A value is added each time that it is given, when the span is made or by `Span::record`. A
+    /// value that is negative or not a number is left out, and counted in
+    /// [`Health`](crate::Health).
     pub fn quantity(mut self, field: impl Into<String>, unit: Unit) -> Self {
         let field: String = field.into();
         let is_allowed = |c: char| c.is_ascii_alphanumeric() || "_.-".contains(c);
-        let known = self.schema.quantities.iter().find(|(known, _)| *known == field);
-        let problem = match known {
-            Some(&(_, known)) if known == unit => return self,
-            Some((_, known)) => format!("{field:?} is given as both {known:?} and {unit:?}"),
-            None if !(1..=200).contains(&field.len()) || !field.chars().all(is_allowed) => format!(
-                "{field:?} goes in a metric's name, so it must be 1 to 200 ASCII letters, digits, \
-                 `_`, `.` or `-`"
-            ),
-            None if self.schema.quantities.len() == MAX_FIELDS => {
-                format!("{field:?} is past the limit of {MAX_FIELDS}")
-            }
-            None => {
-                self.schema.quantities.push((field, unit));
+        if let Some(&(_, known)) = self.schema.quantities.iter().find(|(name, _)| *name == field) {
+            if known == unit {
                 return self;
             }
-        };
-        self.refuse("quantity", problem)
+            let problem = format!("{field:?} is given as both {known:?} and {unit:?}");
+            return self.refuse("quantity", problem);
+        }
+        if !(1..=200).contains(&field.len()) || !field.chars().all(is_allowed) {
+            let problem = format!(
+                "{field:?} goes in a metric's name, so it must be 1 to 200 ASCII letters, digits, \
+                 `_`, `.` or `-`"
+            );
+            return self.refuse("quantity", problem);
+        }
+        if self.schema.quantities.len() == MAX_FIELDS {
+            return self.refuse("quantity", format!("{field:?} is past the limit of {MAX_FIELDS}"));
+        }
+        self.schema.quantities.push((field, unit));
+        self
     }
 
-    /// Chooses the spans to profile, in [`Targets`] syntax: `"info,candle_transformers=trace"`.
-    /// The default is every span at every level, except the insides of transports and exporters such
-    /// as h2, hyper, tonic and tokio. `"trace"` has those too.
-    /// [`Profiler::set_filter`](crate::Profiler::set_filter) changes it later.
+    /// Chooses the spans to profile, in the syntax of [`Targets`], such as
+    /// `"info,candle_transformers=trace"`.
+    ///
+    /// By default every span at every level is profiled, except the internal spans of transports
+    /// and exporters such as h2, hyper, tonic and tokio. The filter `"trace"` includes their spans
+    /// too. [`Profiler::set_filter`](crate::Profiler::set_filter) changes the filter while the
+    /// program runs.
     pub fn filter(self, directives: &str) -> Self {
         self.filter_from("filter", directives)
     }
@@ -177,33 +216,45 @@ impl Builder {
         }
     }
 
-    /// With `false`, records nothing until [`Profiler::enable`](crate::Profiler::enable).
+    /// Sets whether the profiler records from the start; the default is `true`. With `false`, it
+    /// records nothing until you call [`Profiler::enable`](crate::Profiler::enable).
     pub fn enabled(self, enabled: bool) -> Self {
         Self { enabled, ..self }
     }
 
-    /// Sets the rank of this process in its job, for the snapshot and for `{rank}` in paths.
+    /// Sets the rank of this process, which is its number in a job of several processes. The rank
+    /// is stored in snapshots, and replaces `{rank}` in the paths of report files.
     pub fn rank(self, rank: u32) -> Self {
         Self { rank: Some(rank), ..self }
     }
 
-    /// Sets its rank among the job's processes on this host, for `{local_rank}` in paths and ports.
+    /// Sets the rank of this process among the job's processes on this host. It replaces
+    /// `{local_rank}` in the paths of report files and in the address to listen on.
     pub fn local_rank(self, local_rank: u32) -> Self {
         Self { local_rank: Some(local_rank), ..self }
     }
 
-    /// Whether `flush`, `finish` and the guard print the report on standard error.
+    /// Sets whether the report is printed on standard error at [`flush`](crate::Profiler::flush),
+    /// at [`finish`](crate::Profiler::finish), and when the [guard](crate::ProfilerGuard) is
+    /// dropped.
     pub fn report_stderr(self, on: bool) -> Self {
         Self { report_stderr: on, ..self }
     }
 
-    /// Adds a file for `flush`, `finish` and the guard to write: the report if it ends in `.txt`,
-    /// or the snapshot if it ends in `.json`. The `html` feature adds `.html` for the page, and the
-    /// `timeline` feature `.pftrace` for Perfetto.
+    /// Adds a file that is written at [`flush`](crate::Profiler::flush), at
+    /// [`finish`](crate::Profiler::finish), and when the [guard](crate::ProfilerGuard) is dropped.
+    /// The file is replaced atomically, and its folder must exist.
     ///
-    /// `{pid}`, `{host}`, `{rank}`, `{local_rank}` and `{time}` are filled in. A rank is 0 if there is
-    /// none, and the time is that of `build` in UTC, as in `2026-01-31T23-59-59.123Z`. The file is
-    /// replaced atomically, and its folder must exist.
+    /// The path's ending chooses the contents:
+    ///
+    /// - `.txt` for the report
+    /// - `.json` for the snapshot
+    /// - `.html` for the page, with the `html` feature
+    /// - `.pftrace` for the timeline, which Perfetto opens, with the `timeline` feature
+    ///
+    /// The path may hold the placeholders `{pid}`, `{host}`, `{rank}`, `{local_rank}` and `{time}`.
+    /// A rank that was not set counts as 0. The time is when the profiler was built, in UTC, as in
+    /// `2026-01-31T23-59-59.123Z`.
     pub fn report_file(self, path: impl Into<PathBuf>) -> Self {
         self.report_file_from("report_file", path.into())
     }
@@ -213,8 +264,11 @@ impl Builder {
         self
     }
 
-    /// Also rewrites the report files at this interval, on a thread of its own. A server that is
-    /// killed never drops its guard.
+    /// Also rewrites the [report files](Self::report_file) at this interval, on a background
+    /// thread. There must be at least one such file.
+    ///
+    /// Use this for a server. A process that is killed never drops its guard, and would otherwise
+    /// leave no report.
     pub fn report_interval(self, interval: Duration) -> Self {
         if interval.is_zero() {
             return self.refuse("report_interval", "it must be longer than zero");
@@ -227,16 +281,19 @@ impl Builder {
         Self { header: Some(header.into()), ..self }
     }
 
-    /// Records the metrics up to this level; the default is [`MetricLevel::Moderate`].
+    /// Sets the most detailed level of [metric](crate::Metric) that is recorded; the default is
+    /// [`MetricLevel::Moderate`]. [`Profiler::metric_at`](crate::Profiler::metric_at) gives a
+    /// metric its level.
     pub fn metric_level(mut self, level: MetricLevel) -> Self {
         self.metric_level = level;
         self
     }
 
-    /// Chooses the histograms that every exporter ships, since they make most of a store's series.
+    /// Chooses which histograms are exported, by every exporter. Histograms make most of the series
+    /// in a metrics store, so leaving some out makes the export much smaller.
     ///
     /// Give `all`, which is the default, `none`, or some of `host`, `lifetime`, `gpu`, `queue` and
-    /// `timer`, separated by commas. Snapshots and reports keep them all.
+    /// `timer`, separated by commas. Snapshots and reports always have all the histograms.
     pub fn histograms(self, choice: &str) -> Self {
         self.histograms_from("histograms", choice)
     }
@@ -248,14 +305,16 @@ impl Builder {
         }
     }
 
-    /// Sets the bounds of every classic Prometheus histogram, and of OTLP's explicit buckets. Give
-    /// up to 200 rising numbers of seconds, separated by commas. `+Inf` is always added.
+    /// Sets the bucket bounds of every classic Prometheus histogram, and of OTLP's explicit
+    /// buckets. Give up to 200 numbers of seconds, in rising order and separated by commas. `+Inf`
+    /// is always added.
     ///
-    /// By default the latency of calls has 49 bounds in a scrape, which put a quantile within 1.5
-    /// times of the truth from 1 ms to an hour. The other histograms have 16.
+    /// By default, a scrape has 49 bounds for the latency of calls. From 1 ms to an hour, a
+    /// quantile that is computed from them is within a factor of 1.5 of the true one. The other
+    /// histograms have 16 bounds.
     ///
-    /// The profiler's own buckets are 9% wide, so a time within 4.5% of a bound that you choose may
-    /// be counted on the wrong side of it.
+    /// The profiler counts in buckets of its own, which are 9% wide. So a time within 4.5% of a
+    /// bound that you choose may be counted on the wrong side of that bound.
     ///
     /// ```
     /// let _profiler = tracing_gpu::builder().buckets("0.05,0.1,0.3,1,5").init()?;
@@ -272,56 +331,69 @@ impl Builder {
         }
     }
 
-    /// How long `finish` and the guard may wait in all, for GPU work to complete and for the
-    /// collector; the default is 5 s. `flush` waits as long for the collector.
+    /// Sets how long [`finish`](crate::Profiler::finish) may wait in all, for GPU work to complete
+    /// and for the OTLP collector to answer; the default is 5 s. The same limit applies when the
+    /// guard is dropped, and when [`flush`](crate::Profiler::flush) waits for the collector.
     ///
-    /// It does not cover writing the reports, which is never given up. On a slow disk `finish`
-    /// takes as long as that does, after any write that [an interval](Self::report_interval) has begun.
+    /// The limit does not cover writing the reports, which is never given up. On a slow disk,
+    /// `finish` waits for any [periodic write](Self::report_interval) that has begun, and then for
+    /// its own write.
     pub fn finish_timeout(self, timeout: Duration) -> Self {
         Self { finish_timeout: timeout, ..self }
     }
 
-    /// Limits the series that have labels or a `gpu.name`; the default is 1,000. A callsite
-    /// always gets its first 16. Past that, a span's entries go to its overflow row.
+    /// Limits the number of series (rows of totals) that have labels or a `gpu.name`; the default
+    /// is 1,000. Each callsite can always have 16 series, whatever the limit. Past the limit, an
+    /// entry that would need a new series is counted in its span's overflow row.
     pub fn max_series(mut self, limit: usize) -> Self {
         self.limits.series = limit.min(MAX_LIMIT);
         self
     }
 
-    /// Limits the nodes of the call tree; the default is 20,000. Past that, an entry is folded
-    /// into its nearest ancestor, and one that has no ancestor still gets a node. The totals of
-    /// every series stay exact.
+    /// Limits the number of nodes in the call tree; the default is 20,000. Past the limit, an entry
+    /// that would need a new node is counted in the node of its nearest ancestor. An entry with no
+    /// ancestor still gets a node. The totals of every series stay exact.
     pub fn max_tree_nodes(mut self, limit: usize) -> Self {
         self.limits.tree_nodes = limit.min(MAX_LIMIT);
         self
     }
 
-    /// Limits the depth of the call tree in the same way; the default is 128, and the most is 1,000.
+    /// Limits the depth of the call tree; the default is 128, and the most is 1,000. A deeper entry
+    /// is counted in the node of its nearest ancestor.
     pub fn max_tree_depth(mut self, limit: usize) -> Self {
         self.limits.tree_depth = limit.min(MAX_TREE_DEPTH);
         self
     }
 
-    /// Limits the names of each kind of instrument; the default is 1,000. Past that, metrics,
-    /// timers and statistics go to an overflow row, and a ledger gives an error.
+    /// Limits how many names each kind of instrument can have; the default is 1,000. Past the
+    /// limit, a new metric, timer or statistic is counted in an overflow row, and a ledger returns
+    /// an error.
     pub fn max_names(mut self, limit: usize) -> Self {
         self.max_names = limit.min(MAX_LIMIT);
         self
     }
 
-    /// Replaces the clock with one that returns nanoseconds, so that a test's times are exact.
-    /// It is called inside the layer's hooks, so it must not panic or use `tracing`.
+    /// Replaces the profiler's clock with a function that returns the time in nanoseconds, so that
+    /// a test can have exact times.
+    ///
+    /// The function is called while spans are made, entered and exited, so it must not panic or use
+    /// `tracing`.
     pub fn clock(self, now: impl Fn() -> u64 + Send + Sync + 'static) -> Self {
         Self { clock: Some(Box::new(now)), ..self }
     }
 
+    /// Notes that `setting` was given a bad value. Only the first such error is kept.
     pub(super) fn refuse(mut self, setting: &str, problem: impl fmt::Display) -> Self {
         self.error.get_or_insert_with(|| Error::config(setting, problem));
         self
     }
 
+    /// Returns the error of the first bad argument, or the builder if every argument was good.
     pub(super) fn checked(mut self) -> Result<Self, Error> {
-        self.error.take().map_or(Ok(self), Err)
+        match self.error.take() {
+            Some(error) => Err(error),
+            None => Ok(self),
+        }
     }
 }
 

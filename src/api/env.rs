@@ -1,29 +1,31 @@
-//! Settings from the environment.
-
-use std::env::{self, VarError};
-use std::time::Duration;
+//! [`Builder::from_env`], which takes the settings from environment variables. The variables of a
+//! Cargo feature are read in that feature's file.
 
 use super::Builder;
+use super::variables::{parse_on_or_off, parse_seconds, read, read_field_names, split_list};
 use crate::base::warn;
 use crate::record::instruments::MetricLevel;
 use crate::snapshot::Error;
 
-/// Set by torchrun, Open MPI, MPICH and Slurm. A launcher inside a Slurm job knows better than
-/// Slurm, hence the order.
+/// The variables in which torchrun, Open MPI, MPICH and Slurm give a process its rank. Slurm's
+/// comes last, because a launcher that runs inside a Slurm job knows the rank better than Slurm
+/// does.
 const RANK_VARIABLES: [&str; 4] = ["RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"];
 const LOCAL_RANK_VARIABLES: [&str; 4] =
     ["LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID"];
 
-/// A feature that has variables of its own.
+/// A Cargo feature that has environment variables of its own.
 struct Feature {
     name: &'static str,
     is_built: bool,
-    /// The variable that can turn it off, if it has one. The others then ask for nothing.
+    /// The variable that can turn the feature off, if there is one. When it says `off`, the
+    /// feature's other variables have no effect in any build, so they need no warning.
     switch: Option<&'static str>,
     others: &'static [&'static str],
 }
 
-/// `OTEL_*` is not here, since those variables may be meant for the application's own SDK.
+/// The features whose variables cause a warning in a build that lacks them. The `OTEL_*` variables
+/// are not listed, since they may be meant for the application's own SDK.
 const FEATURES: [Feature; 5] = [
     Feature {
         name: "cuda",
@@ -58,8 +60,11 @@ const FEATURES: [Feature; 5] = [
 ];
 
 impl Builder {
-    /// A builder with the settings of the environment, which later calls add to or replace.
-    /// Unless told otherwise, it prints the report on standard error.
+    /// Returns a builder that has the settings of the environment variables below. Later calls on
+    /// the builder add to those settings or replace them.
+    ///
+    /// Unless `TRACING_GPU_REPORT` says otherwise, the profiler prints its report on standard
+    /// error.
     ///
     /// | Variable | Effect |
     /// |---|---|
@@ -80,13 +85,13 @@ impl Builder {
     /// | `LOCAL_RANK`, `OMPI_COMM_WORLD_LOCAL_RANK`, `MPI_LOCALRANKID`, `SLURM_LOCALID` | The same for the [local rank](Self::local_rank) |
     /// | `OTEL_*` | With the `otlp` feature, an endpoint turns export on |
     ///
-    /// An empty variable counts as unset. One that needs a feature which the build lacks prints a
-    /// warning, unless it only turns that feature off.
+    /// An empty variable counts as unset. A variable that needs a feature which this build lacks
+    /// prints a warning, unless the variable only turns that feature off.
     ///
     /// # Errors
     ///
-    /// If a `TRACING_GPU*` variable is bad. The others belong to the cluster, so a bad
-    /// one only prints a warning.
+    /// If a `TRACING_GPU*` variable has a bad value. A cluster sets the other variables for every
+    /// program, so a bad value in one of them only prints a warning.
     ///
     /// # Example: add a label to what the environment sets
     ///
@@ -99,22 +104,23 @@ impl Builder {
     pub fn from_env() -> Result<Self, Error> {
         let mut builder = Self::default().report_stderr(true);
         if let Some(value) = read("TRACING_GPU")? {
-            builder = builder.enabled(switch("TRACING_GPU", &value)?);
+            builder = builder.enabled(parse_on_or_off("TRACING_GPU", &value)?);
         }
         if let Some(value) = read("TRACING_GPU_FILTER")? {
             builder = builder.filter_from("TRACING_GPU_FILTER", &value);
         }
-        for field in field_names("TRACING_GPU_LABELS")? {
+        for field in read_field_names("TRACING_GPU_LABELS")? {
             builder = builder.label_from("TRACING_GPU_LABELS", field);
         }
         if let Some(value) = read("TRACING_GPU_REPORT")? {
-            builder = reports(builder, &value);
+            builder = set_reports(builder, &value);
         }
         if let Some(value) = read("TRACING_GPU_REPORT_INTERVAL")? {
-            builder = builder.report_interval(seconds("TRACING_GPU_REPORT_INTERVAL", &value)?);
+            builder =
+                builder.report_interval(parse_seconds("TRACING_GPU_REPORT_INTERVAL", &value)?);
         }
         if let Some(value) = read("TRACING_GPU_METRIC_LEVEL")? {
-            builder = builder.metric_level(metric_level("TRACING_GPU_METRIC_LEVEL", &value)?);
+            builder = builder.metric_level(parse_metric_level("TRACING_GPU_METRIC_LEVEL", &value)?);
         }
         if let Some(value) = read("TRACING_GPU_HISTOGRAMS")? {
             builder = builder.histograms_from("TRACING_GPU_HISTOGRAMS", &value);
@@ -122,12 +128,12 @@ impl Builder {
         if let Some(value) = read("TRACING_GPU_BUCKETS")? {
             builder = builder.buckets_from("TRACING_GPU_BUCKETS", &value);
         }
-        if let Some(rank) = RANK_VARIABLES.into_iter().find_map(rank) {
+        if let Some(rank) = RANK_VARIABLES.into_iter().find_map(read_rank) {
             builder = builder.rank(rank);
         }
-        builder.local_rank = LOCAL_RANK_VARIABLES.into_iter().find_map(rank);
+        builder.local_rank = LOCAL_RANK_VARIABLES.into_iter().find_map(read_rank);
         #[cfg(feature = "otlp")]
-        let builder = Self { otlp: crate::export::otlp::Settings::from_env(), ..builder };
+        let builder = Self { otlp: crate::export::otlp::OtlpSettings::from_env(), ..builder };
         #[cfg(feature = "cuda-raw")]
         let builder = super::gpu::from_env(builder)?;
         #[cfg(feature = "devices")]
@@ -143,13 +149,13 @@ impl Builder {
     }
 }
 
-/// Names each variable that asks for something which this build cannot do. It never quotes a value,
-/// since one is a secret.
+/// Prints a warning for each variable that needs a feature which this build lacks. A warning never
+/// quotes the value, because `TRACING_GPU_TOKEN` is a secret.
 fn warn_of_missing_features() {
     let is_set = |variable: &str| !matches!(read(variable), Ok(None));
     let is_off = |variable: &str| {
         let value = read(variable).ok().flatten();
-        value.is_some_and(|value| matches!(switch(variable, &value), Ok(false)))
+        value.is_some_and(|value| matches!(parse_on_or_off(variable, &value), Ok(false)))
     };
     for feature in FEATURES.iter().filter(|feature| !feature.is_built) {
         if feature.switch.is_some_and(is_off) {
@@ -164,36 +170,7 @@ fn warn_of_missing_features() {
     }
 }
 
-pub(super) fn read(variable: &str) -> Result<Option<String>, Error> {
-    match env::var(variable) {
-        Ok(value) => Ok(Some(value.trim().to_owned()).filter(|value| !value.is_empty())),
-        Err(VarError::NotPresent) => Ok(None),
-        Err(error) => Err(Error::config(variable, error)),
-    }
-}
-
-fn list(value: &str) -> impl Iterator<Item = &str> {
-    value.split(',').map(str::trim).filter(|item| !item.is_empty())
-}
-
-pub(super) fn field_names(variable: &str) -> Result<Vec<String>, Error> {
-    let check = |field: &str| match field.contains(char::is_whitespace) {
-        true => Err(format!("{field:?} is no field name; separate names with commas")),
-        false => Ok(field.to_owned()),
-    };
-    let fields: Result<_, _> = list(&read(variable)?.unwrap_or_default()).map(check).collect();
-    fields.map_err(|problem| Error::config(variable, problem))
-}
-
-pub(super) fn switch(variable: &str, value: &str) -> Result<bool, Error> {
-    match value.to_ascii_lowercase().as_str() {
-        "on" | "1" | "true" => Ok(true),
-        "off" | "0" | "false" => Ok(false),
-        _ => Err(Error::config(variable, format!("expected `on` or `off`, not {value:?}"))),
-    }
-}
-
-fn metric_level(variable: &str, value: &str) -> Result<MetricLevel, Error> {
+fn parse_metric_level(variable: &str, value: &str) -> Result<MetricLevel, Error> {
     match value.to_ascii_lowercase().as_str() {
         "essential" => Ok(MetricLevel::Essential),
         "moderate" => Ok(MetricLevel::Moderate),
@@ -205,41 +182,41 @@ fn metric_level(variable: &str, value: &str) -> Result<MetricLevel, Error> {
     }
 }
 
-pub(super) fn seconds(variable: &str, value: &str) -> Result<Duration, Error> {
-    let duration = value.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    duration.filter(|duration| !duration.is_zero()).ok_or_else(|| {
-        Error::config(
-            variable,
-            format!("expected a usable number of seconds, such as 10, not {value:?}"),
-        )
-    })
-}
-
-fn reports(builder: Builder, value: &str) -> Builder {
+/// Applies the `value` of `TRACING_GPU_REPORT`, such as `stderr,run.json`.
+fn set_reports(builder: Builder, value: &str) -> Builder {
     const VARIABLE: &str = "TRACING_GPU_REPORT";
-    let builder = builder.report_stderr(false);
-    let items: Vec<&str> = list(value).collect();
+    let mut builder = builder.report_stderr(false);
+    let items: Vec<&str> = split_list(value).collect();
     if items.is_empty() {
         return builder.refuse(VARIABLE, "it names no report; `none` asks for none");
     }
-    items.iter().fold(builder, |builder, &item| match item {
-        "none" if items.len() == 1 => builder,
-        "none" => builder.refuse(VARIABLE, "`none` cannot go with other reports"),
-        "stderr" => builder.report_stderr(true),
-        word if !word.contains('.') => builder.refuse(
-            VARIABLE,
-            format!(
-                "expected `stderr`, `none`, or a path such as run.txt or run.json, not {word:?}"
+    for &item in &items {
+        builder = match item {
+            "none" if items.len() == 1 => builder,
+            "none" => builder.refuse(VARIABLE, "`none` cannot go with other reports"),
+            "stderr" => builder.report_stderr(true),
+            word if !word.contains('.') => builder.refuse(
+                VARIABLE,
+                format!(
+                    "expected `stderr`, `none`, or a path such as run.txt or run.json, not {word:?}"
+                ),
             ),
-        ),
-        path => builder.report_file_from(VARIABLE, path.into()),
-    })
+            path => builder.report_file_from(VARIABLE, path.into()),
+        };
+    }
+    builder
 }
 
-fn rank(variable: &str) -> Option<u32> {
-    let parse = |value: String| {
-        value.parse().map_err(|_| Error::config(variable, format!("{value:?} is not a rank")))
+/// Reads a rank. A bad value prints a warning, and counts as unset.
+fn read_rank(variable: &str) -> Option<u32> {
+    let error = match read(variable) {
+        Ok(None) => return None,
+        Ok(Some(value)) => match value.parse() {
+            Ok(rank) => return Some(rank),
+            Err(_) => Error::config(variable, format!("{value:?} is not a rank")),
+        },
+        Err(error) => error,
     };
-    let rank = read(variable).and_then(|value| value.map(parse).transpose());
-    rank.inspect_err(|error| warn(format_args!("ignoring {error}"))).ok().flatten()
+    warn(format_args!("ignoring {error}"));
+    None
 }

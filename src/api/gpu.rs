@@ -1,18 +1,19 @@
-//! What the `cuda-raw` feature adds to the public API.
+//! The methods that the `cuda` and `cuda-raw` features add to the builder and the profiler. They
+//! time spans with events on CUDA streams.
 
 use std::sync::Arc;
 
-use super::env;
 use super::sources::Sources;
-use super::{Builder, Profiler};
+use super::{Builder, Profiler, variables};
 use crate::gpu::MAX_STREAM_NAMES;
 use crate::gpu::cuda::{Stream, TimedStream};
 use crate::layer::parse_targets;
 use crate::snapshot::Error;
 
 impl Sources {
-    /// Takes in a stream, and tells the sampler of its device.
-    fn open(&self, operation: &str, stream: impl Stream) -> Result<Arc<TimedStream>, Error> {
+    /// Prepares a stream for timing, and tells the sampler of devices which device the stream is
+    /// on. `operation` is the name of the public method, for an error.
+    fn open_stream(&self, operation: &str, stream: impl Stream) -> Result<Arc<TimedStream>, Error> {
         let (stream, device) = self.tracker.gpu.streams.open(operation, Arc::new(stream))?;
         self.devices.attach(device);
         Ok(stream)
@@ -21,18 +22,20 @@ impl Sources {
 
 /// GPU time, with the `cuda` or `cuda-raw` feature.
 impl Profiler {
-    /// Times the calling thread's spans on `stream`, until [`detach`](Self::detach) or the next
-    /// `attach`. Entries that have begun stay as they are.
+    /// Times the calling thread's spans on `stream`, by putting a CUDA event on the stream at each
+    /// enter and exit. This lasts until [`detach`](Self::detach) or the next `attach`. Entries that
+    /// have already begun are not affected.
     ///
     /// The first call loads the driver, and starts the thread that collects the times.
     ///
-    /// On the legacy default stream each event, like any work there, is a barrier for the
-    /// context's blocking streams. If the program overlaps such streams, attach those instead.
+    /// On the legacy default stream, each event is a barrier for the context's blocking streams, as
+    /// any work on that stream is. If the program overlaps work on blocking streams, attach those
+    /// streams instead of the default stream.
     ///
     /// # Errors
     ///
     /// If the driver is missing, a stub or too old, if it refuses the stream, or after
-    /// [`finish`](Self::finish). Host timing goes on.
+    /// [`finish`](Self::finish). Spans are still timed on the host.
     ///
     /// # Example: time a thread's work
     ///
@@ -47,7 +50,7 @@ impl Profiler {
     /// ```
     pub fn attach(&self, stream: &(impl Stream + Clone)) -> Result<(), Error> {
         if let Some(sources) = self.sources() {
-            let stream = sources.open("attach", stream.clone())?;
+            let stream = sources.open_stream("attach", stream.clone())?;
             sources.tracker.on_this_thread(|thread| thread.timer().attach(Some(stream)));
         }
         Ok(())
@@ -60,29 +63,31 @@ impl Profiler {
         }
     }
 
-    /// Names a stream, for thread pools and async tasks. A span with the field
-    /// `gpu.stream = name` is timed on it, with its children, on any thread.
+    /// Gives a stream a name. A span that has the field `gpu.stream = name` is then timed on that
+    /// stream, and so are its children, on any thread. Use this in place of
+    /// [`attach`](Self::attach) for thread pools and async tasks.
     ///
-    /// Giving a name again moves it to the new stream.
+    /// If the name is already in use, it moves to the new stream.
     ///
     /// # Errors
     ///
-    /// As [`attach`](Self::attach), or if the name is empty or past the limit of 1,000.
+    /// As [`attach`](Self::attach), or if the name is empty, or there are already 1,000 names.
     pub fn name_stream(&self, name: &str, stream: &(impl Stream + Clone)) -> Result<(), Error> {
         let Some(sources) = self.sources() else { return Ok(()) };
         if name.is_empty() {
             return Err(Error::config("name_stream", "the name is empty"));
         }
         let gpu = &sources.tracker.gpu;
-        let problem = || format!("{name:?} is past the limit of {MAX_STREAM_NAMES} names");
-        let number =
-            gpu.routes.number(name).ok_or_else(|| Error::config("name_stream", problem()))?;
-        gpu.streams.name(number, name, sources.open("name_stream", stream.clone())?);
+        let Some(number) = gpu.routes.number(name) else {
+            let problem = format!("{name:?} is past the limit of {MAX_STREAM_NAMES} names");
+            return Err(Error::config("name_stream", problem));
+        };
+        gpu.streams.name(number, name, sources.open_stream("name_stream", stream.clone())?);
         Ok(())
     }
 
-    /// Takes a name away from its stream, so that the profiler can let go of the stream and its
-    /// context.
+    /// Removes a name that [`name_stream`](Self::name_stream) gave, so that the profiler can
+    /// release the stream and its context.
     pub fn unname_stream(&self, name: &str) {
         if let Some(sources) = self.sources() {
             sources.tracker.gpu.streams.unname(name);
@@ -90,16 +95,16 @@ impl Profiler {
     }
 }
 
-/// Settings of the `cuda` feature. A timed entry costs microseconds in the driver, and these bound
-/// that cost.
+/// Settings of the `cuda` feature. Each entry that is timed on a stream costs microseconds in the
+/// driver, and these settings limit that cost.
 impl Builder {
-    /// Chooses which of the profiled spans get GPU events, in the syntax of
+    /// Chooses which of the profiled spans are timed on a stream, in the syntax of
     /// [`filter`](Self::filter). The default is all of them.
     pub fn gpu_filter(self, directives: &str) -> Self {
         self.gpu_filter_from("gpu_filter", directives)
     }
 
-    pub(crate) fn gpu_filter_from(mut self, setting: &str, directives: &str) -> Self {
+    fn gpu_filter_from(mut self, setting: &str, directives: &str) -> Self {
         match parse_targets(directives) {
             Ok(targets) => self.gpu.targets = Some(targets),
             Err(problem) => return self.refuse(setting, problem),
@@ -107,13 +112,15 @@ impl Builder {
         self
     }
 
-    /// Keeps what GPU events cost each thread within a `share` of its time, such as `0.01` for 1%.
+    /// Limits the `share` of each thread's time that CUDA events may cost, such as `0.01` for 1%.
     /// The default is no limit.
     ///
-    /// The cost is measured as the program runs, and as many outermost spans are timed as that
-    /// allows, each with all that is inside it. A rare span is timed every time. GPU sums cover only
-    /// the timed entries, and [`Series::estimated_gpu_time`](crate::Series::estimated_gpu_time)
-    /// gives the total.
+    /// The profiler measures that cost as the program runs, and times as many entries of outermost
+    /// spans as the budget allows. It times such an entry together with all the spans inside it. A
+    /// span that is seldom entered is timed every time.
+    ///
+    /// The sums of GPU time then cover only the entries that were timed.
+    /// [`Series::estimated_gpu_time`](crate::Series::estimated_gpu_time) estimates the total.
     ///
     /// ```
     /// let _profiler = tracing_gpu::builder().gpu_budget(0.01).init()?;
@@ -129,19 +136,21 @@ impl Builder {
         self
     }
 
-    /// Times one in every `roots` entries of each outermost timed span, with all that is inside
-    /// it, or fewer if a [budget](Self::gpu_budget) needs that. The default is 1. GPU sums are never
-    /// scaled up, and say how many entries they cover.
-    pub fn gpu_sample_every(mut self, roots: u32) -> Self {
-        match roots.try_into() {
-            Ok(roots) => self.gpu.sample_every = roots,
+    /// Times only some entries of each outermost timed span. With `10`, for example, one entry in
+    /// ten is timed, together with all the spans inside it. A [budget](Self::gpu_budget) can make
+    /// that fewer still. The default is 1, which times every entry.
+    ///
+    /// The sums of GPU time are never scaled up, and they say how many entries they cover.
+    pub fn gpu_sample_every(mut self, entries: u32) -> Self {
+        match entries.try_into() {
+            Ok(entries) => self.gpu.sample_every = entries,
             Err(_) => return self.refuse("gpu_sample_every", "it must be at least 1"),
         }
         self
     }
 
-    /// Limits the entries that may wait for the GPU on one stream; the default is 16,384. Past
-    /// that, new entries are not timed, and are counted in [`Health`](crate::Health).
+    /// Limits how many entries may wait for the GPU on one stream; the default is 16,384. Past the
+    /// limit, new entries get no GPU time, and are counted in [`Health`](crate::Health).
     pub fn max_gpu_pending(mut self, limit: usize) -> Self {
         self.gpu.max_pending = limit;
         self
@@ -157,15 +166,15 @@ pub(super) fn from_env(mut builder: Builder) -> Result<Builder, Error> {
     const BUDGET: &str = "TRACING_GPU_CUDA_BUDGET";
     const FILTER: &str = "TRACING_GPU_CUDA_FILTER";
     const SAMPLE: &str = "TRACING_GPU_CUDA_SAMPLE_EVERY";
-    if let Some(value) = env::read(FILTER)? {
+    if let Some(value) = variables::read(FILTER)? {
         builder = builder.gpu_filter_from(FILTER, &value);
     }
-    if let Some(value) = env::read(SAMPLE)? {
+    if let Some(value) = variables::read(SAMPLE)? {
         let refuse =
             |_| Error::config(SAMPLE, format!("expected a whole number above zero, not {value:?}"));
         builder.gpu.sample_every = value.parse().map_err(refuse)?;
     }
-    if let Some(value) = env::read(BUDGET)? {
+    if let Some(value) = variables::read(BUDGET)? {
         let percent = value.strip_suffix('%').and_then(|number| number.trim().parse::<f64>().ok());
         let share = percent.map(|percent| percent / 100.0).filter(|&share| is_share(share));
         let problem =

@@ -1,4 +1,6 @@
-//! `Display` for an [`Inventory`].
+//! Prints an [`Inventory`] of GPUs as a table.
+//!
+//! This is here because it needs both `devices/` and `render/`, and neither may import the other.
 
 use std::fmt;
 
@@ -8,7 +10,7 @@ use crate::render::human::{bytes, celsius, count, percent, watts};
 use crate::render::names::shortened;
 use crate::render::table::Table;
 
-/// A reading, and its limit where that is known.
+/// Formats a reading with its limit, as in `70 W / 300 W`, or alone if the limit is not known.
 fn out_of<T>(value: Option<T>, limit: Option<T>, show: fn(T) -> String) -> String {
     match (value.map(show), limit.map(show)) {
         (Some(value), Some(limit)) => format!("{value} / {limit}"),
@@ -17,6 +19,7 @@ fn out_of<T>(value: Option<T>, limit: Option<T>, show: fn(T) -> String) -> Strin
     }
 }
 
+/// Lists what is wrong with a GPU, for the lines under the table.
 fn warnings(gpu: &Gpu) -> impl Iterator<Item = String> {
     let reasons: Vec<String> = gpu.slowdowns().map(|reason| reason.to_string()).collect();
     let throttled = (!reasons.is_empty()).then(|| format!("throttled: {}", reasons.join(", ")));
@@ -33,7 +36,8 @@ impl fmt::Display for Inventory {
         let plural = if self.gpus.len() == 1 { "" } else { "s" };
         writeln!(f, "driver {driver}, CUDA {cuda}, {} GPU{plural}", self.gpus.len())?;
         let text = |text: &Option<String>| text.as_deref().map(shortened).unwrap_or_default();
-        let some = |len: Option<usize>| len.filter(|&len| len > 0).map(|len| len.to_string());
+        let unless_zero =
+            |len: Option<usize>| len.filter(|&len| len > 0).map(|len| len.to_string());
         let mut table =
             Table::new(["GPU", "busy", "memory", "temp", "power", "MIG", "processes", "UUID"]);
         for (index, gpu) in self.gpus.iter().enumerate() {
@@ -44,16 +48,20 @@ impl fmt::Display for Inventory {
                 out_of(memory.used_bytes, memory.total_bytes, bytes),
                 gpu.temperature_celsius.map(celsius).unwrap_or_default(),
                 out_of(gpu.power_watts, gpu.power_limit_watts, watts),
-                some(gpu.mig_instances.as_ref().map(Vec::len)).unwrap_or_default(),
-                some(gpu.processes.as_ref().map(Vec::len)).unwrap_or_default(),
+                unless_zero(gpu.mig_instances.as_ref().map(Vec::len)).unwrap_or_default(),
+                unless_zero(gpu.processes.as_ref().map(Vec::len)).unwrap_or_default(),
                 text(&gpu.uuid),
             ]);
         }
         table.fmt(f)?;
-        let mut gap = "\n";
+        let mut is_first_warning = true;
         for (index, gpu) in self.gpus.iter().enumerate() {
             for warning in warnings(gpu) {
-                writeln!(f, "{}warning: GPU {index}: {warning}", std::mem::take(&mut gap))?;
+                if is_first_warning {
+                    writeln!(f)?;
+                    is_first_warning = false;
+                }
+                writeln!(f, "warning: GPU {index}: {warning}")?;
             }
         }
         Ok(())

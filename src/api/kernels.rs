@@ -1,47 +1,45 @@
-//! What the `kernels` feature adds to the builder and the profiler.
+//! The methods that the `kernels` feature adds to the builder and the profiler.
 
 use std::path::PathBuf;
 
 use super::sources::Sources;
-use super::{Builder, Profiler, env};
+use super::{Builder, Profiler, variables};
 use crate::base::warn;
 use crate::snapshot::{Error, ErrorKind};
 
-#[derive(Default)]
-pub(super) struct Settings {
-    pub(super) is_on: bool,
-    pub(super) path: Option<PathBuf>,
-}
-
 /// Settings of the `kernels` feature.
 impl Builder {
-    /// Credits every kernel, copy and set to the span that launched it, through CUPTI. It needs no
-    /// `attach`, and works with any binding to CUDA.
+    /// Sets whether every CUDA kernel, memory copy and memory set is timed, through CUPTI, and
+    /// credited to the span that launched it. This needs no `attach`, and works with any binding to
+    /// CUDA.
     ///
-    /// `build` then starts the CUDA driver, so a process must fork, and set any variable such as
-    /// `CUDA_VISIBLE_DEVICES`, before that. If CUPTI cannot be used, one warning says why, and
-    /// all else goes on.
+    /// With `true`, building the profiler starts the CUDA driver. So fork, and set variables such
+    /// as `CUDA_VISIBLE_DEVICES`, before you build it. If CUPTI cannot be used, one warning says
+    /// why, and the rest of the profiler works as usual.
     pub fn kernels(mut self, on: bool) -> Self {
         self.kernels.is_on = on;
         self
     }
 
-    /// Names CUPTI's library, for where it is neither on the loader's path nor under `/usr/local/cuda`.
+    /// Sets the path of CUPTI's library. You need this only if the library is neither on the
+    /// loader's path nor under `/usr/local/cuda`.
     pub fn cupti_path(mut self, path: impl Into<PathBuf>) -> Self {
-        self.kernels.path = Some(path.into());
+        self.kernels.cupti_path = Some(path.into());
         self
     }
 }
 
 impl Profiler {
-    /// Turns [kernel timing](Builder::kernels) on or off. The totals so far stay. The first start
-    /// can take seconds.
+    /// Turns [kernel timing](Builder::kernels) on or off. The totals so far stay. Turning it on for
+    /// the first time can take seconds.
     ///
     /// # Errors
     ///
-    /// If the driver or CUPTI is missing, if another tool has CUPTI, or after [`finish`](Self::finish).
+    /// If the driver or CUPTI is missing, if another tool is using CUPTI, or after
+    /// [`finish`](Self::finish).
     pub fn set_kernels(&self, on: bool) -> Result<(), Error> {
-        self.sources().map_or(Ok(()), |sources| sources.set_kernels(on))
+        let Some(sources) = self.sources() else { return Ok(()) };
+        sources.set_kernels(on)
     }
 }
 
@@ -49,16 +47,18 @@ impl Sources {
     pub(super) fn set_kernels(&self, on: bool) -> Result<(), Error> {
         let caution =
             self.kernels.switch(on).map_err(|problem| Error::new(ErrorKind::Cuda, problem))?;
-        caution.into_iter().for_each(warn);
+        if let Some(caution) = caution {
+            warn(caution);
+        }
         Ok(())
     }
 }
 
 pub(super) fn from_env(mut builder: Builder) -> Result<Builder, Error> {
     const KERNELS: &str = "TRACING_GPU_KERNELS";
-    if let Some(value) = env::read(KERNELS)? {
-        builder.kernels.is_on = env::switch(KERNELS, &value)?;
+    if let Some(value) = variables::read(KERNELS)? {
+        builder.kernels.is_on = variables::parse_on_or_off(KERNELS, &value)?;
     }
-    builder.kernels.path = env::read("TRACING_GPU_CUPTI")?.map(PathBuf::from);
+    builder.kernels.cupti_path = variables::read("TRACING_GPU_CUPTI")?.map(PathBuf::from);
     Ok(builder)
 }

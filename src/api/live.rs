@@ -1,51 +1,36 @@
-//! What the `live` feature adds to the builder and the profiler.
+//! The methods that the `live` feature adds to the builder and the profiler, and the start-up of
+//! the HTTP server that is behind them.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use super::builder::ListenerSettings;
 use super::sources::Sources;
-use super::{Builder, Profiler};
+use super::{Builder, Profiler, variables};
 use crate::base::warn;
 use crate::export::live::{
-    Access, Backend, Control, HttpService, Listener, Switches, Token, Web, WebSink,
+    Access, Backend, Control, HttpOutput, HttpServer, HttpService, Listener, Switches, Token,
 };
-use crate::export::{Dumps, Ranks, Sink};
+use crate::export::{DumpTimeline, Output, Ranks};
 use crate::layer::parse_targets;
 use crate::snapshot::Error;
 
 const LISTEN: &str = "TRACING_GPU_LISTEN";
 const TOKEN: &str = "TRACING_GPU_TOKEN";
 
-#[derive(Default)]
-pub(super) struct Settings {
-    /// The setting that gave the address, and the address.
-    address: Option<(&'static str, String)>,
-    token: Option<Token>,
-}
-
-impl Settings {
-    pub(super) fn is_listening(&self) -> bool {
-        self.address.is_some()
-    }
-}
-
-/// What a profiler serves over HTTP.
-pub(super) struct Live {
-    web: Arc<Web>,
-    listen_address: Option<SocketAddr>,
-    page_address: Option<String>,
-}
-
 /// Settings of the `live` feature.
 impl Builder {
-    /// Serves `/metrics` and the live page at this address, on a thread of its own, until `finish`.
+    /// Starts the *listener*, which serves `/metrics` and the live page at this address. It runs on
+    /// a background thread until [`finish`](Profiler::finish).
     ///
-    /// A bare port, such as `9464`, is on loopback. `0.0.0.0:9464` is open to other machines.
-    /// With `9464+{local_rank}`, each rank of a host gets a port of its own, and with `0` any free one.
+    /// A bare port, such as `9464`, is on loopback. `0.0.0.0:9464` is open to other machines. With
+    /// `9464+{local_rank}`, each rank of a host gets a port of its own. With `0`, the system picks
+    /// a free port.
     ///
-    /// Anyone who can connect reads `/metrics`. If there is a [token](Self::token), all else needs
-    /// it. Otherwise loopback reads all but the [details](Self::detail). For those, the process makes
-    /// a token, and prints an [address](Profiler::page_address) that logs a browser in.
+    /// Anyone who can connect may read `/metrics`. If you set a [token](Self::token), every other
+    /// route needs it. If you set none, a client on this machine may read everything but the
+    /// [details](Self::detail). The process then generates a token for the details, and prints an
+    /// [address](Profiler::page_address) that logs a browser in with it.
     ///
     /// ```
     /// let profiler = tracing_gpu::builder().listen("0").init()?;
@@ -57,9 +42,11 @@ impl Builder {
         self
     }
 
-    /// Sets the token that the listener asks for on every route but `/metrics`, from loopback too.
-    /// A program sends it in `Authorization: Bearer`, and a browser logs in with it. `POST /control`
-    /// works only if this is set. It appears in no output.
+    /// Sets the token that the listener asks for on every route but `/metrics`, even from a client
+    /// on this machine. A program sends the token in `Authorization: Bearer`, and a browser logs in
+    /// with it. The token appears in no output.
+    ///
+    /// `POST /control` works only if a token is set.
     pub fn token(self, token: impl Into<String>) -> Self {
         self.token_from("token", token.into())
     }
@@ -74,24 +61,27 @@ impl Builder {
 }
 
 impl Profiler {
-    /// The address that the listener got, if [one was asked for](Builder::listen).
+    /// Returns the address that the [listener](Builder::listen) is bound to, or `None` if there is
+    /// no listener.
     pub fn listen_address(&self) -> Option<SocketAddr> {
-        self.live()?.listen_address
+        self.http_server()?.listen_address
     }
 
-    /// The address of the listener's page, to open in a browser.
+    /// Returns the address of the listener's page, to open in a browser.
     ///
-    /// If the process has made its own token, this address has it and logs the browser in, so give it
-    /// only to those who may see the details. It never has a token that [you set](Builder::token).
+    /// If the process has generated its own token, the address contains that token and logs the
+    /// browser in. So give the address only to people who may see the details. It never contains a
+    /// token that [you set](Builder::token).
     pub fn page_address(&self) -> Option<&str> {
-        self.live()?.page_address.as_deref()
+        self.http_server()?.page_address.as_deref()
     }
 
-    /// The listener's routes as a `tower::Service`, to put on your own router under any prefix. It
-    /// opens no port, and its work is done on a thread of the profiler's, which the first call starts.
+    /// Returns the listener's routes as a `tower::Service`, to put on your own router under any
+    /// prefix. The service opens no port. Its answers are made on a background thread, which the
+    /// first call of this method starts.
     ///
-    /// **Whoever reaches it reads everything, details included, so put it behind your own
-    /// authentication.** Only `POST /control` asks for the [token](Builder::token).
+    /// **Whoever can reach the service reads everything, details included, so put it behind your
+    /// own authentication.** Only `POST /control` asks for the [token](Builder::token).
     ///
     /// # Example: serve the page at `/profile`
     ///
@@ -113,30 +103,32 @@ impl Profiler {
     /// # Ok::<(), tracing_gpu::Error>(())
     /// ```
     pub fn http_service(&self) -> HttpService {
-        match self.live() {
-            Some(live) => live.web.service(),
+        match self.http_server() {
+            Some(server) => server.service(),
             None => HttpService::unavailable("this profiler is `Profiler::disabled()`"),
         }
     }
 
-    fn live(&self) -> Option<&Live> {
-        self.sources()?.live.get()
+    fn http_server(&self) -> Option<&Arc<HttpServer>> {
+        self.sources()?.http_server.get()
     }
 }
 
 pub(super) fn from_env(mut builder: Builder) -> Result<Builder, Error> {
-    builder.live.address = super::env::read(LISTEN)?.map(|address| (LISTEN, address));
-    // It is not read as the other variables are, since the error for bad UTF-8 would quote it.
+    builder.live.address = variables::read(LISTEN)?.map(|address| (LISTEN, address));
+    // The token is not read with `variables::read`, whose error for bad UTF-8 would quote the
+    // value.
     let token = std::env::var_os(TOKEN).unwrap_or_default().to_string_lossy().trim().to_owned();
     Ok(if token.is_empty() { builder } else { builder.token_from(TOKEN, token) })
 }
 
-/// Makes the output for HTTP, and starts the listener if one was asked for.
+/// Makes the HTTP server, and starts the listener if the settings have an address. The server is
+/// made even with no listener, because the program may call `http_service` later.
 pub(super) fn start(
-    Settings { address, token }: Settings,
+    ListenerSettings { address, token }: ListenerSettings,
     ranks: Ranks,
     sources: &Arc<Sources>,
-) -> Result<Box<dyn Sink>, Error> {
+) -> Result<Box<dyn Output>, Error> {
     let has_details = !sources.recorder.schema.details.is_empty();
     let bind = |(setting, address): &(&str, String)| {
         let access = Access::new(token.clone(), has_details)
@@ -144,44 +136,44 @@ pub(super) fn start(
         Listener::bind(setting, address, ranks, access)
     };
     let listener = address.as_ref().map(bind).transpose()?;
-    let listen_address = listener.as_ref().map(|listener| listener.address);
-    let page_address =
-        listener.as_ref().map(|listener| listener.access.page_address(listener.address));
-    let has_made_a_token =
-        listener.as_ref().is_some_and(|listener| listener.access.has_made_a_token());
+
+    let has_generated_a_token =
+        listener.as_ref().is_some_and(|listener| listener.access.has_generated_a_token());
 
     let backend = Backend {
-        snapshots: sources.snapshots(),
-        dumps: sources.dumps(),
-        dumps_without_details: dumps_without_details(sources),
+        take_snapshot: sources.snapshot_taker(),
+        dump_timeline: sources.timeline_dumper(),
+        dump_timeline_without_details: timeline_dumper_without_details(sources),
         control: control(sources),
         token,
     };
-    let web = Arc::new(Web::new(backend, listener)?);
-    // Whoever set the variable has no other way to learn a port that was left to chance.
-    if let (Some((LISTEN, _)), Some(address)) = (&address, listen_address) {
+    let server = Arc::new(HttpServer::new(backend, listener)?);
+    // A user who set the variable to port 0 has no other way to learn which port the system picked.
+    if let (Some((LISTEN, _)), Some(address)) = (&address, server.listen_address) {
         warn(format_args!("listening on http://{address}"));
     }
-    if has_made_a_token && let Some(page) = &page_address {
+    if has_generated_a_token && let Some(page) = &server.page_address {
         warn(format_args!("to see the page with its details, open {page}"));
     }
-    sources.live.get_or_init(|| Live { web: web.clone(), listen_address, page_address });
-    Ok(Box::new(WebSink(web)))
+    sources.http_server.get_or_init(|| server.clone());
+    Ok(Box::new(HttpOutput(server)))
 }
 
-fn dumps_without_details(sources: &Arc<Sources>) -> Dumps {
+fn timeline_dumper_without_details(sources: &Arc<Sources>) -> DumpTimeline {
     let sources = Arc::downgrade(sources);
     Arc::new(move || {
         let sources = sources.upgrade()?;
-        sources.dump_without(sources.recorder.schema.details.clone())
+        sources.dump_timeline_without(sources.recorder.schema.details.clone())
     })
 }
 
+/// Returns the function that carries out `POST /control`. It does not keep the profiler alive.
 fn control(sources: &Arc<Sources>) -> Control {
     let sources = Arc::downgrade(sources);
     Arc::new(move |Switches { enabled, filter, kernels, .. }| {
         let Some(sources) = sources.upgrade() else { return Ok(Switches::default()) };
-        // All that can fail comes before any other change.
+        // A request must make all of its changes or none. So the filter is checked first, and
+        // kernel timing, which can fail too, is the first thing to change.
         if let Some(directives) = &filter {
             parse_targets(directives).map_err(|problem| Error::config("filter", problem))?;
         }
@@ -201,10 +193,13 @@ fn control(sources: &Arc<Sources>) -> Control {
     })
 }
 
-/// Returns whether kernel timing is on afterwards, if this build has it.
+/// Turns kernel timing on or off if `wanted` says so, and returns whether it is on afterwards. A
+/// build without the `kernels` feature returns `None`.
 #[cfg(feature = "kernels")]
 fn switch_kernels(sources: &Sources, wanted: Option<bool>) -> Result<Option<bool>, Error> {
-    wanted.into_iter().try_for_each(|on| sources.set_kernels(on))?;
+    if let Some(on) = wanted {
+        sources.set_kernels(on)?;
+    }
     Ok(Some(sources.recorder.kernels.is_on()))
 }
 

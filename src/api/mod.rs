@@ -1,6 +1,8 @@
-//! What an application calls: the builder, the profiler and the instruments' handles.
+//! The API that an application calls: the builder, the profiler and the handles of the instruments.
 //!
-//! This is also where the other parts are put together at start-up, and stopped at the end.
+//! This folder also puts the crate's other parts together at start-up (`start.rs`), and stops them
+//! at the end (`outputs.rs`). A file that is named after a Cargo feature, such as `live.rs`, adds
+//! the methods of that feature to `Builder` and `Profiler`.
 
 mod builder;
 #[cfg(feature = "devices")]
@@ -27,6 +29,7 @@ mod sources;
 mod start;
 #[cfg(feature = "timeline")]
 mod timeline;
+mod variables;
 
 pub use self::builder::Builder;
 pub use self::profiler::{HasProfiler, Profiler, ProfilerGuard};

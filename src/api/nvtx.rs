@@ -1,4 +1,4 @@
-//! What the `nvtx` feature adds to the builder.
+//! The methods that the `nvtx` feature adds to the builder.
 
 use super::Builder;
 
@@ -11,8 +11,8 @@ impl Builder {
         self
     }
 
-    /// Turns the events that the [filter](Self::filter) passes into NVTX marks, while a tool is
-    /// attached. Off by default.
+    /// Sets whether each `tracing` event that passes the [filter](Self::filter) becomes an NVTX
+    /// mark, while a tool such as Nsight is attached. The default is `false`.
     pub fn nvtx_marks(mut self, on: bool) -> Self {
         self.nvtx.marks = on;
         self

@@ -1,16 +1,17 @@
-//! Puts the totals on an application's own OpenTelemetry 0.33 [`Meter`].
+//! Exports the totals through an application's own OpenTelemetry 0.33 [`Meter`].
 
 use opentelemetry::metrics::Meter;
 
 use super::Profiler;
-use crate::export::Sink;
-use crate::export::bridge::Bridge;
+use crate::export::bridge;
 
-/// Adds the `tracing_gpu.*` instruments to `meter`. Call it once for a profiler and a provider.
+/// Adds the profiler's metrics, such as `tracing_gpu.span.host.time`, to `meter`. Call it only once
+/// for each pair of a profiler and a meter provider.
 ///
-/// They are read when the provider collects, so spans cost no more than before. Counters never
-/// go down, not even after [`Profiler::clear`]. The SDK cannot take a finished histogram, so
-/// each distribution becomes two gauges, `.p50` and `.p99`, over the last minute or two.
+/// The metrics are read when the provider collects, so spans cost no more than before. Counters
+/// never go down, not even after [`Profiler::clear`]. The SDK cannot take a histogram that is
+/// already aggregated, so each histogram becomes two gauges, `.p50` and `.p99`, which cover the
+/// last one to two minutes.
 ///
 /// # Example: collect through the SDK
 ///
@@ -31,8 +32,10 @@ use crate::export::bridge::Bridge;
 /// ```
 pub fn register(profiler: &Profiler, meter: &Meter) {
     if let Some(sources) = profiler.sources() {
-        let mut bridge = Bridge { meter: meter.clone(), instruments: sources.instruments() };
-        // Registering callbacks cannot fail.
-        let _ = bridge.start(&sources.snapshots_to_the_end());
+        bridge::register(
+            meter,
+            sources.exported_metrics(),
+            sources.snapshot_taker_with_final_totals(),
+        );
     }
 }

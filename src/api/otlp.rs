@@ -1,17 +1,20 @@
-//! What the `otlp` feature adds to the builder.
+//! The methods that the `otlp` feature adds to the builder.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 use super::Builder;
-use crate::export::otlp::{Given, LONGEST, add_header};
+use crate::export::otlp::{Given, LONGEST_WAIT, add_header};
 
 /// Settings of the `otlp` feature. Each has a standard `OTEL_*` variable, which
 /// [`from_env`](Self::from_env) reads.
 impl Builder {
-    /// Exports to the collector at this base URL, such as `http://localhost:4318`. Over HTTP,
-    /// `/v1/metrics` is added to it. With no endpoint there is no thread and no connection, unless
-    /// `OTEL_METRICS_EXPORTER=otlp` asks for the standard one on `localhost`.
+    /// Exports to the OpenTelemetry collector at this base URL, such as `http://localhost:4318`.
+    /// Over HTTP, `/v1/metrics` is added to the URL.
+    ///
+    /// If no endpoint is set, the profiler starts no export thread and makes no connection. The
+    /// exception is `OTEL_METRICS_EXPORTER=otlp`, which asks for the standard endpoint on
+    /// `localhost`.
     ///
     /// # Example: export every ten seconds
     ///
@@ -24,25 +27,26 @@ impl Builder {
     /// # Ok::<(), tracing_gpu::Error>(())
     /// ```
     pub fn otlp_endpoint(mut self, url: impl Into<String>) -> Self {
-        self.otlp.endpoint = Some(Given { value: url.into(), by: "otlp_endpoint" });
+        self.otlp.endpoint = Some(Given { value: url.into(), setting: "otlp_endpoint" });
         self.otlp.is_whole_url = false;
         self
     }
 
-    /// As [`otlp_endpoint`](Self::otlp_endpoint), for a URL that is used as it is.
+    /// As [`otlp_endpoint`](Self::otlp_endpoint), but nothing is added to the URL.
     pub fn otlp_metrics_endpoint(mut self, url: impl Into<String>) -> Self {
-        self.otlp.endpoint = Some(Given { value: url.into(), by: "otlp_metrics_endpoint" });
+        self.otlp.endpoint = Some(Given { value: url.into(), setting: "otlp_metrics_endpoint" });
         self.otlp.is_whole_url = true;
         self
     }
 
-    /// With `false`, exports nothing whatever the endpoint, as for a program that uses the bridge.
+    /// With `false`, nothing is exported over OTLP, even if an endpoint is set. Use this in a
+    /// program that exports through its own `Meter`, with `otel::register`.
     pub fn otlp_enabled(mut self, on: bool) -> Self {
         self.otlp.enabled = on;
         self
     }
 
-    /// Uses gRPC in place of HTTP.
+    /// Sets whether to export over gRPC in place of HTTP.
     #[cfg(feature = "otlp-grpc")]
     pub fn otlp_grpc(mut self, on: bool) -> Self {
         self.otlp.grpc = on;
@@ -57,15 +61,15 @@ impl Builder {
         }
     }
 
-    /// Compresses requests. Off by default.
+    /// Sets whether requests are compressed with gzip; the default is `false`.
     pub fn otlp_gzip(mut self, on: bool) -> Self {
         self.otlp.gzip = on;
         self
     }
 
-    /// How long one request may take, with its retries; the default is 10 s.
+    /// Sets how long one request may take, with its retries; the default is 10 s.
     pub fn otlp_timeout(mut self, timeout: Duration) -> Self {
-        self.otlp.timeout = timeout.min(LONGEST);
+        self.otlp.timeout = timeout.min(LONGEST_WAIT);
         if timeout.is_zero() {
             self.refuse("otlp_timeout", "it must be longer than zero")
         } else {
@@ -73,10 +77,10 @@ impl Builder {
         }
     }
 
-    /// How long all the requests of one export may take. The default is 30 s, or
-    /// [`otlp_timeout`](Self::otlp_timeout) if that is longer.
+    /// Sets how long one export may take in all, since a large export is split into several
+    /// requests. The default is 30 s, or [`otlp_timeout`](Self::otlp_timeout) if that is longer.
     pub fn otlp_export_timeout(mut self, timeout: Duration) -> Self {
-        self.otlp.export_timeout = Some(timeout.min(LONGEST));
+        self.otlp.export_timeout = Some(timeout.min(LONGEST_WAIT));
         if timeout.is_zero() {
             self.refuse("otlp_export_timeout", "it must be longer than zero")
         } else {
@@ -84,34 +88,37 @@ impl Builder {
         }
     }
 
-    /// Trusts the certificates in this PEM file, in place of the system's.
+    /// Trusts the root certificates in this PEM file, in place of the system's root certificates.
     pub fn otlp_certificate(mut self, path: impl Into<PathBuf>) -> Self {
-        self.otlp.tls.roots = Some(Given { value: path.into(), by: "otlp_certificate" });
+        self.otlp.tls.roots = Some(Given { value: path.into(), setting: "otlp_certificate" });
         self
     }
 
-    /// Shows a certificate to an `https` collector that asks for one. `chain` is a PEM file that has
-    /// the client's own certificate first, and `key` is one that has its key, as unencrypted PKCS #8.
+    /// Sets the certificate to present to an `https` collector that asks for one (mutual TLS).
+    ///
+    /// `chain` is a PEM file in which the client's own certificate comes first. `key` is a PEM file
+    /// with that certificate's private key, as unencrypted PKCS #8.
     pub fn otlp_client_certificate(
         mut self,
         chain: impl Into<PathBuf>,
         key: impl Into<PathBuf>,
     ) -> Self {
-        let by = "otlp_client_certificate";
-        self.otlp.tls.client_certificate = Some(Given { value: chain.into(), by });
-        self.otlp.tls.client_key = Some(Given { value: key.into(), by });
+        let setting = "otlp_client_certificate";
+        self.otlp.tls.client_certificate = Some(Given { value: chain.into(), setting });
+        self.otlp.tls.client_key = Some(Given { value: key.into(), setting });
         self
     }
 
-    /// With `false`, sends no slow call as an exemplar of its histogram.
+    /// Sets whether a slow call that has a `trace_id` detail is sent as an exemplar of its
+    /// histogram; the default is `true`.
     pub fn otlp_exemplars(mut self, on: bool) -> Self {
         self.otlp.exemplars = on;
         self
     }
 
-    /// The time between exports; the default is 60 s.
+    /// Sets the time between exports; the default is 60 s.
     pub fn otlp_interval(mut self, interval: Duration) -> Self {
-        self.otlp.interval = interval.min(LONGEST);
+        self.otlp.interval = interval.min(LONGEST_WAIT);
         if interval.is_zero() {
             self.refuse("otlp_interval", "it must be longer than zero")
         } else {
@@ -119,21 +126,22 @@ impl Builder {
         }
     }
 
-    /// Sends what has changed since the last export, in place of running totals. Some stores drop
-    /// such points without a word.
+    /// With `true`, each export has what has changed since the last export (delta temporality), in
+    /// place of running totals. Some metrics stores silently drop such points.
     pub fn otlp_delta(mut self, on: bool) -> Self {
         self.otlp.delta = on;
         self
     }
 
-    /// Sends histograms with [fixed buckets](Self::buckets), for stores that cannot take exponential
-    /// ones.
+    /// With `true`, histograms are sent with [fixed buckets](Self::buckets), for metrics stores
+    /// that cannot take exponential histograms.
     pub fn otlp_explicit_buckets(mut self, on: bool) -> Self {
         self.otlp.explicit_buckets = on;
         self
     }
 
-    /// Sets an attribute of the resource, such as `service.name`.
+    /// Sets an attribute of the OpenTelemetry resource, which describes this process, such as
+    /// `service.name`.
     pub fn otlp_resource(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
         self.otlp.resource.insert(key.into(), value.into());
         self

@@ -1,4 +1,5 @@
-//! `flush` and `finish`: the last collection from the sources, and the delivery to every sink.
+//! Carries out `flush` and `finish`: collects the latest figures, takes one snapshot, and gives it
+//! to every output.
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
@@ -6,37 +7,52 @@ use std::time::Duration;
 
 use super::sources::Sources;
 use crate::base::sync::lock_in_parent;
-use crate::export::{Deadline, Delivery, Sink};
+use crate::export::{Deadline, Delivery, Output};
 use crate::snapshot::{Error, Snapshot};
 
+/// The outputs of one profiler, together with the sources of their figures.
 pub(super) struct Outputs {
     pub(super) sources: Arc<Sources>,
-    /// The collector comes first, so that the reports can say whether it failed.
-    sinks: Vec<Box<dyn Sink>>,
-    has_collector: bool,
+    /// The OTLP exporter comes first, so that the reports can say whether the export failed.
+    outputs: Vec<Box<dyn Output>>,
+    has_otlp_exporter: bool,
+    /// How long one `flush` or `finish` may wait in all.
     timeout: Duration,
+    /// The process that built the profiler.
     pid: u32,
     is_finished: AtomicBool,
-    /// It is held through `finish`, so that a second call cannot end the process before the first.
+    /// This lock is held throughout `finish`. Otherwise a second call would return at once, and its
+    /// thread could end the process while the first call is still writing.
     finishing: Mutex<()>,
 }
 
 impl Outputs {
-    /// Starts the sinks: the one that waits for a collector, if there is one, and the others.
+    /// Starts the background work of each output, such as writing at an interval.
     pub(super) fn start(
         sources: Arc<Sources>,
-        collector: Option<Box<dyn Sink>>,
-        others: impl Iterator<Item = Box<dyn Sink>>,
+        otlp_exporter: Option<Box<dyn Output>>,
+        others: Vec<Box<dyn Output>>,
         timeout: Duration,
     ) -> Result<Self, Error> {
-        let (has_collector, pid) = (collector.is_some(), std::process::id());
-        let mut sinks: Vec<Box<dyn Sink>> = collector.into_iter().chain(others).collect();
-        sinks.iter_mut().try_for_each(|sink| sink.start(&sources.snapshots()))?;
-        let (is_finished, finishing) = Default::default();
-        Ok(Self { sources, sinks, has_collector, timeout, pid, is_finished, finishing })
+        let has_otlp_exporter = otlp_exporter.is_some();
+        let mut outputs: Vec<Box<dyn Output>> = otlp_exporter.into_iter().chain(others).collect();
+        for output in &mut outputs {
+            output.start(&sources.snapshot_taker())?;
+        }
+        Ok(Self {
+            sources,
+            outputs,
+            has_otlp_exporter,
+            timeout,
+            pid: std::process::id(),
+            is_finished: AtomicBool::new(false),
+            finishing: Mutex::new(()),
+        })
     }
 
-    /// A child has its parent's totals and none of its threads, and a sink's locks may be held for good.
+    /// Whether this process is a forked child, which must write nothing. A child has its parent's
+    /// totals and none of its threads, and a lock that an output held at the fork is never released
+    /// in the child.
     fn is_forked(&self) -> bool {
         self.pid != std::process::id()
     }
@@ -56,8 +72,8 @@ impl Outputs {
         if self.is_forked() {
             return Ok(Snapshot::empty());
         }
-        let (deadline, _finishing) =
-            (Deadline::after(self.timeout), lock_in_parent(&self.finishing));
+        let deadline = Deadline::after(self.timeout);
+        let _finishing = lock_in_parent(&self.finishing);
         let Sources { tracker, devices, .. } = &*self.sources;
         if self.is_finished.swap(true, SeqCst) {
             return Ok(self.sources.snapshot());
@@ -65,14 +81,15 @@ impl Outputs {
         if let Some(tool) = &tracker.nvtx {
             tool.finish();
         }
-        // A kernel that never ends must leave the last sample and the export their shares.
-        let others_wait =
-            self.has_collector || devices.is_on() || self.sources.recorder.kernels.is_on();
-        tracker.gpu.streams.finish(deadline.time_left() / if others_wait { 2 } else { 1 });
+        // Each step may wait for only a share of the time that is left. Otherwise a kernel that
+        // never ends would leave no time for the last sample of the devices or for the export.
+        let later_steps_wait =
+            self.has_otlp_exporter || devices.is_on() || self.sources.recorder.kernels.is_on();
+        tracker.gpu.streams.finish(deadline.time_left() / if later_steps_wait { 2 } else { 1 });
         #[cfg(feature = "kernels")]
         self.sources.kernels.finish(deadline.time_left() / 2);
         self.sources.recorder.finish_queues();
-        devices.sample(deadline.time_left() / if self.has_collector { 4 } else { 2 });
+        devices.sample(deadline.time_left() / if self.has_otlp_exporter { 4 } else { 2 });
         devices.stop();
         #[cfg(feature = "timeline")]
         if let Some(watcher) = &self.sources.watcher {
@@ -81,28 +98,27 @@ impl Outputs {
         self.deliver(deadline, true)
     }
 
-    /// Gives one snapshot to every sink, whatever becomes of the others.
+    /// Takes one snapshot and gives it to every output, even if some of them fail.
     fn deliver(&self, deadline: Deadline, is_last: bool) -> Result<Snapshot, Error> {
         let mut snapshot = self.sources.snapshot();
         let (mut failures, mut export_failure) = (Vec::new(), None);
-        for sink in &self.sinks {
+        for output in &self.outputs {
             let has_export_failed = export_failure.is_some();
-            match sink.deliver(&Delivery {
-                snapshot: &snapshot,
-                deadline,
-                is_last,
-                has_export_failed,
-            }) {
+            let delivery = Delivery { snapshot: &snapshot, deadline, is_last, has_export_failed };
+            match output.deliver(&delivery) {
+                Ok(()) => {}
+                // The snapshot is older than this failure, so add it for the reports that follow.
                 Err(error) if error.is_export() => {
                     snapshot.health.add_export_failure(&error.to_string());
                     export_failure = Some(error);
                     snapshot.health.export_points_dropped =
                         self.sources.export_failures.points_dropped();
                 }
-                outcome => failures.extend(outcome.err()),
+                Err(error) => failures.push(error),
             }
         }
-        // The export's failure comes last, since `is_export` promises that the reports were written.
+        // The joined error has the kind of its first failure. The export's failure goes last,
+        // because `Error::is_export` promises that the reports were written.
         failures.extend(export_failure);
         match Error::join(failures) {
             None => Ok(snapshot),

@@ -1,4 +1,5 @@
-//! The handle that reads and controls a layer, and the guard that finishes it.
+//! The [`Profiler`], through which a program reads and controls its profile, and the guard that
+//! finishes it.
 
 use std::fmt;
 use std::ops::Deref;
@@ -11,9 +12,11 @@ use crate::base::warn;
 use crate::layer::SpanFilter;
 use crate::snapshot::{Error, Snapshot};
 
-/// Reads and controls one [`GpuLayer`](crate::GpuLayer), and hands out its instruments.
+/// The handle through which a program reads and controls its profile. It also hands out the
+/// instruments, such as [metrics](Self::metric) and [timers](Self::timers).
 ///
-/// It is cheap to clone, and dropping it does nothing.
+/// Each profiler belongs to one [`GpuLayer`](crate::GpuLayer). It is cheap to clone. Dropping it
+/// writes no report: for that, call [`finish`](Self::finish) or keep a [`ProfilerGuard`].
 ///
 /// # Example: leave out the warm-up
 ///
@@ -36,10 +39,11 @@ impl Profiler {
         Self(Some(outputs))
     }
 
-    /// A profiler that records nothing, allocates nothing and cannot be enabled. Every call on it
-    /// and on its instruments succeeds.
+    /// Returns a profiler that records nothing, allocates nothing and cannot be enabled. Every call
+    /// on it and on its instruments succeeds.
     ///
-    /// With it, a library can take a `Profiler` as a required argument, never an `Option`.
+    /// So a library can take a `Profiler` as a required argument, with no `Option`. A caller who
+    /// wants no profile passes this one.
     ///
     /// ```
     /// let profiler = tracing_gpu::Profiler::disabled();
@@ -50,48 +54,61 @@ impl Profiler {
         Self(None)
     }
 
+    /// The parts that measure. It is `None` for [`Profiler::disabled`].
     pub(super) fn sources(&self) -> Option<&Arc<Sources>> {
         self.0.as_ref().map(|outputs| &outputs.sources)
     }
 
-    /// The filter to give the layer with `with_filter`, when it shares a subscriber.
+    /// Returns the filter to give the layer with `with_filter`, when you add the layer from
+    /// [`Builder::build`](crate::Builder::build) to a subscriber of your own.
     pub fn filter(&self) -> SpanFilter {
         self.sources().map_or_else(SpanFilter::nothing, |sources| sources.tracker.filter.clone())
     }
 
-    /// The totals so far. It never waits for the GPU, and threads go on recording meanwhile, so
-    /// an entry that is exiting at that moment may be in some figures and not yet in others.
+    /// Returns the totals so far. It never waits for the GPU.
+    ///
+    /// Other threads go on recording meanwhile, so an entry that is exiting at that moment may be
+    /// in some figures and not yet in others.
     pub fn snapshot(&self) -> Snapshot {
         self.sources().map_or_else(Snapshot::empty, |sources| sources.snapshot())
     }
 
-    /// Writes the reports and exports now, and goes on recording. After `finish` it does nothing.
+    /// Writes the reports and exports the totals now. Recording goes on. After
+    /// [`finish`](Self::finish) it does nothing.
     ///
     /// # Errors
     ///
-    /// If a report could not be written or the export failed. The rest is still done.
+    /// If a report could not be written or the export failed. The other outputs are still written.
     pub fn flush(&self) -> Result<(), Error> {
-        self.0.as_ref().map_or(Ok(()), |outputs| outputs.flush())
+        match &self.0 {
+            Some(outputs) => outputs.flush(),
+            None => Ok(()),
+        }
     }
 
-    /// Collects the GPU's last times, exports, writes the reports, and returns the totals.
+    /// Collects the last times from the GPU, exports the totals, writes the reports, and returns
+    /// the totals. No GPU work is timed afterwards.
     ///
-    /// It waits for the GPU and the collector no longer than the
-    /// [timeout](crate::Builder::finish_timeout). GPU work that is still pending then
-    /// is counted in [`Health`](crate::Health), and is no error. GPU timing ends here.
+    /// It waits for the GPU and the OTLP collector no longer than the
+    /// [timeout](crate::Builder::finish_timeout). GPU work that is still pending then is counted in
+    /// [`Health`](crate::Health), and is not an error.
     ///
-    /// It acts once: later calls, and the guard, only take a snapshot. In a forked child, whose
-    /// totals include its parent's, it does nothing and returns an empty snapshot.
+    /// Only the first call does all this. A later call, such as the guard's, only takes a snapshot.
+    /// In a forked child, whose totals include its parent's, it does nothing and returns an empty
+    /// snapshot.
     ///
     /// # Errors
     ///
-    /// If a report could not be written or the export failed. The rest is still done, and
-    /// [`Error::snapshot`] has the totals.
+    /// If a report could not be written or the export failed. The other outputs are still written,
+    /// and [`Error::snapshot`] has the totals.
     pub fn finish(&self) -> Result<Snapshot, Error> {
-        self.0.as_ref().map_or_else(|| Ok(self.snapshot()), |outputs| outputs.finish())
+        match &self.0 {
+            Some(outputs) => outputs.finish(),
+            None => Ok(self.snapshot()),
+        }
     }
 
-    /// A guard that calls [`finish`](Self::finish) when it is dropped.
+    /// Returns a guard that calls [`finish`](Self::finish) when it is dropped.
     ///
     /// ```
     /// let folder = tempfile::tempdir()?;
@@ -105,15 +122,17 @@ impl Profiler {
         ProfilerGuard(self.clone())
     }
 
-    /// Chooses other spans from now on, in the syntax of [`Builder::filter`](crate::Builder::filter).
-    /// The totals so far stay, and entries that have begun still count.
+    /// Changes which spans are profiled from now on. The directives have the syntax of
+    /// [`Builder::filter`](crate::Builder::filter). The totals so far stay, and entries that have
+    /// already begun still count.
     ///
-    /// A span that was made while the filter left it out stays off. If a model stores its spans,
-    /// load it under the widest filter that you will want, and narrow that afterwards.
+    /// A span that was made while the filter left it out is never profiled, even under a later
+    /// filter. So if a model makes its spans once and stores them, load the model under the widest
+    /// filter that you will want, and narrow the filter afterwards.
     ///
     /// # Errors
     ///
-    /// If the directives cannot be read. The filter then stays as it was.
+    /// If the directives cannot be parsed. The filter then stays as it was.
     ///
     /// # Example: turn detail up
     ///
@@ -127,18 +146,24 @@ impl Profiler {
     /// # Ok::<(), tracing_gpu::Error>(())
     /// ```
     pub fn set_filter(&self, directives: &str) -> Result<(), Error> {
-        self.sources().map_or(Ok(()), |sources| sources.set_filter("set_filter", directives))
+        let Some(sources) = self.sources() else { return Ok(()) };
+        sources.set_filter("set_filter", directives)
     }
 
-    /// Records the entries that begin from now on, also of spans made while it was disabled.
+    /// Starts or resumes recording. Every entry that begins from now on is recorded, even if its
+    /// span was made while the profiler was disabled.
     pub fn enable(&self) {
-        self.sources().inspect(|sources| sources.set_enabled(true));
+        if let Some(sources) = self.sources() {
+            sources.set_enabled(true);
+        }
     }
 
-    /// Stops recording, in every instrument too. Entries and intervals that have begun still
-    /// count, and ledgers and memory still track what is held.
+    /// Stops recording, for spans and for every instrument. Entries and timers' intervals that have
+    /// already begun still count. Ledgers and memory still keep count of what is held.
     pub fn disable(&self) {
-        self.sources().inspect(|sources| sources.set_enabled(false));
+        if let Some(sources) = self.sources() {
+            sources.set_enabled(false);
+        }
     }
 
     /// Whether new entries are recorded.
@@ -146,10 +171,14 @@ impl Profiler {
         self.sources().is_some_and(|sources| sources.recorder.is_enabled())
     }
 
-    /// Sets the totals to zero, in every instrument too. An entry or interval in progress counts
-    /// from now, and the peaks of ledgers and memory start from what is held.
+    /// Sets the totals of the spans and of every instrument to zero.
+    ///
+    /// An entry or a timer's interval that is in progress counts from now. The peaks of ledgers and
+    /// memory start again from the amounts that are held now.
     pub fn clear(&self) {
-        self.sources().inspect(|sources| sources.clear());
+        if let Some(sources) = self.sources() {
+            sources.clear();
+        }
     }
 }
 
@@ -166,7 +195,8 @@ impl fmt::Debug for Profiler {
     }
 }
 
-/// A component that can hand out its profiler, so that what is built on it keeps the same books.
+/// A component that can hand out its profiler, so that code which is built on the component records
+/// to the same profile.
 ///
 /// # Example: share a pool's profiler
 ///
@@ -207,7 +237,7 @@ impl HasProfiler for ProfilerGuard {
     }
 }
 
-macro_rules! through_pointers {
+macro_rules! impl_has_profiler_for_pointers {
     ($($pointer:ty),*) => {$(
         impl<T: HasProfiler + ?Sized> HasProfiler for $pointer {
             fn profiler(&self) -> &Profiler {
@@ -217,10 +247,13 @@ macro_rules! through_pointers {
     )*};
 }
 
-through_pointers!(&T, &mut T, Box<T>, Rc<T>, Arc<T>);
+impl_has_profiler_for_pointers!(&T, &mut T, Box<T>, Rc<T>, Arc<T>);
 
-/// Dereferences to the [`Profiler`], and [finishes](Profiler::finish) it when dropped. If that
-/// fails, it says why on standard error.
+/// A guard that [finishes](Profiler::finish) the profiler when it is dropped, which writes the
+/// reports. Keep it to the end of `main`. If finishing fails, the guard prints the error on
+/// standard error.
+///
+/// It dereferences to the [`Profiler`].
 #[derive(Debug)]
 #[must_use = "dropping the guard writes the report at once; keep it to the end of `main`"]
 pub struct ProfilerGuard(Profiler);

@@ -1,29 +1,38 @@
-//! Everything that has figures to give, and the assembly of a snapshot from them.
+//! Holds the parts of a profiler that measure something, and puts their figures together into a
+//! snapshot.
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use crate::devices::Sampler;
-use crate::export::{Dump, Dumps, ExportFailures, Snapshots};
+use crate::export::{DumpTimeline, ExportFailures, TakeSnapshot, TimelineDump};
 use crate::layer::{Thread, Tracker, parse_targets};
 use crate::record::Recorder;
 use crate::snapshot::{Error, Exported, Loss, Snapshot, StaticMaxLevel};
 
+/// The sources of a profiler's figures. The [`Profiler`](super::Profiler) and the handles of its
+/// instruments share them.
 pub(super) struct Sources {
+    /// The totals, while they are being counted.
     pub(super) recorder: Arc<Recorder>,
+    /// The state of the `tracing` layer: the live spans, the filter, NVTX and the GPU timer.
     pub(super) tracker: Arc<Tracker>,
     pub(super) devices: Sampler,
     #[cfg(feature = "kernels")]
     pub(super) kernels: crate::gpu::cupti::Kernels,
-    /// It is there while the flight recorder is on.
+    /// The thread that finds slow calls. It is `None` if the flight recorder is off.
     #[cfg(feature = "timeline")]
     pub(super) watcher: Option<crate::slow::Watcher>,
     pub(super) export_failures: Arc<ExportFailures>,
+    /// The line at the top of every report.
     pub(super) header: Option<String>,
+    /// The exporters' settings and shared state, which every snapshot carries to them.
     pub(super) exported: Exported,
+    /// It is set during start-up, after the other fields, because the server reads from them.
     #[cfg(feature = "live")]
-    pub(super) live: OnceLock<super::live::Live>,
-    /// Where the final totals are left, for an output that outlives the profiler.
+    pub(super) http_server: OnceLock<Arc<crate::export::live::HttpServer>>,
+    /// The final totals, which are stored here when the sources are dropped. The bridge to an
+    /// OpenTelemetry `Meter` outlives the profiler, and reads them afterwards.
     pub(super) last_snapshot: Arc<OnceLock<Snapshot>>,
 }
 
@@ -40,10 +49,10 @@ impl Sources {
         snapshot
     }
 
-    /// All of a snapshot but its slow calls.
+    /// Takes a snapshot that has everything but the slow calls.
     fn totals(&self) -> Snapshot {
         self.tracker.gpu.streams.snapshot(|| {
-            let _still = self.recorder.hold_still();
+            let _no_clear_meanwhile = self.recorder.hold_still();
             let mut snapshot =
                 self.recorder.snapshot(&|span, start| self.tracker.will_exit(span, start));
             self.tracker.add_calls_in_flight(&mut snapshot);
@@ -58,23 +67,26 @@ impl Sources {
         })
     }
 
-    /// A way for a sink to take snapshots, which does not keep the profiler alive.
-    pub(super) fn snapshots(self: &Arc<Self>) -> Snapshots {
+    /// Returns a function with which an output can take snapshots. The function does not keep the
+    /// profiler alive.
+    pub(super) fn snapshot_taker(self: &Arc<Self>) -> TakeSnapshot {
         let sources = Arc::downgrade(self);
         Arc::new(move || Some(sources.upgrade()?.snapshot()))
     }
 
-    /// The flight recorder's contents as a file for Perfetto, if it is on.
-    pub(super) fn dump(&self) -> Option<Dump> {
-        self.dump_without(Vec::new())
+    /// Returns the flight recorder's contents as a file for Perfetto, or `None` if the flight
+    /// recorder is off.
+    pub(super) fn dump_timeline(&self) -> Option<TimelineDump> {
+        self.dump_timeline_without(Vec::new())
     }
 
-    /// The same, without the details that have these names.
+    /// As `dump_timeline`, but leaves out the detail fields that have these names.
     #[cfg_attr(not(feature = "timeline"), allow(unused_variables))]
-    pub(super) fn dump_without(&self, details: Vec<String>) -> Option<Dump> {
+    pub(super) fn dump_timeline_without(&self, details: Vec<String>) -> Option<TimelineDump> {
         #[cfg(feature = "timeline")]
         if self.recorder.timeline().is_some() {
             let tracker = self.tracker.clone();
+            // `once_with` puts off reading the flight recorder until the first piece is asked for.
             let parts = std::iter::once_with(move || tracker.trace()).flatten().flatten();
             let parts = parts.map(move |part| part.without_details(&details));
             return Some(Box::new(crate::render::perfetto::timeline(parts)));
@@ -82,37 +94,42 @@ impl Sources {
         None
     }
 
-    pub(super) fn dumps(self: &Arc<Self>) -> Dumps {
+    /// Returns a function with which an output can call `dump_timeline`. The function does not keep
+    /// the profiler alive.
+    pub(super) fn timeline_dumper(self: &Arc<Self>) -> DumpTimeline {
         let sources = Arc::downgrade(self);
-        Arc::new(move || sources.upgrade()?.dump())
+        Arc::new(move || sources.upgrade()?.dump_timeline())
     }
 
-    /// Like `snapshots`, for a sink that goes on asking after the profiler is gone.
+    /// As [`snapshot_taker`](Self::snapshot_taker), but once the profiler is gone the function
+    /// returns the final totals.
     #[cfg(feature = "otel")]
-    pub(super) fn snapshots_to_the_end(self: &Arc<Self>) -> Snapshots {
-        let (live, last) = (self.snapshots(), self.last_snapshot.clone());
-        Arc::new(move || live().or_else(|| last.get().cloned()))
+    pub(super) fn snapshot_taker_with_final_totals(self: &Arc<Self>) -> TakeSnapshot {
+        let (take_snapshot, last) = (self.snapshot_taker(), self.last_snapshot.clone());
+        Arc::new(move || take_snapshot().or_else(|| last.get().cloned()))
     }
 
-    /// The metrics that exporters make of these snapshots.
+    /// Lists the metrics that an exporter makes from this profiler's snapshots.
     #[cfg(any(feature = "otel", feature = "otlp"))]
-    pub(super) fn instruments(&self) -> Vec<crate::export::catalogue::Instrument> {
-        crate::export::catalogue::instruments(&self.exported, &self.recorder.schema.quantities)
+    pub(super) fn exported_metrics(&self) -> Vec<crate::export::catalogue::ExportedMetric> {
+        crate::export::catalogue::metrics(&self.exported, &self.recorder.schema.quantities)
     }
 
-    // The devices' sampler has to see each of the next two at once.
+    /// Starts or stops recording. It also asks for a sample of the devices, without waiting for it,
+    /// so that the sampler sees the change now and not at its next interval.
     pub(super) fn set_enabled(&self, enabled: bool) {
         self.recorder.set_enabled(enabled);
         self.devices.sample(Duration::ZERO);
     }
 
+    /// Sets the totals to zero. It asks for a sample of the devices, as `set_enabled` does.
     pub(super) fn clear(&self) {
         self.recorder.clear();
         self.export_failures.clear();
         self.devices.sample(Duration::ZERO);
     }
 
-    /// `setting` is what an error calls the directives.
+    /// Replaces the filter. `setting` is the name under which an error reports bad directives.
     pub(super) fn set_filter(&self, setting: &str, directives: &str) -> Result<(), Error> {
         let targets =
             parse_targets(directives).map_err(|problem| Error::config(setting, problem))?;
@@ -121,13 +138,20 @@ impl Sources {
         Ok(())
     }
 
-    /// Has a handle record something on the calling thread. It does nothing while the profiler is
-    /// disabled, and counts a loss if the thread's state is out of reach.
+    /// Runs `act` on the calling thread's state, for an instrument's handle that has something to
+    /// record.
+    ///
+    /// It returns `None`, and does not run `act`, in two cases. One is that the profiler is
+    /// disabled. The other is that the thread's state cannot be used, as inside one of the layer's
+    /// own callbacks or while the thread ends. That case is counted as a missed entry.
     pub(super) fn record_on_this_thread<R>(
         &self,
         act: impl FnOnce(&mut Thread<'_>) -> R,
     ) -> Option<R> {
-        let result = self.recorder.is_enabled().then(|| self.tracker.on_this_thread(act))?;
+        if !self.recorder.is_enabled() {
+            return None;
+        }
+        let result = self.tracker.on_this_thread(act);
         if result.is_none() {
             self.recorder.count(Loss::EntriesMissed);
         }
@@ -137,6 +161,7 @@ impl Sources {
 
 impl Drop for Sources {
     fn drop(&mut self) {
+        // The final snapshot is taken only if a bridge to a `Meter` is there to read it.
         if Arc::strong_count(&self.last_snapshot) > 1 {
             self.last_snapshot.get_or_init(|| self.snapshot());
         }

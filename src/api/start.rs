@@ -10,8 +10,8 @@ use super::sources::Sources;
 use super::{Builder, Profiler, ProfilerGuard};
 use crate::base::clock::Clock;
 use crate::devices::Sampler;
-use crate::export::files::{Files, ReportFile};
-use crate::export::{Ranks, Sink, Stderr};
+use crate::export::files::{ReportFile, ReportFiles};
+use crate::export::{Output, Ranks, StderrReport};
 use crate::gpu::Gpu;
 use crate::layer::{Beside, GpuLayer, SpanFilter, Standalone, Tracker};
 use crate::nvtx;
@@ -20,11 +20,13 @@ use crate::record::instruments::Instruments;
 use crate::snapshot::{Error, ErrorKind, Exported};
 
 impl Builder {
-    /// Makes the layer, for a subscriber of your own, and the handle that reads it.
+    /// Makes the layer and its profiler, without installing anything. Use it if you build the
+    /// subscriber yourself, and give the layer [`Profiler::filter`] as its filter.
     ///
     /// # Errors
     ///
-    /// If an argument was bad, a report file cannot be written, or the address to listen on cannot be served.
+    /// If an argument was bad, a report file cannot be written, or the listener cannot be started
+    /// at its address.
     pub fn build(self) -> Result<(GpuLayer, Profiler), Error> {
         let settings = self.checked()?;
         #[cfg(feature = "timeline")]
@@ -34,8 +36,8 @@ impl Builder {
         let ranks = Ranks { rank: settings.rank, local_rank: settings.local_rank };
         let open = |(setting, path)| ReportFile::new(setting, path, ranks);
         let files = settings.report_files.into_iter().map(open).collect::<Result<_, _>>()?;
-        let stderr = settings.report_stderr.then(|| Box::new(Stderr) as Box<dyn Sink>);
 
+        // Start the parts that measure.
         crate::base::fork::watch();
         let tool = nvtx::Tool::connect(&settings.nvtx)?;
         let filter = SpanFilter::new(settings.targets, tool.is_some() && settings.nvtx.marks);
@@ -60,7 +62,7 @@ impl Builder {
             devices: Sampler::start(settings.devices, &recorder)?,
             #[cfg(feature = "kernels")]
             kernels: crate::gpu::cupti::Kernels::new(
-                settings.kernels.path,
+                settings.kernels.cupti_path,
                 recorder.clone(),
                 Arc::new(tracker.clone()),
             ),
@@ -73,33 +75,43 @@ impl Builder {
             exported,
             last_snapshot: Arc::default(),
             #[cfg(feature = "live")]
-            live: Default::default(),
+            http_server: Default::default(),
         });
 
-        let files: Box<dyn Sink> =
-            Box::new(Files::new(files, settings.report_interval, sources.dumps())?);
+        // Start the outputs, which read from those parts.
+        let files = ReportFiles::new(files, settings.report_interval, sources.timeline_dumper())?;
         #[cfg(not(feature = "otlp"))]
-        let collector = None;
+        let otlp_exporter = None;
         #[cfg(feature = "otlp")]
-        let collector = {
-            let (instruments, failures) =
-                (|| sources.instruments(), sources.export_failures.clone());
-            crate::export::otlp::Exporter::new(settings.otlp, instruments, settings.rank, failures)?
-                .map(|exporter| Box::new(exporter) as Box<dyn Sink>)
-        };
-        let others = [files].into_iter().chain(stderr);
+        let otlp_exporter = crate::export::otlp::Exporter::new(
+            settings.otlp,
+            || sources.exported_metrics(),
+            settings.rank,
+            sources.export_failures.clone(),
+        )?
+        .map(|exporter| Box::new(exporter) as Box<dyn Output>);
+        let mut others: Vec<Box<dyn Output>> = vec![Box::new(files)];
+        if settings.report_stderr {
+            others.push(Box::new(StderrReport));
+        }
         #[cfg(feature = "live")]
-        let others = others.chain([super::live::start(settings.live, ranks, &sources)?]);
+        others.push(super::live::start(settings.live, ranks, &sources)?);
         let outputs =
-            Arc::new(Outputs::start(sources, collector, others, settings.finish_timeout)?);
+            Arc::new(Outputs::start(sources, otlp_exporter, others, settings.finish_timeout)?);
+
+        // A program must also run on a machine that has no CUPTI, so this is only a warning.
         #[cfg(feature = "kernels")]
-        outputs.sources.set_kernels(settings.kernels.is_on).unwrap_or_else(crate::base::warn);
+        if let Err(error) = outputs.sources.set_kernels(settings.kernels.is_on) {
+            crate::base::warn(error);
+        }
         Ok((GpuLayer::new(tracker, outputs.clone()), Profiler::new(outputs)))
     }
 
-    /// Makes the layer and installs it, alone, as the global subscriber. That subscriber prints no
-    /// logs and is not a `Registry`. A program that has logs or other layers needs
-    /// [`init_with`](Self::init_with).
+    /// Makes the profiler and installs it as the global subscriber, with no other layer. The guard
+    /// that it returns writes the reports when it is dropped.
+    ///
+    /// That subscriber prints no logs and is not a `Registry`. A program that has logs or other
+    /// layers needs [`init_with`](Self::init_with).
     ///
     /// # Errors
     ///
@@ -111,12 +123,13 @@ impl Builder {
         Ok(profiler.finish_on_drop())
     }
 
-    /// Makes the layer and installs it beside `layers`, as the global subscriber.
+    /// Makes the profiler and installs it, together with your `layers`, as the global subscriber.
+    /// The guard that it returns writes the reports when it is dropped.
     ///
-    /// Your layers get just what they would get from `registry().with(layers).init()`: they never
-    /// see a span that only the profiler wants, and their filters never hide one from it. Records
-    /// of the `log` crate go to them too, at the level that they ask for, unless the program has
-    /// already set a logger for those.
+    /// Your layers get exactly what they would get from `registry().with(layers).init()`. They
+    /// never see a span that only the profiler wants, and their filters never hide a span from the
+    /// profiler. They also get the records of the `log` crate, at the level that they ask for,
+    /// unless the program has already set a logger for `log`.
     ///
     /// # Errors
     ///
@@ -139,11 +152,14 @@ impl Builder {
         let (layer, profiler) = self.build()?;
         let dispatch = Dispatch::new(Beside::new(layer, layers));
         set_global("init_with", dispatch.clone())?;
-        dispatch.downcast_ref::<Beside<L>>().into_iter().for_each(Beside::bridge_log);
+        if let Some(subscriber) = dispatch.downcast_ref::<Beside<L>>() {
+            subscriber.bridge_log();
+        }
         Ok(profiler.finish_on_drop())
     }
 }
 
+/// Installs the global subscriber. `operation` is the name of the public method, for the error.
 fn set_global(operation: &str, dispatch: Dispatch) -> Result<(), Error> {
     dispatcher::set_global_default(dispatch).map_err(|_| {
         let problem = "a global tracing subscriber is already set; give its layers to \

@@ -1,29 +1,30 @@
-//! What the `timeline` feature adds to the builder and the profiler.
+//! The methods that the `timeline` feature adds to the builder and the profiler: the flight
+//! recorder, detail fields and slow calls.
 
 use std::sync::Arc;
 
 use bytesize::ByteSize;
 
-use super::{Builder, Profiler, env};
+use super::{Builder, Profiler, variables};
 use crate::layer::Tracker;
 use crate::record::timeline::{MAX_DETAILS, Timeline};
 use crate::slow::{OnSlowCall, Watcher};
 use crate::snapshot::{Error, SlowCall, TIMELINE_IS_OFF};
 
 const DEFAULT_BYTES: usize = 16 << 20;
-const SIZES: std::ops::RangeInclusive<u64> = 64_000..=4 << 30;
-
-/// The setting that chose the flight recorder's size, and that size, which is zero for `off`.
-pub(super) type Choice = Option<(&'static str, usize)>;
+const ALLOWED_BYTES: std::ops::RangeInclusive<u64> = 64_000..=4 << 30;
 
 /// Settings of the `timeline` feature.
 impl Builder {
-    /// Turns the flight recorder `"on"` or `"off"`, or gives it a size such as `"64MiB"`; `"on"` is
-    /// 16 MiB. It holds the latest entries of all threads, and explains the
-    /// [slow calls](crate::Snapshot::slow_calls).
+    /// Turns the flight recorder `"on"` or `"off"`, or turns it on with a size such as `"64MiB"`.
+    /// The size of `"on"` is 16 MiB.
     ///
-    /// It is on by default if the profiler listens, if a report file ends in `.pftrace`, or if there
-    /// is an [`on_slow_call`](Self::on_slow_call).
+    /// The flight recorder is a buffer that holds the latest entries of all threads. The profiler
+    /// uses it to explain [slow calls](crate::Snapshot::slow_calls), and to make the timeline for
+    /// Perfetto.
+    ///
+    /// It is on by default if the profiler listens on a port, if a report file ends in `.pftrace`,
+    /// or if there is an [`on_slow_call`](Self::on_slow_call).
     ///
     /// # Example: find the slow batch
     ///
@@ -46,8 +47,8 @@ impl Builder {
     }
 
     fn timeline_from(self, setting: &'static str, choice: &str) -> Self {
-        let size = || choice.parse().ok().filter(|ByteSize(bytes)| SIZES.contains(bytes));
-        let bytes = match env::switch(setting, choice) {
+        let size = || choice.parse().ok().filter(|ByteSize(bytes)| ALLOWED_BYTES.contains(bytes));
+        let bytes = match variables::parse_on_or_off(setting, choice) {
             Ok(is_on) => Some(if is_on { DEFAULT_BYTES } else { 0 }),
             Err(_) => size().and_then(|ByteSize(bytes)| bytes.try_into().ok()),
         };
@@ -60,12 +61,13 @@ impl Builder {
         }
     }
 
-    /// Keeps this span field, such as a request's id, with slow calls, with
-    /// [calls in flight](crate::Snapshot::open_calls) and in the timeline. Unlike a
-    /// [label](Self::label) it splits nothing. It never reaches a metric, except that a valid
-    /// `trace_id` becomes an exemplar.
+    /// Makes a span field, such as a request's id, a *detail*. Its value is kept with slow calls,
+    /// with [calls in flight](crate::Snapshot::open_calls) and in the timeline.
     ///
-    /// There can be 8 such fields, and a value is cut to 128 bytes.
+    /// Unlike a [label](Self::label), a detail does not split the totals. It is never exported in a
+    /// metric, except that a valid `trace_id` becomes an exemplar.
+    ///
+    /// There can be 8 details, and a value is cut to 128 bytes.
     pub fn detail(self, field: impl Into<String>) -> Self {
         self.detail_from("detail", field.into())
     }
@@ -82,12 +84,15 @@ impl Builder {
         self
     }
 
-    /// Gives `callback` each stall that the report would show, about half a second after its end,
-    /// so that you can log it before the process dies. It is also called once for a call that becomes
-    /// [stuck](crate::OpenCall::is_stuck), with [`is_finished`](SlowCall::is_finished) false.
+    /// Calls `callback` for each stall, which is a call that took far longer than is usual for its
+    /// span. It gets the stalls that the report would show, usually about half a second after their
+    /// end, so that you can log them before the process dies. It is also called once for each call
+    /// that becomes [stuck](crate::OpenCall::is_stuck), with [`is_finished`](SlowCall::is_finished)
+    /// false.
     ///
-    /// It runs on a thread of its own, and may log through `tracing`. If it is slow or panics,
-    /// nothing else is harmed. `finish` gives it a quarter of its timeout for the last stalls.
+    /// The callback runs on a background thread, and may log through `tracing`. If it is slow or
+    /// panics, nothing else is harmed. [`finish`](Profiler::finish) waits up to a quarter of its
+    /// timeout for the callback to take the last stalls.
     ///
     /// # Example: log each stall
     ///
@@ -120,26 +125,30 @@ impl Builder {
             self.report_files.iter().find(|(_, path)| path.extension().is_some_and(is_trace));
         let is_wanted = file.is_some() || self.on_slow_call.is_some();
         #[cfg(feature = "live")]
-        let is_wanted = is_wanted || self.live.is_listening();
+        let is_wanted = is_wanted || self.live.address.is_some();
         let default = ("timeline", if is_wanted { DEFAULT_BYTES } else { 0 });
-        match (self.timeline.unwrap_or(default), file) {
-            ((setting, 0), Some((_, path))) => {
-                Err(Error::config(setting, format!("it is off, but the report {path:?} needs it")))
-            }
-            ((setting, 0), None) if self.on_slow_call.is_some() && setting == "timeline" => {
-                Err(Error::config(setting, "it is off, but `on_slow_call` needs it"))
-            }
-            ((_, 0), None) => Ok(None),
-            ((setting, bytes), _) => Timeline::new(bytes, self.schema.details.len())
-                .map(Some)
-                .map_err(|error| Error::config(setting, error)),
+        let (setting, bytes) = self.timeline.unwrap_or(default);
+        if bytes > 0 {
+            let timeline = Timeline::new(bytes, self.schema.details.len());
+            return timeline.map(Some).map_err(|error| Error::config(setting, error));
         }
+        if let Some((_, path)) = file {
+            let problem = format!("it is off, but the report {path:?} needs it");
+            return Err(Error::config(setting, problem));
+        }
+        // It is an error only if the program's own code asks for both. If the environment variable
+        // turned the flight recorder off, `start_watcher` prints a warning instead.
+        if self.on_slow_call.is_some() && setting == "timeline" {
+            return Err(Error::config(setting, "it is off, but `on_slow_call` needs it"));
+        }
+        Ok(None)
     }
 }
 
 impl Profiler {
-    /// The flight recorder's contents, as a file for [Perfetto](https://ui.perfetto.dev). The
-    /// program's threads go on meanwhile. The files of several ranks can be joined end to end.
+    /// Returns the flight recorder's contents, as a file for [Perfetto](https://ui.perfetto.dev).
+    /// The program's threads go on recording meanwhile. To see several ranks together, concatenate
+    /// their files.
     ///
     /// # Errors
     ///
@@ -154,9 +163,12 @@ impl Profiler {
     /// ```
     pub fn to_pftrace(&self) -> Result<Vec<u8>, Error> {
         let Some(sources) = self.sources() else { return Ok(Vec::new()) };
-        let pieces = sources.dump().ok_or_else(|| Error::config("to_pftrace", TIMELINE_IS_OFF))?;
+        let pieces =
+            sources.dump_timeline().ok_or_else(|| Error::config("to_pftrace", TIMELINE_IS_OFF))?;
         let mut file = Vec::new();
-        pieces.for_each(|piece| file.extend(piece));
+        for piece in pieces {
+            file.extend(piece);
+        }
         Ok(file)
     }
 }
@@ -166,20 +178,26 @@ pub(super) fn start_watcher(
     tracker: &Arc<Tracker>,
     on_slow_call: Option<OnSlowCall>,
 ) -> Result<Option<Watcher>, Error> {
-    if tracker.recorder.timeline().is_none() && on_slow_call.is_some() {
-        crate::base::warn("TRACING_GPU_TIMELINE is off, so `on_slow_call` will not be called");
+    if tracker.recorder.timeline().is_none() {
+        if on_slow_call.is_some() {
+            crate::base::warn("TRACING_GPU_TIMELINE is off, so `on_slow_call` will not be called");
+        }
+        return Ok(None);
     }
-    let started =
-        tracker.recorder.timeline().map(|_| Watcher::start(tracker.clone(), on_slow_call));
-    started.transpose().map_err(|error| Error::io("cannot start the thread for slow calls", error))
+    match Watcher::start(tracker.clone(), on_slow_call) {
+        Ok(watcher) => Ok(Some(watcher)),
+        Err(error) => Err(Error::io("cannot start the thread for slow calls", error)),
+    }
 }
 
 pub(super) fn from_env(mut builder: Builder) -> Result<Builder, Error> {
     const TIMELINE: &str = "TRACING_GPU_TIMELINE";
     const DETAILS: &str = "TRACING_GPU_DETAILS";
-    if let Some(choice) = env::read(TIMELINE)? {
+    if let Some(choice) = variables::read(TIMELINE)? {
         builder = builder.timeline_from(TIMELINE, &choice);
     }
-    let fields = env::field_names(DETAILS)?.into_iter();
-    Ok(fields.fold(builder, |builder, field| builder.detail_from(DETAILS, field)))
+    for field in variables::read_field_names(DETAILS)? {
+        builder = builder.detail_from(DETAILS, field);
+    }
+    Ok(builder)
 }

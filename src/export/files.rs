@@ -1,4 +1,5 @@
-//! The sink that writes report files, each of which is checked at start-up and replaced atomically.
+//! The output that writes report files. Each path is checked at start-up, so that a mistake shows
+//! before the run and not after it, and each write replaces the file atomically.
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -8,31 +9,35 @@ use std::time::{Duration, SystemTime};
 use tempfile::NamedTempFile;
 
 use super::ticker::Ticker;
-use super::{Delivery, Dumps, Ranks, Sink, Snapshots};
+use super::{Delivery, DumpTimeline, Output, Ranks, TakeSnapshot};
 use crate::base::sync::lock_in_parent;
 use crate::base::warn;
 #[cfg(feature = "html")]
 use crate::render::{Report, html};
 use crate::snapshot::{Error, Snapshot};
 
-pub(crate) struct Files {
+/// Writes all the report files at `flush` and `finish`, and at an interval if one was set.
+pub(crate) struct ReportFiles {
     writer: Arc<Writer>,
     interval: Option<Duration>,
     ticker: Mutex<Option<Ticker>>,
 }
 
+/// The part of [`ReportFiles`] that the ticker's thread shares.
 struct Writer {
     files: Vec<ReportFile>,
-    dumps: Dumps,
-    /// The age of the snapshot in the files, which no older one may replace.
+    dump_timeline: DumpTimeline,
+    /// The `Snapshot::age` of the snapshot that the files hold, which is higher for a later
+    /// snapshot. The ticker and `flush` can race, and an earlier snapshot must not replace a later
+    /// one.
     written: Mutex<(u64, u64)>,
 }
 
-impl Files {
+impl ReportFiles {
     pub(crate) fn new(
         files: Vec<ReportFile>,
         interval: Option<Duration>,
-        dumps: Dumps,
+        dump_timeline: DumpTimeline,
     ) -> Result<Self, Error> {
         if interval.is_some() && files.is_empty() {
             return Err(Error::config(
@@ -40,21 +45,26 @@ impl Files {
                 "there is no file to rewrite; name one with report_file or TRACING_GPU_REPORT",
             ));
         }
-        let writer = Arc::new(Writer { files, dumps, written: Mutex::default() });
+        let writer = Arc::new(Writer { files, dump_timeline, written: Mutex::default() });
         Ok(Self { writer, interval, ticker: Mutex::default() })
     }
 }
 
-impl Sink for Files {
-    fn start(&mut self, snapshots: &Snapshots) -> Result<(), Error> {
+impl Output for ReportFiles {
+    fn start(&mut self, take_snapshot: &TakeSnapshot) -> Result<(), Error> {
         let Some(interval) = self.interval else { return Ok(()) };
-        let (writer, snapshots, mut was_failing) = (self.writer.clone(), snapshots.clone(), false);
+        let (writer, take_snapshot) = (self.writer.clone(), take_snapshot.clone());
+        let mut was_failing = false;
         let tick = move || {
-            let Some(failures) = snapshots().and_then(|now| writer.write(&now, false)) else {
+            let Some(failures) = take_snapshot().and_then(|now| writer.write(&now, false)) else {
                 return;
             };
-            // It speaks as an outage begins and as it ends, not at each tick.
-            failures.iter().filter(|_| !was_failing).for_each(warn);
+            // Warn when writes begin to fail and when they work again, and not at every tick.
+            if !was_failing {
+                for failure in &failures {
+                    warn(failure);
+                }
+            }
             if was_failing && failures.is_empty() {
                 warn("the report files can be written again");
             }
@@ -66,34 +76,48 @@ impl Sink for Files {
 
     fn deliver(&self, delivery: &Delivery<'_>) -> Result<(), Error> {
         let ticker = lock_in_parent(&self.ticker).take_if(|_| delivery.is_last);
-        ticker.into_iter().for_each(Ticker::stop);
+        if let Some(ticker) = ticker {
+            ticker.stop();
+        }
         let failures = self.writer.write(delivery.snapshot, delivery.is_last).unwrap_or_default();
-        Error::join(failures).map_or(Ok(()), Err)
+        match Error::join(failures) {
+            Some(error) => Err(error),
+            None => Ok(()),
+        }
     }
 }
 
 impl Writer {
-    /// Writes every file, and returns what went wrong. It gives `None` if they hold a newer snapshot.
+    /// Writes every file, and returns the errors. If the files already hold a later snapshot, it
+    /// writes nothing and returns `None`. The snapshot of `finish` is always written, and is never
+    /// replaced.
     fn write(&self, snapshot: &Snapshot, is_last: bool) -> Option<Vec<Error>> {
         let (mut written, age) = (lock_in_parent(&self.written), snapshot.age());
         if age < *written && !is_last {
             return None;
         }
         *written = if is_last { (u64::MAX, u64::MAX) } else { age };
-        Some(self.files.iter().filter_map(|file| file.write(snapshot, &self.dumps).err()).collect())
+        Some(
+            self.files
+                .iter()
+                .filter_map(|file| file.write(snapshot, &self.dump_timeline).err())
+                .collect(),
+        )
     }
 }
 
+/// One report file, whose path has had its placeholders filled in.
 pub(crate) struct ReportFile {
-    /// It is absolute, since the program may change its working folder.
+    /// The path is absolute, since the program may change its working folder later.
     path: PathBuf,
     render: Render,
 }
 
-/// Writes the contents of one kind of file.
-type Render = fn(&mut dyn Write, &Snapshot, &Dumps) -> io::Result<()>;
+/// A function that writes the contents of one kind of file.
+type Render = fn(&mut dyn Write, &Snapshot, &DumpTimeline) -> io::Result<()>;
 
-/// The kind of file that a path's ending asks for, or what is wrong with the path.
+/// Chooses the kind of file from a path's ending, such as `json`. The error says what is wrong with
+/// the path.
 fn render_for(ending: &str) -> Result<Render, &'static str> {
     match ending.to_ascii_lowercase().as_str() {
         "txt" => Ok(|file, snapshot, _| file.write_all(snapshot.to_string().as_bytes())),
@@ -104,8 +128,13 @@ fn render_for(ending: &str) -> Result<Render, &'static str> {
         }),
         #[cfg(not(feature = "html"))]
         "html" => Err("needs the `html` feature, which this build lacks"),
-        "pftrace" if cfg!(feature = "timeline") => Ok(|file, _, dumps| {
-            dumps().into_iter().flatten().try_for_each(|piece| file.write_all(&piece))
+        "pftrace" if cfg!(feature = "timeline") => Ok(|file, _, dump_timeline| {
+            if let Some(pieces) = dump_timeline() {
+                for piece in pieces {
+                    file.write_all(&piece)?;
+                }
+            }
+            Ok(())
         }),
         "pftrace" => Err("needs the `timeline` feature, which this build lacks"),
         _ => Err(
@@ -116,6 +145,8 @@ fn render_for(ending: &str) -> Result<Render, &'static str> {
 }
 
 impl ReportFile {
+    /// Fills in the placeholders of `path`, and checks that the file can be written. `setting` is
+    /// the method or variable that gave the path, for errors.
     pub(crate) fn new(setting: &str, path: PathBuf, ranks: Ranks) -> Result<Self, Error> {
         let refuse = |problem: &str| Error::config(setting, format!("{path:?} {problem}"));
         let text = path.to_str().ok_or_else(|| refuse("is not valid UTF-8"))?;
@@ -136,39 +167,41 @@ impl ReportFile {
         }
         let check = || {
             let file = Self { path: std::path::absolute(&filled)?, render };
-            stage(&file.path()).map(|_| file)
+            create_temporary_beside(&file.resolved_path())?;
+            Ok(file)
         };
         check().map_err(|error: io::Error| {
             Error::io(format!("{setting}: cannot write {path:?}"), error)
         })
     }
 
-    fn path(&self) -> PathBuf {
-        // Replace what a link points to, not the link.
+    /// The path with symbolic links followed, so that a write replaces a link's target and not the
+    /// link.
+    fn resolved_path(&self) -> PathBuf {
         self.path.canonicalize().unwrap_or_else(|_| self.path.clone())
     }
 
-    fn write(&self, snapshot: &Snapshot, dumps: &Dumps) -> Result<(), Error> {
-        let path = self.path();
+    fn write(&self, snapshot: &Snapshot, dump_timeline: &DumpTimeline) -> Result<(), Error> {
+        let path = self.resolved_path();
         let replace = || {
-            let mut staged = stage(&path)?;
-            (self.render)(&mut staged, snapshot, dumps)?;
-            staged.persist(&path)?;
+            let mut temporary = create_temporary_beside(&path)?;
+            (self.render)(&mut temporary, snapshot, dump_timeline)?;
+            temporary.persist(&path)?;
             Ok(())
         };
         replace().map_err(|error| Error::io(format!("cannot write {path:?}"), error))
     }
 }
 
-/// A temporary file from which a rename can reach `path`.
-fn stage(path: &Path) -> io::Result<NamedTempFile> {
+/// Creates a temporary file in the same folder as `path`, so that it can be renamed to `path`.
+fn create_temporary_beside(path: &Path) -> io::Result<NamedTempFile> {
     match path.metadata() {
         // A rename would fail on a folder, and would destroy a device or a pipe.
         Ok(found) if !found.is_file() => return Err(io::Error::other("it is not a plain file")),
         Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
         _ => {}
     }
-    // Opened by hand so that it gets the usual permissions, where `tempfile` would keep it private.
-    let create = |staged: &Path| std::fs::File::create_new(staged);
+    // Create the file here so that it gets the usual permissions. `tempfile` would make it private.
+    let create = |temporary: &Path| std::fs::File::create_new(temporary);
     tempfile::Builder::new().prefix(".tracing-gpu-").make_in(path.parent().unwrap_or(path), create)
 }

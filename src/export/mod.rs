@@ -1,6 +1,8 @@
 //! Takes snapshots out of the process: to standard error, to files, to OpenTelemetry and over HTTP.
 //!
-//! Each output is a [`Sink`]. It knows only snapshots, and nothing of where they come from.
+//! Each destination is an [`Output`], to which `flush` and `finish` give a snapshot. The exception
+//! is `bridge`, whose snapshots the application's own SDK asks for. The code in this folder knows
+//! only snapshots, and nothing of how their figures were measured.
 
 #[cfg(feature = "otel")]
 pub(crate) mod bridge;
@@ -24,38 +26,42 @@ pub(crate) use self::ranks::Ranks;
 use crate::base::sync::lock;
 use crate::snapshot::{Error, Health, Snapshot};
 
-/// Takes a snapshot at any time, on any thread. It gives `None` once the profiler is gone.
-pub(crate) type Snapshots = Arc<dyn Fn() -> Option<Snapshot> + Send + Sync>;
+/// A function that takes a snapshot, at any time and on any thread. It returns `None` once the
+/// profiler has been dropped.
+pub(crate) type TakeSnapshot = Arc<dyn Fn() -> Option<Snapshot> + Send + Sync>;
 
-/// The same for the flight recorder's contents. It gives `None` if that is off, too.
-pub(crate) type Dumps = Arc<dyn Fn() -> Option<Dump> + Send + Sync>;
+/// A function that dumps the flight recorder's contents. It returns `None` if the flight recorder
+/// is off, or once the profiler has been dropped.
+pub(crate) type DumpTimeline = Arc<dyn Fn() -> Option<TimelineDump> + Send + Sync>;
 
-/// The pieces of a file for Perfetto. The flight recorder is not read until the first is asked for.
-pub(crate) type Dump = Box<dyn Iterator<Item = Vec<u8>> + Send>;
+/// The flight recorder's contents as a file for Perfetto, in pieces. The flight recorder is not
+/// read until the first piece is asked for.
+pub(crate) type TimelineDump = Box<dyn Iterator<Item = Vec<u8>> + Send>;
 
-/// One output.
-pub(crate) trait Sink: Send + Sync {
-    /// Starts whatever the output does by itself, such as writing at an interval.
-    fn start(&mut self, _: &Snapshots) -> Result<(), Error> {
+/// A destination for snapshots, such as the report files or an OTLP collector.
+pub(crate) trait Output: Send + Sync {
+    /// Starts any background work of the output, such as writing at an interval.
+    fn start(&mut self, _: &TakeSnapshot) -> Result<(), Error> {
         Ok(())
     }
 
-    /// Takes the snapshot of a `flush` or a `finish`.
+    /// Writes or sends the snapshot of a `flush` or a `finish`.
     fn deliver(&self, delivery: &Delivery<'_>) -> Result<(), Error>;
 }
 
-/// A snapshot on its way to every sink in turn.
+/// The snapshot of a `flush` or a `finish`, as each output is given it.
 #[cfg_attr(not(feature = "otlp"), allow(dead_code))]
 pub(crate) struct Delivery<'a> {
     pub(crate) snapshot: &'a Snapshot,
     pub(crate) deadline: Deadline,
-    /// Whether it is that of `finish`, after which a sink does nothing more.
+    /// Whether this is the snapshot of `finish`, after which the output must do nothing more.
     pub(crate) is_last: bool,
-    /// Whether the collector has just failed to take it, which the caller will hear of.
+    /// Whether the OTLP export of this snapshot has just failed. `flush` or `finish` will return
+    /// that error to its caller.
     pub(crate) has_export_failed: bool,
 }
 
-/// The time that all the waits of one `flush` or `finish` share.
+/// The time limit that all the waits of one `flush` or `finish` share.
 #[derive(Clone, Copy)]
 pub(crate) struct Deadline {
     start: Instant,
@@ -72,12 +78,12 @@ impl Deadline {
     }
 }
 
-/// What has gone wrong with direct export since the last `clear`.
+/// Counts the failures of OTLP export since the last `clear`, for the snapshot's `Health`.
 #[derive(Default)]
-pub(crate) struct ExportFailures(Mutex<Failures>);
+pub(crate) struct ExportFailures(Mutex<FailuresSoFar>);
 
 #[derive(Default)]
-struct Failures {
+struct FailuresSoFar {
     exports: u64,
     latest_cause: Option<String>,
     points_dropped: u64,
@@ -101,7 +107,7 @@ impl ExportFailures {
     }
 
     pub(crate) fn clear(&self) {
-        *lock(&self.0) = Failures::default();
+        *lock(&self.0) = FailuresSoFar::default();
     }
 
     pub(crate) fn add_to(&self, health: &mut Health) {
@@ -112,19 +118,24 @@ impl ExportFailures {
     }
 }
 
-/// The sink that prints the report on standard error.
-pub(crate) struct Stderr;
+/// The output that prints the report on standard error.
+pub(crate) struct StderrReport;
 
-impl Sink for Stderr {
+impl Output for StderrReport {
     fn deliver(&self, delivery: &Delivery<'_>) -> Result<(), Error> {
         if delivery.snapshot.is_off() {
             return Ok(());
         }
         let mut snapshot = delivery.snapshot.clone();
-        // The error tells of this failure, so the terminal need not.
-        snapshot.health.export_error.take_if(|_| delivery.has_export_failed);
-        // A refusal or a caution was told when it happened.
-        snapshot.health.kernel_error.take_if(|_| snapshot.health.kernel_flushes_failed == 0);
+        // The caller gets this cause in the error of `flush` or `finish`, so do not print it twice.
+        if delivery.has_export_failed {
+            snapshot.health.export_error = None;
+        }
+        // Unless a flush of CUPTI has failed, this text says why kernel timing could not start or
+        // should not be left on. The user was told that when it was turned on.
+        if snapshot.health.kernel_flushes_failed == 0 {
+            snapshot.health.kernel_error = None;
+        }
         io::stderr()
             .write_all(snapshot.to_string().as_bytes())
             .map_err(|error| Error::io("cannot write the report to standard error", error))

@@ -1,6 +1,6 @@
-//! The placeholders that tell the processes of one job apart, in a path or an address.
+//! Fills in `{rank}` and `{local_rank}`, which give each process of a job its own path or port.
 
-/// A process's rank in its job, and among the job's processes on its own host.
+/// A process's number in its whole job, and its number among the job's processes on its own host.
 #[derive(Clone, Copy)]
 pub(crate) struct Ranks {
     pub(crate) rank: Option<u32>,

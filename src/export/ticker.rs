@@ -1,4 +1,4 @@
-//! A named thread that does something at an interval.
+//! A background thread that calls a function at an interval.
 
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::thread::JoinHandle;
@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use crate::snapshot::Error;
 
-/// Dropping it ends the thread too, without waiting for it.
+/// The handle of the thread. Dropping it ends the thread, without waiting for it as `stop` does.
 pub(crate) struct Ticker {
+    /// Nothing is ever sent on this channel. The thread ends when the sender is dropped.
     keep_going: Sender<()>,
     thread: JoinHandle<()>,
 }
@@ -30,7 +31,7 @@ impl Ticker {
         }
     }
 
-    /// Waits for a tick that is under way.
+    /// Ends the thread, and waits for any tick that is under way.
     pub(crate) fn stop(self) {
         drop(self.keep_going);
         let _ = self.thread.join();

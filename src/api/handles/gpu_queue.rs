@@ -9,11 +9,13 @@ use crate::layer::Tracker;
 use crate::record::Recorder;
 use crate::record::kernels::{Outcome, QueueId, Ticket};
 
-/// One timeline of one GPU, to which the program hands the timestamps that its GPU API gives it.
+/// A queue of work on one GPU, which the program times itself with the timestamps of its GPU API.
+/// [`Profiler::gpu_queue`] makes one.
 ///
-/// The work counts as kernels do: it is credited to the span in which it was begun, and is in the
-/// report, the flame graph, slow calls, the timeline and the exporters. For wgpu, the crate
-/// `tracing-gpu-wgpu` does all of this in one line a pass.
+/// The profiler treats each piece of work as it treats a CUDA kernel. The work is credited to the
+/// span in which it was begun, and appears in the report, the flame graph, slow calls, the timeline
+/// and the exported metrics. For wgpu, the crate `tracing-gpu-wgpu` does the timing for you, with
+/// one line of code for each pass.
 ///
 /// # Example: time a blur
 ///
@@ -37,35 +39,40 @@ pub struct GpuQueue(Option<(Arc<Tracker>, QueueId)>);
 
 /// Work on any GPU.
 impl Profiler {
-    /// The queue of this name. All the timestamps that it is given must come from one clock.
+    /// Returns the queue that has this name. All the timestamps that you give to one queue must
+    /// come from the same clock.
     pub fn gpu_queue(&self, name: &str) -> GpuQueue {
-        GpuQueue(self.sources().map(|all| (all.tracker.clone(), all.recorder.queue(name))))
+        let Some(sources) = self.sources() else { return GpuQueue(None) };
+        GpuQueue(Some((sources.tracker.clone(), sources.recorder.queue(name))))
     }
 }
 
 impl GpuQueue {
-    /// Begins a piece of work, and notes the calling thread's innermost span with its labels.
+    /// Begins a piece of work, which is credited to the calling thread's innermost span and that
+    /// span's labels.
     ///
     /// The name becomes a row of the report, so keep ids and sizes out of it.
     pub fn work(&self, name: &str) -> GpuWork {
-        GpuWork(self.0.as_ref().and_then(|(tracker, queue)| {
-            let ticket = tracker.recorder.begin_work(*queue, name, || tracker.launch_site())?;
-            Some((tracker.recorder.clone(), ticket))
-        }))
+        let Some((tracker, queue)) = &self.0 else { return GpuWork(None) };
+        let ticket = tracker.recorder.begin_work(*queue, name, || tracker.launch_site());
+        GpuWork(ticket.map(|ticket| (tracker.recorder.clone(), ticket)))
     }
 
-    /// Says what the queue's clock reads at this moment, which relates it to the host's clock.
+    /// Tells the profiler what the queue's clock reads at this moment, so that it can relate that
+    /// clock to the host's.
     ///
-    /// The timeline then draws the queue's work where it really ran; otherwise it estimates that.
-    /// The report then also says why the queue was idle. Clocks drift apart, so call it again now and then.
+    /// With a calibration, the timeline draws the queue's work at the time when it really ran, and
+    /// the report says why the queue was idle. Without one, the timeline can only estimate when the
+    /// work ran. Clocks drift apart, so call this again from time to time.
     pub fn calibrate(&self, now_ns: u64) {
         if let Some((tracker, queue)) = &self.0 {
             tracker.recorder.calibrate_queue(*queue, now_ns);
         }
     }
 
-    /// Has the report say why work on this queue is not timed, as on a device with no timestamps.
-    /// A profiler keeps the first such reason, as [`Health::queue_error`](crate::Health::queue_error).
+    /// Gives the reason why work on this queue cannot be timed, such as a device that has no
+    /// timestamps, for the report to show. A profiler keeps only the first such reason, as
+    /// [`Health::queue_error`](crate::Health::queue_error).
     pub fn report_error(&self, reason: &str) {
         if let Some((tracker, queue)) = &self.0 {
             tracker.recorder.note_queue_error(*queue, reason);
@@ -81,41 +88,43 @@ impl fmt::Debug for GpuQueue {
     }
 }
 
-/// A piece of work that waits for its times. It comes from [`GpuQueue::work`].
+/// A piece of work on a [`GpuQueue`] whose times are not known yet. [`GpuQueue::work`] makes it.
 ///
-/// If it is dropped, or is still pending at [`finish`](Profiler::finish), it counts in
+/// End it with [`done`](Self::done), [`done_in`](Self::done_in) or [`cancel`](Self::cancel). If it
+/// is dropped instead, or is still pending at [`finish`](Profiler::finish), it is counted in
 /// [`Health::kernels_untimed`](crate::Health::kernels_untimed).
 #[must_use = "work that is dropped counts as lost; call `done`, `done_in` or `cancel`"]
 pub struct GpuWork(Option<(Arc<Recorder>, Ticket)>);
 
 impl GpuWork {
-    /// Whether its times will be used. If not, there is no need to ask the GPU for them, and it can
-    /// just be dropped.
+    /// Whether the profiler will use the times of this work. If not, you need not ask the GPU for
+    /// timestamps, and can simply drop the work.
     ///
-    /// It is false while the profiler is disabled, after `finish`, and while 65,536 pieces of work are
-    /// pending on the queue.
+    /// It is false for work that was begun while the profiler was disabled, after `finish`, or
+    /// while 65,536 pieces of work were pending on the queue.
     pub fn is_wanted(&self) -> bool {
         self.0.is_some()
     }
 
-    /// Gives its start and its end, in nanoseconds on the queue's own clock.
+    /// Records when the work started and ended, in nanoseconds on the queue's own clock.
     ///
-    /// GPU APIs give zero for a timestamp that was never written. So work whose start is zero, or after
-    /// its end, counts in `kernels_untimed`.
+    /// GPU APIs give zero for a timestamp that was never written. So if the start is zero, or is
+    /// after the end, the work is counted in `kernels_untimed`.
     pub fn done(mut self, start_ns: u64, end_ns: u64) {
         self.end(Outcome::Ran { start_ns, end_ns });
     }
 
-    /// Gives only its length, for an API that has no timestamps. A length of zero counts in
-    /// `kernels_untimed`.
+    /// Records only how long the work took, for an API that has no timestamps. Work with a duration
+    /// of zero is counted in `kernels_untimed`.
     ///
-    /// It cannot be told whether such work overlapped, so the queue's busy time is the sum of the
-    /// lengths, up to the time that has passed.
+    /// The profiler cannot tell whether such pieces of work overlapped. So the queue's busy time is
+    /// the sum of their durations, but never more than the time that has passed.
     pub fn done_in(mut self, duration: Duration) {
         self.end(Outcome::Lasted { ns: duration.as_nanos().try_into().unwrap_or(u64::MAX) });
     }
 
-    /// Says that the work never ran, so that it counts neither as a launch nor as a loss.
+    /// Records that the work never ran. It is then counted neither as a launch nor in
+    /// `kernels_untimed`.
     pub fn cancel(mut self) {
         self.end(Outcome::Cancelled);
     }

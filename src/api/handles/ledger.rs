@@ -1,4 +1,4 @@
-//! Handles on the ledgers of resources.
+//! Ledgers, which count the resources that a program holds or waits for.
 
 use std::fmt;
 use std::sync::Arc;
@@ -9,13 +9,16 @@ use crate::base::text::{MAX_BYTES, cut};
 use crate::record::instruments::Change;
 use crate::snapshot::{Error, ErrorKind};
 
-/// The integer resources of one dotted scope, such as `root.etl.query7`.
+/// Counts whole amounts of resources, such as GPUs or megabytes, for one *scope*. A scope is a name
+/// with dots, such as `root.etl.query7`. [`Profiler::ledger`] makes a ledger.
 ///
-/// A resource is counted under a state, such as `allocated`, `available`, `pending` or `reserved`.
-/// Both are any names. A change is seen in the scopes above too, and values may go below zero.
+/// Each resource is counted under a *state*, such as `allocated`, `available`, `pending` or
+/// `reserved`. You choose the names of both resources and states. A change in `root.etl` is also
+/// seen in the scope above it, `root`. Amounts may go below zero.
 ///
-/// An update is all or nothing. It is an error if a value would overflow in this scope or one
-/// above, or if a name is empty, over 256 bytes or past the [limit](crate::Builder::max_names).
+/// An update makes all of its changes or none. It fails if an amount would overflow in this scope
+/// or in a scope above it, or if a name is empty, over 256 bytes, or past the [limit on
+/// names](crate::Builder::max_names).
 ///
 /// # Example: hold a GPU for a while
 ///
@@ -37,7 +40,7 @@ pub struct Ledger(Option<Arc<LedgerScope>>);
 struct LedgerScope {
     sources: Arc<Sources>,
     scope: Box<str>,
-    /// The scope's number, and then those of the scopes above it.
+    /// The number of this scope, followed by the numbers of the scopes above it.
     lineage: Vec<u32>,
 }
 
@@ -47,22 +50,18 @@ fn error(scope: &str, problem: &str) -> Error {
 
 /// Resource ledgers.
 impl Profiler {
-    /// The ledger of a dotted scope.
+    /// Returns the ledger of a scope such as `root.etl`.
     ///
     /// # Errors
     ///
-    /// If a part of the scope is empty, or it is too long or past the limit on names.
+    /// If a part between the dots is empty, if the scope is over 256 bytes, or if it is past the
+    /// [limit on names](crate::Builder::max_names).
     pub fn ledger(&self, scope: &str) -> Result<Ledger, Error> {
-        let open = |sources: &Arc<Sources>| {
-            let lineage = sources
-                .recorder
-                .instruments
-                .resources
-                .lineage(scope)
-                .map_err(|problem| error(scope, &problem))?;
-            Ok(Arc::new(LedgerScope { sources: sources.clone(), scope: scope.into(), lineage }))
-        };
-        self.sources().map(open).transpose().map(Ledger)
+        let Some(sources) = self.sources() else { return Ok(Ledger(None)) };
+        let resources = &sources.recorder.instruments.resources;
+        let lineage = resources.lineage(scope).map_err(|problem| error(scope, &problem))?;
+        let ledger = LedgerScope { sources: sources.clone(), scope: scope.into(), lineage };
+        Ok(Ledger(Some(Arc::new(ledger))))
     }
 }
 
@@ -86,7 +85,7 @@ impl Ledger {
         updated.map_err(|problem| error(scope, &problem))
     }
 
-    /// Adds to each resource.
+    /// Adds each amount to its resource, under `state`.
     ///
     /// # Errors
     ///
@@ -95,7 +94,7 @@ impl Ledger {
         self.increase_times(state, amounts, 1)
     }
 
-    /// Takes from each resource.
+    /// Subtracts each amount from its resource, under `state`.
     ///
     /// # Errors
     ///
@@ -104,7 +103,8 @@ impl Ledger {
         self.decrease_times(state, amounts, 1)
     }
 
-    /// Adds each amount `times` times, as for that many containers.
+    /// Adds each amount multiplied by `times`, as when that many containers each need the same
+    /// resources.
     ///
     /// # Errors
     ///
@@ -118,7 +118,7 @@ impl Ledger {
         self.update(state, amounts, Change::Add(times.into()))
     }
 
-    /// Takes each amount `times` times.
+    /// Subtracts each amount multiplied by `times`.
     ///
     /// # Errors
     ///
@@ -132,7 +132,8 @@ impl Ledger {
         self.update(state, amounts, Change::Add(-i128::from(times)))
     }
 
-    /// Makes [`get`](Self::get) give these amounts. The scopes above change by the difference.
+    /// Sets each resource so that [`get`](Self::get) returns the given amount. The scopes above
+    /// this one change by the difference.
     ///
     /// # Errors
     ///
@@ -141,15 +142,16 @@ impl Ledger {
         self.update(state, amounts, Change::Set)
     }
 
-    /// The amount in this scope and those under it, which is zero until it is changed.
+    /// Returns the amount of a resource in this scope and the scopes under it. An amount that was
+    /// never changed is zero.
     pub fn get(&self, state: &str, resource: &str) -> i64 {
-        let value = |ledger: &LedgerScope| {
-            ledger.sources.recorder.instruments.resources.value(ledger.lineage[0], state, resource)
-        };
-        self.0.as_deref().and_then(value).unwrap_or(0)
+        let Some(ledger) = &self.0 else { return 0 };
+        let resources = &ledger.sources.recorder.instruments.resources;
+        resources.value(ledger.lineage[0], state, resource).unwrap_or(0)
     }
 
-    /// Adds to each resource until the lease is dropped.
+    /// Adds each amount to its resource, and returns a lease that subtracts the amounts again when
+    /// it is dropped.
     ///
     /// # Errors
     ///
@@ -170,18 +172,21 @@ impl fmt::Debug for Ledger {
 
 type Amounts = Vec<(Box<str>, i64)>;
 
-/// Gives back what [`Ledger::lease`] took when it is dropped, on any thread and in a panic too.
+/// A guard that subtracts the amounts which [`Ledger::lease`] added, when it is dropped. That can
+/// be on any thread, and during a panic too.
 #[derive(Debug)]
 #[must_use = "the resources are given back when this is dropped"]
 pub struct Lease {
     ledger: Ledger,
+    /// The state and the amounts. It is `None` for the ledger of `Profiler::disabled()`.
     taken: Option<(Box<str>, Amounts)>,
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
         if let Some((state, amounts)) = &self.taken {
-            // Its names and rows exist, and a return saturates, so nothing is left to fail.
+            // This cannot fail. The lease's names and rows already exist, and `Change::Return`
+            // saturates where another change would overflow.
             let _ = self.ledger.update(state, amounts, Change::Return);
         }
     }

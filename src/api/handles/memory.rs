@@ -1,4 +1,4 @@
-//! What an allocator tells the profiler.
+//! The calls through which an allocator tells the profiler what it allocates and frees.
 
 use std::fmt;
 use std::ops::{Deref, DerefMut};
@@ -9,15 +9,17 @@ use crate::api::sources::Sources;
 use crate::record::instruments::Held;
 use crate::snapshot::MemoryKind;
 
+/// Counts an allocation for its kind of memory, and for the spans that the calling thread is in.
 fn allocate(sources: &Arc<Sources>, kind: MemoryKind, bytes: u64) -> Held {
     let accounts = || sources.tracker.on_this_thread(|thread| thread.accounts())?;
     sources.recorder.instruments.memory.allocate(&sources.recorder, kind, bytes, accounts)
 }
 
-/// Where an allocator reports what it allocates and frees.
+/// The handle through which an allocator reports what it allocates and frees. [`Profiler::memory`]
+/// returns it.
 ///
-/// An allocation counts for its kind, for the spans that the thread is in, and for their parents
-/// on other threads.
+/// An allocation is counted for its kind of memory, for the spans that the calling thread is in,
+/// and for the parents of those spans, even on other threads.
 ///
 /// # Example: a span's peak
 ///
@@ -41,14 +43,15 @@ pub struct Memory {
 
 /// Memory.
 impl Profiler {
-    /// The books of memory.
+    /// Returns the handle through which allocations are reported.
     pub fn memory(&self) -> Memory {
         Memory { sources: self.sources().cloned() }
     }
 }
 
 impl Memory {
-    /// Reports an allocation. If one at this address was never freed, it is now.
+    /// Reports an allocation. If an earlier allocation at this address was never reported as freed,
+    /// it counts as freed now.
     ///
     /// A global allocator may call this and [`freed`](Self::freed).
     pub fn allocated(&self, kind: MemoryKind, address: u64, bytes: u64) {
@@ -62,21 +65,25 @@ impl Memory {
         }
     }
 
-    /// Reports a free, on any thread. Call it before the address can be given out again. One that
-    /// was never reported, as from before the profiler, is ignored.
+    /// Reports that the allocation at this address is freed, on any thread. Call it before the
+    /// address can be given out again.
+    ///
+    /// An address that was never reported as allocated is ignored. So it is safe to report memory
+    /// that was allocated before the profiler started.
     pub fn freed(&self, kind: MemoryKind, address: u64) {
-        self.sources
-            .iter()
-            .for_each(|sources| sources.recorder.instruments.memory.free_at((kind, address)));
+        if let Some(sources) = &self.sources {
+            sources.recorder.instruments.memory.free_at((kind, address));
+        }
     }
 
-    /// Reports an allocation that is freed when the guard is dropped.
+    /// Reports an allocation, and returns a guard that reports it as freed when the guard is
+    /// dropped.
     pub fn hold(&self, kind: MemoryKind, bytes: u64) -> Allocation {
-        let hold = |sources: &Arc<Sources>| (sources.clone(), allocate(sources, kind, bytes));
-        Allocation(self.sources.as_ref().map(hold))
+        let Some(sources) = &self.sources else { return Allocation(None) };
+        Allocation(Some((sources.clone(), allocate(sources, kind, bytes))))
     }
 
-    /// Reports `buffer` as an allocation of this size, for as long as it lives.
+    /// Reports `buffer` as an allocation of this size, until the returned wrapper is dropped.
     pub fn wrap<T>(&self, kind: MemoryKind, bytes: u64, buffer: T) -> Tracked<T> {
         Tracked { buffer, _allocation: self.hold(kind, bytes) }
     }
@@ -88,7 +95,8 @@ impl fmt::Debug for Memory {
     }
 }
 
-/// Reports its memory as freed when it is dropped, on any thread.
+/// A guard that reports its memory as freed when it is dropped, on any thread. [`Memory::hold`]
+/// makes it.
 #[must_use = "the memory is reported as freed when this is dropped"]
 pub struct Allocation(Option<(Arc<Sources>, Held)>);
 
@@ -108,7 +116,8 @@ impl fmt::Debug for Allocation {
     }
 }
 
-/// A buffer whose memory is reported as held until it is dropped. It dereferences to the buffer.
+/// A buffer whose memory counts as allocated until it is dropped. [`Memory::wrap`] makes it, and it
+/// dereferences to the buffer.
 #[derive(Debug)]
 pub struct Tracked<T> {
     buffer: T,
@@ -139,8 +148,8 @@ impl<T> DerefMut for Tracked<T> {
 /// cudarc's buffers, with the `cuda` feature.
 #[cfg(feature = "cuda")]
 impl Memory {
-    /// Reports a cudarc buffer as device memory, for as long as it lives. Pass it to a kernel as
-    /// `&*buffer`. For a pinned buffer, use [`wrap`](Self::wrap).
+    /// Reports a cudarc buffer as device memory, until the returned wrapper is dropped. Pass the
+    /// wrapper to a kernel as `&*buffer`. For a pinned buffer, use [`wrap`](Self::wrap).
     pub fn track<T>(
         &self,
         buffer: cudarc::driver::CudaSlice<T>,

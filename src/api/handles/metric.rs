@@ -1,18 +1,21 @@
-//! Named timers that any number of spans and scopes feed.
+//! Metrics: named totals of time, to which any number of spans and scopes add.
 
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Scope, ScopeBuilder};
 use crate::api::Profiler;
 use crate::api::sources::Sources;
 use crate::record::instruments::{MetricLevel, OVERFLOW_METRIC};
 use crate::snapshot::MetricTotals;
 
-/// A named timer. Spans feed it with the field `gpu.metrics = "op_time,join_time"`, and so do the
-/// guards of [`start`](Self::start) and [`Profiler::scope`].
+/// A named total of time, to which any number of spans and [scopes](crate::Scope) add.
+/// [`Profiler::metric`] makes one.
 ///
-/// On each thread it counts once, however those nest.
+/// A span adds its time to the metrics that it lists in a field, as in `gpu.metrics =
+/// "op_time,join_time"`. So do the guards from [`start`](Self::start) and [`Profiler::scope`].
+///
+/// If several spans or scopes of one metric are nested on a thread, their time is counted only
+/// once.
 ///
 /// # Example: read a metric that spans feed
 ///
@@ -28,33 +31,33 @@ use crate::snapshot::MetricTotals;
 /// ```
 #[derive(Clone)]
 pub struct Metric {
-    /// `None` if it can never record.
+    /// It is `None` if this handle can never record.
     pub(super) sources: Option<Arc<Sources>>,
     pub(super) number: u32,
 }
 
 /// Metrics.
 impl Profiler {
-    /// The metric of this name. Keep the handle: finding it takes a lock, and timing it takes none.
+    /// Returns the metric that has this name. Keep the handle, because looking a metric up takes a
+    /// lock, while timing with the handle takes none.
     pub fn metric(&self, name: &str) -> Metric {
-        let number = |sources: &Arc<Sources>| {
-            sources.recorder.instruments.metrics.number(&sources.recorder, name)
+        let Some(sources) = self.sources() else {
+            return Metric { sources: None, number: OVERFLOW_METRIC };
         };
-        Metric {
-            number: self.sources().map_or(OVERFLOW_METRIC, number),
-            sources: self.sources().cloned(),
-        }
+        let number = sources.recorder.instruments.metrics.number(&sources.recorder, name);
+        Metric { sources: Some(sources.clone()), number }
     }
 
-    /// As [`metric`](Self::metric), and sets the metric's level, also for spans and other handles
-    /// that name it.
+    /// As [`metric`](Self::metric), and also sets the metric's level. A metric whose level is above
+    /// [`Builder::metric_level`](crate::Builder::metric_level) records nothing. The level also
+    /// applies to the spans and other handles that name this metric.
     pub fn metric_at(&self, name: &str, level: MetricLevel) -> Metric {
         let mut metric = self.metric(name);
-        let is_on = |sources: &Arc<Sources>| {
-            sources.recorder.instruments.metrics.set_level(metric.number, level)
-        };
-        // The overflow row is shared, so there only this handle can be turned off.
-        if !self.sources().is_some_and(is_on) && metric.number == OVERFLOW_METRIC {
+        let Some(sources) = self.sources() else { return metric };
+        let is_on = sources.recorder.instruments.metrics.set_level(metric.number, level);
+        // All the metrics past the limit on names share the overflow row, so that row cannot be
+        // turned off. This handle is turned off instead.
+        if !is_on && metric.number == OVERFLOW_METRIC {
             metric.sources = None;
         }
         metric
@@ -62,18 +65,12 @@ impl Profiler {
 }
 
 impl Metric {
-    /// Times this metric until the guard is dropped, with no span and no NVTX range.
-    pub fn start(&self) -> Scope {
-        ScopeBuilder::new(self.sources.as_ref()).metric(self).start()
-    }
-
-    /// Its totals so far. A scope is in them once it has ended.
+    /// Returns the metric's totals so far. They include a span's entry or a scope only once it has
+    /// ended.
     pub fn read(&self) -> MetricTotals {
-        let read = |sources: &Arc<Sources>| {
-            let _still = sources.recorder.hold_still();
-            sources.recorder.instruments.metrics.read(&sources.recorder, self.number)
-        };
-        self.sources.as_ref().map(read).unwrap_or_default()
+        let Some(sources) = &self.sources else { return MetricTotals::default() };
+        let _no_clear_meanwhile = sources.recorder.hold_still();
+        sources.recorder.instruments.metrics.read(&sources.recorder, self.number)
     }
 }
 

@@ -1,4 +1,9 @@
-//! The handles of the instruments, which an application keeps by hand beside its spans.
+//! The handles of the instruments. An instrument is something that an application records to by
+//! explicit calls, beside its spans: a metric, a timer, a statistic, a ledger, memory or a GPU
+//! queue.
+//!
+//! Each handle holds an `Option`, which is `None` if the handle came from `Profiler::disabled()`.
+//! Its methods then do nothing.
 
 mod gpu_queue;
 mod ledger;

@@ -1,4 +1,4 @@
-//! Guards that time metrics and push NVTX ranges, with no span.
+//! Scopes: guards that add time to metrics and show as NVTX ranges, with no `tracing` span.
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -12,20 +12,28 @@ use crate::snapshot::Loss;
 
 /// Scopes.
 impl Profiler {
-    /// Describes a [`Scope`]: any metrics, with or without an NVTX range.
+    /// Returns a builder for a [`Scope`], which can time several metrics and have an NVTX range.
     pub fn scope(&self) -> ScopeBuilder<'_> {
         ScopeBuilder::new(self.sources())
     }
 }
 
-/// Describes a [`Scope`]. [`Profiler::scope`] makes it.
+impl Metric {
+    /// Times this metric until the returned guard is dropped. It makes no span and no NVTX range.
+    pub fn start(&self) -> Scope {
+        ScopeBuilder::new(self.sources.as_ref()).metric(self).start()
+    }
+}
+
+/// Chooses the metrics and the NVTX range of a [`Scope`]. [`Profiler::scope`] makes it.
 ///
 /// # Example: one range that feeds two metrics
 ///
 /// ```
 /// let profiler = tracing_gpu::builder().init()?;
 /// let (op_time, sort_time) = (profiler.metric("op_time"), profiler.metric("sort_time"));
-/// let scope = profiler.scope().metric(&op_time).metric(&sort_time).range("sort").color(0x008080).start();
+/// let builder = profiler.scope().metric(&op_time).metric(&sort_time);
+/// let scope = builder.range("sort").color(0x008080).start();
 /// drop(scope);
 /// assert_eq!(op_time.read().host_time, sort_time.read().host_time);
 /// # Ok::<(), tracing_gpu::Error>(())
@@ -33,36 +41,41 @@ impl Profiler {
 #[must_use = "nothing is timed until `start`"]
 pub struct ScopeBuilder<'a> {
     sources: Option<&'a Arc<Sources>>,
+    /// The metrics that the scope adds its time to, and whether that time is a wait.
     feeds: Feeds,
     range: Option<&'a str>,
     color: Option<u32>,
 }
 
 impl<'a> ScopeBuilder<'a> {
-    pub(super) fn new(sources: Option<&'a Arc<Sources>>) -> Self {
+    fn new(sources: Option<&'a Arc<Sources>>) -> Self {
         Self { sources, feeds: Feeds::default(), range: None, color: None }
     }
 
-    /// Adds a metric of the same profiler, up to 16. Any other is left out, and counted in
-    /// [`Health`](crate::Health).
+    /// Adds a metric for the scope to time. A scope can have up to 16 metrics, which must be of the
+    /// same profiler. Any other metric is left out, and counted in [`Health`](crate::Health).
     pub fn metric(mut self, metric: &Metric) -> Self {
-        let (Some(sources), Some(its_sources)) = (self.sources, &metric.sources) else {
+        let (Some(sources), Some(metric_sources)) = (self.sources, &metric.sources) else {
             return self;
         };
+        if !Arc::ptr_eq(sources, metric_sources) {
+            sources.recorder.count(Loss::ValuesRefused);
+            return self;
+        }
         let metrics = &mut self.feeds.metrics;
-        let is_needless = || {
-            metrics.contains(&metric.number)
-                || !sources.recorder.instruments.metrics.is_on(metric.number)
-        };
-        if !(Arc::ptr_eq(sources, its_sources)
-            && (is_needless() || metrics.try_push(metric.number).is_ok()))
+        if metrics.contains(&metric.number)
+            || !sources.recorder.instruments.metrics.is_on(metric.number)
         {
+            return self;
+        }
+        if metrics.try_push(metric.number).is_err() {
             sources.recorder.count(Loss::ValuesRefused);
         }
         self
     }
 
-    /// Marks the scope as waiting, like the field `gpu.wait`: it is left out of active time.
+    /// Marks the scope as a wait, as the field `gpu.wait` marks a span. Its time is left out of the
+    /// active time of metrics.
     pub fn wait(mut self) -> Self {
         self.feeds.is_wait = true;
         self
@@ -78,21 +91,21 @@ impl<'a> ScopeBuilder<'a> {
         Self { color: Some(color), ..self }
     }
 
-    /// Starts the scope.
+    /// Starts the scope, which lasts until the returned guard is dropped.
     pub fn start(self) -> Scope {
-        let begin = |sources: &Arc<Sources>| {
-            let range = self
-                .range
-                .filter(|_| sources.tracker.nvtx.is_some())
-                .map(|name| (name, self.color));
-            if self.feeds.is_empty() && range.is_none() {
-                return None;
-            }
-            let key =
-                sources.record_on_this_thread(|thread| thread.begin_guard(self.feeds, range))?;
-            Some((sources.clone(), key))
-        };
-        Scope { begun: self.sources.and_then(begin), _on_its_thread: PhantomData }
+        Scope { begun: self.begin(), _not_send: PhantomData }
+    }
+
+    /// Begins the scope on the calling thread. It returns `None` if there is nothing to record.
+    fn begin(self) -> Option<(Arc<Sources>, u64)> {
+        let sources = self.sources?;
+        let range =
+            self.range.filter(|_| sources.tracker.nvtx.is_some()).map(|name| (name, self.color));
+        if self.feeds.is_empty() && range.is_none() {
+            return None;
+        }
+        let key = sources.record_on_this_thread(|thread| thread.begin_guard(self.feeds, range))?;
+        Some((sources.clone(), key))
     }
 }
 
@@ -102,13 +115,16 @@ impl fmt::Debug for ScopeBuilder<'_> {
     }
 }
 
-/// Times its metrics, and holds its range, until it is dropped.
+/// A guard that times its metrics, and keeps its NVTX range open, until it is dropped.
+/// [`Metric::start`] and [`ScopeBuilder::start`] make it.
 ///
-/// It is not `Send`. Across an `.await`, use a span or the [`Timers`](crate::Timers).
+/// It is not `Send`. To time something across an `.await`, use a span or [`Timers`](crate::Timers).
 #[must_use = "the scope ends when this is dropped"]
 pub struct Scope {
+    /// The profiler, and the key by which the thread's state knows this scope. It is `None` if the
+    /// scope records nothing.
     begun: Option<(Arc<Sources>, u64)>,
-    _on_its_thread: PhantomData<*const ()>,
+    _not_send: PhantomData<*const ()>,
 }
 
 impl Drop for Scope {

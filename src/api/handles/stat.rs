@@ -1,14 +1,16 @@
-//! The count, sum, least and greatest of a named value.
+//! Statistics, which keep the count, sum, least and greatest of the values that are added under a
+//! name.
 
 use std::fmt;
 use std::sync::Arc;
 
 use crate::api::Profiler;
 use crate::api::sources::Sources;
-use crate::layer::Thread;
+
 use crate::snapshot::{Error, Loss, StatTotals, Unit};
 
-/// Keeps the count, sum, least, greatest and mean of the values that it is given.
+/// A named statistic, which keeps the count, sum, least, greatest and mean of the values that you
+/// add to it. [`Profiler::stat`] makes one.
 ///
 /// # Example: report a throughput
 ///
@@ -34,11 +36,12 @@ pub struct Stat {
 
 /// Statistics.
 impl Profiler {
-    /// The statistic of this name. Keep the handle: finding it takes a lock, and adding to it takes none.
+    /// Returns the statistic that has this name. Keep the handle, because looking a statistic up
+    /// takes a lock, while adding a value takes none.
     ///
     /// # Errors
     ///
-    /// If the name already has another unit.
+    /// If a statistic of this name already exists with another unit.
     pub fn stat(&self, name: &str, unit: Unit) -> Result<Stat, Error> {
         let Some(sources) = self.sources() else {
             return Ok(Stat { sources: None, number: 0, unit });
@@ -48,18 +51,20 @@ impl Profiler {
         Ok(Stat { sources: Some(sources.clone()), number, unit })
     }
 
-    /// Has the report show the sum of `amount` for each second in the sum of `time`.
+    /// Adds a rate to the report: the sum of `amount` divided by the sum of `time`, such as bytes
+    /// per second.
     ///
     /// # Errors
     ///
-    /// If `time` is not in seconds, if either is another profiler's, or past the limit on names.
+    /// If the unit of `time` is not seconds, if either statistic belongs to another profiler, or
+    /// past the [limit on names](crate::Builder::max_names).
     pub fn throughput(&self, amount: &Stat, time: &Stat) -> Result<(), Error> {
         let Some(sources) = self.sources() else {
             return Ok(());
         };
-        let is_ours =
-            |stat: &Stat| stat.sources.as_ref().is_some_and(|its| Arc::ptr_eq(its, sources));
-        if !(is_ours(amount) && is_ours(time)) {
+        let is_of_this_profiler =
+            |stat: &Stat| stat.sources.as_ref().is_some_and(|other| Arc::ptr_eq(other, sources));
+        if !(is_of_this_profiler(amount) && is_of_this_profiler(time)) {
             return Err(Error::config("throughput", "both statistics must be of this profiler"));
         }
         let added = sources.recorder.instruments.stats.add_throughput(amount.number, time.number);
@@ -70,18 +75,21 @@ impl Profiler {
 impl Stat {
     /// Adds a value. NaN and infinity are left out, and counted in [`Health`](crate::Health).
     pub fn add(&self, value: f64) {
-        let add = |thread: &mut Thread<'_>| match value.is_finite() {
-            true => thread.shard().stats.at(self.number).add(value),
-            false => thread.shard().count(Loss::ValuesRefused),
-        };
-        self.sources.iter().for_each(|sources| _ = sources.record_on_this_thread(add));
+        let Some(sources) = &self.sources else { return };
+        sources.record_on_this_thread(|thread| {
+            if value.is_finite() {
+                thread.shard().stats.at(self.number).add(value);
+            } else {
+                thread.shard().count(Loss::ValuesRefused);
+            }
+        });
     }
 
-    /// Its totals so far.
+    /// Returns the statistic's totals so far.
     pub fn read(&self) -> StatTotals {
         match &self.sources {
             Some(sources) => {
-                let _still = sources.recorder.hold_still();
+                let _no_clear_meanwhile = sources.recorder.hold_still();
                 sources.recorder.instruments.stats.read(&sources.recorder, self.number, self.unit)
             }
             None => StatTotals::empty(String::new(), self.unit),

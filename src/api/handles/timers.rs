@@ -1,4 +1,4 @@
-//! Labeled timers, for intervals that do not nest.
+//! Timers that are started and stopped by a label, for intervals that do not nest as spans do.
 
 use std::fmt;
 use std::sync::Arc;
@@ -10,9 +10,11 @@ use crate::base::text::MAX_BYTES;
 use crate::record::instruments::{TimerKey, timer_key};
 use crate::snapshot::{Error, ErrorKind, Loss};
 
-/// Timers that are started and stopped by label, on any thread, in any order.
+/// Timers that are started and stopped by label, on any thread and in any order.
+/// [`Profiler::timers`] returns them.
 ///
-/// Totals build up over restarts, and each interval is an NVTX start/end range.
+/// A timer can be started again after it has stopped, and its intervals add up. Each interval is
+/// also an NVTX start/end range.
 ///
 /// # Example: an interval that ends on another thread
 ///
@@ -31,13 +33,15 @@ pub struct Timers {
 
 /// Timers.
 impl Profiler {
-    /// The labeled timers.
+    /// Returns the profiler's timers, which are started and stopped by label.
     pub fn timers(&self) -> Timers {
         Timers { sources: self.sources().cloned() }
     }
 }
 
 impl Timers {
+    /// Starts a timer, and returns its key and the serial number of the new interval. It returns
+    /// `None` for the timers of `Profiler::disabled()`.
     fn begin(&self, label: &str) -> Result<Option<(TimerKey, u64)>, Error> {
         let Some(sources) = &self.sources else {
             return Ok(None);
@@ -54,12 +58,13 @@ impl Timers {
     ///
     /// # Errors
     ///
-    /// If it is already running, or if 100,000 others are.
+    /// If it is already running, or if 100,000 other timers are running.
     pub fn start(&self, label: &str) -> Result<(), Error> {
         self.begin(label).map(drop)
     }
 
-    /// Stops the timer with this label, and returns the whole interval, even across a `clear`.
+    /// Stops the timer with this label, and returns how long it ran. That is the whole interval,
+    /// even if the profiler was [cleared](Profiler::clear) meanwhile.
     ///
     /// # Errors
     ///
@@ -69,12 +74,18 @@ impl Timers {
             return Ok(Duration::ZERO);
         };
         let key = timer_key(label);
-        let idle =
+        let not_running =
             || Error::new(ErrorKind::Instrument, format!("timer {:?} is not running", key.0));
-        sources.recorder.instruments.timers.stop(&sources.recorder, &key, None).ok_or_else(idle)
+        sources
+            .recorder
+            .instruments
+            .timers
+            .stop(&sources.recorder, &key, None)
+            .ok_or_else(not_running)
     }
 
-    /// Starts the timer with this label, until the guard is dropped.
+    /// Starts the timer with this label, and returns a guard that stops the timer when it is
+    /// dropped.
     ///
     /// # Errors
     ///
@@ -83,12 +94,11 @@ impl Timers {
         Ok(TimerGuard { started: self.sources.clone().zip(self.begin(label)?) })
     }
 
-    /// The sum of the label's intervals that have stopped.
+    /// Returns the sum of this timer's intervals. An interval that is still running is not
+    /// included.
     pub fn total(&self, label: &str) -> Duration {
-        let total = |sources: &Arc<Sources>| {
-            sources.recorder.instruments.timers.total(&sources.recorder, label)
-        };
-        self.sources.as_ref().and_then(total).unwrap_or_default()
+        let Some(sources) = &self.sources else { return Duration::ZERO };
+        sources.recorder.instruments.timers.total(&sources.recorder, label).unwrap_or_default()
     }
 }
 
@@ -98,7 +108,10 @@ impl fmt::Debug for Timers {
     }
 }
 
-/// Stops its timer when dropped, on any thread, unless that interval has been stopped by its label.
+/// A guard that stops its timer when it is dropped, on any thread. [`Timers::guard`] makes it.
+///
+/// If [`Timers::stop`] has already ended the guard's interval, the guard does nothing, even if the
+/// timer has been started again since.
 #[must_use = "the timer stops when this is dropped"]
 pub struct TimerGuard {
     started: Option<(Arc<Sources>, (TimerKey, u64))>,

@@ -1,12 +1,15 @@
-//! What the bridge remembers from one collection to the next.
+//! What the bridge remembers from one collection to the next: the totals of its counters, and the
+//! earlier distributions behind its quantiles.
 
 use foldhash::HashMap;
 
 use crate::export::catalogue::Attributes;
 use crate::snapshot::{Distribution, Snapshot};
 
+/// A quantile covers from one to two times this long.
 const WINDOW_NS: u64 = 60_000_000_000;
 
+/// The type of a counter's value.
 pub(super) trait Total: Copy + Default + PartialOrd + Send + 'static {
     fn plus(self, other: Self) -> Self;
 }
@@ -23,24 +26,28 @@ impl Total for f64 {
     }
 }
 
-/// Keeps a counter's series rising through a clear.
+/// Keeps the series of one counter from falling when the profiler is cleared. For example, a series
+/// that was at 10 before a clear, and has counted 3 since, is exported as 13.
 ///
-/// In delta mode the SDK subtracts the previous value, so one that fell would go negative, and a
-/// series left out for a cycle would be counted again.
+/// In delta mode the SDK subtracts the previous value, so a value that fell would give a negative
+/// delta. A series that a snapshot lacks is still exported too, because the SDK would count its
+/// whole value again if it were left out of one collection.
 #[derive(Default)]
-pub(super) struct Totals<T> {
+pub(super) struct RisingTotals<T> {
     clears: u64,
-    /// For each series, what was exported before the latest clear, and what since.
+    /// For each series, the total that was exported before the latest clear, and the total since.
     series: HashMap<Attributes, (T, T)>,
 }
 
-impl<T: Total> Totals<T> {
+impl<T: Total> RisingTotals<T> {
+    /// Takes the counter's `points` in a new snapshot, and returns the values to export.
     pub(super) fn update(
         &mut self,
         snapshot: &Snapshot,
         points: impl Iterator<Item = (Attributes, T)>,
     ) -> Vec<(Attributes, T)> {
-        if std::mem::replace(&mut self.clears, snapshot.clears) != snapshot.clears {
+        if self.clears != snapshot.clears {
+            self.clears = snapshot.clears;
             for (carried, current) in self.series.values_mut() {
                 *carried = carried.plus(std::mem::take(current));
             }
@@ -55,17 +62,20 @@ impl<T: Total> Totals<T> {
     }
 }
 
-/// Gives distributions over a recent window, since a quantile over a server's whole life stops moving.
+/// Gives the distributions of the last one to two minutes, because a quantile over a server's whole
+/// life stops moving.
 #[derive(Default)]
-pub(super) struct Recent {
+pub(super) struct RecentDistributions {
     clears: u64,
-    /// The window runs from `older`, which `newer` replaces once it is a minute old.
+    /// Two earlier copies of the whole distributions. The window runs from `older` to now. When
+    /// `newer` is a minute old, it becomes `older`, and a fresh copy takes its place.
     older: HashMap<Attributes, Distribution>,
     newer: HashMap<Attributes, Distribution>,
     newer_at_ns: u64,
 }
 
-impl Recent {
+impl RecentDistributions {
+    /// Takes the `whole` distributions of a new snapshot, and returns their recent parts.
     pub(super) fn update(
         &mut self,
         snapshot: &Snapshot,

@@ -1,4 +1,8 @@
-//! Puts the totals on an application's own OpenTelemetry 0.33 [`Meter`].
+//! Exports the totals through an application's own OpenTelemetry 0.33 [`Meter`].
+//!
+//! Each exported metric becomes an observable instrument of the SDK, with a callback that reads a
+//! snapshot. So the application's provider decides when to collect, and `flush` and `finish` send
+//! nothing this way.
 
 mod history;
 
@@ -7,112 +11,111 @@ use std::sync::{Arc, Mutex};
 use opentelemetry::KeyValue;
 use opentelemetry::metrics::{AsyncInstrument, AsyncInstrumentBuilder, Meter};
 
-use self::history::{Recent, Totals};
-use super::catalogue::{Attributes, Instrument, Kind, Point};
-use super::{Delivery, Sink, Snapshots};
+use self::history::{RecentDistributions, RisingTotals};
+use super::TakeSnapshot;
+use super::catalogue::{Attributes, ExportedMetric, MetricKind, Point};
 use crate::base::sync::lock;
-use crate::snapshot::{Error, OVERFLOW_LABEL, Snapshot};
+use crate::snapshot::{OVERFLOW_LABEL, Snapshot};
 
-/// The sink whose snapshots the application's provider asks for, each time that it collects.
-pub(crate) struct Bridge {
-    pub(crate) meter: Meter,
-    pub(crate) instruments: Vec<Instrument>,
-}
-
-impl Sink for Bridge {
-    fn start(&mut self, snapshots: &Snapshots) -> Result<(), Error> {
-        let source = Arc::new(Source { snapshots: snapshots.clone(), latest: Mutex::default() });
-        let mut callbacks = Callbacks { meter: &self.meter, source, turns: 0 };
-        self.instruments.drain(..).for_each(|instrument| callbacks.add(Arc::new(instrument)));
-        Ok(())
-    }
-
-    /// Only the provider can start a collection.
-    fn deliver(&self, _: &Delivery<'_>) -> Result<(), Error> {
-        Ok(())
+/// Adds an observable instrument to `meter` for each of `metrics`.
+pub(crate) fn register(meter: &Meter, metrics: Vec<ExportedMetric>, take_snapshot: TakeSnapshot) {
+    let shared = Arc::new(SharedSnapshot { take_snapshot, latest: Mutex::default() });
+    let mut callbacks = Callbacks { meter, shared, count: 0 };
+    for metric in metrics {
+        callbacks.add(Arc::new(metric));
     }
 }
 
-/// Takes one snapshot for each collection, however many instruments there are.
-struct Source {
-    snapshots: Snapshots,
-    /// The latest snapshot, with the turn of the callback that read it last.
+/// Lets all the callbacks of one collection share one snapshot.
+struct SharedSnapshot {
+    take_snapshot: TakeSnapshot,
+    /// The number of the callback that ran last, and the snapshot that it read.
     latest: Mutex<Option<(usize, Arc<Snapshot>)>>,
 }
 
-impl Source {
-    /// The SDK calls back in order of registration, so a turn that is no later than the last
-    /// begins a new collection. Any other order would only cost more snapshots.
-    fn snapshot(&self, turn: usize) -> Option<Arc<Snapshot>> {
+impl SharedSnapshot {
+    /// Returns the snapshot for the callback that has this number.
+    ///
+    /// The SDK does not say when a collection begins, but it runs the callbacks in the order in
+    /// which they were registered. So a number that is no higher than the last one begins a new
+    /// collection, which gets a new snapshot. Any other order would only cost more snapshots.
+    fn for_callback(&self, number: usize) -> Option<Arc<Snapshot>> {
         let mut latest = lock(&self.latest);
         let snapshot = match latest.take() {
-            Some((last, snapshot)) if turn > last => snapshot,
-            earlier => (self.snapshots)().map(Arc::new).or(earlier.map(|(_, snapshot)| snapshot))?,
+            Some((last_number, snapshot)) if number > last_number => snapshot,
+            earlier => match (self.take_snapshot)() {
+                Some(snapshot) => Arc::new(snapshot),
+                None => earlier?.1,
+            },
         };
-        *latest = Some((turn, snapshot.clone()));
+        *latest = Some((number, snapshot.clone()));
         Some(snapshot)
     }
 }
 
-/// Registers a callback for each instrument.
+/// Registers the callbacks with the meter, and numbers them in order.
 struct Callbacks<'a> {
     meter: &'a Meter,
-    source: Arc<Source>,
-    turns: usize,
+    shared: Arc<SharedSnapshot>,
+    count: usize,
 }
 
 impl Callbacks<'_> {
-    fn add(&mut self, instrument: Arc<Instrument>) {
-        let (meter, name) = (self.meter, instrument.name.clone());
-        match instrument.kind {
-            Kind::Count => {
-                let read = totals(instrument.clone(), |point| match point {
+    fn add(&mut self, metric: Arc<ExportedMetric>) {
+        let (meter, name) = (self.meter, metric.name.clone());
+        match metric.kind {
+            MetricKind::Count => {
+                let read = totals(metric.clone(), |point| match point {
                     Point::Count(count) => Some(count),
                     _ => None,
                 });
-                self.observe(meter.u64_observable_counter(name), &instrument, read).build();
+                self.observe(meter.u64_observable_counter(name), &metric, read).build();
             }
-            Kind::Sum => {
-                let read = totals(instrument.clone(), |point| match point {
+            MetricKind::Sum => {
+                let read = totals(metric.clone(), |point| match point {
                     Point::Sum(sum) => Some(sum),
                     _ => None,
                 });
-                self.observe(meter.f64_observable_counter(name), &instrument, read).build();
+                self.observe(meter.f64_observable_counter(name), &metric, read).build();
             }
-            Kind::Level => {
-                let read = levels(instrument.clone());
-                self.observe(meter.f64_observable_gauge(name), &instrument, read).build();
+            MetricKind::Gauge => {
+                let read = levels(metric.clone());
+                self.observe(meter.f64_observable_gauge(name), &metric, read).build();
             }
-            Kind::Holding => {
-                let read = levels(instrument.clone());
-                self.observe(meter.f64_observable_up_down_counter(name), &instrument, read).build();
+            MetricKind::UpDownCounter => {
+                let read = levels(metric.clone());
+                self.observe(meter.f64_observable_up_down_counter(name), &metric, read).build();
             }
-            Kind::Histogram => {
+            MetricKind::Histogram => {
                 for (suffix, q) in [("p50", 0.5), ("p99", 0.99)] {
                     let gauge = meter.f64_observable_gauge(format!("{name}.{suffix}"));
-                    self.observe(gauge, &instrument, quantiles(instrument.clone(), q)).build();
+                    self.observe(gauge, &metric, quantiles(metric.clone(), q)).build();
                 }
             }
         }
     }
 
+    /// Gives the SDK's `builder` the metric's description and unit, and a callback that reports the
+    /// values which `read` finds in a snapshot.
     fn observe<'b, I, T>(
         &mut self,
         builder: AsyncInstrumentBuilder<'b, I, T>,
-        instrument: &Instrument,
+        metric: &ExportedMetric,
         read: impl FnMut(&Snapshot) -> Vec<(Attributes, T)> + Send + 'static,
     ) -> AsyncInstrumentBuilder<'b, I, T> {
-        self.turns += 1;
-        let (source, turn, read) = (self.source.clone(), self.turns, Mutex::new(read));
+        self.count += 1;
+        let (shared, number, read) = (self.shared.clone(), self.count, Mutex::new(read));
         let callback = move |observer: &dyn AsyncInstrument<T>| {
-            // Locked first, so that two readers cannot feed it snapshots out of order.
+            // Take this lock before the snapshot. Two of the SDK's readers may collect at once, and
+            // `read` must get their snapshots in order.
             let mut read = lock(&read);
-            for (attributes, value) in source.snapshot(turn).map(|s| read(&s)).unwrap_or_default() {
+            let Some(snapshot) = shared.for_callback(number) else { return };
+            for (attributes, value) in read(&snapshot) {
                 observer.observe(value, &key_values(attributes));
             }
         };
-        let builder = builder.with_description(instrument.description.clone());
-        builder.with_unit(instrument.unit).with_callback(callback)
+        let builder = builder.with_description(metric.description.clone());
+        builder.with_unit(metric.unit).with_callback(callback)
     }
 }
 
@@ -124,38 +127,40 @@ fn key_values(attributes: Attributes) -> Vec<KeyValue> {
     attributes.into_iter().map(convert).collect()
 }
 
+/// Returns a function that reads a counter's values from each new snapshot.
 fn totals<T: history::Total>(
-    instrument: Arc<Instrument>,
+    metric: Arc<ExportedMetric>,
     value: fn(Point<'_>) -> Option<T>,
 ) -> impl FnMut(&Snapshot) -> Vec<(Attributes, T)> {
-    let mut totals = Totals::default();
+    let mut totals = RisingTotals::default();
     move |snapshot| {
-        let points = (instrument.points)(snapshot).into_iter();
+        let points = (metric.points)(snapshot).into_iter();
         totals.update(snapshot, points.filter_map(|(key, point)| Some((key, value(point)?))))
     }
 }
 
-fn levels(instrument: Arc<Instrument>) -> impl FnMut(&Snapshot) -> Vec<(Attributes, f64)> {
+/// Returns a function that reads the values of a gauge or an up-down counter from a snapshot.
+fn levels(metric: Arc<ExportedMetric>) -> impl FnMut(&Snapshot) -> Vec<(Attributes, f64)> {
     move |snapshot| {
         let value = |(key, point): (Attributes, Point<'_>)| match point {
             Point::Level(level) => Some((key, level)),
             _ => None,
         };
-        (instrument.points)(snapshot).into_iter().filter_map(value).collect()
+        (metric.points)(snapshot).into_iter().filter_map(value).collect()
     }
 }
 
+/// Returns a function that reads the quantile `q` of a histogram's recent times, in seconds.
 fn quantiles(
-    instrument: Arc<Instrument>,
+    metric: Arc<ExportedMetric>,
     q: f64,
 ) -> impl FnMut(&Snapshot) -> Vec<(Attributes, f64)> {
-    let mut recent = Recent::default();
+    let mut recent = RecentDistributions::default();
     move |snapshot| {
-        let points =
-            (instrument.points)(snapshot).into_iter().filter_map(|(key, point)| match point {
-                Point::Histogram(distribution) => Some((key, distribution.clone())),
-                _ => None,
-            });
+        let points = (metric.points)(snapshot).into_iter().filter_map(|(key, point)| match point {
+            Point::Histogram(distribution) => Some((key, distribution.clone())),
+            _ => None,
+        });
         let windows = recent.update(snapshot, points.collect()).into_iter();
         windows.filter_map(|(key, window)| Some((key, window.quantile(q)?.as_secs_f64()))).collect()
     }

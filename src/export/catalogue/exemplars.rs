@@ -1,43 +1,52 @@
-//! Makes exemplars of slow calls, so that a reader can go from a histogram to a trace.
+//! Makes exemplars from slow calls. An exemplar is one of the times in a histogram, together with
+//! the id of its trace, so that a reader can go from the histogram to that trace.
 //!
-//! The trace id is the only detail that ever reaches a metric, and only if it is a valid one.
+//! The trace id is the only detail field that is ever exported with a metric, and only if it is
+//! valid.
 
 use std::cmp::Reverse;
 
 use foldhash::HashMap;
 
-use super::clashes::Renamed;
-use super::{Attributes, span_attributes};
+use super::clashes::{ExportedNames, span_attributes};
+use super::point::Attributes;
 use crate::snapshot::{Distribution, SlowCall, Snapshot, bucket_of};
 
-/// The detail that has a call's trace id, and the label that has it in Prometheus.
+/// The name of the detail field that holds a call's trace id, and of an exemplar's label in
+/// Prometheus.
 pub(crate) const TRACE_ID: &str = "trace_id";
-/// The most exemplars of one point. Only a merged snapshot has more calls of one series.
+/// The most exemplars that one point can have. Only a merged snapshot has more slow calls than this
+/// in one series.
 const MAX_EXEMPLARS: usize = 10;
 
+/// A slow call that has a valid trace id.
 #[derive(Clone, Copy)]
-pub(crate) struct Exemplar {
+pub(crate) struct TracedCall {
     pub(crate) trace_id: u128,
+    /// The call's duration.
     pub(crate) ns: u64,
     pub(crate) end_unix_ns: u64,
-    /// The number of its call, which counts up within a process.
+    /// The slow call's number. Within one process, a later slow call has a higher number.
     #[cfg(feature = "otlp")]
     pub(crate) number: u64,
 }
 
-/// The calls that may be exemplars of one instrument, by the attributes of their point.
+/// The slow calls that may be exemplars of one metric, keyed by the attributes of their series.
 #[derive(Default)]
-pub(crate) struct Candidates(HashMap<Attributes, Vec<Exemplar>>);
+pub(crate) struct ExemplarCandidates(HashMap<Attributes, Vec<TracedCall>>);
 
-/// Says whether a call's duration may be among the times of a histogram.
-pub(super) type Belongs = fn(&SlowCall) -> bool;
+/// A test of whether a histogram may have counted a slow call's duration.
+pub(super) type CountsCall = fn(&SlowCall) -> bool;
 
-/// The test for the histogram that is this figure of a series, if it can have exemplars.
-pub(super) fn belongs_to(figure: &str) -> Option<Belongs> {
+/// Returns the test for the histogram that has this key in the table of figures, or `None` if that
+/// histogram has no exemplars.
+pub(super) fn call_test_for(figure: &str) -> Option<CountsCall> {
     match figure {
         "host_distribution" => Some(|call| call.is_entry),
-        // The only entry of a plain call is its whole length too. An entry of a stored span is not, and
-        // is left out later, because no lifetime is in its bucket.
+        // This also passes slow entries, because a span that is entered only once has a lifetime as
+        // long as that entry. An entry of a stored span, which is entered many times, is no
+        // lifetime. `ExemplarCandidates::take` leaves such an entry out, since no lifetime is in its
+        // bucket.
         "lifetime_distribution" => Some(|call| !call.is_poll),
         _ => None,
     }
@@ -49,7 +58,7 @@ fn parse_trace_id(text: &str) -> Option<u128> {
     u128::from_str_radix(text, 16).ok().filter(|&id| is_hex && id != 0)
 }
 
-impl Exemplar {
+impl TracedCall {
     fn of(call: &SlowCall) -> Option<Self> {
         Some(Self {
             trace_id: parse_trace_id(call.details.get(TRACE_ID)?)?,
@@ -64,7 +73,7 @@ impl Exemplar {
         self.ns as f64 / 1e9
     }
 
-    /// Whether the bucket that it falls in has counted anything.
+    /// Whether `times` has counted anything in the bucket that this call's duration falls in.
     #[cfg(any(feature = "otlp", feature = "live"))]
     pub(crate) fn is_in(&self, times: &Distribution) -> bool {
         let find = |index| times.buckets().binary_search_by_key(&index, |bucket| bucket.0).ok();
@@ -72,21 +81,33 @@ impl Exemplar {
     }
 }
 
-impl Candidates {
-    pub(super) fn new(snapshot: &Snapshot, keys: &Renamed, belongs: Belongs) -> Self {
-        let mut all: HashMap<Attributes, Vec<Exemplar>> = HashMap::default();
-        for call in snapshot.slow_calls.iter().filter(|call| call.is_finished && belongs(call)) {
-            if let Some(exemplar) = Exemplar::of(call) {
-                all.entry(span_attributes(&call.id, keys)).or_default().push(exemplar);
+impl ExemplarCandidates {
+    pub(super) fn new(
+        snapshot: &Snapshot,
+        label_names: &ExportedNames,
+        counts_call: CountsCall,
+    ) -> Self {
+        let mut all: HashMap<Attributes, Vec<TracedCall>> = HashMap::default();
+        for call in snapshot.slow_calls.iter().filter(|call| call.is_finished && counts_call(call))
+        {
+            if let Some(exemplar) = TracedCall::of(call) {
+                all.entry(span_attributes(&call.id, label_names)).or_default().push(exemplar);
             }
         }
         Self(all)
     }
 
-    /// Takes out the exemplars of the point that has these attributes and these times. They are in
-    /// the order of their ends, since Prometheus drops one that is older than the one before it.
+    /// Removes and returns the exemplars of the point that has these attributes and these times. If
+    /// there are too many, it keeps the longest.
+    ///
+    /// They are sorted by when they ended, because Prometheus drops an exemplar that is older than
+    /// the one before it.
     #[cfg(any(feature = "otlp", feature = "live"))]
-    pub(crate) fn take(&mut self, attributes: &Attributes, times: &Distribution) -> Vec<Exemplar> {
+    pub(crate) fn take(
+        &mut self,
+        attributes: &Attributes,
+        times: &Distribution,
+    ) -> Vec<TracedCall> {
         let mut exemplars = self.0.remove(attributes).unwrap_or_default();
         exemplars.retain(|exemplar| exemplar.is_in(times));
         exemplars.sort_by_key(|exemplar| Reverse(exemplar.ns));

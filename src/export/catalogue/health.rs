@@ -1,11 +1,13 @@
-//! The instruments that say what the profiler could not measure.
+//! The metrics that say what the profiler could not measure.
 
 use std::sync::Arc;
 
-use super::{Attributes, Family, Instrument, Kind, Point, owned};
+use super::metric::{ExportedMetric, MetricGroup};
+use super::point::{Attributes, MetricKind, Point, to_attributes};
 use crate::snapshot::{Health, Loss, Snapshot};
 
-/// Whether each source was asked for, and gives nothing.
+/// For each source of GPU figures, whether it is down: the program asked for it, and it gives
+/// nothing.
 fn sources_down(snapshot: &Snapshot) -> Vec<(Attributes, &bool)> {
     let health = snapshot.health();
     let has_queue_times = snapshot.kernel_devices.iter().any(|device| device.queue.is_some());
@@ -15,34 +17,35 @@ fn sources_down(snapshot: &Snapshot) -> Vec<(Attributes, &bool)> {
         ("queues", health.queue_error.is_some() && !has_queue_times),
         ("devices", health.device_error.is_some() && snapshot.devices().is_empty()),
     ];
-    let row =
-        |(source, is_down)| (owned([("source", source)]), if is_down { &true } else { &false });
+    let row = |(source, is_down)| {
+        (to_attributes([("source", source)]), if is_down { &true } else { &false })
+    };
     sources.map(row).into()
 }
 
-pub(super) fn add(all: &mut Vec<Instrument>) {
+pub(super) fn add(all: &mut Vec<ExportedMetric>) {
     const PREFIX: &str = "tracing_gpu.health";
-    let family = Family::<Health> {
+    let mut group = MetricGroup::<Health> {
         all,
         prefix: PREFIX,
         rows: Arc::new(|snapshot| vec![(Vec::new(), snapshot.health())]),
     };
-    let family = Loss::ALL.into_iter().fold(family, |family, loss| {
+    for loss in Loss::ALL {
         let about = format!("Counts {}", loss.meaning());
-        family.add(loss.key(), (Kind::Count, "1"), &about, move |health| {
+        group = group.add(loss.key(), (MetricKind::Count, "1"), &about, move |health| {
             Some(Point::Count(health.get(loss)))
-        })
-    });
+        });
+    }
     let about = "Entries whose GPU work has not been collected yet";
-    let family =
-        family.level("gpu_pending", "{entry}", about, |health| Some(health.gpu_pending as f64));
+    let group =
+        group.gauge("gpu_pending", "{entry}", about, |health| Some(health.gpu_pending as f64));
     let about =
         "Pieces of work on the program's GPU queues that have not been given their times yet";
-    let family = family
-        .level("kernels_pending", "{run}", about, |health| Some(health.kernels_pending as f64));
+    let group = group
+        .gauge("kernels_pending", "{run}", about, |health| Some(health.kernels_pending as f64));
     let about = "Outermost entries that sampling left out, and that are in no estimate yet";
-    family.level("gpu_unestimated", "{entry}", about, |health| Some(health.gpu_unestimated as f64));
-    Family { all, prefix: PREFIX, rows: Arc::new(sources_down) }.level(
+    group.gauge("gpu_unestimated", "{entry}", about, |health| Some(health.gpu_unestimated as f64));
+    MetricGroup { all, prefix: PREFIX, rows: Arc::new(sources_down) }.gauge(
         "source_down",
         "",
         "1 if a source was asked for, and could not start or has stopped",

@@ -1,22 +1,25 @@
-//! The instruments of kernels by name, and of the devices that ran them.
+//! The metrics of kernels by name, and of the devices that ran them.
 //!
-//! A program can have thousands of kernels, so only some get series. The largest at each export would
-//! come and go, and a series for "the rest" would fall whenever a kernel left it. So a name that has
-//! once been chosen stays, and in place of the rest there are totals of all the work.
+//! A program can have thousands of kernels, so only some get series of their own. If each export
+//! chose the largest afresh, series would come and go. So a name that has once been chosen stays.
+//! There is no series for "all the other kernels", because it would fall whenever a kernel was
+//! chosen. There are totals of all the work instead.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::buckets::Buckets;
-use super::{Attributes, Instrument, Kind, Point, owned};
+use super::metric::{ExportedMetric, counter};
+use super::point::{Attributes, to_attributes};
 use crate::base::sync::lock;
 use crate::render::kernels::names;
 use crate::snapshot::{Figures, KernelDevice, KernelKind, KernelTotals, OVERFLOW_NAME, Snapshot};
 
+/// The most names that get series of their own.
 const MAX_NAMES: usize = 100;
 const MAX_NAME_BYTES: usize = 120;
-/// A kernel is chosen once it has one part in this many of all kernel time. So the many small kernels
-/// of a warm-up leave room for those that come later.
-const LEAST_PART: u64 = 200;
+/// A kernel is chosen once its time is at least all kernel time divided by this, which is 0.5%. So
+/// the many small kernels of a warm-up do not use up the names that later kernels need.
+const LEAST_SHARE_DIVISOR: u64 = 200;
 
 type Sums = Vec<(Attributes, KernelTotals)>;
 
@@ -34,43 +37,57 @@ fn sum_by<'a, K: Ord>(
     key: impl Fn(&'a KernelTotals) -> K,
 ) -> BTreeMap<K, KernelTotals> {
     let mut sums: BTreeMap<K, KernelTotals> = BTreeMap::new();
-    snapshot.kernels.iter().for_each(|row| sums.entry(key(row)).or_default().add(row));
+    for row in &snapshot.kernels {
+        sums.entry(key(row)).or_default().add(row);
+    }
     sums
 }
 
 fn by_kind(snapshot: &Snapshot) -> Sums {
     let sums = sum_by(snapshot, |row| row.kind).into_iter();
-    sums.map(|(kind, sums)| (owned([kind_attribute(kind)]), sums)).collect()
+    sums.map(|(kind, sums)| (to_attributes([kind_attribute(kind)]), sums)).collect()
 }
 
-/// The chosen names, each summed over its spans. It first chooses any that have become large enough.
+/// Returns the totals of each chosen name, summed over all spans. It first chooses any more names
+/// that have become large enough.
 fn by_name(snapshot: &Snapshot) -> Sums {
     let mut sums = Vec::from_iter(sum_by(snapshot, |row| (row.kind, row.name())));
     let kernels = sums.iter().filter(|((kind, _), _)| *kind == KernelKind::Kernel);
     let all_ns = kernels.fold(0, |ns, (_, sums)| sums.total_ns.saturating_add(ns));
     sums.retain(|((_, name), _)| *name != OVERFLOW_NAME);
-    // There are only a dozen kinds of copy and set, and they come first.
-    sums.sort_by_key(|((kind, _), sums)| (*kind == KernelKind::Kernel, !sums.total_ns));
+    // Copies and sets get their names first, since there are only a dozen kinds of them. Then come
+    // the kernels, from the one with the most time.
+    sums.sort_by_key(|((kind, _), sums)| (*kind == KernelKind::Kernel, Reverse(sums.total_ns)));
 
     let shared = snapshot.exported.kernels.clone().unwrap_or_default();
     let mut chosen = lock(&shared);
-    let named = sums.into_iter().filter_map(|((kind, name), sums)| {
-        let is_large = kind != KernelKind::Kernel || sums.total_ns >= all_ns.div_ceil(LEAST_PART);
+    let mut named = Vec::new();
+    for ((kind, name), sums) in sums {
+        let is_large =
+            kind != KernelKind::Kernel || sums.total_ns >= all_ns.div_ceil(LEAST_SHARE_DIVISOR);
         if is_large && chosen.len() < MAX_NAMES && !chosen.contains_key(name) {
             let short = names::alone(name, MAX_NAME_BYTES);
-            // Two names with one hash must not become one series.
+            // A shortened name ends in a hash. If two kernels get the same one, they must not
+            // become one series, so the second is not chosen.
             if !chosen.values().any(|other| *other == short) {
                 chosen.insert(name.to_owned(), short);
             }
         }
-        Some((owned([("kernel.name", chosen.get(name)?.as_str()), kind_attribute(kind)]), sums))
-    });
-    named.collect()
+        if let Some(short) = chosen.get(name) {
+            named.push((
+                to_attributes([("kernel.name", short.as_str()), kind_attribute(kind)]),
+                sums,
+            ));
+        }
+    }
+    named
 }
 
-/// In a merged snapshot, the processes' devices of one number or name are summed, as memory pools are.
+/// The attribute that names a device: the name of the program's own queue, or else CUDA's number.
+/// It does not name the process. So in a merged snapshot, the devices that have the same number or
+/// name are summed, as memory pools are.
 pub(super) fn device_attribute(queue: Option<&str>, number: u32) -> Attributes {
-    owned([("gpu.device", queue.unwrap_or(&number.to_string()))])
+    to_attributes([("gpu.device", queue.unwrap_or(&number.to_string()))])
 }
 
 fn by_device(snapshot: &Snapshot) -> Vec<(Attributes, KernelDevice)> {
@@ -81,32 +98,7 @@ fn by_device(snapshot: &Snapshot) -> Vec<(Attributes, KernelDevice)> {
     sums.into_iter().collect()
 }
 
-/// A counter with a point for each of `rows`. If its unit is `s`, `read` gives nanoseconds.
-pub(super) fn counter<R: 'static>(
-    (name, unit, description): (&str, &'static str, &str),
-    rows: impl Fn(&Snapshot) -> Vec<(Attributes, R)> + Send + Sync + 'static,
-    read: fn(&R) -> Option<u64>,
-) -> Instrument {
-    let kind = if unit == "s" { Kind::Sum } else { Kind::Count };
-    let point = move |amount: u64| match kind {
-        Kind::Sum => Point::Sum(amount as f64 / 1e9),
-        _ => Point::Count(amount),
-    };
-    Instrument {
-        buckets: Buckets::default(),
-        slow_calls: None,
-        name: format!("tracing_gpu.{name}"),
-        kind,
-        unit,
-        description: description.to_owned(),
-        points: Box::new(move |snapshot| {
-            let rows = rows(snapshot).into_iter();
-            rows.filter_map(|(attributes, row)| Some((attributes, point(read(&row)?)))).collect()
-        }),
-    }
-}
-
-pub(super) fn instruments() -> [Instrument; 8] {
+pub(super) fn metrics() -> [ExportedMetric; 8] {
     let time = |sums: &KernelTotals| Some(sums.total_ns);
     let runs = |sums: &KernelTotals| Some(sums.count);
     let size = |sums: &KernelTotals| sums.bytes;

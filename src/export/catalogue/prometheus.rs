@@ -1,12 +1,12 @@
 //! The names that Prometheus gives to OpenTelemetry's attributes and metrics.
 //!
 //! These are the rules of its default translation, `UnderscoreEscapingWithSuffixes`. Its versions
-//! and settings differ over underscores in a label. We follow those that merge the most, so two
-//! names that differ here differ in all of them.
+//! and settings differ in how they treat underscores in a label. This file follows the rules that
+//! map the most names to the same result. So two names that differ here differ in every version.
 
-use super::Kind;
+use super::point::MetricKind;
 
-/// The labels that Prometheus sets itself, over any attribute of the same name.
+/// The labels that Prometheus sets itself. Each replaces any attribute of the same name.
 pub(crate) const RESERVED_LABELS: [&str; 9] = [
     "job",
     "instance",
@@ -36,23 +36,24 @@ pub(crate) fn label_name(key: &str) -> String {
     }
 }
 
-/// The name for one of our metrics: the counter `span.time` in `s` becomes `span_time_seconds_total`.
-pub(crate) fn metric_name(name: &str, kind: Kind, unit: &str) -> String {
+/// Prometheus's name for a metric: the counter `span.time` in `s` becomes
+/// `span_time_seconds_total`.
+pub(crate) fn metric_name(name: &str, kind: MetricKind, unit: &str) -> String {
     let is_separator = |c: char| !c.is_ascii_alphanumeric();
     let mut words: Vec<&str> = name.split(is_separator).filter(|word| !word.is_empty()).collect();
     words.extend(unit_word(unit).filter(|word| !words.contains(word)));
-    let last = match kind {
-        Kind::Count | Kind::Sum => Some("total"),
-        Kind::Level if unit == "1" => Some("ratio"),
+    let suffix = match kind {
+        MetricKind::Count | MetricKind::Sum => Some("total"),
+        MetricKind::Gauge if unit == "1" => Some("ratio"),
         _ => None,
     };
-    // That word moves to the end if the name has it already.
-    words.retain(|&word| Some(word) != last);
-    words.extend(last);
+    // If the name already has the suffix as one of its words, that word moves to the end.
+    words.retain(|&word| Some(word) != suffix);
+    words.extend(suffix);
     words.join("_")
 }
 
-/// The word for a unit of the catalogue. `1` and units in braces have none.
+/// The word that Prometheus adds to a name for this unit. It adds none for `1` or a unit in braces.
 fn unit_word(unit: &str) -> Option<&'static str> {
     match unit {
         "s" => Some("seconds"),
@@ -79,13 +80,13 @@ mod tests {
     #[test]
     fn metrics_are_named_as_prometheus_names_them() {
         for (name, kind, unit, expected) in [
-            ("span.self_time", Kind::Sum, "s", "span_self_time_seconds_total"),
-            ("span.entries", Kind::Count, "{entry}", "span_entries_total"),
-            ("q.total_-tokens", Kind::Sum, "1", "q_tokens_total"),
-            ("q.bytes_read", Kind::Sum, "By", "q_bytes_read_total"),
-            ("hw.gpu.utilization", Kind::Level, "1", "hw_gpu_utilization_ratio"),
-            ("hw.gpu.memory.usage", Kind::Holding, "By", "hw_gpu_memory_usage_bytes"),
-            ("timer.duration", Kind::Histogram, "s", "timer_duration_seconds"),
+            ("span.self_time", MetricKind::Sum, "s", "span_self_time_seconds_total"),
+            ("span.entries", MetricKind::Count, "{entry}", "span_entries_total"),
+            ("q.total_-tokens", MetricKind::Sum, "1", "q_tokens_total"),
+            ("q.bytes_read", MetricKind::Sum, "By", "q_bytes_read_total"),
+            ("hw.gpu.utilization", MetricKind::Gauge, "1", "hw_gpu_utilization_ratio"),
+            ("hw.gpu.memory.usage", MetricKind::UpDownCounter, "By", "hw_gpu_memory_usage_bytes"),
+            ("timer.duration", MetricKind::Histogram, "s", "timer_duration_seconds"),
         ] {
             assert_eq!(metric_name(name, kind, unit), expected);
         }

@@ -1,7 +1,8 @@
 //! Decides who may read what through the listener.
 //!
-//! A proxy on this host makes each of its clients look like loopback. So loopback counts for nothing
-//! once the user has set a token, and it never gives the details, which can identify people.
+//! A proxy on this host makes each of its clients look like a client on loopback. So once the user
+//! has set a token, loopback needs the token too. And loopback alone never gives access to the
+//! detail fields, whose values can identify people.
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
@@ -16,20 +17,23 @@ use super::login;
 use super::routes::Details;
 use super::token::Token;
 
-/// The rule for every route but `/metrics`, which is open, and `/control`, which has its own.
+/// Who may read. This applies to every route except `/metrics`, which is open to all, and
+/// `/control`, which always needs the user's token.
 pub(crate) enum Access {
-    /// Loopback reads everything, since no details are named.
+    /// There is no token. Loopback reads everything, since the profiler has no detail fields.
     Loopback,
-    /// Loopback reads all but the details, which need a token that we have made.
-    MadeToken(Token),
+    /// Loopback reads everything but the details. The details, and any other client, need this
+    /// token, which the profiler generated.
+    GeneratedToken(Token),
     /// Everyone needs the token that the user has set.
     UsersToken(Token),
 }
 
-/// What becomes of a request to read.
+/// The decision on a request to read.
 pub(super) enum Verdict {
+    /// The request is served, with or without the details.
     Admit(Details),
-    /// It gets this answer instead, which is a refusal or a step of the login.
+    /// The request gets this answer instead, which is a refusal or a step of the login.
     TurnAway(Answer),
 }
 
@@ -37,23 +41,24 @@ impl Access {
     pub(crate) fn new(users_token: Option<Token>, has_details: bool) -> io::Result<Self> {
         Ok(match users_token {
             Some(token) => Self::UsersToken(token),
-            None if has_details => Self::MadeToken(Token::random()?),
+            None if has_details => Self::GeneratedToken(Token::random()?),
             None => Self::Loopback,
         })
     }
 
-    pub(crate) fn has_made_a_token(&self) -> bool {
-        matches!(self, Self::MadeToken(_))
+    pub(crate) fn has_generated_a_token(&self) -> bool {
+        matches!(self, Self::GeneratedToken(_))
     }
 
     pub(super) fn token(&self) -> Option<&Token> {
         match self {
             Self::Loopback => None,
-            Self::MadeToken(token) | Self::UsersToken(token) => Some(token),
+            Self::GeneratedToken(token) | Self::UsersToken(token) => Some(token),
         }
     }
 
-    /// The address to open in a browser. It has the token only if we made that.
+    /// The URL to open in a browser. It contains the token only if the profiler generated that
+    /// token.
     pub(crate) fn page_address(&self, address: SocketAddr) -> String {
         let host = match self {
             _ if !address.ip().is_unspecified() => address.to_string(),
@@ -61,7 +66,7 @@ impl Access {
             _ => format!("{}:{}", gethostname::gethostname().display(), address.port()),
         };
         match self {
-            Self::MadeToken(token) => format!("http://{host}/?token={}", token.reveal()),
+            Self::GeneratedToken(token) => format!("http://{host}/?token={}", token.reveal()),
             _ => format!("http://{host}"),
         }
     }
@@ -78,8 +83,8 @@ impl Access {
         }
         match self {
             Self::Loopback if is_local(peer, headers) => Verdict::Admit(Details::Shown),
-            Self::MadeToken(_) if is_local(peer, headers) => Verdict::Admit(Details::Hidden),
-            Self::MadeToken(_) | Self::UsersToken(_) => {
+            Self::GeneratedToken(_) if is_local(peer, headers) => Verdict::Admit(Details::Hidden),
+            Self::GeneratedToken(_) | Self::UsersToken(_) => {
                 Verdict::TurnAway(login::ask_for_token(request))
             }
             Self::Loopback => {
@@ -91,8 +96,10 @@ impl Access {
     }
 }
 
-/// Whether a request is from this machine, and was meant for it. A web page can have a browser on
-/// this machine connect to us under the page's own name, which is DNS rebinding. `Host` shows that.
+/// Whether a request comes from this machine, and was also addressed to this machine.
+///
+/// The second check is against DNS rebinding, in which a web page makes a browser on this machine
+/// connect to the listener under the page's own host name. The `Host` header then has that name.
 fn is_local(peer: IpAddr, headers: &HeaderMap) -> bool {
     let is_loopback = |address: IpAddr| address.to_canonical().is_loopback();
     let host = headers.get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());

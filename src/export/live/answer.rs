@@ -1,4 +1,4 @@
-//! What a request gets: a body with its headers, or a refusal.
+//! Makes HTTP responses: an answer with the standard headers, or a refusal.
 
 use std::io;
 
@@ -13,28 +13,32 @@ pub(super) const HTML: &str = "text/html; charset=utf-8";
 
 pub(super) type Answer = Response<HttpBody>;
 
-/// Why a request is not served, in words for its sender.
+/// The status for a request that is not served, and the reason to give to the client.
 pub(super) struct Refusal(pub(super) StatusCode, pub(super) String);
 
+/// Makes a refusal with status 400. The problem may quote the client's own text, so it is cut to
+/// length.
 pub(super) fn bad_request(problem: impl ToString) -> Refusal {
     Refusal(StatusCode::BAD_REQUEST, within(&problem.to_string(), 500))
 }
 
+/// Makes an answer whose whole body is already in memory.
 pub(super) fn answer(content_type: &'static str, body: impl Into<Vec<u8>>) -> Answer {
     with_headers(content_type, HttpBody::whole(body.into()))
 }
 
+/// Makes an answer from any body, and adds the headers that every answer has.
 pub(super) fn with_headers(content_type: &'static str, content: HttpBody) -> Answer {
     let mut answer = Response::new(content);
-    set(&mut answer, header::CONTENT_TYPE, content_type);
-    set(&mut answer, header::CACHE_CONTROL, "no-store");
-    set(&mut answer, header::X_CONTENT_TYPE_OPTIONS, "nosniff");
-    // The address of a page that refuses a login can have a token in it.
-    set(&mut answer, header::REFERRER_POLICY, "no-referrer");
+    set_header(&mut answer, header::CONTENT_TYPE, content_type);
+    set_header(&mut answer, header::CACHE_CONTROL, "no-store");
+    set_header(&mut answer, header::X_CONTENT_TYPE_OPTIONS, "nosniff");
+    // A page that refuses a login can have a token in its URL, which a browser must not pass on.
+    set_header(&mut answer, header::REFERRER_POLICY, "no-referrer");
     answer
 }
 
-pub(super) fn set(answer: &mut Answer, name: HeaderName, value: &'static str) {
+pub(super) fn set_header(answer: &mut Answer, name: HeaderName, value: &'static str) {
     answer.headers_mut().insert(name, HeaderValue::from_static(value));
 }
 
@@ -49,7 +53,7 @@ impl From<Refusal> for Answer {
         let mut answer = answer(TEXT, reason + "\n");
         *answer.status_mut() = status;
         if status == StatusCode::UNAUTHORIZED {
-            set(&mut answer, header::WWW_AUTHENTICATE, "Bearer");
+            set_header(&mut answer, header::WWW_AUTHENTICATE, "Bearer");
         }
         answer
     }

@@ -1,4 +1,5 @@
-//! The body of an answer, which is either at hand or is made on our thread as its client reads it.
+//! The body of an HTTP response. It is either whole in memory, or, for a dump of the timeline, is
+//! made piece by piece on the worker thread as the client reads it.
 
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -10,16 +11,18 @@ use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tokio::task::yield_now;
 use tokio::time::timeout;
 
-use crate::export::Dump;
+use crate::export::TimelineDump;
 
-/// A client that takes no piece of a dump for this long loses the dump, and so gives up its turn.
+/// If a client reads no piece of a dump for this long, the dump is cut short. Only a few dumps may
+/// run at once, and a client that has stalled must not keep the others waiting.
 const TIME_FOR_A_PIECE: Duration = Duration::from_secs(30);
 
-/// The body of an answer of an [`HttpService`](super::HttpService). It is an `http_body::Body`.
+/// The body of a response from an [`HttpService`](super::HttpService). It implements
+/// `http_body::Body`.
 pub struct HttpBody(Content);
 
 enum Content {
-    /// It is empty once it has been sent.
+    /// The whole body. It is empty once it has been sent.
     Whole(Bytes),
     /// `None` follows the last piece. If the channel closes before that, the dump was cut short.
     Streamed(mpsc::Receiver<Option<Bytes>>),
@@ -27,16 +30,18 @@ enum Content {
 
 impl HttpBody {
     pub(super) fn whole(bytes: Vec<u8>) -> Self {
-        // A box has no spare room, so it holds no more than `at_hand` shows.
+        // A boxed slice has no spare capacity, so the length of `in_memory` is all the memory that
+        // the body holds.
         Self(Content::Whole(bytes.into_boxed_slice().into()))
     }
 
-    /// Starts a task on the current runtime, which makes each piece once the one before has been
-    /// taken. The task keeps `turn` until it ends.
-    pub(super) fn streamed(mut pieces: Dump, turn: Option<OwnedSemaphorePermit>) -> Self {
+    /// Starts a task on the current runtime, which makes each piece once the client has taken the
+    /// previous one. The task holds `permit`, which limits the dumps that run at once, until it
+    /// ends.
+    pub(super) fn streamed(mut pieces: TimelineDump, permit: Option<OwnedSemaphorePermit>) -> Self {
         let (sender, receiver) = mpsc::channel(1);
         tokio::spawn(async move {
-            let _turn = turn;
+            let _permit = permit;
             while let Ok(Ok(room)) = timeout(TIME_FOR_A_PIECE, sender.reserve()).await {
                 let piece = pieces.next().map(Bytes::from);
                 let is_end = piece.is_none();
@@ -44,15 +49,16 @@ impl HttpBody {
                 if is_end {
                     break;
                 }
-                // A fast client must not keep the thread from other requests.
+                // Let other requests run, or a fast client would keep the worker to itself.
                 yield_now().await;
             }
         });
         Self(Content::Streamed(receiver))
     }
 
-    /// What it holds while it waits for its client. The memory of a dump is capped by turns instead.
-    pub(super) fn at_hand(&self) -> &[u8] {
+    /// The bytes that the body holds while it waits for its client. A streamed body counts as
+    /// empty, since the memory of dumps is limited by how many may run at once.
+    pub(super) fn in_memory(&self) -> &[u8] {
         match &self.0 {
             Content::Whole(bytes) => bytes,
             Content::Streamed(_) => &[],

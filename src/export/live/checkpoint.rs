@@ -1,7 +1,7 @@
-//! An earlier snapshot, compressed to about a twentieth of its size in memory.
+//! A checkpoint: an earlier snapshot, compressed to about a twentieth of its size in memory.
 //!
 //! A plot needs one series from each of many checkpoints. So the series are compressed in groups,
-//! and a plot unpacks only one group of each.
+//! and a plot unpacks only one group of each checkpoint.
 
 use std::io::{self, Read};
 
@@ -22,16 +22,19 @@ pub(super) struct Checkpoint {
     pub(super) elapsed_ns: u64,
     /// The snapshot without its series, its slow calls and its calls in flight.
     rest: Packed,
-    /// The series, each in the group that its key chooses.
+    /// The series, in groups. [`group_of`] gives the group from a series' key.
     groups: Vec<Packed>,
 }
 
 impl Checkpoint {
+    /// Compresses `snapshot`. To avoid a copy, it takes some lists out of the snapshot meanwhile,
+    /// and puts them back before it returns.
     pub(super) fn new(snapshot: &mut Snapshot) -> io::Result<Self> {
         let mut encoder = DeflateEncoder::new(Vec::new(), Compression::new(2));
         let spans = std::mem::take(&mut snapshot.spans);
         let slow_calls = std::mem::take(&mut snapshot.slow_calls);
         let open_calls = std::mem::take(&mut snapshot.open_calls);
+        // To tell which slow calls are new, `Snapshot::since` needs only the latest one's number.
         snapshot.slow_calls.extend(SlowCall::latest_number(&slow_calls));
         let rest = pack(&mut encoder, snapshot);
         (snapshot.spans, snapshot.slow_calls, snapshot.open_calls) =
@@ -60,7 +63,7 @@ impl Checkpoint {
         Ok(snapshot)
     }
 
-    /// The series that has this key. If it had not begun yet, it has no figures.
+    /// Unpacks the series that has this key. If that series did not exist yet, the result is empty.
     pub(super) fn series(&self, key: u64) -> io::Result<Series> {
         let group: Vec<Series> = unpack(&self.groups[group_of(key)])?;
         Ok(group.into_iter().find(|series| series.id.key() == key).unwrap_or_default())

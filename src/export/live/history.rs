@@ -1,7 +1,9 @@
-//! Earlier totals, from which "the last minute" is the totals now less those of a minute ago.
+//! Keeps earlier totals, so that the routes can show a recent window. "The last minute" is the
+//! totals now minus the totals of a minute ago.
 //!
-//! A checkpoint is added each second. Once there are too many they are thinned, the older ones the
-//! most, so that for any age there is one of about that age.
+//! A compressed copy of the totals, called a checkpoint, is added each second. Once there are too
+//! many, some are removed, and more of the old ones than of the new. So for any age there is a
+//! checkpoint of about that age.
 
 use std::io;
 use std::ops::Range;
@@ -12,7 +14,8 @@ use crate::snapshot::{Figures, Series, Snapshot};
 
 const MAX_CHECKPOINTS: usize = 256;
 const MAX_BYTES: usize = 24 << 20;
-/// It is a little under the time between ticks, so that a tick which comes early still counts.
+/// The least time between two checkpoints. It is a little under the second between the worker's
+/// ticks, so that a tick which comes early still adds a checkpoint.
 const SHORTEST_STEP_NS: u64 = 900_000_000;
 /// A plot has at most about this many steps.
 const MAX_STEPS: u64 = 60;
@@ -20,14 +23,17 @@ const MAX_STEPS: u64 = 60;
 #[derive(Default)]
 pub(super) struct History {
     clears: u64,
-    /// The oldest comes first. The start of the totals needs none, since they were zero then.
+    /// The oldest comes first. The start of the totals needs no checkpoint, since they were zero
+    /// then.
     checkpoints: Vec<Checkpoint>,
 }
 
 impl History {
-    /// Takes in the latest snapshot, and leaves it as it was.
+    /// Adds a checkpoint of `now`, unless the latest one is too recent. It needs `now` to be
+    /// mutable only while it compresses it, and leaves it as it was.
     pub(super) fn add(&mut self, now: &mut Snapshot) -> io::Result<()> {
-        if std::mem::replace(&mut self.clears, now.clears) != now.clears {
+        if self.clears != now.clears {
+            self.clears = now.clears;
             self.checkpoints.clear();
         }
         let latest_ns = self.checkpoints.last().map_or(0, |latest| latest.elapsed_ns);
@@ -44,8 +50,10 @@ impl History {
         self.checkpoints.iter().map(Checkpoint::bytes).sum()
     }
 
-    /// The checkpoint whose neighbours are nearest to each other, as a ratio of their ages. That is
-    /// the latest only if there is no other.
+    /// Returns the index of the checkpoint whose removal leaves the smallest gap. A gap is measured
+    /// as the ratio of the ages of the checkpoint's two neighbours, so the gap from 100 s to 110 s
+    /// is as small as the gap from 10 s to 11 s. The latest checkpoint is chosen only if there is
+    /// no other.
     fn least_needed(&self, now_ns: u64) -> usize {
         let times = [0].into_iter().chain(self.checkpoints.iter().map(|one| one.elapsed_ns));
         let ages: Vec<f64> = times.map(|ns| (now_ns - ns + SHORTEST_STEP_NS) as f64).collect();
@@ -58,7 +66,8 @@ impl History {
         &self.checkpoints[..self.checkpoints.partition_point(|one| one.elapsed_ns < elapsed_ns)]
     }
 
-    /// The checkpoint whose age is nearest to `last`, or `None` if the start of the totals is nearer.
+    /// Finds the start of a window of length `last` that ends now. That is the checkpoint whose age
+    /// is nearest to `last`, as a ratio, or `None` if the start of the totals is nearer.
     fn start_of(&self, now_ns: u64, last: Duration) -> Option<&Checkpoint> {
         let error =
             |start_ns: u64| ((now_ns - start_ns) as f64 / last.as_nanos() as f64).ln().abs();
@@ -67,7 +76,8 @@ impl History {
         (least < error(0)).then_some(nearest)
     }
 
-    /// What was recorded in about the `last` part of `now`, which has been [added](Self::add).
+    /// Returns the part of `now` that was recorded in a final window of about the length `last`, or
+    /// all of `now` if `last` is `None`. The caller must have [added](Self::add) `now` first.
     pub(super) fn recent(&self, now: Snapshot, last: Option<Duration>) -> io::Result<Snapshot> {
         match last.and_then(|last| self.start_of(now.elapsed_ns, last)) {
             Some(start) => now.since(&start.snapshot()?).map_err(io::Error::other),
@@ -75,9 +85,11 @@ impl History {
         }
     }
 
-    /// What one series of `now` recorded in each step of a window, the oldest step first. The window
-    /// and the steps are in elapsed nanoseconds, and the window's ends move to the nearest totals
-    /// that are known.
+    /// Splits a window into steps for a plot, and returns what one series of `now` recorded in each
+    /// step, from the oldest step on.
+    ///
+    /// The window and the steps are in nanoseconds since the start of the totals. Each end of the
+    /// window moves to the nearest moment whose totals are known.
     pub(super) fn steps(
         &self,
         now: &Snapshot,
@@ -93,7 +105,7 @@ impl History {
 
         let read = |checkpoint: &Checkpoint| checkpoint.series(series.id.key());
         let mut totals = vec![(start_ns, start.map_or(Ok(Series::default()), read)?)];
-        // A very short step would have too few calls to say anything.
+        // A very short step would have too few calls for its figures to mean anything.
         let shortest_ns = ((end_ns - start_ns) / MAX_STEPS).max(SHORTEST_STEP_NS);
         for checkpoint in later.iter().take_while(|one| one.elapsed_ns < end_ns) {
             let (before_ns, at_ns) = (totals[totals.len() - 1].0, checkpoint.elapsed_ns);
@@ -111,8 +123,8 @@ impl History {
     }
 }
 
-/// The checkpoint that is nearest to `wanted_ns`, or `None` if `known_ns` is as near. That is a
-/// moment whose totals need no checkpoint.
+/// Returns the checkpoint that is nearest to `wanted_ns`, or `None` if `known_ns` is at least as
+/// near. `known_ns` is a moment whose totals are known without a checkpoint: the start, or now.
 fn nearest(checkpoints: &[Checkpoint], wanted_ns: u64, known_ns: u64) -> Option<&Checkpoint> {
     let distance = |one: &&Checkpoint| one.elapsed_ns.abs_diff(wanted_ns);
     let nearest = checkpoints.iter().min_by_key(distance);

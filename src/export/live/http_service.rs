@@ -1,4 +1,5 @@
-//! The routes as a `tower::Service`, whose futures only pass a request to our thread and wait.
+//! The routes as a `tower::Service`. Its futures do no real work: they pass each request to the
+//! worker thread, and wait for the answer.
 
 use std::convert::Infallible;
 use std::fmt;
@@ -16,44 +17,48 @@ use tokio::sync::{Semaphore, mpsc, oneshot};
 
 use super::answer::{Answer, Refusal, bad_request};
 use super::body::HttpBody;
-use super::routes::{Details, Question, Route};
+use super::routes::{AdmittedRequest, Details, Route};
 use super::token::Token;
 
 pub(super) const HAS_FINISHED: &str = "the profiler has finished";
 pub(super) const IS_FORKED: &str = "this process is a forked child, and only its parent serves";
 
 const MAX_BODY_BYTES: usize = 16 << 10;
-/// The most requests that are queued for our thread. Any others wait for room.
+/// The most requests that can be queued for the worker. Any others wait for room.
 const MAX_QUEUED: usize = 64;
-/// The most dumps of the timeline that are under way at once. Any others wait for their turn.
+/// The most dumps of the timeline that can run at once. Any others wait for their turn.
 const MAX_DUMPS: usize = 4;
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
-/// The requests that wait for our thread, each with the way back for its answer.
-pub(super) type Queue = mpsc::Receiver<(Question, oneshot::Sender<Answer>)>;
+/// The requests that wait for the worker, each with the channel for its answer.
+pub(super) type Queue = mpsc::Receiver<(AdmittedRequest, oneshot::Sender<Answer>)>;
 
-/// The live page, `/metrics` and the other routes, as a `tower::Service` for your own router.
-/// [`Profiler::http_service`](crate::Profiler::http_service) makes it, and it is cheap to clone.
+/// The live page, `/metrics` and the profiler's other routes, as a `tower::Service` for your own
+/// router. [`Profiler::http_service`](crate::Profiler::http_service) makes it, and it is cheap to
+/// clone.
 ///
-/// It works on any executor. It does not keep the profiler alive, and answers 503 after `finish`.
+/// It works on any executor. It does not keep the profiler alive, and answers with status 503 after
+/// [`finish`](crate::Profiler::finish).
 #[derive(Clone)]
-pub struct HttpService(Result<Arc<Link>, Arc<str>>);
+pub struct HttpService(Result<Arc<WorkerChannel>, Arc<str>>);
 
-/// The way to our thread.
-struct Link {
-    queue: mpsc::Sender<(Question, oneshot::Sender<Answer>)>,
-    dump_turns: Arc<Semaphore>,
+/// The channel to the worker, and the other state that the clones of a service share.
+struct WorkerChannel {
+    queue: mpsc::Sender<(AdmittedRequest, oneshot::Sender<Answer>)>,
+    dump_permits: Arc<Semaphore>,
     /// The token that the user set.
     token: Option<Token>,
+    /// The process that the worker runs in.
     pid: u32,
 }
 
 impl HttpService {
     pub(super) fn new(token: Option<Token>) -> (Self, Queue) {
         let (queue, receiver) = mpsc::channel(MAX_QUEUED);
-        let dump_turns = Arc::new(Semaphore::new(MAX_DUMPS));
-        (Self(Ok(Arc::new(Link { queue, dump_turns, token, pid: std::process::id() }))), receiver)
+        let dump_permits = Arc::new(Semaphore::new(MAX_DUMPS));
+        let channel = WorkerChannel { queue, dump_permits, token, pid: std::process::id() };
+        (Self(Ok(Arc::new(channel))), receiver)
     }
 
     /// A service that answers each request with 503 and this reason.
@@ -61,43 +66,47 @@ impl HttpService {
         Self(Err(reason.into()))
     }
 
-    fn link(&self) -> Result<&Link, Refusal> {
+    fn channel(&self) -> Result<&WorkerChannel, Refusal> {
         match &self.0 {
-            Ok(link) if link.is_forked() => Err(unavailable(IS_FORKED)),
-            Ok(link) => Ok(link),
+            Ok(channel) if channel.is_forked() => Err(unavailable(IS_FORKED)),
+            Ok(channel) => Ok(channel),
             Err(reason) => Err(unavailable(reason)),
         }
     }
 
-    /// Takes in the rest of a request. Only `/control` has a body, which is read once its token is right.
+    /// Reads the rest of a request. Only `/control` has a body, and that is read only if the
+    /// request has the right token.
     pub(super) async fn receive<B: Body<Error: Into<BoxError>>>(
         &self,
         route: Route,
         mut request: Parts,
         body: B,
         details: Details,
-    ) -> Result<Question, Refusal> {
+    ) -> Result<AdmittedRequest, Refusal> {
         let body = if route == Route::Control {
-            self.link()?.admit_to_control(&request.headers)?;
+            self.channel()?.admit_to_control(&request.headers)?;
             read_body(body).await?
         } else {
             Bytes::new()
         };
-        // They are the application's, so our thread is not to run their destructors.
+        // The extensions belong to the application, so drop them here. Their destructors must not
+        // run on the worker.
         request.extensions.clear();
-        Ok(Question { route, request, body, details, dump_turn: None })
+        Ok(AdmittedRequest { route, request, body, details, dump_permit: None })
     }
 
-    /// Has our thread answer. If this future is dropped first, the thread passes the question over.
-    pub(super) async fn ask(&self, mut question: Question) -> Result<Answer, Refusal> {
-        let link = self.link()?;
-        if question.is_for_a_dump() {
-            question.dump_turn = link.dump_turns.clone().acquire_owned().await.ok();
+    /// Sends a request to the worker, and waits for the answer. If this future is dropped while the
+    /// request is queued, the worker skips the request.
+    pub(super) async fn ask(&self, mut admitted: AdmittedRequest) -> Result<Answer, Refusal> {
+        let channel = self.channel()?;
+        if admitted.is_for_a_dump() {
+            admitted.dump_permit = channel.dump_permits.clone().acquire_owned().await.ok();
         }
         let (reply, mut answer) = oneshot::channel();
-        link.queue.send((question, reply)).await.map_err(|_| unavailable(HAS_FINISHED))?;
-        // A question that is queued just as our thread ends is neither answered nor dropped.
-        let mut has_ended = pin!(link.queue.closed());
+        channel.queue.send((admitted, reply)).await.map_err(|_| unavailable(HAS_FINISHED))?;
+        // A request that is queued just as the worker ends is neither answered nor dropped, so
+        // waiting for the answer alone could last for ever. Also wait for the queue to close.
+        let mut has_ended = pin!(channel.queue.closed());
         let answer = poll_fn(|context| match Pin::new(&mut answer).poll(context) {
             Poll::Ready(answer) => Poll::Ready(answer.ok()),
             Poll::Pending => has_ended.as_mut().poll(context).map(|()| None),
@@ -106,12 +115,13 @@ impl HttpService {
     }
 }
 
-impl Link {
+impl WorkerChannel {
     fn is_forked(&self) -> bool {
         self.pid != std::process::id()
     }
 
-    /// A cookie never does here, so no other site can have a browser change the settings.
+    /// Checks that a request to `/control` has the token in a header. The login cookie is not
+    /// accepted here, so that no other site can make a browser change the settings.
     fn admit_to_control(&self, headers: &HeaderMap) -> Result<(), Refusal> {
         match &self.token {
             Some(token) if token.is_in(headers) => Ok(()),
@@ -128,9 +138,10 @@ impl Link {
     }
 }
 
-impl Drop for Link {
+impl Drop for WorkerChannel {
     fn drop(&mut self) {
-        // The last sender wakes our thread, and in a child that could wait for a lock that it held.
+        // Dropping the last sender wakes the worker. In a forked child, that could wait for ever
+        // for a lock that the worker held at the fork. So leak a sender there.
         if self.is_forked() {
             std::mem::forget(self.queue.clone());
         }
@@ -154,8 +165,8 @@ where
         let answer = async move {
             let route = Route::of(&request)?;
             // The application's own authentication has let the request in.
-            let question = service.receive(route, request, body, Details::Shown).await?;
-            service.ask(question).await
+            let admitted = service.receive(route, request, body, Details::Shown).await?;
+            service.ask(admitted).await
         };
         Box::pin(async { Ok(answer.await.unwrap_or_else(Answer::from)) })
     }

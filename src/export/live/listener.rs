@@ -1,7 +1,8 @@
-//! Takes the connections of our own port, and keeps any client from costing the program more than a little.
+//! Takes the connections on the profiler's own port, and limits the time and memory that clients
+//! can cost the program.
 //!
-//! A connection carries one request. When there are too many, an old one is closed and the new one
-//! is not refused, since otherwise a few silent clients could keep every scrape out.
+//! A connection carries one request. When there are too many connections, an old one is closed to
+//! make room. Refusing the new one instead would let a few silent clients keep every scrape out.
 
 use std::convert::Infallible;
 use std::io;
@@ -32,41 +33,46 @@ use crate::snapshot::Error;
 
 const MAX_CONNECTIONS: usize = 64;
 const MAX_HEAD_BYTES: usize = 16 << 10;
-/// The most that answers may hold while they wait for their clients. The latest may be any size.
+/// The most memory that all the answers may hold while they wait for their clients to read them.
+/// The newest answer is always kept, whatever its size.
 const MAX_WAITING_BYTES: usize = 64 << 20;
-/// How long a client has for the head of its request, and then again for the body.
+/// How long a client has to send the head of its request, and then as long again to send the body.
 const TIME_TO_ASK: Duration = Duration::from_secs(3);
+/// How long a connection may stay open.
 const TIME_IN_ALL: Duration = Duration::from_secs(30);
 
-/// A port that has been taken, and is not served yet.
+/// A socket that is bound to its port, and is not being served yet.
 pub(crate) struct Listener {
     pub(crate) address: SocketAddr,
     pub(crate) access: Access,
     socket: std::net::TcpListener,
 }
 
+/// The listening socket. A forked child closes its copy, so that it does not keep the port open.
 struct Socket {
-    // Dropped first.
+    // This field comes first, because it must be dropped before the socket.
     _closed_in_child: ClosedInChild,
     inner: TcpListener,
 }
 
-/// What all the connections share.
-struct Server {
+/// The state that all the connections share.
+struct ListenerState {
     access: Access,
     service: HttpService,
+    /// The open connections, from the oldest.
     open: Mutex<Vec<Connection>>,
 }
 
 /// A connection that is being served.
 struct Connection {
     task: AbortHandle,
-    /// The size of its answer. It is zero while the request has not come, and at least 1 afterwards.
+    /// How far the connection has got. It is 0 until the whole request has come, and then 1. Once
+    /// there is an answer in memory, it is the size of that answer.
     answer_bytes: Arc<AtomicUsize>,
 }
 
 impl Listener {
-    /// Takes the port. `setting` is the method or the variable that gave the address.
+    /// Binds the socket. `setting` is the method or the variable that gave the address, for errors.
     pub(crate) fn bind(
         setting: &str,
         address: &str,
@@ -77,7 +83,8 @@ impl Listener {
         Ok(Self { address, access, socket })
     }
 
-    /// Gives the port to `runtime`, and returns the task that serves it there.
+    /// Registers the socket with `runtime`, and returns the future that serves it, for the caller
+    /// to spawn there.
     pub(super) fn register(
         self,
         runtime: &Runtime,
@@ -89,12 +96,12 @@ impl Listener {
         let socket = Socket { _closed_in_child: ClosedInChild::new(&inner), inner };
         Ok(accept(
             socket,
-            Arc::new(Server { access: self.access, service, open: Mutex::default() }),
+            Arc::new(ListenerState { access: self.access, service, open: Mutex::default() }),
         ))
     }
 }
 
-async fn accept(socket: Socket, server: Arc<Server>) {
+async fn accept(socket: Socket, state: Arc<ListenerState>) {
     loop {
         let Ok((stream, peer)) = socket.inner.accept().await else {
             // The process may be out of file descriptors, and then trying at once would spin.
@@ -102,19 +109,24 @@ async fn accept(socket: Socket, server: Arc<Server>) {
             continue;
         };
         let answer_bytes = Arc::new(AtomicUsize::new(0));
-        let serving = server.clone().serve(stream, peer.ip(), answer_bytes.clone());
+        let serving = state.clone().serve(stream, peer.ip(), answer_bytes.clone());
         let task = tokio::spawn(serving).abort_handle();
         {
-            let mut open = lock_in_parent(&server.open);
+            let mut open = lock_in_parent(&state.open);
             make_room(&mut open, 1, 0);
             open.push(Connection { task, answer_bytes });
         }
-        // A request that is already here is then read before newer connections can push it out.
+        // Let the new connection read a request that has already arrived. Otherwise it would look
+        // silent, and a burst of newer connections could have it closed.
         tokio::task::yield_now().await;
     }
 }
 
-/// Closes connections, the oldest first, until there is room for this many more connections and bytes.
+/// Closes connections until there is room for this many more connections, and this many more bytes
+/// of answers.
+///
+/// To make room for a connection, it closes the oldest that has sent no request, or else the oldest
+/// of all. To make room for bytes, it closes the oldest that hold an answer.
 fn make_room(open: &mut Vec<Connection>, connections: usize, bytes: usize) {
     let size = |connection: &Connection| connection.answer_bytes.load(Relaxed);
     open.retain(|connection| !connection.task.is_finished());
@@ -130,7 +142,7 @@ fn make_room(open: &mut Vec<Connection>, connections: usize, bytes: usize) {
     }
 }
 
-impl Server {
+impl ListenerState {
     async fn serve(
         self: Arc<Self>,
         stream: TcpStream,
@@ -140,7 +152,7 @@ impl Server {
         let service = service_fn(|request| async {
             let answer = self.answer(peer, request, || answer_bytes.store(1, Relaxed)).await;
             let answer = answer.unwrap_or_else(Answer::from);
-            let bytes = answer.body().at_hand().len();
+            let bytes = answer.body().in_memory().len();
             make_room(&mut lock_in_parent(&self.open), 0, bytes);
             answer_bytes.store(bytes.max(1), Relaxed);
             Ok::<_, Infallible>(answer)
@@ -156,7 +168,8 @@ impl Server {
         let _ = timeout(TIME_IN_ALL, connection).await;
     }
 
-    /// `on_received` is called once the whole request has come.
+    /// Checks that a request is allowed, and gets its answer from the worker. It calls
+    /// `on_received` once the whole request has come.
     async fn answer(
         &self,
         peer: IpAddr,
@@ -164,6 +177,7 @@ impl Server {
         on_received: impl FnOnce(),
     ) -> Result<Answer, Refusal> {
         let (request, body) = request.into_parts();
+        // A POST to a route that is only for reading is a browser sending the login form.
         if request.method == Method::POST
             && Route::at(request.uri.path()).is_some_and(Route::is_for_readers)
             && let Some(token) = self.access.token()
@@ -179,12 +193,13 @@ impl Server {
         } else {
             Details::Hidden
         };
-        let question = in_time(self.service.receive(route, request, body, details)).await?;
+        let admitted = in_time(self.service.receive(route, request, body, details)).await?;
         on_received();
-        self.service.ask(question).await
+        self.service.ask(admitted).await
     }
 }
 
+/// Gives up on reading a request's body after [`TIME_TO_ASK`].
 async fn in_time<T>(reading: impl Future<Output = Result<T, Refusal>>) -> Result<T, Refusal> {
     let reason = "the body did not come in time";
     let too_late = |_| Err(Refusal(StatusCode::REQUEST_TIMEOUT, reason.to_owned()));

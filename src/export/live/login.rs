@@ -1,7 +1,7 @@
 //! Logs a browser in to the listener.
 //!
-//! The browser gives the token once, in its address or in a form. It gets a cookie, and is sent on to
-//! the same address without the token. The cookie only lets it read.
+//! The browser gives the token once, in the URL or in a form. It gets a cookie, and is redirected
+//! to the same URL without the token. The cookie lets it read, but not use `/control`.
 
 use hyper::StatusCode;
 use hyper::header::{self, HeaderMap, HeaderValue};
@@ -14,13 +14,14 @@ use super::token::Token;
 const COOKIE: &str = "tracing_gpu";
 const FORM: &str = include_str!("login.html");
 
-/// The answer to a request that has `token=` in its address, whether that is right or wrong.
+/// Answers a request that has `token=` in its URL, whether the token is right or wrong. It returns
+/// `None` for any other request.
 pub(super) fn by_address(token: &Token, request: &Parts) -> Option<Answer> {
     let given = token_in(request.uri.query()?.as_bytes())?;
     Some(log_in(token, &given, request))
 }
 
-/// The answer to the form, which is posted to the address that it was shown at.
+/// Answers the login form, which a browser posts to the URL at which it was shown.
 pub(super) fn by_form(token: &Token, request: &Parts, body: &[u8]) -> Answer {
     log_in(token, &token_in(body).unwrap_or_default(), request)
 }
@@ -47,7 +48,8 @@ fn token_in(parameters: &[u8]) -> Option<String> {
 }
 
 fn log_in(token: &Token, given: &str, request: &Parts) -> Answer {
-    // No token has a space. One that is inside it was a `+` in the address, as base64 has.
+    // No token contains a space. So a space in `given` is either stray, at an end, or was a `+` in
+    // the URL, as in a base64 token.
     if !(token.is(given.trim()) || token.is(given.replace(' ', "+"))) {
         let notice = "That is not this process's token.";
         return refuse(request, "that is not this process's token", notice);
@@ -62,7 +64,7 @@ fn log_in(token: &Token, given: &str, request: &Parts) -> Answer {
         (header::SET_COOKIE, cookie(token, &request.headers)),
     ];
     for (name, value) in headers {
-        // Both are made of printable ASCII alone.
+        // This cannot fail, since both values are printable ASCII.
         if let Ok(value) = HeaderValue::try_from(value) {
             answer.headers_mut().insert(name, value);
         }
@@ -70,7 +72,8 @@ fn log_in(token: &Token, given: &str, request: &Parts) -> Answer {
     answer
 }
 
-/// It is relative, since a proxy may serve us under another name and a prefix.
+/// The request's URL without its `token` parameter. The result is relative, since a proxy may serve
+/// the listener under another host name and a prefix.
 fn address_without_token(request: &Parts) -> String {
     let parameters = form_urlencoded::parse(request.uri.query().unwrap_or_default().as_bytes());
     let others = parameters.filter(|(name, _)| name != "token");
@@ -79,10 +82,14 @@ fn address_without_token(request: &Parts) -> String {
     format!(".{}{mark}{query}", request.uri.path())
 }
 
-/// - The name has the port, so that a login to one rank does not replace that to another.
-/// - With no `Path`, a browser keeps it to the prefix that a proxy serves us under.
-/// - With `SameSite=Lax`, another site's scripts, frames and forms cannot use it, while a link in an
-///   alert or a chat still opens the page.
+/// Makes the value of the `Set-Cookie` header.
+///
+/// - The cookie's name includes the port, so that logging in to one rank does not log the browser
+///   out of another rank on the same host.
+/// - It has no `Path`, so a browser limits it to the prefix under which a proxy serves the
+///   listener.
+/// - With `SameSite=Lax`, another site's scripts, frames and forms cannot use it, while a link in
+///   an alert or a chat still opens the page.
 fn cookie(token: &Token, headers: &HeaderMap) -> String {
     let host = headers.get(header::HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
     let port = host.and_then(|host| host.port_u16()).unwrap_or(0);
@@ -91,7 +98,8 @@ fn cookie(token: &Token, headers: &HeaderMap) -> String {
     format!("{COOKIE}_{port}={}; HttpOnly; SameSite=Lax{secure}", token.for_cookie().reveal())
 }
 
-/// A browser gets the form with `notice` in it, and any other client gets `reason`.
+/// Makes an answer with status 401. A browser gets the login form with `notice` in it, and any
+/// other client gets `reason` as text.
 fn refuse(request: &Parts, reason: &str, notice: &'static str) -> Answer {
     let mut refusal = Answer::from(Refusal(StatusCode::UNAUTHORIZED, reason.to_owned()));
     let accepted = request.headers.get(header::ACCEPT).and_then(|value| value.to_str().ok());

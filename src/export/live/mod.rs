@@ -1,13 +1,17 @@
-//! `/metrics`, the live page, and control of a running process, over HTTP.
+//! Serves `/metrics`, the live page, and the control of a running process, over HTTP.
 //!
-//! A request goes to an [`HttpService`], which passes it to the thread of `worker`. There `routes`
-//! answers it, with the `history` that "the last minute" needs. An application can put that service
-//! on its own router. Our own port is one more user of it: `listener` takes the connections, and
-//! `access` decides who may read what.
+//! A request goes to an [`HttpService`], which passes it to the *worker*, a background thread in
+//! `worker.rs`. There `routes/` answers it. For a view such as "the last minute", the routes
+//! subtract earlier totals, which `history.rs` keeps.
+//!
+//! Requests reach the service in two ways. An application can put the service on its own router. Or
+//! the profiler opens a port of its own, where `listener.rs` takes the connections and `access.rs`
+//! decides who may read what.
 
 mod access;
 mod address;
 mod answer;
+mod backend;
 mod body;
 mod checkpoint;
 mod history;
@@ -19,56 +23,35 @@ mod token;
 mod worker;
 
 use std::io;
+use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 pub(crate) use self::access::Access;
+pub(crate) use self::backend::{Backend, Control, Switches};
 pub use self::body::HttpBody;
 pub use self::http_service::HttpService;
 pub(crate) use self::listener::Listener;
 pub(crate) use self::token::Token;
 use self::worker::Worker;
-use super::{Delivery, Dumps, Sink, Snapshots};
+use super::{Delivery, Output};
 use crate::base::sync::lock_in_parent;
 use crate::base::warn;
 use crate::snapshot::Error;
 
-/// How long `finish` waits for the port to close. The thread may be in the middle of an answer.
-const PATIENCE: Duration = Duration::from_secs(1);
+/// The longest that `finish` waits for the port to close. The worker may be in the middle of an
+/// answer.
+const LONGEST_WAIT_TO_STOP: Duration = Duration::from_secs(1);
 
-/// The settings that `POST /control` can change. In a request, `None` leaves one as it is.
-#[derive(Default, Deserialize, Serialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Switches {
-    pub(crate) enabled: Option<bool>,
-    pub(crate) filter: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) kernels: Option<bool>,
-    /// In an answer, why the change may not be what its sender meant.
-    #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
-    pub(crate) warning: Option<String>,
-}
-
-/// Makes all of the changes or none, and returns the settings as they are then.
-pub(crate) type Control = Arc<dyn Fn(Switches) -> Result<Switches, Error> + Send + Sync>;
-
-/// What the routes read and change. None of it keeps the profiler alive.
-#[derive(Clone)]
-pub(crate) struct Backend {
-    pub(crate) snapshots: Snapshots,
-    pub(crate) dumps: Dumps,
-    pub(crate) dumps_without_details: Dumps,
-    pub(crate) control: Control,
-    /// The token that the user set, which `/control` needs.
-    pub(crate) token: Option<Token>,
-}
-
-/// One profiler's thread for HTTP. It starts with the listener, or else when the application first
-/// asks for a service.
-pub(crate) struct Web {
+/// The HTTP server of one profiler. Its worker starts at once if there is a listener, and otherwise
+/// when the application first asks for a service.
+pub(crate) struct HttpServer {
+    /// The address that the listener is bound to, if there is a listener.
+    pub(crate) listen_address: Option<SocketAddr>,
+    /// The URL of the listener's page, if there is a listener.
+    pub(crate) page_address: Option<String>,
     state: Mutex<State>,
+    /// The process that made the server.
     pid: u32,
 }
 
@@ -78,8 +61,11 @@ enum State {
     Stopped,
 }
 
-impl Web {
+impl HttpServer {
     pub(crate) fn new(backend: Backend, listener: Option<Listener>) -> Result<Self, Error> {
+        let listen_address = listener.as_ref().map(|listener| listener.address);
+        let page_address =
+            listener.as_ref().map(|listener| listener.access.page_address(listener.address));
         let state = match listener {
             None => State::Idle(backend),
             Some(listener) => {
@@ -89,9 +75,11 @@ impl Web {
                 State::Running(Worker::start(backend, Some(listener)).map_err(failed)?)
             }
         };
-        Ok(Self { state: Mutex::new(state), pid: std::process::id() })
+        Ok(Self { listen_address, page_address, state: Mutex::new(state), pid: std::process::id() })
     }
 
+    /// Returns a service for the application's router, and starts the worker if it is not running
+    /// yet.
     pub(crate) fn service(&self) -> HttpService {
         if self.is_forked() {
             return HttpService::unavailable(http_service::IS_FORKED);
@@ -113,43 +101,47 @@ impl Web {
         }
     }
 
-    fn stop(&self, patience: Duration) {
+    /// Ends the worker, and waits at most `timeout` for its sockets to close.
+    fn stop(&self, timeout: Duration) {
         if self.is_forked() {
             return;
         }
         let state = std::mem::replace(&mut *lock_in_parent(&self.state), State::Stopped);
         if let State::Running(worker) = state {
-            worker.stop(patience);
+            worker.stop(timeout);
         }
     }
 
-    /// A forked child has no such thread, and waking it could wait for a lock that it held.
+    /// Whether this process is a forked child. A child has no worker, and must not try to wake it:
+    /// that could wait for ever for a lock that the worker held at the fork.
     fn is_forked(&self) -> bool {
         self.pid != std::process::id()
     }
 }
 
-impl Drop for Web {
+impl Drop for HttpServer {
     fn drop(&mut self) {
         if self.is_forked() {
+            // Dropping the worker's handle would try to wake the worker, so leak the handle.
             std::mem::forget(std::mem::replace(&mut self.state, Mutex::new(State::Stopped)));
         }
     }
 }
 
-/// The sink that ends the thread at `finish`, or when the profiler is dropped.
-pub(crate) struct WebSink(pub(crate) Arc<Web>);
+/// The output that stops the server at `finish`, or when the profiler is dropped. It has no use for
+/// the snapshots that it is given, since the routes take their own.
+pub(crate) struct HttpOutput(pub(crate) Arc<HttpServer>);
 
-impl Sink for WebSink {
+impl Output for HttpOutput {
     fn deliver(&self, delivery: &Delivery<'_>) -> Result<(), Error> {
         if delivery.is_last {
-            self.0.stop(delivery.deadline.time_left().min(PATIENCE));
+            self.0.stop(delivery.deadline.time_left().min(LONGEST_WAIT_TO_STOP));
         }
         Ok(())
     }
 }
 
-impl Drop for WebSink {
+impl Drop for HttpOutput {
     fn drop(&mut self) {
         self.0.stop(Duration::ZERO);
     }

@@ -1,4 +1,5 @@
-//! The one thread that answers requests, keeps the history, and runs the listener if there is one.
+//! The worker: the one background thread that answers requests, keeps the history of totals, and
+//! runs the listener if there is one.
 
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -11,26 +12,31 @@ use tokio::sync::oneshot;
 use tokio::task::yield_now;
 use tokio::time::sleep;
 
-use super::Backend;
 use super::answer::{Answer, Refusal};
+use super::backend::Backend;
 use super::http_service::{HttpService, Queue};
 use super::listener::Listener;
 use super::routes::Routes;
 use crate::base::threads;
 
+/// The usual time between two checkpoints of the history.
 const TICK: Duration = Duration::from_secs(1);
-/// If there are very many series, ticks come less often, so that they take at most 2% of a core.
-const PAUSE_PER_WORK: u32 = 50;
+/// The time between ticks is at least this many times as long as a tick takes, up to 30 s. So with
+/// very many series, ticks come less often, and take at most 2% of a core.
+const PERIOD_PER_COST: u32 = 50;
 
 /// The handle of the thread. Dropping it ends the thread.
 pub(super) struct Worker {
     pub(super) service: HttpService,
+    /// Nothing is ever sent on this channel. The thread ends when the sender is dropped.
     keep_going: oneshot::Sender<()>,
-    /// It is disconnected once every socket is closed.
+    /// Nothing is sent on this channel either. It is disconnected once the thread has closed every
+    /// socket.
     is_running: mpsc::Receiver<()>,
 }
 
-/// A runtime that may be dropped inside the application's own, where a plain one would panic.
+/// A runtime that can be dropped inside the application's own runtime. Dropping a plain `Runtime`
+/// there would panic.
 struct OwnRuntime(Option<Runtime>);
 
 impl Drop for OwnRuntime {
@@ -42,7 +48,8 @@ impl Drop for OwnRuntime {
 }
 
 impl Worker {
-    /// Everything that can fail happens on the calling thread, so the caller hears of it.
+    /// Starts the thread. Everything that can fail is done first, on the calling thread, so that
+    /// the caller gets the error.
     pub(super) fn start(backend: Backend, listener: Option<Listener>) -> io::Result<Self> {
         let (service, queue) = HttpService::new(backend.token.clone());
         let routes = Arc::new(Routes::new(backend));
@@ -68,13 +75,15 @@ impl Worker {
         Ok(Self { service, keep_going, is_running })
     }
 
-    pub(super) fn stop(self, patience: Duration) {
+    /// Ends the thread, and waits at most `timeout` for its sockets to close.
+    pub(super) fn stop(self, timeout: Duration) {
         drop(self.keep_going);
-        let _ = self.is_running.recv_timeout(patience);
+        let _ = self.is_running.recv_timeout(timeout);
     }
 }
 
-/// With no sockets, the runtime takes no file descriptors.
+/// Builds the worker's runtime. With no sockets it leaves I/O off, and so takes no file
+/// descriptors.
 fn build_runtime(has_sockets: bool) -> io::Result<Runtime> {
     let build = || {
         let mut builder = Builder::new_current_thread();
@@ -83,34 +92,41 @@ fn build_runtime(has_sockets: bool) -> io::Result<Runtime> {
         }
         builder.enable_time().build()
     };
-    // If the application has tokio's `signal` feature, tokio panics when it cannot open a pipe for that.
+    // If the application has turned on tokio's `signal` feature, tokio opens a pipe here, and
+    // panics if it cannot.
     catch_unwind(build).unwrap_or_else(|_| Err(io::Error::other("too many open files for tokio")))
 }
 
 async fn answer_all(mut queue: Queue, routes: Arc<Routes>) {
-    while let Some((question, reply)) = queue.recv().await {
+    while let Some((admitted, reply)) = queue.recv().await {
+        // The client has gone.
         if reply.is_closed() {
             continue;
         }
-        let answer = catch_unwind(AssertUnwindSafe(|| routes.answer(question)));
+        let answer = catch_unwind(AssertUnwindSafe(|| routes.answer(admitted)));
         let panicked = |_| {
             let reason = "the profiler panicked; its message is on the process's standard error";
             Err(Refusal(StatusCode::INTERNAL_SERVER_ERROR, reason.to_owned()))
         };
         let _ = reply.send(answer.unwrap_or_else(panicked).unwrap_or_else(Answer::from));
-        // The listener then sends this answer before the next is made, and `finish` is heard.
+        // Let the listener send this answer before the next one is made, and let the thread notice
+        // if `finish` has told it to stop.
         yield_now().await;
     }
 }
 
+/// Adds a checkpoint to the history at each tick.
 async fn keep_history(routes: Arc<Routes>) {
-    let (mut work, mut latest) = (Duration::ZERO, Duration::ZERO);
+    let (mut tick_cost, mut previous_took) = (Duration::ZERO, Duration::ZERO);
     loop {
-        sleep(TICK.max(work * PAUSE_PER_WORK).min(TICK * 30).saturating_sub(work)).await;
+        let period = (tick_cost * PERIOD_PER_COST).clamp(TICK, TICK * 30);
+        sleep(period.saturating_sub(tick_cost)).await;
         let start = Instant::now();
         routes.keep_history();
-        // One slow tick may only have lost its core, so it takes two to slow them down.
-        let before = std::mem::replace(&mut latest, start.elapsed());
-        work = latest.min(before);
+        let took = start.elapsed();
+        // One tick may be slow only because the thread was descheduled. So take the faster of the
+        // last two as the cost.
+        tick_cost = took.min(previous_took);
+        previous_took = took;
     }
 }

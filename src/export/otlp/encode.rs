@@ -1,4 +1,5 @@
-//! Points as OTLP's messages, in requests that a collector will take.
+//! Encodes points as OTLP's messages, and splits them into requests that are small enough for a
+//! collector.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -12,12 +13,13 @@ use opentelemetry_proto::tonic::metrics::v1::number_data_point::Value as Number;
 use opentelemetry_proto::tonic::metrics::v1::*;
 use opentelemetry_proto::tonic::resource::v1::Resource;
 
-use super::history::{Change, Reading, Value};
+use super::deltas::{PointToSend, PointValue, SeriesTotal};
 use crate::export::catalogue::buckets::{Bound, cumulative_counts};
-use crate::export::catalogue::{Attributes, Instrument, exemplars};
+use crate::export::catalogue::{Attributes, ExportedMetric, exemplars};
 use crate::snapshot::{BUCKETS_PER_OCTAVE, Distribution, OVERFLOW_LABEL};
 
-/// Collectors take 4 MiB by default. The rest is room for the resource and the envelope.
+/// A request is full once its points take this many bytes. Collectors take requests of up to 4 MiB
+/// by default, and the difference leaves room for the resource and the rest of the message.
 const MAX_POINT_BYTES: usize = 3 << 20;
 
 fn key_value(key: &str, value: Any) -> KeyValue {
@@ -35,7 +37,8 @@ fn key_values(attributes: &Attributes) -> Vec<KeyValue> {
     attributes.iter().map(|(key, value)| key_value(key, any(key, value))).collect()
 }
 
-/// What tells this process from every other. The `given` attributes replace ours.
+/// Makes the resource, whose attributes tell this process from every other. The attributes that the
+/// user has `given` replace the default ones.
 pub(super) fn resource(given: &BTreeMap<String, String>, rank: Option<u32>) -> Resource {
     let (host, pid) =
         (gethostname::gethostname().to_string_lossy().into_owned(), std::process::id());
@@ -47,7 +50,8 @@ pub(super) fn resource(given: &BTreeMap<String, String>, rank: Option<u32>) -> R
             "service.name",
             Any::StringValue(format!("unknown_service{}", program.unwrap_or_default())),
         ),
-        // Containers can share a host name and a pid, and a process can have two profilers.
+        // The id has a random part, because containers can share a host name and a pid, and one
+        // process can have two profilers.
         (
             "service.instance.id",
             Any::StringValue(format!("{host}-{pid}-{:08x}", fastrand::Rng::new().u32(..))),
@@ -66,7 +70,9 @@ fn seconds(time: Duration) -> f64 {
     time.as_nanos() as f64 / 1e9
 }
 
-fn dense(distribution: &Distribution) -> Option<Buckets> {
+/// Lists the counts of an exponential histogram. A [`Distribution`] keeps only the buckets that it
+/// has used, while OTLP needs a zero for each empty bucket between them.
+fn exponential_buckets(distribution: &Distribution) -> Option<Buckets> {
     let (offset, _) = *distribution.buckets().first()?;
     let mut bucket_counts = Vec::new();
     for &(index, count) in distribution.buckets() {
@@ -76,14 +82,19 @@ fn dense(distribution: &Distribution) -> Option<Buckets> {
     Some(Buckets { offset, bucket_counts })
 }
 
-/// OTLP gives each bucket only the times that are above the bound before it.
+/// Lists the counts of explicit buckets. They are not cumulative as Prometheus's are: each bucket
+/// counts only the times that are above the previous bound.
 fn explicit_counts(bounds: &[Bound], distribution: &Distribution) -> Vec<u64> {
+    let mut counts = Vec::with_capacity(bounds.len() + 1);
     let mut below = 0;
-    let own = |up_to| up_to - std::mem::replace(&mut below, up_to);
-    cumulative_counts(bounds, distribution).map(own).collect()
+    for up_to in cumulative_counts(bounds, distribution) {
+        counts.push(up_to - below);
+        below = up_to;
+    }
+    counts
 }
 
-fn to_exemplar(call: &exemplars::Exemplar) -> Exemplar {
+fn to_exemplar(call: &exemplars::TracedCall) -> Exemplar {
     Exemplar {
         time_unix_nano: call.end_unix_ns,
         trace_id: call.trace_id.to_be_bytes().into(),
@@ -98,63 +109,77 @@ pub(super) struct Encoder {
     pub(super) explicit_buckets: bool,
 }
 
-/// One request, and the readings that it carries.
+/// One request, and the running totals of the points in it.
 pub(super) struct Batch {
     pub(super) request: ExportMetricsServiceRequest,
-    pub(super) readings: Vec<Reading>,
+    pub(super) totals: Vec<SeriesTotal>,
 }
 
 impl Encoder {
-    /// A list of one point.
-    fn data(&self, instrument: &Instrument, change: &Change, time_unix_nano: u64) -> Data {
-        let temporality = if self.delta {
-            AggregationTemporality::Delta
+    fn temporality(&self) -> i32 {
+        if self.delta {
+            AggregationTemporality::Delta.into()
         } else {
-            AggregationTemporality::Cumulative
-        };
-        let (aggregation_temporality, start_time_unix_nano) =
-            (temporality.into(), change.start_unix_ns);
-        let attributes = key_values(&change.reading.attributes);
-        let number = |attributes: Vec<KeyValue>, value: Number| {
+            AggregationTemporality::Cumulative.into()
+        }
+    }
+
+    /// Encodes one point, as the data of a metric that has only that point.
+    fn data(&self, metric: &ExportedMetric, to_send: &PointToSend, time_unix_nano: u64) -> Data {
+        let number = |value: Number| {
             vec![NumberDataPoint {
-                attributes,
-                start_time_unix_nano,
+                attributes: key_values(&to_send.series.attributes),
+                start_time_unix_nano: to_send.start_unix_ns,
                 time_unix_nano,
                 value: Some(value),
                 ..Default::default()
             }]
         };
-        let counter = |data_points| {
-            Data::Sum(Sum { data_points, aggregation_temporality, is_monotonic: true })
+        let counter = |value: Number| {
+            Data::Sum(Sum {
+                data_points: number(value),
+                aggregation_temporality: self.temporality(),
+                is_monotonic: true,
+            })
         };
-        let (values, calls) = match &change.value {
-            Value::Count(count) => {
-                return counter(number(
-                    attributes,
-                    Number::AsInt((*count).try_into().unwrap_or(i64::MAX)),
-                ));
+        match &to_send.value {
+            PointValue::Count(count) => {
+                counter(Number::AsInt((*count).try_into().unwrap_or(i64::MAX)))
             }
-            Value::Sum(sum) => return counter(number(attributes, Number::AsDouble(*sum))),
-            Value::Level(level) => {
-                return Data::Gauge(Gauge {
-                    data_points: number(attributes, Number::AsDouble(*level)),
-                });
+            PointValue::Sum(sum) => counter(Number::AsDouble(*sum)),
+            PointValue::Gauge(level) => {
+                Data::Gauge(Gauge { data_points: number(Number::AsDouble(*level)) })
             }
-            // The specification keeps an up-down counter cumulative under every preference.
-            Value::Holding(level) => {
-                return Data::Sum(Sum {
-                    data_points: number(attributes, Number::AsDouble(*level)),
-                    aggregation_temporality: AggregationTemporality::Cumulative.into(),
-                    is_monotonic: false,
-                });
+            // The specification keeps an up-down counter cumulative, even when deltas are asked
+            // for.
+            PointValue::UpDownCounter(level) => Data::Sum(Sum {
+                data_points: number(Number::AsDouble(*level)),
+                aggregation_temporality: AggregationTemporality::Cumulative.into(),
+                is_monotonic: false,
+            }),
+            PointValue::Histogram(values, calls) => {
+                self.histogram(metric, to_send, values, calls, time_unix_nano)
             }
-            Value::Histogram(values, calls) => (values, calls),
-        };
+        }
+    }
+
+    /// Encodes one point of a histogram, with explicit or exponential buckets.
+    fn histogram(
+        &self,
+        metric: &ExportedMetric,
+        to_send: &PointToSend,
+        values: &Distribution,
+        calls: &[exemplars::TracedCall],
+        time_unix_nano: u64,
+    ) -> Data {
+        let attributes = key_values(&to_send.series.attributes);
+        let start_time_unix_nano = to_send.start_unix_ns;
+        let aggregation_temporality = self.temporality();
         let (count, sum) = (values.count(), Some(seconds(values.sum())));
         let (min, max) = (values.min().map(seconds), values.max().map(seconds));
         let exemplars = calls.iter().map(to_exemplar).collect();
         if self.explicit_buckets {
-            let bounds = instrument.buckets.explicit();
+            let bounds = metric.buckets.explicit();
             let point = HistogramDataPoint {
                 attributes,
                 start_time_unix_nano,
@@ -183,7 +208,7 @@ impl Encoder {
             max,
             scale: BUCKETS_PER_OCTAVE.ilog2() as i32,
             zero_count: values.zero_count(),
-            positive: dense(values),
+            positive: exponential_buckets(values),
             exemplars,
             ..Default::default()
         };
@@ -193,24 +218,27 @@ impl Encoder {
         })
     }
 
-    /// The next request's worth of `changes`, which are in order of instrument.
+    /// Takes as many points as fit in one request, and makes that request. It returns `None` if no
+    /// points are left. The points of each metric must be next to each other.
     pub(super) fn batch(
         &self,
-        instruments: &[Instrument],
-        changes: &mut impl Iterator<Item = Change>,
+        metrics: &[ExportedMetric],
+        points_to_send: &mut impl Iterator<Item = PointToSend>,
         time_unix_ns: u64,
     ) -> Option<Batch> {
-        let (mut metrics, mut readings, mut bytes): (Vec<Metric>, Vec<Reading>, usize) =
-            Default::default();
+        let mut encoded: Vec<Metric> = Vec::new();
+        let mut totals = Vec::new();
+        let mut bytes = 0;
         while bytes < MAX_POINT_BYTES
-            && let Some(change) = changes.next()
+            && let Some(to_send) = points_to_send.next()
         {
-            let instrument = &instruments[change.reading.instrument];
-            let data = self.data(instrument, &change, time_unix_ns);
+            let metric = &metrics[to_send.series.metric_index];
+            let data = self.data(metric, &to_send, time_unix_ns);
             bytes += data.encoded_len();
-            readings.push(change.reading);
-            let same = metrics.last_mut().filter(|metric| metric.name == instrument.name);
-            match (same.and_then(|metric| metric.data.as_mut()), data) {
+            totals.push(to_send.series);
+            // If the previous point was of the same metric, this one joins its list.
+            let same = encoded.last_mut().filter(|last| last.name == metric.name);
+            match (same.and_then(|last| last.data.as_mut()), data) {
                 (Some(Data::Sum(all)), Data::Sum(one)) => all.data_points.extend(one.data_points),
                 (Some(Data::Gauge(all)), Data::Gauge(one)) => {
                     all.data_points.extend(one.data_points)
@@ -221,14 +249,17 @@ impl Encoder {
                 (Some(Data::ExponentialHistogram(all)), Data::ExponentialHistogram(one)) => {
                     all.data_points.extend(one.data_points)
                 }
-                (_, data) => metrics.push(Metric {
-                    name: instrument.name.clone(),
-                    description: instrument.description.clone(),
-                    unit: instrument.unit.to_owned(),
+                (_, data) => encoded.push(Metric {
+                    name: metric.name.clone(),
+                    description: metric.description.clone(),
+                    unit: metric.unit.to_owned(),
                     data: Some(data),
                     ..Metric::default()
                 }),
             }
+        }
+        if totals.is_empty() {
+            return None;
         }
         let scope = InstrumentationScope {
             name: "tracing-gpu".to_owned(),
@@ -236,15 +267,12 @@ impl Encoder {
             ..Default::default()
         };
         let scope_metrics =
-            vec![ScopeMetrics { scope: Some(scope), metrics, ..Default::default() }];
+            vec![ScopeMetrics { scope: Some(scope), metrics: encoded, ..Default::default() }];
         let resource_metrics = vec![ResourceMetrics {
             resource: Some(self.resource.clone()),
             scope_metrics,
             ..Default::default()
         }];
-        (!readings.is_empty()).then_some(Batch {
-            request: ExportMetricsServiceRequest { resource_metrics },
-            readings,
-        })
+        Some(Batch { request: ExportMetricsServiceRequest { resource_metrics }, totals })
     }
 }

@@ -1,45 +1,51 @@
-//! The standard `OTEL_*` variables. A cluster sets them for every program, so one that is unusable
-//! gives a warning and is ignored.
+//! Reads the standard `OTEL_*` variables. A cluster sets them for every program, so a variable with
+//! a bad value prints a warning and is ignored.
 
 use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
 use ureq::http::HeaderMap;
 
-use super::settings::{Given, LONGEST, Settings, add_header};
+use super::settings::{Given, LONGEST_WAIT, OtlpSettings, add_header};
 use crate::base::warn;
 
-/// The names of a variable for metrics alone, and for every signal.
+/// The two names of one of the exporter's variables: the name for metrics alone, which takes
+/// precedence, and the name for every signal.
 macro_rules! exporter {
     ($name:literal) => {
         &[concat!("OTEL_EXPORTER_OTLP_METRICS_", $name), concat!("OTEL_EXPORTER_OTLP_", $name)]
     };
 }
 
-/// The first of `variables` that is set and usable. No warning holds a value, which may be secret.
+/// Returns the value of the first of `variables` that is set and can be parsed. A warning never
+/// quotes a value, which may be secret.
 fn read<T>(
     variables: &[&'static str],
     parse: impl Fn(&str) -> Result<T, String>,
 ) -> Option<Given<T>> {
-    variables.iter().find_map(|&by| {
-        let text = std::env::var_os(by)?;
-        let text = text.to_str().map(str::trim).ok_or("it is not valid UTF-8".to_owned());
-        let parsed = text
-            .map(|text| (!text.is_empty()).then(|| parse(text)))
-            .transpose()?
-            .and_then(|parsed| parsed);
-        let value =
-            parsed.inspect_err(|problem| warn(format_args!("ignoring {by}: {problem}"))).ok()?;
-        Some(Given { value, by })
-    })
+    for &variable in variables {
+        let Some(text) = std::env::var_os(variable) else { continue };
+        let parsed = match text.to_str().map(str::trim) {
+            Some("") => continue,
+            Some(text) => parse(text),
+            None => Err("it is not valid UTF-8".to_owned()),
+        };
+        match parsed {
+            Ok(value) => return Some(Given { value, setting: variable }),
+            Err(problem) => warn(format_args!("ignoring {variable}: {problem}")),
+        }
+    }
+    None
 }
 
+/// Replaces `setting` if one of `variables` has a usable value.
 fn set<T>(setting: &mut T, variables: &[&'static str], parse: impl Fn(&str) -> Result<T, String>) {
     if let Some(given) = read(variables, parse) {
         *setting = given.value;
     }
 }
 
+/// Returns a parser that accepts these words, in any case, and gives the value that goes with each.
 fn choice(choices: &'static [(&str, bool)]) -> impl Fn(&str) -> Result<bool, String> {
     move |text| {
         let found = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
@@ -48,6 +54,8 @@ fn choice(choices: &'static [(&str, bool)]) -> impl Fn(&str) -> Result<bool, Str
     }
 }
 
+/// Whether a list of exporters, such as `console,otlp`, includes OTLP. An unknown name is ignored,
+/// unless no name in the list is known.
 fn names_otlp(exporters: &str) -> Result<bool, String> {
     let is_otlp = choice(&[
         ("otlp", true),
@@ -57,16 +65,21 @@ fn names_otlp(exporters: &str) -> Result<bool, String> {
         ("logging", false),
         ("otlp/stdout", false),
     ]);
-    let known = exporters.split(',').map(|name| is_otlp(name.trim()));
-    known.flatten().max().map_or_else(|| is_otlp(exporters), Ok)
+    let known: Vec<bool> =
+        exporters.split(',').filter_map(|name| is_otlp(name.trim()).ok()).collect();
+    if known.is_empty() {
+        // This gives the error, which lists the known names.
+        return is_otlp(exporters);
+    }
+    Ok(known.contains(&true))
 }
 
 fn milliseconds(text: &str) -> Result<Duration, String> {
     let ms = text.parse().or(Err("expected a whole number of milliseconds"))?;
-    Ok(Duration::from_millis(ms).min(LONGEST))
+    Ok(Duration::from_millis(ms).min(LONGEST_WAIT))
 }
 
-/// `key=value` pairs, separated by commas and percent-encoded.
+/// Parses `key=value` pairs, which are separated by commas and percent-encoded.
 fn pairs(text: &str) -> Result<Vec<(String, String)>, String> {
     let decode = |part: &str| percent_decode_str(part.trim()).decode_utf8().ok().map(String::from);
     let pair = |item: &str| {
@@ -80,11 +93,13 @@ fn pairs(text: &str) -> Result<Vec<(String, String)>, String> {
 
 fn headers(text: &str) -> Result<HeaderMap, String> {
     let mut headers = HeaderMap::new();
-    pairs(text)?.iter().try_for_each(|(name, value)| add_header(&mut headers, name, value))?;
+    for (name, value) in pairs(text)? {
+        add_header(&mut headers, &name, &value)?;
+    }
     Ok(headers)
 }
 
-impl Settings {
+impl OtlpSettings {
     pub(crate) fn from_env() -> Self {
         const BOOLEAN: &[(&str, bool)] = &[("true", true), ("false", false)];
         let mut settings = Self::default();
@@ -95,15 +110,15 @@ impl Settings {
         let is_named = read(&["OTEL_METRICS_EXPORTER"], names_otlp).map(|given| given.value);
         settings.enabled = !is_disabled && is_named != Some(false);
         settings.is_asked_for = is_named == Some(true);
-        if let Some(Given { by, .. }) =
+        if let Some(Given { setting, .. }) =
             read(&["OTEL_CONFIG_FILE", "OTEL_EXPERIMENTAL_CONFIG_FILE"], text)
         {
-            warn(format_args!("ignoring {by}: only the other OTEL_* variables are read"));
+            warn(format_args!("ignoring {setting}: only the other OTEL_* variables are read"));
         }
 
         settings.endpoint = read(exporter!("ENDPOINT"), text);
         settings.is_whole_url =
-            settings.endpoint.as_ref().is_some_and(|given| given.by.contains("METRICS"));
+            settings.endpoint.as_ref().is_some_and(|given| given.setting.contains("METRICS"));
         set(&mut settings.is_insecure, exporter!("INSECURE"), choice(BOOLEAN));
         set(
             &mut settings.grpc,
@@ -116,9 +131,10 @@ impl Settings {
             exporter!("COMPRESSION"),
             choice(&[("gzip", true), ("none", false)]),
         );
-        // Zero means no limit.
-        let timeout =
-            |text: &str| milliseconds(text).map(|time| if time.is_zero() { LONGEST } else { time });
+        // A timeout of zero means no limit.
+        let timeout = |text: &str| {
+            milliseconds(text).map(|time| if time.is_zero() { LONGEST_WAIT } else { time })
+        };
         set(&mut settings.timeout, exporter!("TIMEOUT"), timeout);
         settings.export_timeout =
             read(&["OTEL_METRIC_EXPORT_TIMEOUT"], timeout).map(|given| given.value);
@@ -131,7 +147,8 @@ impl Settings {
             interval => Ok(interval),
         };
         set(&mut settings.interval, &["OTEL_METRIC_EXPORT_INTERVAL"], interval);
-        // `lowmemory` asks for deltas of synchronous counters and histograms, which ours are.
+        // `lowmemory` asks for deltas from synchronous counters and histograms, and the profiler's
+        // counters and histograms are of that kind.
         let temporality = choice(&[("cumulative", false), ("delta", true), ("lowmemory", true)]);
         set(
             &mut settings.delta,
@@ -146,7 +163,8 @@ impl Settings {
                 ("explicit_bucket_histogram", true),
             ]),
         );
-        // Only a call with a trace id can be an exemplar, so the first two are the same.
+        // Only a call that has a trace id can be an exemplar, so `trace_based` and `always_on` mean
+        // the same here.
         let filter = choice(&[("trace_based", true), ("always_on", true), ("always_off", false)]);
         set(&mut settings.exemplars, &["OTEL_METRICS_EXEMPLAR_FILTER"], filter);
         set(&mut settings.resource, &["OTEL_RESOURCE_ATTRIBUTES"], |text| {
@@ -165,12 +183,13 @@ mod tests {
     use super::super::target::Target;
     use super::*;
 
-    /// It only works out the URL, since the standard ports may belong to some other program.
+    /// This test only works out the URL and never connects, since the standard ports may belong to
+    /// some other program.
     #[test]
     fn naming_the_exporter_is_enough_for_the_standard_endpoint() {
         const IN_CHILD: &str = "TEST_IN_CHILD";
         if std::env::var_os(IN_CHILD).is_some() {
-            let settings = Settings::from_env();
+            let settings = OtlpSettings::from_env();
             let target = settings.destination().and_then(|to| Target::new(&settings, &to).ok());
             return eprint!("{}", target.map_or("nowhere".to_owned(), |to| to.url.to_string()));
         }

@@ -1,4 +1,5 @@
-//! OTLP over gRPC, on a runtime that lives on the export thread and runs only during a request.
+//! Sends OTLP requests over gRPC. The tokio runtime for that belongs to the export thread, and runs
+//! only during a request.
 
 use std::error::Error;
 use std::time::{Duration, Instant};
@@ -15,11 +16,14 @@ use tonic::{Code, Request, Status};
 use tonic_types::StatusExt;
 use tower::ServiceExt;
 
-use super::target::{Failure, MAX_RESPONSE_BYTES, Receipt, Target, Transport, USER_AGENT};
+use super::target::Target;
 use super::tls::Tls;
+use super::transport::{MAX_RESPONSE_BYTES, Receipt, SendError, Transport, USER_AGENT};
 use crate::base::threads::leave_unprofiled;
 
-/// Nothing answers pings between requests, and a NAT may forget an idle connection without a word.
+/// A connection that has been idle for longer than this is not used again, since it may be dead.
+/// The runtime does not run between requests, so it answers none of the server's pings, and a NAT
+/// may silently forget an idle connection.
 const LONGEST_IDLE: Duration = Duration::from_secs(15);
 
 /// Opens channels to the collector.
@@ -32,19 +36,21 @@ struct Dialer {
 
 impl Dialer {
     fn new(target: &Target, tls: &Tls) -> Result<Self, Box<dyn Error>> {
-        // If the program turns on tonic's own TLS, tonic insists on using it for an `https` address.
-        // So tonic gets an `http` one, while the requests and our connector get the real URL.
+        // If the program turns on tonic's own TLS feature, tonic insists on using that TLS for an
+        // `https` address. So tonic's endpoint gets an `http` address, while the requests and the
+        // connector in `channel` get the real URL.
         let mut plain = target.url.clone().into_parts();
-        let is_https = plain.scheme.replace("http".parse()?).is_some_and(|was| was == *"https");
+        let is_https = target.url.scheme_str() == Some("https");
+        plain.scheme = Some("http".parse()?);
         let endpoint = Endpoint::from(Uri::from_parts(plain)?).origin(target.url.clone());
         Ok(Self {
             url: target.url.clone(),
             endpoint: endpoint.user_agent(USER_AGENT)?,
-            tls: is_https.then(|| tls.for_grpc()).transpose()?,
+            tls: if is_https { Some(tls.for_grpc()?) } else { None },
         })
     }
 
-    /// A channel that connects at its first request.
+    /// Makes a channel, which connects at its first request.
     fn channel(&self) -> Channel {
         let Some(tls) = self.tls.clone() else { return self.endpoint.connect_lazy() };
         let (mut tcp, url) = (HttpConnector::new(), self.url.clone());
@@ -57,7 +63,8 @@ impl Dialer {
 
 pub(super) struct Grpc {
     dialer: Dialer,
-    /// Dropped after a failure or a long pause, so that a dead connection is not used again.
+    /// The client is dropped after a failure or a long pause, so that a dead connection is not used
+    /// again.
     client: Option<MetricsServiceClient<Channel>>,
     last_used: Instant,
     metadata: MetadataMap,
@@ -65,7 +72,7 @@ pub(super) struct Grpc {
     runtime: Runtime,
 }
 
-/// tonic's own message is only "transport error".
+/// Adds the error's root cause to `message`, because tonic's own message is only "transport error".
 fn with_cause(error: &dyn Error, message: &str) -> String {
     let cause = std::iter::successors(error.source(), |&error| error.source()).last();
     cause.map_or_else(|| message.to_owned(), |cause| format!("{message}: {cause}"))
@@ -94,10 +101,12 @@ impl Grpc {
     }
 }
 
-fn failure(status: &Status) -> Failure {
+/// Decides whether a request that ended with this status can be retried, by the rules of the OTLP
+/// specification.
+fn failure(status: &Status) -> SendError {
     let reason = with_cause(status, &format!("{:?}: {}", status.code(), status.message()));
     let retry = status.get_details_retry_info();
-    let is_passing = match status.code() {
+    let is_retryable = match status.code() {
         Code::Cancelled
         | Code::DeadlineExceeded
         | Code::Aborted
@@ -105,12 +114,13 @@ fn failure(status: &Status) -> Failure {
         | Code::Unavailable
         | Code::DataLoss => true,
         Code::ResourceExhausted => retry.is_some(),
-        // A status that has a cause is of tonic's own making: the connection broke.
+        // If the status has a source, tonic made it because the connection broke. It did not come
+        // from the server.
         Code::Unknown => status.source().is_some(),
         _ => false,
     };
     let delay = retry.and_then(|retry| retry.retry_delay);
-    if is_passing { Failure::Passing { reason, delay } } else { Failure::Refused(reason) }
+    if is_retryable { SendError::Retryable { reason, delay } } else { SendError::Refused(reason) }
 }
 
 impl Transport for Grpc {
@@ -118,11 +128,13 @@ impl Transport for Grpc {
         &mut self,
         request: &ExportMetricsServiceRequest,
         deadline: Instant,
-    ) -> Result<Receipt, Failure> {
+    ) -> Result<Receipt, SendError> {
         let request =
             Request::from_parts(self.metadata.clone(), Default::default(), request.clone());
         let pause = std::mem::replace(&mut self.last_used, Instant::now()).elapsed();
-        self.client.take_if(|_| pause > LONGEST_IDLE);
+        if pause > LONGEST_IDLE {
+            self.client = None;
+        }
         let outcome = self.runtime.block_on(async {
             let client = self.client.get_or_insert_with(|| {
                 let client = MetricsServiceClient::new(self.dialer.channel())
@@ -133,7 +145,12 @@ impl Transport for Grpc {
             let answer = tokio::time::timeout_at(deadline.into(), client.export(request)).await;
             answer.unwrap_or_else(|_| Err(Status::deadline_exceeded("timeout")))
         });
-        self.client.take_if(|_| outcome.is_err());
-        outcome.map(|answer| answer.into_inner().into()).map_err(|status| failure(&status))
+        match outcome {
+            Ok(answer) => Ok(answer.into_inner().into()),
+            Err(status) => {
+                self.client = None;
+                Err(failure(&status))
+            }
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! OTLP over HTTP, with protobuf.
+//! Sends OTLP requests over HTTP, as protobuf.
 
 use std::io::Read;
 use std::net::IpAddr;
@@ -14,10 +14,11 @@ use ureq::http::header::{CONTENT_ENCODING, CONTENT_TYPE, RETRY_AFTER};
 use ureq::http::{HeaderValue, Response, Uri};
 use ureq::{Agent, Body, Proxy};
 
-use super::target::{Failure, MAX_RESPONSE_BYTES, Receipt, Target, Transport, USER_AGENT};
+use super::target::Target;
 use super::tls::Tls;
+use super::transport::{MAX_RESPONSE_BYTES, Receipt, SendError, Transport, USER_AGENT};
 
-/// The part of `google.rpc.Status`, the body of a refusal, that we show.
+/// The body of a refusal is a `google.rpc.Status`. This is the one field of it that an error shows.
 #[derive(Message)]
 struct Status {
     #[prost(string, tag = "2")]
@@ -36,7 +37,7 @@ impl Http {
             .proxy(Proxy::try_from_env().filter(|_| may_use_proxy(&target.url)))
             .user_agent(USER_AGENT)
             .http_status_as_error(false)
-            // Following one would take the headers to another host.
+            // Following a redirect would send the headers, which may be secret, to another host.
             .max_redirects(0);
         let mut target = target.clone();
         target.headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/x-protobuf"));
@@ -52,18 +53,20 @@ impl Http {
             GzEncoder::new(plain.as_slice(), Compression::fast()).read_to_end(&mut body)?;
         }
         let time_left = deadline.saturating_duration_since(Instant::now());
-        let request =
+        let mut request =
             self.agent.post(&self.target.url).config().timeout_global(Some(time_left)).build();
-        self.target
-            .headers
-            .iter()
-            .fold(request, |request, (name, value)| request.header(name, value))
-            .send(body)
+        for (name, value) in &self.target.headers {
+            request = request.header(name, value);
+        }
+        request.send(body)
     }
 }
 
-/// ureq would use any proxy variable for any URL. That hides a collector on this machine, and shows
-/// plain headers to a proxy that was set for something else.
+/// Whether a request may go through a proxy from the environment: only over `https`, to another
+/// host.
+///
+/// By default ureq uses any proxy variable for any URL. A collector on this machine would then be
+/// out of reach, and over `http` a proxy that was set for something else would see the headers.
 fn may_use_proxy(url: &Uri) -> bool {
     let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
     let is_local =
@@ -71,26 +74,28 @@ fn may_use_proxy(url: &Uri) -> bool {
     url.scheme_str() == Some("https") && !is_local
 }
 
-/// In seconds, or as a date.
+/// Reads the `Retry-After` header, which is either a number of seconds or a date.
 fn retry_after(response: &Response<Body>) -> Option<Duration> {
     let text = response.headers().get(RETRY_AFTER)?.to_str().ok()?;
     let until = || httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok();
     text.parse().ok().map(Duration::from_secs).or_else(until)
 }
 
-fn without_answer(error: ureq::Error) -> Failure {
+/// Decides whether a request that got no answer can be retried.
+fn without_answer(error: ureq::Error) -> SendError {
     use ureq::Error::{ConnectProxyFailed, ConnectionFailed, HostNotFound, Io, NativeTls, Timeout};
     let reason = error.to_string();
     match error {
-        // Only the text tells a certificate that is not trusted from a handshake that was cut short.
-        NativeTls(_) if reason.contains("certificate") => Failure::Unsent(reason),
+        // A handshake that was cut short is worth a retry, and a certificate that is not trusted is
+        // not. Only the error's text tells the two apart.
+        NativeTls(_) if reason.contains("certificate") => SendError::Unsent(reason),
         Io(_)
         | NativeTls(_)
         | Timeout(_)
         | HostNotFound
         | ConnectionFailed
-        | ConnectProxyFailed(_) => Failure::Passing { reason, delay: None },
-        _ => Failure::Refused(reason),
+        | ConnectProxyFailed(_) => SendError::Retryable { reason, delay: None },
+        _ => SendError::Refused(reason),
     }
 }
 
@@ -99,7 +104,7 @@ impl Transport for Http {
         &mut self,
         request: &ExportMetricsServiceRequest,
         deadline: Instant,
-    ) -> Result<Receipt, Failure> {
+    ) -> Result<Receipt, SendError> {
         let mut response = self.post(request.encode_to_vec(), deadline).map_err(without_answer)?;
         let mut body = Vec::new();
         let read =
@@ -122,8 +127,8 @@ impl Transport for Http {
             said.trim()
         );
         Err(match status.as_u16() {
-            429 | 502 | 503 | 504 => Failure::Passing { reason, delay: retry_after(&response) },
-            _ => Failure::Refused(reason),
+            429 | 502 | 503 | 504 => SendError::Retryable { reason, delay: retry_after(&response) },
+            _ => SendError::Refused(reason),
         })
     }
 }

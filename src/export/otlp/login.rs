@@ -4,13 +4,13 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use percent_encoding::percent_decode_str;
 use ureq::http::{self, HeaderValue, Uri};
 
-/// A `user:password` as a URL has it, percent-encoded.
+/// The `user:password` part of a URL, still percent-encoded.
 #[derive(Clone)]
 pub(super) struct Login(String);
 
 impl Login {
-    /// Takes the login out of `url`. Left there, ureq would send it undecoded, and tonic would send
-    /// it as part of the host's name.
+    /// Removes the login from `url`, and returns it. If it were left there, ureq would send it
+    /// without decoding it, and tonic would send it as part of the host's name.
     pub(super) fn take(url: &mut Uri) -> Result<Option<Self>, http::Error> {
         let Some((login, host)) = url.authority().and_then(|all| all.as_str().rsplit_once('@'))
         else {
@@ -21,7 +21,8 @@ impl Login {
         Ok(Some(login))
     }
 
-    /// The value of the `Authorization` header. A user with no password has an empty one.
+    /// The value of the `Authorization` header for basic authentication. If the URL has no
+    /// password, the password is empty.
     pub(super) fn header(&self) -> Result<HeaderValue, http::Error> {
         let (user, password) = self.0.split_once(':').unwrap_or((&self.0, ""));
         let decoded: Vec<u8> = percent_decode_str(&format!("{user}:{password}")).collect();

@@ -1,66 +1,17 @@
-//! Where requests go, and what can come of one.
+//! The collector that requests go to: its checked URL, and the headers and certificates to use.
+//! This file also words the failures of an export, since they must not show the secrets among
+//! those.
 
-use std::time::{Duration, Instant};
-
-use opentelemetry_proto::tonic::collector::metrics::v1::{
-    ExportMetricsServiceRequest, ExportMetricsServiceResponse,
-};
 use ureq::http::header::AUTHORIZATION;
 use ureq::http::{HeaderMap, Uri};
 
 use super::login::Login;
-use super::settings::{Given, Settings};
-use super::tls::TlsFiles;
+use super::settings::{BadSetting, Given, OtlpSettings, TlsFiles};
+use super::tls::Tls;
 use crate::base::text::{MAX_BYTES, cut, printable};
 use crate::base::warn;
 
-pub(super) const USER_AGENT: &str = concat!("tracing-gpu/", env!("CARGO_PKG_VERSION"));
-pub(super) const MAX_RESPONSE_BYTES: usize = 4 << 20;
-
-pub(super) enum Failure {
-    /// It may be tried again, and not before the delay that the server asked for.
-    Passing { reason: String, delay: Option<Duration> },
-    /// It did not leave, and trying again at once would not help.
-    Unsent(String),
-    /// It must not be sent again, though the server may have kept some or all of it.
-    Refused(String),
-}
-
-/// What the server said of a request that it took, and which so must not be sent again.
-pub(super) enum Receipt {
-    Whole,
-    /// It took every point, and has a warning.
-    Warned(String),
-    /// It rejected this many points, or its answer could not be read.
-    Faulty {
-        rejected: u64,
-        reason: String,
-    },
-}
-
-impl From<ExportMetricsServiceResponse> for Receipt {
-    fn from(answer: ExportMetricsServiceResponse) -> Self {
-        let partial = answer.partial_success.unwrap_or_default();
-        let message = partial.error_message;
-        match u64::try_from(partial.rejected_data_points).unwrap_or(0) {
-            0 if message.is_empty() => Self::Whole,
-            0 => Self::Warned(message),
-            rejected => Self::Faulty {
-                rejected,
-                reason: format!("it rejected {rejected} points: {message}"),
-            },
-        }
-    }
-}
-
-pub(super) trait Transport {
-    fn send(
-        &mut self,
-        request: &ExportMetricsServiceRequest,
-        deadline: Instant,
-    ) -> Result<Receipt, Failure>;
-}
-
+/// A collector, and how to reach it.
 #[derive(Clone)]
 pub(super) struct Target {
     /// The URL without its user and password, which are in `login`.
@@ -73,39 +24,25 @@ pub(super) struct Target {
 }
 
 impl Target {
-    /// An error has the setting at fault, and the problem.
+    /// Checks the `endpoint` and the certificates, and works out the URL that requests go to.
     pub(super) fn new(
-        settings: &Settings,
+        settings: &OtlpSettings,
         endpoint: &Given<String>,
-    ) -> Result<Self, Given<String>> {
+    ) -> Result<Self, BadSetting> {
         if settings.grpc && !cfg!(feature = "otlp-grpc") {
-            let value = "this program was built without the otlp-grpc feature".to_owned();
-            return Err(Given {
-                by: "OTEL_EXPORTER_OTLP_PROTOCOL or OTEL_EXPORTER_OTLP_METRICS_PROTOCOL",
-                value,
+            return Err(BadSetting {
+                setting: "OTEL_EXPORTER_OTLP_PROTOCOL or OTEL_EXPORTER_OTLP_METRICS_PROTOCOL",
+                problem: "this program was built without the otlp-grpc feature".to_owned(),
             });
         }
-        let mut url = endpoint.value.clone();
-        if settings.grpc && !url.contains("://") {
-            url.insert_str(0, if settings.is_insecure { "http://" } else { "https://" });
-        } else if !settings.grpc && !settings.is_whole_url {
-            let (base, query) = url.split_at(url.find('?').unwrap_or(url.len()));
-            url = format!("{}/v1/metrics{query}", base.trim_end_matches('/'));
-        }
-        let is_usable = |url: &Uri| {
-            // A port that is no number would be taken as none, and so as the scheme's own.
-            let host_and_port =
-                url.authority().and_then(|authority| authority.as_str().rsplit('@').next());
-            matches!(url.scheme_str(), Some("http" | "https"))
-                && url.host().is_some_and(|host| !host.is_empty())
-                && (url.port().is_some() || host_and_port == url.host())
-        };
+        let url = whole_url(settings, &endpoint.value);
         let unusable = || {
             endpoint.refuse("expected an http:// or https:// URL, such as http://localhost:4318")
         };
         let mut url = url.parse().ok().filter(is_usable).ok_or_else(unusable)?;
         let login = Login::take(&mut url).map_err(|_| unusable())?;
         let mut headers = settings.headers.clone();
+        // An `Authorization` header that the user set takes precedence over a login in the URL.
         if let Some(login) = login.as_ref().filter(|_| !headers.contains_key(AUTHORIZATION)) {
             let value = login.header().map_err(|_| unusable())?;
             headers
@@ -116,45 +53,40 @@ impl Target {
         if url.scheme_str() != Some("https")
             && let Some(unused) = tls.client_certificate.take().or(tls.client_key.take())
         {
-            warn(format_args!("ignoring {}: the endpoint is not https", unused.by));
+            warn(format_args!("ignoring {}: the endpoint is not https", unused.setting));
         }
-        tls.read()?;
+        // Read the files now only to check them. Each new client reads them again.
+        Tls::read(&tls)?;
         Ok(Self { url, login, grpc: settings.grpc, headers, gzip: settings.gzip, tls })
     }
 
-    /// Makes a client, with the certificates as their files have them now.
-    pub(super) fn connect(&self) -> Result<Box<dyn Transport>, String> {
-        let tls = self.tls.read().map_err(|Given { by, value }| format!("{by}: {value}"))?;
-        #[cfg(feature = "otlp-grpc")]
-        if self.grpc {
-            return Ok(Box::new(super::grpc::Grpc::new(self, &tls)?));
-        }
-        Ok(Box::new(super::http::Http::new(self, &tls)))
-    }
-
-    /// Makes a server's words fit to show, with no secret in them. The URL's user and query may hold
-    /// one, and a server may echo a header, or the part of it after `Bearer`.
+    /// Makes a message from a server safe to print: hides any secret in it, cuts it to length, and
+    /// escapes the characters that cannot be printed.
+    ///
+    /// The secrets are the headers' values and the URL's login and query. A server may echo one
+    /// whole, or only a part, such as the token after `Bearer`.
     pub(super) fn without_secrets(&self, reason: &str) -> String {
         let values = self.headers.values().filter_map(|value| value.to_str().ok());
         let login = self.login.as_ref().map(Login::secrets).unwrap_or_default();
-        let parts = |secret| {
-            str::split(secret, [' ', ':', '&', '=']).filter(|part| part.len() > 3).chain([secret])
-        };
-        let mut secrets: Vec<&str> = values
-            .chain(login.iter().map(String::as_str))
-            .chain(self.url.query())
-            .flat_map(parts)
-            .collect();
-        // A short one could break up a longer one, which would then not be found.
+        let mut secrets: Vec<&str> = Vec::new();
+        for secret in values.chain(login.iter().map(String::as_str)).chain(self.url.query()) {
+            secrets.extend(secret.split([' ', ':', '&', '=']).filter(|part| part.len() > 3));
+            if !secret.is_empty() {
+                secrets.push(secret);
+            }
+        }
+        // Hide the longest first. Hiding a short secret could break up a longer one that contains
+        // it, and the rest of the longer one would then be shown.
         secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
-        let hide = |reason: String, secret: &&str| reason.replace(secret, "<hidden>");
-        let reason =
-            secrets.iter().filter(|secret| !secret.is_empty()).fold(reason.to_owned(), hide);
+        let mut reason = reason.to_owned();
+        for secret in secrets {
+            reason = reason.replace(secret, "<hidden>");
+        }
         printable(cut(&reason, 2 * MAX_BYTES)).to_string()
     }
 
-    /// Says what went wrong, with no secret in it.
-    pub(super) fn describe(&self, reason: &str) -> String {
+    /// Makes the message for an export that failed for this `reason`. It has no secret in it.
+    pub(super) fn describe_failure(&self, reason: &str) -> String {
         let port = self.url.port().map(|port| format!(":{port}")).unwrap_or_default();
         format!(
             "cannot export to {}://{}{port}{} over {}: {}",
@@ -165,4 +97,27 @@ impl Target {
             self.without_secrets(reason),
         )
     }
+}
+
+/// Adds the parts that an endpoint may leave out: the scheme for gRPC, or `/v1/metrics` for HTTP.
+fn whole_url(settings: &OtlpSettings, endpoint: &str) -> String {
+    if settings.grpc && !endpoint.contains("://") {
+        let scheme = if settings.is_insecure { "http" } else { "https" };
+        format!("{scheme}://{endpoint}")
+    } else if !settings.grpc && !settings.is_whole_url {
+        let (base, query) = endpoint.split_at(endpoint.find('?').unwrap_or(endpoint.len()));
+        format!("{}/v1/metrics{query}", base.trim_end_matches('/'))
+    } else {
+        endpoint.to_owned()
+    }
+}
+
+/// Whether a URL is `http` or `https`, and has a host, and either a valid port or none.
+fn is_usable(url: &Uri) -> bool {
+    // `Uri::port` also gives `None` for a port that is not a number. Requests would then go to the
+    // scheme's default port, so check that nothing follows the host.
+    let host_and_port = url.authority().and_then(|authority| authority.as_str().rsplit('@').next());
+    matches!(url.scheme_str(), Some("http" | "https"))
+        && url.host().is_some_and(|host| !host.is_empty())
+        && (url.port().is_some() || host_and_port == url.host())
 }

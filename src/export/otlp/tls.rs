@@ -1,8 +1,9 @@
-//! The certificates that a connection trusts, and the one that it shows.
+//! Reads the root certificates that a connection trusts, and the client certificate that it
+//! presents.
 //!
-//! TLS is the platform's own. With rustls we would have to turn on one of its providers, which
-//! Cargo does for the whole program. A program that has the other provider would then panic in
-//! `ClientConfig::builder()`.
+//! The exporter uses the platform's own TLS. To use rustls, this crate would have to turn on one of
+//! rustls's cryptography providers, and Cargo does that for the whole program. A program that uses
+//! the other provider would then panic in `ClientConfig::builder()`.
 
 use std::fs::File;
 use std::io::Read;
@@ -14,45 +15,30 @@ use ureq::tls::{
     Certificate, ClientCert, PemItem, PrivateKey, RootCerts, TlsConfig, TlsProvider, parse_pem,
 };
 
-use super::settings::Given;
+use super::settings::{BadSetting, Given, TlsFiles};
 use crate::base::text::too_large;
 
-/// A system's whole bundle of roots takes about 200 kB.
+/// The limit on the size of a PEM file. A system's whole bundle of roots takes only about 200 kB.
 const MAX_PEM_BYTES: usize = 16 << 20;
 
-/// The PEM files that the settings name.
-#[derive(Clone, Default)]
-pub(crate) struct TlsFiles {
-    /// The roots that replace the system's.
-    pub(crate) roots: Option<Given<PathBuf>>,
-    pub(crate) client_certificate: Option<Given<PathBuf>>,
-    pub(crate) client_key: Option<Given<PathBuf>>,
-}
-
-/// What those files hold.
+/// The certificates and the key that were read from the [`TlsFiles`].
 pub(super) struct Tls {
     roots: Option<Vec<Certificate<'static>>>,
     client: Option<ClientCert>,
 }
 
-impl TlsFiles {
-    pub(super) fn has_any(&self) -> bool {
-        self.roots.is_some() || self.client_certificate.is_some()
-    }
-
-    /// An error has the setting at fault, and the problem.
-    pub(super) fn read(&self) -> Result<Tls, Given<String>> {
-        let client = match (&self.client_certificate, &self.client_key) {
+impl Tls {
+    pub(super) fn read(files: &TlsFiles) -> Result<Self, BadSetting> {
+        let client = match (&files.client_certificate, &files.client_key) {
             (None, None) => None,
             (Some(chain), None) => return Err(chain.refuse("it needs a client key too")),
             (None, Some(key)) => return Err(key.refuse("it needs a client certificate too")),
-            (Some(chain), Some(key)) => Some(client(chain, key)?),
+            (Some(chain), Some(key)) => Some(read_client_certificate(chain, key)?),
         };
-        Ok(Tls { roots: self.roots.as_ref().map(certificates).transpose()?, client })
+        Ok(Self { roots: files.roots.as_ref().map(read_certificates).transpose()?, client })
     }
-}
 
-impl Tls {
+    /// The settings for ureq.
     pub(super) fn for_http(&self) -> TlsConfig {
         let roots = self.roots.as_deref().map(RootCerts::new_with_certs);
         TlsConfig::builder()
@@ -62,6 +48,7 @@ impl Tls {
             .build()
     }
 
+    /// The connector for tonic.
     #[cfg(feature = "otlp-grpc")]
     pub(super) fn for_grpc(&self) -> native_tls::Result<TlsConnector> {
         let mut builder = TlsConnector::builder();
@@ -78,7 +65,7 @@ impl Tls {
     }
 }
 
-fn read(file: &Given<PathBuf>) -> Result<Vec<u8>, Given<String>> {
+fn read_pem(file: &Given<PathBuf>) -> Result<Vec<u8>, BadSetting> {
     let (path, mut pem) = (&file.value, Vec::new());
     let limit = MAX_PEM_BYTES as u64 + 1;
     let problem = match File::open(path).and_then(|file| file.take(limit).read_to_end(&mut pem)) {
@@ -89,11 +76,11 @@ fn read(file: &Given<PathBuf>) -> Result<Vec<u8>, Given<String>> {
     Err(file.refuse(format!("cannot read {path:?}: {problem}")))
 }
 
-/// The certificates in a file, up to its first damaged item.
-fn certificates(file: &Given<PathBuf>) -> Result<Vec<Certificate<'static>>, Given<String>> {
+/// Reads the certificates in a file, up to the first damaged item.
+fn read_certificates(file: &Given<PathBuf>) -> Result<Vec<Certificate<'static>>, BadSetting> {
     let certificate =
         |item| if let PemItem::Certificate(found) = item { Some(found) } else { None };
-    let pem = read(file)?;
+    let pem = read_pem(file)?;
     let found: Vec<_> = parse_pem(&pem).map_while(Result::ok).filter_map(certificate).collect();
     if found.is_empty() {
         return Err(file.refuse(format!("{:?} holds no PEM certificate", file.value)));
@@ -102,10 +89,13 @@ fn certificates(file: &Given<PathBuf>) -> Result<Vec<Certificate<'static>>, Give
 }
 
 /// Reads the client's certificates and key, and checks that the platform takes them as a pair.
-fn client(chain: &Given<PathBuf>, key: &Given<PathBuf>) -> Result<ClientCert, Given<String>> {
+fn read_client_certificate(
+    chain: &Given<PathBuf>,
+    key: &Given<PathBuf>,
+) -> Result<ClientCert, BadSetting> {
     let refuse_key = |problem: String| key.refuse(format!("{:?} {problem}", key.value));
-    let certificates = certificates(chain)?;
-    let secret = PrivateKey::from_pem(&read(key)?)
+    let certificates = read_certificates(chain)?;
+    let secret = PrivateKey::from_pem(&read_pem(key)?)
         .map_err(|_| refuse_key("holds no unencrypted PEM key".to_owned()))?;
     let client = ClientCert::new_with_certs(&certificates, secret);
     let identity = identity(&client).map_err(|_| {
@@ -118,7 +108,8 @@ fn client(chain: &Given<PathBuf>, key: &Given<PathBuf>) -> Result<ClientCert, Gi
     }
 }
 
-/// native-tls wants PEM with nothing before its first line, which a user's file may have.
+/// Converts the client's certificates and key for native-tls. It writes them out as PEM afresh,
+/// because native-tls refuses PEM that has text before its first line, as a user's file may.
 fn identity(client: &ClientCert) -> native_tls::Result<Identity> {
     let pem = |label: &str, der: &[u8]| {
         let lines: String =

@@ -1,4 +1,4 @@
-//! The export thread: its interval, and the requests of `flush` and `finish`.
+//! The export thread. It exports at an interval, and whenever `flush` or `finish` orders an export.
 
 use std::io;
 use std::sync::Arc;
@@ -6,122 +6,149 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::Instant;
 
-use super::courier::{Courier, Plan, Stop};
+use super::client::{ExportClient, ExportConfig, ExportError};
 use crate::base::{threads, warn};
-use crate::export::Snapshots;
+use crate::export::TakeSnapshot;
 use crate::snapshot::Snapshot;
 
-/// A call for an export now.
+/// An order from `flush` or `finish` to export now.
 #[derive(Clone)]
-pub(super) struct Order {
+pub(super) struct ExportOrder {
     pub(super) snapshot: Arc<Snapshot>,
     pub(super) deadline: Instant,
+    /// Whether the order is from `finish`.
     pub(super) is_last: bool,
-    /// Set by the thread that takes it on. No other then does.
+    /// The order from `finish` may be given to two threads. The first thread to start on it sets
+    /// this, and the other then leaves it alone.
     pub(super) is_taken: Arc<AtomicBool>,
-    /// Where to say what went wrong, if anything did.
+    /// Where to send the outcome: the reason if the export failed, or `None` if it succeeded.
     pub(super) reply: Sender<Option<String>>,
 }
 
-struct Worker {
-    plan: Arc<Plan>,
-    snapshots: Snapshots,
-    orders: Receiver<Order>,
+/// Why a thread's wait ended before its time.
+enum Interruption {
+    NewOrder(ExportOrder),
+    /// The sender of orders has been dropped, so the thread must end.
+    Closed,
 }
 
-/// Starts an export thread, which ends when the sender is dropped. It is never joined, since it
-/// may be stuck in a request past any deadline of ours.
+struct ExportThread {
+    config: Arc<ExportConfig>,
+    take_snapshot: TakeSnapshot,
+    orders: Receiver<ExportOrder>,
+}
+
+/// Starts an export thread, with a `first` order if there is one. The thread ends when the returned
+/// sender is dropped. It is never joined, because it may be stuck in a request past any deadline.
 pub(super) fn spawn(
-    plan: Arc<Plan>,
-    snapshots: Snapshots,
-    first: Option<Order>,
-) -> io::Result<Sender<Order>> {
+    config: Arc<ExportConfig>,
+    take_snapshot: TakeSnapshot,
+    first: Option<ExportOrder>,
+) -> io::Result<Sender<ExportOrder>> {
     let (sender, orders) = mpsc::channel();
-    first.into_iter().for_each(|order| _ = sender.send(order));
-    threads::spawn("tracing-gpu-otl", move || Worker { plan, snapshots, orders }.run())
-        .map(|_| sender)
+    if let Some(order) = first {
+        let _ = sender.send(order);
+    }
+    threads::spawn("tracing-gpu-otl", move || {
+        ExportThread { config, take_snapshot, orders }.run()
+    })?;
+    Ok(sender)
 }
 
-#[derive(Default)]
-struct State {
-    /// The `age` of the last export's snapshot.
-    age: (u64, u64),
-    is_failing: bool,
-}
-
-impl Worker {
+impl ExportThread {
     fn run(self) {
         threads::leave_unprofiled();
-        let (mut state, mut has_taken_last) = (State::default(), false);
-        let mut courier = Courier::new(&self.plan);
-        let mut orders: Vec<Order> = Vec::new();
-        let mut due = Instant::now() + self.plan.interval;
+        // The `Snapshot::age` of the last export's snapshot. A later snapshot has a higher one.
+        let mut last_age = (0, 0);
+        let mut was_failing = false;
+        let mut has_taken_last = false;
+        let mut client = ExportClient::new(&self.config);
+        let mut orders: Vec<ExportOrder> = Vec::new();
+        let mut due = Instant::now() + self.config.interval;
         loop {
             if orders.is_empty() {
                 match self.wait(due) {
-                    Ok(()) => due = Instant::now() + self.plan.interval,
-                    Err(Some(order)) => orders.push(order),
-                    Err(None) => return,
+                    Ok(()) => due = Instant::now() + self.config.interval,
+                    Err(Interruption::NewOrder(order)) => orders.push(order),
+                    Err(Interruption::Closed) => return,
                 }
             }
-            // One export serves all who are waiting.
+            // One export serves all the orders that are waiting.
             orders.extend(self.orders.try_iter());
-            // A second thread has made the last export while this one was stuck.
             if !has_taken_last && let Some(last) = orders.iter().find(|order| order.is_last) {
                 if last.is_taken.swap(true, SeqCst) {
+                    // Another thread has taken the last export, as it does while this one is stuck.
                     return;
                 }
                 has_taken_last = true;
             }
-            let Some(snapshot) = self.choose_snapshot(&orders, state.age) else { return };
-            state.age = snapshot.age();
+            let Some(snapshot) = self.choose_snapshot(&orders, last_age) else { return };
+            last_age = snapshot.age();
             let deadline = orders.iter().map(|order| order.deadline).max();
-            let failure = match courier.export(&snapshot, deadline, &|time| self.wait(time)) {
+            let failure = match client.export(&snapshot, deadline, &|time| self.wait(time)) {
                 Ok(()) => None,
-                Err(Stop::Failed(reason)) => Some(self.plan.target.describe(&reason)),
-                Err(Stop::Interrupted(None)) => return,
-                // An order came in a pause, and its export replaces this one.
-                Err(Stop::Interrupted(Some(order))) => {
+                Err(ExportError::Failed(reason)) => {
+                    Some(self.config.target.describe_failure(&reason))
+                }
+                Err(ExportError::Interrupted(Interruption::Closed)) => return,
+                // An order came while the client waited to send a request. Start again with that
+                // order's snapshot, and keep the earlier orders whose callers are still waiting.
+                Err(ExportError::Interrupted(Interruption::NewOrder(order))) => {
                     orders.retain(|earlier| earlier.is_last || earlier.deadline > Instant::now());
                     orders.push(order);
                     continue;
                 }
             };
-            failure.iter().for_each(|cause| self.plan.failures.add(cause));
-            // `finish` tells of its own failure. A profiler that is off has not tried the collector.
-            if !(snapshot.is_off() || has_taken_last && failure.is_some()) {
-                self.tell_of_a_change(&mut state, failure.as_deref());
+            if let Some(cause) = &failure {
+                self.config.failures.add(cause);
             }
-            orders.drain(..).for_each(|order| _ = order.reply.send(failure.clone()));
+            // Two outcomes are not printed here. `finish` returns its own failure as an error. And
+            // a profiler that is off sends nothing new, so its outcome says nothing of the
+            // collector.
+            let has_finish_failed = has_taken_last && failure.is_some();
+            if !has_finish_failed && !snapshot.is_off() {
+                warn_of_a_change(was_failing, failure.as_deref());
+                was_failing = failure.is_some();
+            }
+            for order in orders.drain(..) {
+                let _ = order.reply.send(failure.clone());
+            }
             if has_taken_last {
                 return;
             }
         }
     }
 
-    /// Says once that exports have begun to fail, and once that they work again.
-    fn tell_of_a_change(&self, state: &mut State, failure: Option<&str>) {
-        match (std::mem::replace(&mut state.is_failing, failure.is_some()), failure) {
-            (false, Some(cause)) => warn(format_args!("{cause}; it will go on trying")),
-            (true, None) => warn("the export works again"),
-            _ => {}
-        }
-    }
-
-    /// The newest snapshot that an order brought, or else a new one. Snapshots must be sent in
-    /// order, and one that was taken during the last export may be older than that export's.
-    fn choose_snapshot(&self, orders: &[Order], last_age: (u64, u64)) -> Option<Arc<Snapshot>> {
+    /// Chooses the latest snapshot that an order brought, or else takes a new one.
+    ///
+    /// Snapshots must be sent in the order in which they were taken. An order's snapshot may be
+    /// earlier than the one that was last exported, and is then not used.
+    fn choose_snapshot(
+        &self,
+        orders: &[ExportOrder],
+        last_age: (u64, u64),
+    ) -> Option<Arc<Snapshot>> {
         let newest =
             orders.iter().map(|order| &order.snapshot).max_by_key(|snapshot| snapshot.age());
         let usable = newest.filter(|snapshot| snapshot.age() >= last_age).cloned();
-        usable.or_else(|| (self.snapshots)().map(Arc::new))
+        usable.or_else(|| (self.take_snapshot)().map(Arc::new))
     }
 
-    /// Sleeps until `time`, unless an order comes or the profiler goes.
-    fn wait(&self, time: Instant) -> Result<(), Option<Order>> {
+    /// Sleeps until `time`, unless an order comes first or the sender of orders is dropped.
+    fn wait(&self, time: Instant) -> Result<(), Interruption> {
         match self.orders.recv_timeout(time.saturating_duration_since(Instant::now())) {
+            Ok(order) => Err(Interruption::NewOrder(order)),
             Err(RecvTimeoutError::Timeout) => Ok(()),
-            order => Err(order.ok()),
+            Err(RecvTimeoutError::Disconnected) => Err(Interruption::Closed),
         }
+    }
+}
+
+/// Prints one warning when exports begin to fail, and one when they work again.
+fn warn_of_a_change(was_failing: bool, failure: Option<&str>) {
+    match failure {
+        Some(cause) if !was_failing => warn(format_args!("{cause}; it will go on trying")),
+        None if was_failing => warn("the export works again"),
+        _ => {}
     }
 }

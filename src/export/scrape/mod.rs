@@ -1,8 +1,9 @@
-//! A snapshot in the two formats that Prometheus scrapes.
+//! Writes a snapshot in the two formats that Prometheus scrapes: text and protobuf.
 //!
-//! The names are those that Prometheus gives to what our OTLP exporters send, so that one query
-//! serves a fleet that is scraped and one that pushes.
+//! The metrics have the names that Prometheus would give them if it received them over OTLP. So the
+//! same query works whether a fleet is scraped or pushes its metrics.
 
+mod family;
 mod labels;
 mod protobuf;
 mod text;
@@ -11,38 +12,32 @@ use std::hash::{BuildHasher, Hash};
 
 use foldhash::HashMap;
 
-use super::catalogue::buckets::Bound;
-use super::catalogue::exemplars::Exemplar;
+use self::family::Family;
+use super::catalogue::exemplars::TracedCall;
 use super::catalogue::prometheus::{label_name, metric_name};
-use super::catalogue::{self, Attributes, Instrument, Kind, Point};
+use super::catalogue::{self, ExportedMetric, MetricKind, Point};
 use crate::base::sync::lock;
 use crate::snapshot::Snapshot;
 
-/// The series that share a metric's name.
-struct Family<'a> {
-    name: String,
-    help: String,
-    kind: Kind,
-    /// The bounds of a histogram's classic buckets.
-    bounds: Vec<Bound>,
-    series: Vec<(Attributes, Point<'a>, Vec<Exemplar>)>,
-}
-
-/// What else is in the answer that a scraper gets.
+/// Whether the answer that a scraper gets has other metrics too. That decides the name of the
+/// metric that carries the process's rank.
 #[derive(Clone, Copy)]
-pub(crate) enum Company {
-    /// Nothing, as with the listener. The rank is in `target_info`, where Prometheus also puts the
-    /// attributes of an OTLP resource.
+pub(crate) enum Served {
+    /// The answer has only the profiler's metrics, as on the listener. The rank is in
+    /// `target_info`, where Prometheus also puts the attributes of an OTLP resource.
     Alone,
-    /// Perhaps the application's own metrics. A second `target_info` would not parse, and would break
-    /// each join with the first, so ours has another name.
-    Shared,
+    /// The answer may also have the application's own metrics, with their own `target_info`. A
+    /// second one would not parse, and would break every query that joins with the first. So the
+    /// rank is in `tracing_gpu_target_info`.
+    WithOthers,
 }
 
 impl Snapshot {
-    /// The totals in Prometheus's text format, for a `/metrics` route of your own. Serve it as
-    /// `text/plain; version=0.0.4`, alone or after your own metrics. Histograms are classic ones, with
-    /// [fixed buckets](crate::Builder::buckets). The rank is a label of `tracing_gpu_target_info`.
+    /// Returns the totals in Prometheus's text format, for a `/metrics` route of your own. Serve
+    /// the text as `text/plain; version=0.0.4`, alone or after your own metrics.
+    ///
+    /// Histograms are classic ones, with [fixed buckets](crate::Builder::buckets). The process's
+    /// rank is a label of the metric `tracing_gpu_target_info`.
     ///
     /// ```
     /// let profiler = tracing_gpu::builder().init()?;
@@ -52,36 +47,46 @@ impl Snapshot {
     /// # Ok::<(), tracing_gpu::Error>(())
     /// ```
     pub fn to_prometheus(&self) -> String {
-        as_text(self, Company::Shared)
+        as_text(self, Served::WithOthers)
     }
 
-    /// The same in Prometheus's protobuf format, where each histogram is both native and classic,
-    /// and a scraper keeps the kind that it prefers. Slow calls that have a `trace_id` are its exemplars.
-    /// Serve it to a scraper whose `Accept` header asks for it, as
-    /// `application/vnd.google.protobuf; proto=io.prometheus.client.MetricFamily; encoding=delimited`.
+    /// As [`to_prometheus`](Self::to_prometheus), in Prometheus's protobuf format. Each histogram
+    /// is both native and classic there, and a scraper keeps the kind that it prefers. Slow calls
+    /// that have a `trace_id` detail are the histograms' exemplars.
+    ///
+    /// Serve the bytes to a scraper whose `Accept` header asks for protobuf, as
+    /// `application/vnd.google.protobuf; proto=io.prometheus.client.MetricFamily;
+    /// encoding=delimited`.
     pub fn to_prometheus_protobuf(&self) -> Vec<u8> {
-        as_protobuf(self, Company::Shared)
+        as_protobuf(self, Served::WithOthers)
     }
 }
 
-pub(crate) fn as_text(snapshot: &Snapshot, company: Company) -> String {
+pub(crate) fn as_text(snapshot: &Snapshot, served: Served) -> String {
     let mut out = String::new();
     // Writing to a `String` cannot fail.
-    for_each_family(snapshot, company, |family| _ = text::write(&mut out, &family));
+    for_each_family(snapshot, served, |family| _ = text::write(&mut out, &family));
     out
 }
 
-pub(crate) fn as_protobuf(snapshot: &Snapshot, company: Company) -> Vec<u8> {
+pub(crate) fn as_protobuf(snapshot: &Snapshot, served: Served) -> Vec<u8> {
     let mut out = Vec::new();
-    for_each_family(snapshot, company, |family| {
+    for_each_family(snapshot, served, |family| {
         protobuf::write(&mut out, family, snapshot.start_unix_ns);
     });
     out
 }
 
-/// Whether an earlier scrape had a later exemplar of this series, whose call has since made way.
-/// Prometheus has all the older ones by then, and would log a warning about them at each scrape.
-fn has_gone_back(snapshot: &Snapshot, series: impl Hash, exemplars: &[Exemplar]) -> bool {
+/// Whether an earlier scrape of this series had a later exemplar than any of these. That happens
+/// when the latest slow call is dropped to make room for others.
+///
+/// Prometheus already has the older exemplars by then, and would log a warning about them at each
+/// scrape. This also remembers the latest exemplar, for the next scrape.
+fn has_sent_a_later_exemplar(
+    snapshot: &Snapshot,
+    series: impl Hash,
+    exemplars: &[TracedCall],
+) -> bool {
     let Some((latest, sent)) = exemplars.last().zip(snapshot.exported.latest_exemplars.as_ref())
     else {
         return false;
@@ -93,21 +98,19 @@ fn has_gone_back(snapshot: &Snapshot, series: impl Hash, exemplars: &[Exemplar])
     latest.end_unix_ns < *sent_ns
 }
 
-/// Makes one family at a time, so that a large scrape holds little but its output.
-fn for_each_family<'a>(
-    snapshot: &'a Snapshot,
-    company: Company,
-    mut write: impl FnMut(Family<'a>),
-) {
+/// Gives `write` one family at a time, so that a large scrape needs little memory besides its
+/// output.
+fn for_each_family<'a>(snapshot: &'a Snapshot, served: Served, mut write: impl FnMut(Family<'a>)) {
+    // Prometheus's name for each attribute's key, so that each is worked out only once.
     let mut label_names: HashMap<String, String> = HashMap::default();
-    for instrument in catalogue::instruments_of(snapshot) {
-        let (mut series, mut candidates) = (Vec::new(), instrument.exemplars(snapshot));
-        for (attributes, point) in (instrument.points)(snapshot) {
+    for metric in catalogue::metrics_of(snapshot) {
+        let (mut series, mut candidates) = (Vec::new(), metric.exemplars(snapshot));
+        for (attributes, point) in (metric.points)(snapshot) {
             let mut exemplars = match point {
                 Point::Histogram(times) => candidates.take(&attributes, times),
                 _ => Vec::new(),
             };
-            if has_gone_back(snapshot, (&instrument.name, &attributes), &exemplars) {
+            if has_sent_a_later_exemplar(snapshot, (&metric.name, &attributes), &exemplars) {
                 exemplars.clear();
             }
             series.push((attributes, point, exemplars));
@@ -117,26 +120,27 @@ fn for_each_family<'a>(
                 Some(name) => key.clone_from(name),
                 None => *key = label_names.entry(key.clone()).or_insert(label_name(key)).clone(),
             }
-            labels::spell_out(value);
+            labels::escape(value);
         }
         if !series.is_empty() {
-            let Instrument { name, kind, unit, description: mut help, buckets, .. } = instrument;
-            // A stored snapshot can have any text as the name of a quantity.
-            labels::spell_out(&mut help);
-            let bounds = if kind == Kind::Histogram { buckets.classic() } else { Vec::new() };
+            let ExportedMetric { name, kind, unit, description: mut help, buckets, .. } = metric;
+            // The help of a quantity has the quantity's name, which can be any text in a stored
+            // snapshot.
+            labels::escape(&mut help);
+            let bounds = if kind == MetricKind::Histogram { buckets.classic() } else { Vec::new() };
             write(Family { name: metric_name(&name, kind, unit), help, kind, bounds, series });
         }
     }
     if let Some(rank) = snapshot.rank() {
-        let name = match company {
-            Company::Alone => "target_info",
-            Company::Shared => "tracing_gpu_target_info",
+        let name = match served {
+            Served::Alone => "target_info",
+            Served::WithOthers => "tracing_gpu_target_info",
         };
         let attributes = vec![("process_rank".to_owned(), rank.to_string())];
         write(Family {
             name: name.to_owned(),
             help: "The rank of the process".to_owned(),
-            kind: Kind::Level,
+            kind: MetricKind::Gauge,
             bounds: Vec::new(),
             series: vec![(attributes, Point::Level(1.0), Vec::new())],
         });

@@ -1,13 +1,14 @@
-//! Prometheus's protobuf format. The messages are the parts of its `metrics.proto` that we use.
+//! Writes Prometheus's protobuf format. The messages here are the parts of its `metrics.proto` that
+//! the profiler needs.
 
 use std::time::Duration;
 
 use prost::Message;
 
-use super::Family;
+use super::family::Family;
 use crate::export::catalogue::buckets::{Bound, cumulative_counts};
 use crate::export::catalogue::exemplars::{self, TRACE_ID};
-use crate::export::catalogue::{Attributes, Kind, Point};
+use crate::export::catalogue::{Attributes, MetricKind, Point};
 use crate::snapshot::{BUCKETS_PER_OCTAVE, Distribution};
 
 #[derive(Message)]
@@ -19,7 +20,8 @@ struct MetricFamily {
     /// It is 0 for a counter, 1 for a gauge and 4 for a histogram.
     #[prost(int32, required, tag = "3")]
     kind: i32,
-    /// Each is an encoded [`Metric`], which is the same on the wire and takes far less memory.
+    /// Each item is an encoded [`Metric`]. Bytes and a nested message are the same on the wire, and
+    /// the bytes take far less memory.
     #[prost(bytes = "vec", repeated, tag = "4")]
     metrics: Vec<Vec<u8>>,
 }
@@ -73,8 +75,8 @@ struct Histogram {
     #[prost(uint64, required, tag = "7")]
     zero_count: u64,
     #[prost(message, repeated, tag = "12")]
-    runs: Vec<Run>,
-    /// Each bucket's count, less that of the bucket before it.
+    runs: Vec<BucketRun>,
+    /// Each bucket's count, minus the count of the bucket before it.
     #[prost(sint64, repeated, packed = "false", tag = "13")]
     deltas: Vec<i64>,
     #[prost(message, optional, tag = "15")]
@@ -85,7 +87,7 @@ struct Histogram {
 
 #[derive(Message)]
 struct Bucket {
-    /// It includes the buckets before this one.
+    /// The count is cumulative: it includes the buckets before this one.
     #[prost(uint64, required, tag = "1")]
     count: u64,
     #[prost(double, required, tag = "2")]
@@ -112,33 +114,35 @@ struct Timestamp {
     nanos: i32,
 }
 
-/// Buckets in a row. Prometheus calls this a span.
+/// Consecutive buckets of a native histogram. Prometheus calls this a `BucketSpan`.
 #[derive(Message)]
-struct Run {
-    /// How many buckets lie between the run before and this one. The first run gives its index.
+struct BucketRun {
+    /// How many buckets lie between the previous run and this one. For the first run, it is the
+    /// index of the run's first bucket.
     #[prost(sint32, required, tag = "1")]
     gap: i32,
     #[prost(uint32, required, tag = "2")]
     length: u32,
 }
 
-/// `start_unix_ns` is when the totals were zero. It is 0 for a stored snapshot that does not say.
+/// Appends one family to `out`. `start_unix_ns` is when the totals were last zero, or 0 for a
+/// stored snapshot that does not record that.
 pub(super) fn write(out: &mut Vec<u8>, family: Family<'_>, start_unix_ns: u64) {
     let Family { name, help, kind, bounds, series } = family;
     let kind = match kind {
-        Kind::Count | Kind::Sum => 0,
-        Kind::Level | Kind::Holding => 1,
-        Kind::Histogram => 4,
+        MetricKind::Count | MetricKind::Sum => 0,
+        MetricKind::Gauge | MetricKind::UpDownCounter => 1,
+        MetricKind::Histogram => 4,
     };
     let created = (start_unix_ns > 0).then(|| timestamp(start_unix_ns));
     let metrics = series.into_iter().map(|one| metric(one, &bounds, created).encode_to_vec());
-    // A `Vec` always has room.
+    // Encoding fails only if the buffer is full, which a `Vec` never is.
     let _ =
         MetricFamily { name, help, kind, metrics: metrics.collect() }.encode_length_delimited(out);
 }
 
 fn metric(
-    (attributes, point, calls): (Attributes, Point<'_>, Vec<exemplars::Exemplar>),
+    (attributes, point, calls): (Attributes, Point<'_>, Vec<exemplars::TracedCall>),
     bounds: &[Bound],
     created: Option<Timestamp>,
 ) -> Metric {
@@ -160,7 +164,7 @@ fn timestamp(unix_ns: u64) -> Timestamp {
     Timestamp { seconds: time.as_secs() as i64, nanos: time.subsec_nanos() as i32 }
 }
 
-fn exemplar(call: &exemplars::Exemplar) -> Exemplar {
+fn exemplar(call: &exemplars::TracedCall) -> Exemplar {
     Exemplar {
         label: Label { name: TRACE_ID.to_owned(), value: format!("{:032x}", call.trace_id) },
         value: call.seconds(),
@@ -168,33 +172,37 @@ fn exemplar(call: &exemplars::Exemplar) -> Exemplar {
     }
 }
 
-/// Older releases of Prometheus look for a native histogram's exemplar only in its classic buckets,
-/// and take the first that they find. So only the `latest` call goes there.
+/// Makes the classic buckets, with the `latest` slow call as the exemplar of its bucket.
+///
+/// Older releases of Prometheus look for a native histogram's exemplar only in the classic buckets,
+/// and take the first that they find. That is why no other call is put there.
 fn classic_buckets(
     times: &Distribution,
     bounds: &[Bound],
-    mut latest: Option<&exemplars::Exemplar>,
+    mut latest: Option<&exemplars::TracedCall>,
 ) -> Vec<Bucket> {
     let upper_edges = bounds.iter().map(|bound| bound.seconds).chain([f64::INFINITY]);
-    let bucket = |(upper_edge, count)| {
+    let mut buckets = Vec::with_capacity(bounds.len() + 1);
+    for (upper_edge, count) in upper_edges.zip(cumulative_counts(bounds, times)) {
         let call = latest.take_if(|call| call.seconds() <= upper_edge);
-        Bucket { count, upper_edge, exemplar: call.map(exemplar).map(Box::new) }
-    };
-    upper_edges.zip(cumulative_counts(bounds, times)).map(bucket).collect()
+        buckets.push(Bucket { count, upper_edge, exemplar: call.map(exemplar).map(Box::new) });
+    }
+    buckets
 }
 
-fn histogram(times: &Distribution, bounds: &[Bound], calls: &[exemplars::Exemplar]) -> Histogram {
-    let (mut runs, mut deltas): (Vec<Run>, Vec<i64>) = Default::default();
-    let (mut end, mut before) = (0, 0);
+fn histogram(times: &Distribution, bounds: &[Bound], calls: &[exemplars::TracedCall]) -> Histogram {
+    let (mut runs, mut deltas): (Vec<BucketRun>, Vec<i64>) = Default::default();
+    let (mut run_end, mut previous_count) = (0, 0);
     for &(index, count) in times.buckets() {
-        // Prometheus numbers a bucket by its upper edge, and OTLP, which we follow, by its lower.
+        // A `Distribution` numbers a bucket by its lower edge, as OTLP does. Prometheus numbers it
+        // by its upper edge.
         let index = index + 1;
         match runs.last_mut() {
-            Some(run) if index == end => run.length += 1,
-            _ => runs.push(Run { gap: index - end, length: 1 }),
+            Some(run) if index == run_end => run.length += 1,
+            _ => runs.push(BucketRun { gap: index - run_end, length: 1 }),
         }
-        deltas.push(count.wrapping_sub(before) as i64);
-        (end, before) = (index + 1, count);
+        deltas.push(count.wrapping_sub(previous_count) as i64);
+        (run_end, previous_count) = (index + 1, count);
     }
     Histogram {
         classic_buckets: classic_buckets(times, bounds, calls.last()),

@@ -1,21 +1,22 @@
-//! Prometheus's text format, version 0.0.4.
+//! Writes Prometheus's text format, version 0.0.4.
 
 use std::fmt::{self, Write};
 
-use super::Family;
+use super::family::Family;
 use crate::export::catalogue::buckets::cumulative_counts;
-use crate::export::catalogue::{Attributes, Kind, Point};
+use crate::export::catalogue::{Attributes, MetricKind, Point};
 
 pub(super) fn write(out: &mut String, family: &Family<'_>) -> fmt::Result {
     let Family { name, help, kind, bounds, series } = family;
     let kind = match kind {
-        Kind::Count | Kind::Sum => "counter",
-        Kind::Level | Kind::Holding => "gauge",
-        Kind::Histogram => "histogram",
+        MetricKind::Count | MetricKind::Sum => "counter",
+        MetricKind::Gauge | MetricKind::UpDownCounter => "gauge",
+        MetricKind::Histogram => "histogram",
     };
     let help = help.replace('\\', r"\\").replace('\n', r"\n");
     writeln!(out, "# HELP {name} {help}\n# TYPE {name} {kind}")?;
-    // Every histogram has a label, for its span or its timer, so `le` always comes after a comma.
+    // The end of each bucket's labels, such as `,le="0.5"} `. It can always start with a comma,
+    // because every histogram has another label, for its span or its timer.
     let tops = bounds.iter().map(|bound| bound.seconds.to_string()).chain(["+Inf".to_owned()]);
     let endings = Vec::from_iter(tops.map(|top| format!(",le=\"{top}\"}} ")));
     let (mut labels, mut digits) = (String::new(), itoa::Buffer::new());
@@ -37,7 +38,8 @@ pub(super) fn write(out: &mut String, family: &Family<'_>) -> fmt::Result {
     Ok(())
 }
 
-/// Writes `a="1",b="2"`. Only these three characters are special in a value.
+/// Writes labels as `a="1",b="2"`. Only a backslash, a quote and a line feed need an escape in a
+/// value.
 fn write_labels(out: &mut String, attributes: &Attributes) {
     for (at, (key, value)) in attributes.iter().enumerate() {
         out.extend([if at > 0 { "," } else { "" }, key, "=\""]);
@@ -52,6 +54,7 @@ fn write_labels(out: &mut String, attributes: &Attributes) {
     }
 }
 
+/// Writes one line, such as `name_sum{a="1"} 2.5`.
 fn sample(
     out: &mut String,
     name: &str,

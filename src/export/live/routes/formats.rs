@@ -1,4 +1,4 @@
-//! Gives a client the format and the compression that it asks for.
+//! Chooses the format and the compression of an answer from the request's `Accept` headers.
 
 use std::io::{self, Write};
 
@@ -6,7 +6,7 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use hyper::header::{self, HeaderMap, HeaderName};
 
-use crate::export::live::answer::{Answer, set};
+use crate::export::live::answer::{Answer, set_header};
 use crate::export::live::body::HttpBody;
 
 /// Whether a scraper ranks protobuf at least as high as any other format that it accepts.
@@ -20,17 +20,18 @@ pub(super) fn wants_protobuf(headers: &HeaderMap) -> bool {
     protobuf > 0.0 && protobuf >= others
 }
 
-/// Compresses an answer that is at hand, if the request's `headers` accept gzip.
+/// Compresses an answer with gzip, if the request's `headers` accept that. A streamed answer is
+/// left as it is.
 pub(super) fn compress(answer: &mut Answer, headers: &HeaderMap) -> io::Result<()> {
-    set(answer, header::VARY, "accept, accept-encoding");
-    let plain = answer.body().at_hand();
+    set_header(answer, header::VARY, "accept, accept-encoding");
+    let plain = answer.body().in_memory();
     if plain.is_empty() || !wants_gzip(headers) {
         return Ok(());
     }
     let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
     encoder.write_all(plain)?;
     *answer.body_mut() = HttpBody::whole(encoder.finish()?);
-    set(answer, header::CONTENT_ENCODING, "gzip");
+    set_header(answer, header::CONTENT_ENCODING, "gzip");
     Ok(())
 }
 

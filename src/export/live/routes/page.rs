@@ -11,23 +11,27 @@ use crate::export::live::answer::Refusal;
 use crate::render::Report;
 use crate::render::html::live::{self, Overview};
 
+/// The window that the page shows when it opens.
 const FIRST_WINDOW: Duration = Duration::from_secs(60);
 
 impl Routes {
-    /// The page opens on the last minute, unless its address has `last`. Other parameters are
-    /// ignored, since chat and mail programs add their own to an address that is passed on.
+    /// Makes the page's HTML. The page opens on the last minute, unless its URL has a `last`
+    /// parameter. Other parameters are ignored, since chat and mail programs add their own to a URL
+    /// that is passed on.
     pub(super) fn page(&self, query: &Query, details: Details) -> Result<String, Refusal> {
         Ok(live::page(&self.page_data(query.last(Some(FIRST_WINDOW))?, None, details)?))
     }
 
-    /// The figures of about the `last` part of the run, with the plots of the series whose key is `span`.
+    /// Makes the page's data for a final window of about the length `last`, or for the whole run.
+    /// It includes the plots of the series whose key is `span`, or by default of the busiest
+    /// series.
     pub(super) fn page_data(
         &self,
         last: Option<Duration>,
         span: Option<u64>,
         details: Details,
     ) -> Result<Value, Refusal> {
-        let now = self.tick(details)?;
+        let now = self.snapshot_with_checkpoint(details)?;
         let history = lock_in_parent(&self.history);
         let recent = history.recent(now.clone(), last)?;
         let overview = Overview::of(&now);
@@ -48,18 +52,20 @@ impl Routes {
         Ok(data)
     }
 
-    /// Everything of the slow call that has this `key`, or null if the process does not keep it.
+    /// Returns all that is known of the slow call that the `key` parameter names, or null if the
+    /// process no longer keeps that call.
     pub(super) fn call(&self, query: &Query, details: Details) -> Result<Value, Refusal> {
         let key = query.text("key").unwrap_or_default();
         Ok(live::call(&Report::new(&self.snapshot(details)?, true), key))
     }
 
-    /// The plots of the series `span`, between the elapsed nanoseconds `from` and `to`. A paused page
-    /// needs those, since its window no longer ends now.
+    /// Returns the plots of the series that the `span` parameter names. They run from `from` to
+    /// `to`, in nanoseconds since the start of the totals. A paused page needs this route, since
+    /// its window no longer ends now.
     pub(super) fn trend(&self, query: &Query, details: Details) -> Result<Value, Refusal> {
         let window = query.number("from")?.unwrap_or(0)..query.number("to")?.unwrap_or(u64::MAX);
         let key = query.span()?;
-        let now = self.tick(details)?;
+        let now = self.snapshot_with_checkpoint(details)?;
         let trend = match now.spans.iter().find(|series| Some(series.id.key()) == key) {
             Some(series) => {
                 Some((series, lock_in_parent(&self.history).steps(&now, series, window)?))

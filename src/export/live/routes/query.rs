@@ -16,7 +16,8 @@ impl Query {
         Self(form_urlencoded::parse(query.as_bytes()).into_owned().collect())
     }
 
-    /// Refuses any other parameter, so that a misspelt name does not silently give the wrong figures.
+    /// Refuses the request if it has any parameter but `known`, so that a misspelt name does not
+    /// silently give the wrong figures.
     pub(super) fn only(self, known: &str) -> Result<Self, Refusal> {
         match self.0.iter().find(|(name, _)| name != known) {
             Some((name, value)) => {
@@ -30,7 +31,8 @@ impl Query {
         self.0.iter().rfind(|(given, _)| given == name).map(|(_, value)| value.as_str())
     }
 
-    /// How much of the recent past is asked for. `None` stands for the whole run.
+    /// Reads the `last` parameter, which is how much of the recent past the client wants. `None`
+    /// stands for the whole run.
     pub(super) fn last(&self, default: Option<Duration>) -> Result<Option<Duration>, Refusal> {
         match self.text("last") {
             None => Ok(default),
@@ -39,7 +41,8 @@ impl Query {
         }
     }
 
-    /// The key of the series that the page plots.
+    /// Reads the `span` parameter, which is the key of the series that the page plots, in
+    /// hexadecimal.
     pub(super) fn span(&self) -> Result<Option<u64>, Refusal> {
         self.parse("span", "a key", |text| u64::from_str_radix(text, 16).ok())
     }

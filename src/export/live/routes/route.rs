@@ -1,4 +1,4 @@
-//! Tells what a request is for.
+//! Works out which route a request is for, from its path and method.
 
 use hyper::http::request::Parts;
 use hyper::{Method, StatusCode};
@@ -9,11 +9,11 @@ use crate::export::live::answer::Refusal;
 pub(crate) enum Route {
     Metrics,
     Page,
-    /// What the page asks for, each time that it refreshes itself.
+    /// The data that the page asks for each time that it refreshes itself.
     PageData,
     /// The plots of one series, which a paused page asks for.
     Trend,
-    /// One slow call, which the page asks for when it is opened.
+    /// One slow call, which the page asks for when its reader opens that call.
     Call,
     Snapshot,
     Report,
@@ -25,7 +25,7 @@ impl Route {
     pub(crate) fn at(path: &str) -> Option<Self> {
         Some(match path {
             "/metrics" => Self::Metrics,
-            // A router that has taken its prefix off may leave nothing.
+            // An application's router strips its prefix from the path, which may leave it empty.
             "/" | "" => Self::Page,
             "/page.json" => Self::PageData,
             "/trend.json" => Self::Trend,
@@ -38,7 +38,7 @@ impl Route {
         })
     }
 
-    /// The route of a request that has a right path and method.
+    /// Returns a request's route, or a refusal if the path is unknown or the method is wrong.
     pub(in crate::export::live) fn of(request: &Parts) -> Result<Self, Refusal> {
         let Some(route) = Self::at(request.uri.path()) else {
             let known = "the paths are /, /metrics, /snapshot.json, /report.txt, /timeline.pftrace \
@@ -53,7 +53,8 @@ impl Route {
         Ok(route)
     }
 
-    /// Whether the listener's `Access` guards it. `/metrics` is open, and `/control` has its own rule.
+    /// Whether the listener's `Access` decides who may use this route. It does not for `/metrics`,
+    /// which is open to all, or for `/control`, which always needs the user's token.
     pub(crate) fn is_for_readers(self) -> bool {
         !matches!(self, Self::Metrics | Self::Control)
     }

@@ -2,7 +2,8 @@
 
 use std::env;
 
-/// The name that OpenTelemetry is told of, or else that of the program's file.
+/// Returns the service's name from OpenTelemetry's environment variables, or else the name of the
+/// program's file.
 pub(super) fn of_this_service() -> String {
     let attribute = env::var("OTEL_RESOURCE_ATTRIBUTES").ok().and_then(|all| name_among(&all));
     let program =
@@ -14,7 +15,8 @@ pub(super) fn of_this_service() -> String {
 
 /// The value of `service.name` in a list such as `team=ml,service.name=chat%20api`.
 fn name_among(attributes: &str) -> Option<String> {
-    // The list is escaped as a query is, except that `+` and `&` stand for themselves.
+    // The list is percent-encoded as a URL's query is, except that `+` and `&` stand for themselves
+    // and commas separate the items. Convert it to a query, to use the same parser.
     let query = attributes.replace('+', "%2B").replace('&', "%26").replace(',', "&");
     let names =
         form_urlencoded::parse(query.as_bytes()).filter(|(key, _)| key.trim() == "service.name");
