@@ -11,28 +11,37 @@
 //! # Ok::<(), tracing_gpu::Error>(())
 //! ```
 //!
-//! [`init`] reads [the environment](Builder::from_env). To add labels, use the [`Builder`]; a
-//! program that has logs starts with [`Builder::init_with`].
+//! [`init`] takes its settings from [environment variables](Builder::from_env). To choose settings
+//! in code, use the [`Builder`]. A program that has logs starts with [`Builder::init_with`].
 //!
-//! A [`Profiler`] gives a [`Snapshot`] at any time. It also
-//! hands out instruments: a [`Metric`], [`Timers`], a [`Stat`], a [`Ledger`] and [`Memory`].
-//! A [`GpuQueue`] takes the timestamps of any GPU, and credits that work to spans.
-//! The snapshots of a job's ranks [merge](Snapshot::merge) into one, whose report names any straggler.
+//! A [`Profiler`] gives a [`Snapshot`] of the totals at any time. The snapshots of a job's
+//! processes [merge](Snapshot::merge) into one, whose report names any process that lags behind.
+//!
+//! The profiler also hands out *instruments*, which you record to by explicit calls: a [`Metric`],
+//! [`Timers`], a [`Stat`], a [`Ledger`] and [`Memory`]. A [`GpuQueue`] takes timestamps from any
+//! GPU API, and credits that work to spans.
+//!
+//! These pages use three words for what is counted:
+//!
+//! - An *entry* is the time from entering a span to exiting it. An async span has an entry for each
+//!   poll.
+//! - A *call* is one use of a span, such as one request. Its length is its *lifetime*, or latency.
+//! - A *series* is one row of totals: the spans that have the same name, target and labels.
 //!
 //! # Span fields
 //!
 //! | Field | Effect |
 //! |---|---|
 //! | any given to [`Builder::label`] | Splits the totals of the span and its children |
-//! | any given to [`Builder::quantity`] | Is summed, and shown per second |
+//! | any given to [`Builder::quantity`] | Is summed, and the sum is also shown per second |
 //! | any given to `Builder::detail` | Is kept with slow calls and in the timeline |
 //! | `gpu.name` | Replaces the span's name in totals and ranges |
-//! | `gpu.metrics = "a,b"` | Feeds these [metrics](Metric) too |
-//! | `gpu.wait = true` | Is left out of the metrics' active time. If never entered, its lifetime runs from creation to close. |
+//! | `gpu.metrics = "a,b"` | Adds the span's time to these [metrics](Metric) |
+//! | `gpu.wait = true` | Marks the span as a wait, which is left out of the metrics' active time. If the span is never entered, its lifetime runs from its creation to its close. |
 //! | `otel.status_code = "error"` | Counts an [error](Series::errors) |
 //! | `gpu.stream` | Times the span and its children on the stream of that name, on any thread |
 //! | `gpu.timing = false` | No GPU time for the span and its children |
-//! | `nvtx.color`, `nvtx.category`, `nvtx.payload` | Attributes of the range |
+//! | `nvtx.color`, `nvtx.category`, `nvtx.payload` | Attributes of the span's NVTX range |
 //! | `nvtx.range` | `"entry"` (the default), `"lifetime"` or `"none"` |
 //!
 //! # Features
@@ -98,7 +107,8 @@ pub use snapshot::{
     SlowLink, SlowPart, Snapshot, StatTotals, Throughput, TimerTotals, TreeNode, Unit,
 };
 
-/// A builder that reads no environment, and prints and writes nothing unless told to.
+/// Returns a builder with the default settings. It reads no environment variables, and its profiler
+/// prints and writes nothing unless you tell it to.
 ///
 /// ```
 /// let profiler = tracing_gpu::builder().label("phase").init()?;
@@ -110,8 +120,9 @@ pub fn builder() -> Builder {
     Builder::default()
 }
 
-/// Installs a profiler as the global subscriber, with [the environment's](Builder::from_env)
-/// settings. The guard writes the report when it is dropped.
+/// Installs a profiler as the global subscriber, with the settings of the [environment
+/// variables](Builder::from_env). The guard that it returns writes the report when it is dropped,
+/// so keep the guard to the end of `main`.
 ///
 /// # Errors
 ///
