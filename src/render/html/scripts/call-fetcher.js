@@ -1,5 +1,6 @@
-// Asks the process for the whole of the call that is open on the live page. The page then holds the
-// call's file, so it can be saved after the process has dropped the call, or has ended.
+// Asks the process for all the data of the call that is open on the live page. That includes the
+// call's file for Perfetto, which can then be saved even after the process has dropped the call or
+// has ended.
 
 /**
  * @typedef {object} Fetched
@@ -12,14 +13,19 @@ class CallFetcher {
   /** @param {Page} page */
   constructor(page) {
     this.page = page;
-    /** @type {?{key: string, report: Report, fetched: Fetched}} The latest request, and the report of that moment. */
+    /**
+     * @type {?{key: string, report: Report, fetched: Fetched}} The latest request, and the report
+     *   that the page had when it was made.
+     */
     this.request = null;
   }
 
   /**
-   * A request that has failed is made again after the next refresh.
-   * @param {?string} key That of the open call.
-   * @returns {?Fetched} It is null on a static page, and while no call is open.
+   * Requests the open call, unless that has been done. A request that failed is made again after
+   * the next refresh.
+   * @param {?string} key The key of the open call.
+   * @returns {?Fetched} The state of the request. It is null on a page that is not live, and while
+   *   no call is open.
    */
   follow(key) {
     const { request, page: { report } } = this;
@@ -32,7 +38,8 @@ class CallFetcher {
   async ask(key) {
     const request = { key, report: this.page.report, fetched: { state: "waiting" } };
     this.request = request;
-    // A key has at most 16 characters, so one more is enough to tell that this text is none.
+    // The address may have any text. A real key has at most 16 characters, so 17 are enough for the
+    // process to see that a longer text is no key.
     const answer = await askProcess("call.json", { key: key.slice(0, 17) }, "call");
     if (answer instanceof Error) request.fetched = { state: "failed", failure: answer.message };
     else request.fetched = { state: answer.call ? "arrived" : "gone", call: answer.call };

@@ -1,18 +1,18 @@
-// One list of kept calls. A refresh must not take a call away from under its reader, so the list keeps
-// showing a call that is open, has the focus, or has selected text.
+// One list of slow calls. A refresh must not remove a call while it is being read, so the list
+// keeps showing a call that is open, has the focus, or has selected text.
 
 class CallList {
   /** @param {HTMLElement} list */
   constructor(list) {
     this.element = list;
-    /** @type {SlowCall[]} One for each item of the list. */
+    /** @type {SlowCall[]} The call of each item that is now in the document. */
     this.drawn = [];
     /** @type {Set<string>} The keys of the calls that the report lists here. */
     this.listedKeys = new Set();
   }
 
   /**
-   * Lets a call go that its reader has closed, if the report no longer lists it.
+   * Stops showing a call that the reader has closed, if the report no longer lists it.
    * @param {string} key
    */
   release(key) {
@@ -20,19 +20,21 @@ class CallList {
   }
 
   /**
-   * @param {SlowCall[]} listed Those of the report.
-   * @param {number} unfolded How many of those are shown in any case.
-   * @param {?SlowCall} holder The call of this list that is open, or one of whose waiters is.
+   * @param {SlowCall[]} listed The calls that the report lists.
+   * @param {number} unfolded How many of the listed calls are always shown.
+   * @param {?SlowCall} holder The call in this list that is open, or that has a waiter which is
+   *   open.
    * @param {?Opened} opened
    */
   draw(listed, unfolded, holder, opened) {
     this.listedKeys = new Set(listed.map(({ key }) => key));
     const selection = getSelection();
-    /** @type {Map<string, SlowCall>} The calls that have to stay, by their keys. */
+    /** @type {Map<string, SlowCall>} The calls that must stay in the list, by their keys. */
     const held = new Map();
     for (const call of this.drawn) {
       const item = [...this.element.children].find(({ dataset }) => dataset.key === call.key);
-      // Selected text would move or change if the call's figures were brought up to date.
+      // A call that has selected text keeps its old figures, since an update would move or change
+      // that text.
       if (!selection.isCollapsed && item.contains(selection.anchorNode)) held.set(call.key, call);
       else if (item.contains(document.activeElement)) held.set(call.key, listed.find(({ key }) => key === call.key) ?? call);
     }

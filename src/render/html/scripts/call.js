@@ -1,10 +1,11 @@
-// Draws one kept call. When it is open it shows its waterfall, its parts and its links.
+// Draws one slow call. When the call is open, it shows its waterfall, its parts and its links.
 
 /**
- * The call that the address names, with as much of it as the page has.
+ * The open call, which is the one that the address names, with as much of its data as the page has.
  * @typedef {object} Opened
  * @property {SlowCall} call
- * @property {string} lack Why the page lacks its waterfall or its file, or a blank.
+ * @property {string} lack Why the page lacks the call's waterfall or file. It is blank if nothing
+ *   is lacking.
  * @property {(key: string) => string} addressOf Gives the address at which another call is open.
  */
 
@@ -55,7 +56,8 @@ function drawInside({ call: { inside, file, waited_for }, lack, addressOf }) {
 
 /**
  * @param {string} hex
- * @returns {string} An address that holds the file itself, and so does not depend on the process.
+ * @returns {string} A `data:` address that holds the file itself, so that the download needs no
+ *   process.
  */
 function fileAddress(hex) {
   return `data:application/octet-stream,${hex.replace(/../g, "%$&")}`;
@@ -76,7 +78,7 @@ function drawWaiters({ key, waiters: { count, calls } }, opened) {
 /**
  * @param {SlowCall} call
  * @param {?string} key
- * @returns {SlowCall | undefined} The call if it has this key, or else its waiter that has.
+ * @returns {SlowCall | undefined} Whichever of the call and its waiters has this key.
  */
 function findWithin(call, key) {
   return [call, ...(call.waiters?.calls ?? [])].find((one) => one.key === key);
@@ -86,7 +88,9 @@ function findWithin(call, key) {
  * A stall always shows its explanation. Any other call is one line until it is opened.
  * @param {SlowCall} listed
  * @param {?Opened} opened
- * @param {{stallKey?: string, remark?: ?string}} place Closing a call that is listed under a stall opens that stall again.
+ * @param {{stallKey?: string, remark?: ?string}} place `stallKey` is set for a waiter that is
+ *   listed under a stall, so that closing the waiter opens that stall again. `remark` is a line to
+ *   show with the call.
  * @returns {HTMLElement}
  */
 function drawCall(listed, opened, { stallKey = "", remark = null }) {

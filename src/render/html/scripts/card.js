@@ -1,4 +1,5 @@
-// The card of the chosen span: some sentences, its kernels, and a histogram of each of its distributions.
+// The card, which is the panel that describes the chosen span. It has some sentences, the span's
+// kernels, and a histogram of each of its distributions.
 
 /**
  * @param {Distribution} distribution

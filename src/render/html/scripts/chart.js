@@ -1,11 +1,13 @@
-// What the histograms, the plots over time and the waterfalls share: marks that tell their figures in
-// a tooltip, to the pointer, to a tap and to the keyboard.
+// The code that the histograms, the plots over time and the waterfalls share. A "mark" is a part of
+// a chart, such as a bar, that shows its figures in a tooltip when the reader points at it, taps it
+// or moves the keyboard's focus to it.
 
 /**
- * The marks inside an element with `data-marks` are one tab stop, and the arrow keys move among them.
+ * All the marks inside an element that has `data-marks` are one stop for the Tab key, and the arrow
+ * keys move among them.
  * @param {Tip} tip
  * @param {boolean} isFirst
- * @returns {Attributes} Those that make an element a mark.
+ * @returns {Attributes} The attributes that make an element a mark.
  */
 function markAttributes(tip, isFirst) {
   const facts = tip.facts.filter(([, value]) => value !== "").map((fact) => fact.join(" "));
@@ -13,7 +15,8 @@ function markAttributes(tip, isFirst) {
 }
 
 /**
- * @param {{place: Attributes, tip: Tip}[]} columns A place has an `x`, a `y`, a `width`, a `height` and a `data-key`.
+ * @param {{place: Attributes, tip: Tip}[]} columns Each `place` has an `x`, a `y`, a `width`, a
+ *   `height` and a `data-key`.
  * @returns {SVGElement}
  */
 function chartColumns(columns) {
@@ -21,7 +24,7 @@ function chartColumns(columns) {
   return svgElement("g", { "data-key": "columns", "data-marks": true }, ...columns.map(draw));
 }
 
-/** @param {Element} area Where charts are drawn. */
+/** @param {Element} area An element in which charts are drawn. */
 function listenToCharts(area) {
   const tipOf = (target) => JSON.parse(target.closest("[data-tip]")?.dataset.tip ?? null);
   tooltip.follow(area, tipOf);

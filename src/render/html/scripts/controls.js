@@ -1,6 +1,7 @@
-// The controls that several sections have. Each shows a setting of the view, and changes it.
+// The controls that several sections use. Each shows one setting of the view, and lets the reader
+// change it.
 
-/** A row of radio buttons. It is hidden while there is no choice. */
+/** A row of radio buttons. It is hidden while there are fewer than two choices. */
 class Switch {
   /**
    * @param {HTMLElement} group
@@ -26,9 +27,9 @@ class Switch {
   }
 
   /**
-   * @param {Clock[]} clocks Those that have figures.
+   * @param {Clock[]} clocks The kinds of time that have any figures.
    * @param {?string} wanted
-   * @returns {Clock} The one to show.
+   * @returns {Clock} The kind of time to show.
    */
   drawClocks(clocks, wanted) {
     const current = clocks.find((clock) => clock === wanted) ?? clocks[0];
@@ -42,7 +43,7 @@ class SearchBox {
    * @param {HTMLInputElement} input
    * @param {View} view
    * @param {string} setting
-   * @param {Changes} [others] What else a new query changes.
+   * @param {Changes} [others] Other settings that change whenever the query does.
    */
   constructor(input, view, setting, others = {}) {
     Object.assign(this, { input, view, setting });
@@ -59,7 +60,7 @@ class SearchBox {
 
 const PAGE_ROWS = 20;
 
-/** Steps through a long list, and stays hidden for a short one. */
+/** The buttons that turn the pages of a long list. They are hidden if the list fits on one page. */
 class Pager {
   /**
    * @param {string} subject
@@ -68,7 +69,7 @@ class Pager {
    */
   constructor(subject, view, setting) {
     Object.assign(this, { view, setting });
-    /** The first item of the page. */
+    /** The index of the first item on this page. */
     this.first = 0;
     this.length = 0;
     this.status = element("span");
@@ -85,7 +86,7 @@ class Pager {
 
   /**
    * @param {number} at
-   * @returns {Changes} Those that show this item.
+   * @returns {Changes} The changes that turn to the page which has the item at this index.
    */
   turnTo(at) {
     return { [this.setting]: at < PAGE_ROWS ? null : Math.floor(at / PAGE_ROWS) + 1 };
@@ -103,7 +104,8 @@ class Pager {
     const end = Math.min(this.first + PAGE_ROWS, length);
     patch(this.status, [`${formatCount(this.first + 1)}–${formatCount(end)} of ${formatCount(length)}`]);
     this.element.hidden = length <= PAGE_ROWS;
-    // A button that is really disabled would lose the keyboard's focus on the last page.
+    // This is not the `disabled` attribute, which would make the button lose the focus on the last
+    // page.
     this.previous.setAttribute("aria-disabled", this.first === 0);
     this.next.setAttribute("aria-disabled", end === length);
     return list.slice(this.first, end);

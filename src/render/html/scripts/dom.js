@@ -1,6 +1,10 @@
-// Makes elements, and brings the document up to date without disturbing its reader.
+// Makes elements, and updates the document without losing the reader's focus, selection or scroll
+// position.
 
-/** @typedef {Object<string, string | number | boolean | null>} Attributes A null one is left out. */
+/**
+ * @typedef {Object<string, string | number | boolean | null>} Attributes An attribute whose value
+ *   is null is left out.
+ */
 
 /** @type {(id: string) => HTMLElement} */
 const byId = (id) => document.getElementById(id);
@@ -41,7 +45,8 @@ function svgElement(tag, attributes, ...children) {
 
 /**
  * @param {string} text
- * @returns {HTMLElement} Text whose direction cannot reorder what is around it.
+ * @returns {HTMLElement} An element with the text, in which right-to-left characters cannot reorder
+ *   the text around it.
  */
 function isolated(text) {
   return element("bdi", {}, text);
@@ -49,14 +54,15 @@ function isolated(text) {
 
 /**
  * @param {string} text One of our own sentences.
- * @returns {(Node | string)[]} Its pieces, with those between backticks as code.
+ * @returns {(Node | string)[]} The sentence's pieces, in which text between backticks has become a
+ *   `code` element.
  */
 function withCode(text) {
   return text.split("`").map((part, at) => (at % 2 === 1 ? element("code", {}, part) : part));
 }
 
 /**
- * @param {Fact[]} facts Those with a blank value are left out.
+ * @param {Fact[]} facts A fact whose value is blank is left out.
  * @returns {HTMLElement}
  */
 function factList(facts) {
@@ -65,15 +71,19 @@ function factList(facts) {
 }
 
 /**
- * Gives `parent` children that look like these, and keeps the nodes that it has where it can. A node
- * is kept for the next one with the same tag and `data-key`. So listeners belong on `parent`, and
- * never on what is patched into it.
+ * Makes the children of `parent` look like `children`, and reuses the existing nodes where it can.
+ * An existing node is reused for the next of `children` that has the same tag and `data-key`. A
+ * node that is passed in may therefore never reach the document, so put listeners on `parent`, and
+ * never on the children.
  * @param {Element} parent
  * @param {(Node | string)[]} children
  */
 function patch(parent, children) {
   const identity = (node) => `${node.nodeName} ${node.dataset?.key ?? ""}`;
-  /** @type {Map<string, ChildNode[]>} The first of each list is at its end. */
+  /**
+   * @type {Map<string, ChildNode[]>} The existing nodes that have not been reused yet. Each list is
+   *   in reverse order, so that `pop` gives the first.
+   */
   const spare = new Map();
   for (let node = parent.lastChild; node; node = node.previousSibling) {
     if (!spare.get(identity(node))?.push(node)) spare.set(identity(node), [node]);
@@ -93,15 +103,16 @@ function patch(parent, children) {
 }
 
 /**
+ * Changes `node` so that it has the text, or the attributes and children, of `model`.
  * @param {Element | Text} node
- * @param {Element | Text} model One of the same kind.
+ * @param {Element | Text} model A node of the same kind.
  */
 function makeLike(node, model) {
   if (node instanceof Text) {
     if (node.data !== model.data) node.data = model.data;
     return;
   }
-  // It is the reader who opens a `details`.
+  // Only the reader opens and closes a `details` element, so its `open` attribute is kept.
   for (const name of node.getAttributeNames()) if (!model.hasAttribute(name) && name !== "open") node.removeAttribute(name);
   for (const { name, value } of model.attributes) if (node.getAttribute(name) !== value) node.setAttribute(name, value);
   if (node instanceof HTMLInputElement) node.checked = model.checked;
@@ -109,9 +120,9 @@ function makeLike(node, model) {
 }
 
 /**
- * Runs `change`, and puts back the focus and the selected text. A node loses both when it moves, as
- * a row does when another overtakes it. If a chart's focused mark has gone, the mark that is now in its
- * place gets the focus.
+ * Runs `change`, and then restores the focus and the selected text. A node loses both when it
+ * moves, as a table's row does when another row overtakes it. If the focus was on a mark of a chart
+ * that has gone, the mark that is now at the same index gets the focus.
  * @param {() => void} change
  */
 function keepingPlace(change) {
@@ -135,12 +146,12 @@ function keepingPlace(change) {
 
 /**
  * @param {HTMLElement} target
- * @param {() => void} redraw Called when its width has changed.
+ * @param {() => void} redraw It is called when the width of `target` has changed.
  */
 function onResize(target, redraw) {
   let width = target.offsetWidth;
   new ResizeObserver(() => {
-    // Redrawing changes the height, which an observer may not do to its own target.
+    // Redrawing changes the height, and an observer must not resize its own target. So it waits a frame.
     if (target.offsetWidth !== width) requestAnimationFrame(redraw);
     width = target.offsetWidth;
   }).observe(target);

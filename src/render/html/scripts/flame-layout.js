@@ -1,27 +1,32 @@
-// Where the frames of the flame graph go, and which of them a search finds. Nothing here touches the
-// document. A node's id is its place in the list of nodes, and node 0 is a root above the data's own.
+// Works out where the frames of the flame graph go, and which of them a search finds. Nothing here
+// touches the document.
+//
+// A node's id is its index in the list of nodes. Node 0 is an added root, above all the nodes of
+// the data.
 
 /**
- * The call tree as one clock sees it.
+ * The call tree, weighed by one kind of time.
  * @typedef {object} Shape
  * @property {number[]} weights
- * @property {number[][]} children Those with a weight, widest first.
+ * @property {number[][]} children For each node, its children that have any weight, the widest
+ *   first.
  */
 
 /**
- * One rectangle. Its place and width are fractions of the view.
+ * One rectangle of the graph. `left` and `width` are fractions of the graph's width.
  * @typedef {object} Frame
- * @property {number} id The node, or the widest of those that the block stands for.
+ * @property {number} id The node, or for a block its widest node.
  * @property {number} left
  * @property {number} width
- * @property {number[]} [block] Siblings too narrow to draw.
+ * @property {number[]} [block] If the frame stands for several siblings that are too narrow to
+ *   draw, their ids.
  */
 
 /**
  * @typedef {object} Matches
  * @property {Set<number>} ids
- * @property {Float64Array} weights The matched weight in and under each node. A match inside a
- *   match counts once.
+ * @property {Float64Array} weights The weight of the matches in and under each node. A match inside
+ *   another match adds nothing.
  * @property {Uint32Array} counts The matches in and under each node.
  */
 
@@ -38,7 +43,7 @@ function withRoot(tree) {
 /**
  * @param {TreeNode[]} nodes
  * @param {number} id
- * @returns {number[]} The nodes from the root to it.
+ * @returns {number[]} The ids of the nodes from the root down to this node.
  */
 function pathTo(nodes, id) {
   const path = [];
@@ -67,7 +72,7 @@ function shapeOf(nodes, clock) {
  * @param {TreeNode[]} nodes
  * @param {Shape} shape
  * @param {number} zoomed The node that fills the view.
- * @param {number} narrowest As a fraction of the view.
+ * @param {number} narrowest The least width of a frame, as a fraction of the graph's width.
  * @returns {Frame[][]} The frames at each depth.
  */
 function layOutFrames(nodes, { weights, children }, zoomed, narrowest) {
@@ -97,7 +102,8 @@ function layOutFrames(nodes, { weights, children }, zoomed, narrowest) {
  * @param {TreeNode[]} nodes
  * @param {string[]} kernelNames
  * @param {number} id
- * @returns {string} What the search looks in. For a kernel that is what the table of kernels searches too.
+ * @returns {string} The text in which the search looks. For a kernel it is the same text that the
+ *   table of kernels searches.
  */
 function searchedText(nodes, kernelNames, id) {
   const { name, span_name, kernel, parent } = nodes[id];

@@ -17,7 +17,10 @@ class FlameGraph {
     this.shapeOf = remembering(shapeOf);
     this.findMatches = remembering(findMatches);
     this.layOutFrames = remembering(layOutFrames);
-    /** The keys of the node that fills the view, and of the one that the keyboard is on. */
+    /**
+     * The keys of the node that fills the graph's width, and of the node that has the keyboard's
+     * focus.
+     */
     this.keys = { zoomed: "", active: "" };
     this.leastRows = 0;
     this.listen();
@@ -49,7 +52,7 @@ class FlameGraph {
 
   /**
    * @param {?string} key
-   * @returns {number} The root, if no node has this key.
+   * @returns {number} The id of the node that has this key, or of the root if there is none.
    */
   idOf(key) {
     return Math.max(0, this.nodes.findIndex((node) => node.key === key));
@@ -66,7 +69,7 @@ class FlameGraph {
 
   /**
    * @param {number} id
-   * @returns {boolean} Whether it has a frame of its own at this zoom.
+   * @returns {boolean} Whether the node has a frame of its own at this zoom.
    */
   hasFrame(id) {
     return this.rows[pathTo(this.nodes, id).length - 1]?.some((frame) => frame.id === id && !frame.block) ?? false;
@@ -74,7 +77,7 @@ class FlameGraph {
 
   /**
    * @param {number} id
-   * @returns {number[]} It and its siblings, from left to right.
+   * @returns {number[]} The node and its siblings, from left to right.
    */
   siblingsOf(id) {
     return id === 0 ? [0] : this.shape.children[this.nodes[id].parent];
@@ -140,7 +143,7 @@ class FlameGraph {
   }
 
   /**
-   * Puts the keyboard on a node, and zooms to it if it has no frame in this view.
+   * Moves the keyboard's focus to a node, and zooms to the node if it has no frame at this zoom.
    * @param {number} id
    */
   moveTo(id) {
@@ -248,8 +251,8 @@ class FlameGraph {
   /**
    * @param {Frame} frame
    * @param {number} depth
-   * @param {number} place In its row.
-   * @param {number} pixels
+   * @param {number} place The frame's index in its row.
+   * @param {number} pixels The frame's width.
    * @returns {HTMLElement}
    */
   drawFrame({ id, block, left, width }, depth, place, pixels) {

@@ -1,4 +1,5 @@
-// Numbers as a person reads them, in step with the text report. What was not measured is blank.
+// Formats numbers for people, in the same way as the text report does (`render/human.rs`). A number
+// that was not measured becomes an empty string.
 
 /**
  * Three significant digits, in the first of `units` that keeps the number under 1,000.
@@ -49,7 +50,7 @@ function formatCount(count) {
 
 /**
  * @param {number} count
- * @param {string} noun One whose plural takes an s.
+ * @param {string} noun A noun whose plural ends in s.
  * @returns {string}
  */
 function formatCounted(count, noun) {
@@ -92,7 +93,7 @@ function formatClock(unixMs) {
 
 /**
  * @param {string} label Such as `1.50 ms` or `20.0/s`.
- * @returns {string} As an axis has it: `1.5 ms` or `20/s`.
+ * @returns {string} The label without trailing zeros, for an axis: `1.5 ms` or `20/s`.
  */
 function withoutZeros(label) {
   return label.replace(/(\.\d*?)0+(?!\d)/, "$1").replace(/\.(?!\d)/, "");

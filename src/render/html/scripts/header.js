@@ -1,7 +1,11 @@
-// The top of the page: the theme, the title, and what the report has found.
+// The top of the page: the theme, the title, the links to the sections, and the report's findings,
+// such as its warnings.
 
+/** How many findings of one kind are shown before the rest are folded away. */
 const UNFOLDED_FINDINGS = 4;
-/** The story of a stuck call is long, and must leave room for the service's health below it. */
+/**
+ * Fewer stuck calls are shown, since their text is long and the service's health must fit below.
+ */
 const UNFOLDED_STUCK_CALLS = 2;
 
 class Theme {
@@ -67,7 +71,9 @@ function drawAdvice([first, ...points]) {
   return [element("p", {}, ...withCode(first)), element("ul", {}, ...points.map((point) => element("li", {}, ...withCode(point))))];
 }
 
-/** The links to the sections that are shown, and the words for when nothing was recorded. */
+/**
+ * The links to the sections that are shown, and the message that is shown if nothing was recorded.
+ */
 class Contents {
   /** @param {Page} page */
   constructor({ view }) {
@@ -76,7 +82,8 @@ class Contents {
     this.named = null;
     byId("contents").addEventListener("click", (event) => {
       if (!event.target.dataset.key || hasModifier(event) || event.shiftKey) return;
-      // The browser cannot find a section among the other settings of the address.
+      // The address has other settings after its `#` too, so the browser could not find the section
+      // by itself.
       event.preventDefault();
       const section = byId(event.target.dataset.key);
       view.set({ section: section.id });
@@ -93,7 +100,8 @@ class Contents {
   followAddress(sections) {
     const named = this.view.get("section");
     const section = sections.find(({ id }) => id === named);
-    // This waits its turn, so that it comes after the scroll to an open call.
+    // This is queued, so that it comes after the scroll to an open call, which `slow.js` has
+    // queued.
     if (section && named !== this.named) queueMicrotask(() => section.scrollIntoView());
     this.named = named;
   }

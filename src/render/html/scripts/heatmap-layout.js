@@ -1,11 +1,14 @@
-// How the heat map shares its width among the spans' names, the ranks and the summaries. Nothing
-// here touches the document. All widths are in pixels.
+// Shares the heat map's width among the spans' names, the ranks' cells and the summaries, which are
+// the columns "Median" and "Slowest". Nothing here touches the document. All widths are in pixels.
 
-/** The narrowest cells that have room for a time, for a ratio, and for only a colour. */
+/**
+ * The least width of a cell that shows a time, of one that shows a ratio, and of one that shows
+ * only a colour.
+ */
 const TIME_CELL = 58;
 const RATIO_CELL = 28;
 const COLOUR_CELL = 12;
-/** A narrower map has no room for summaries. */
+/** A map that is narrower than this has no room for summaries. */
 const SUMMARISED_MAP = 560;
 
 /** @typedef {[title: string, width: number]} Summary */
@@ -18,13 +21,14 @@ const SLOWEST = ["Slowest", 140];
  * @typedef {object} HeatLayout
  * @property {number} nameWidth
  * @property {Summary[]} summaries
- * @property {[number, number][]} columns The ranks of each cell in a row, without their end.
+ * @property {[number, number][]} columns For each cell of a row, its first rank and the rank after
+ *   its last.
  * @property {number} cellWidth
  */
 
 /**
  * @param {number} width
- * @param {[number, number]} range Of ranks, without its end.
+ * @param {[number, number]} range The first rank to show, and the rank after the last.
  * @returns {HeatLayout}
  */
 function layOutHeat(width, [from, to]) {
@@ -36,10 +40,12 @@ function layOutHeat(width, [from, to]) {
     for (let at = from; at < to; at += perCell) columns.push([at, Math.min(at + perCell, to)]);
     return { nameWidth, summaries, columns, cellWidth: room / columns.length };
   };
-  // With no summaries the cells have the only figures, so each stays wide enough for one.
+  // With no summaries, the only figures are in the cells, so each cell stays wide enough for a
+  // ratio.
   if (width < SUMMARISED_MAP) return layout(120, [], RATIO_CELL);
 
-  // The names and then a summary give way, if that lets each rank have a cell with a figure.
+  // The names are narrowed, and then one summary is dropped, if that gives each rank its own cell
+  // with a figure in it.
   const choices = [
     layout(240, [MEDIAN, SLOWEST], TIME_CELL),
     layout(160, [MEDIAN, SLOWEST], RATIO_CELL),

@@ -1,7 +1,8 @@
-// The heat map of ranks by spans. Where ranks outnumber the columns that fit, a cell stands for
-// several and shows the slowest, so that no straggler is averaged away.
+// The heat map, which has a row for each span and a column for each rank. If there are more ranks
+// than columns that fit, a cell stands for several ranks. It shows the slowest of them, since a
+// mean would hide a straggler.
 
-/** The steps of the scale. Each takes the ratios under `below` that no earlier one took. */
+/** The colour scale. A ratio to the median gets the first step whose `below` is greater than it. */
 const HEAT_STEPS = [
   { below: 0.5, kind: "cool-2" },
   { below: 0.8, kind: "cool-1" },
@@ -14,8 +15,9 @@ const HEAT_STEPS = [
 
 /**
  * @param {HeatRow} row
- * @param {[number, number]} range Of ranks, without its end.
- * @returns {?{rank: number, ns: number, ratio: number}} Null if none of them measured the span.
+ * @param {[number, number]} range The first rank, and the rank after the last.
+ * @returns {?{rank: number, ns: number, ratio: number}} The slowest of those ranks, or null if none
+ *   of them measured the span.
  */
 function slowestRank({ times, median }, [from, to]) {
   let rank = from;
@@ -26,7 +28,7 @@ function slowestRank({ times, median }, [from, to]) {
 
 /**
  * @param {number} ratio
- * @returns {string} The class that colours it.
+ * @returns {string} The CSS class that gives this ratio its colour.
  */
 function heatOf(ratio) {
   return (HEAT_STEPS.find(({ below }) => ratio < below) ?? HEAT_STEPS.at(-1)).kind;
@@ -50,7 +52,7 @@ class HeatMap {
     this.page = page;
     this.grid = byId("heat");
     this.clocks = new Switch(byId("ranks-clock"), (clock) => page.view.set({ "ranks.clock": clock }));
-    /** The cell that the keyboard is on. */
+    /** The cell that has the keyboard's focus. */
     this.active = { row: 0, column: 0 };
     const step = ({ kind, below }) =>
       element("li", { class: kind }, element("span", {}, below === Infinity ? "" : `${below}×`));
@@ -78,7 +80,7 @@ class HeatMap {
   }
 
   /**
-   * Chooses a cell's span, and spreads out its ranks if it stands for several.
+   * Chooses a cell's span. If the cell stands for several ranks, the map zooms in on them.
    * @param {{row: number, column: number}} place
    */
   open(place) {
@@ -117,7 +119,7 @@ class HeatMap {
 
   /**
    * @param {{row: number, column: number}} place
-   * @returns {HTMLElement} The cell nearest to it, which is now the active one.
+   * @returns {HTMLElement} The cell nearest to that position, which is now the active cell.
    */
   moveTo({ row, column }) {
     this.active = { row: clamp(row, 0, this.rows.length - 1), column: clamp(column, 0, this.columns.length - 1) };
@@ -156,7 +158,8 @@ class HeatMap {
     const { nameWidth, summaries, columns, cellWidth } = this.layout;
     this.columns = columns;
 
-    // As shares of the width, the columns also fit a sheet that is not as wide as expected.
+    // The widths are percentages, so that the columns also fit a printed page that is not as wide
+    // as expected.
     const sized = (pixels) => element("col", { style: `width: ${(pixels / width) * 100}%` });
     const rankColumns = element("col", { span: columns.length });
     this.grid.classList.toggle("tight", cellWidth < TIME_CELL);
@@ -193,7 +196,7 @@ class HeatMap {
     return head;
   }
 
-  /** @param {number} spans How many the report has. */
+  /** @param {number} spans How many spans the report has. */
   drawWords(spans) {
     const [[from, to], perCell] = [this.range, this.columns[0][1] - this.columns[0][0]];
     const narrowed = to - from < this.ranks.length;
@@ -234,7 +237,8 @@ class HeatMap {
     if (summaries.includes(MEDIAN)) line.append(element("td", { class: "median" }, median));
     if (summaries.includes(SLOWEST)) {
       const { rank, ratio } = slowestRank(row, [0, this.ranks.length]);
-      // Among even ranks the slowest is chance, and naming it would send the reader after it.
+      // If the ranks are about equal, which is slowest is chance. Naming it would mislead the
+      // reader.
       const text = formatRatio(ratio);
       const verdict = heatOf(ratio) === "even" ? [text] : [element("b", {}, text), " ", isolated(this.ranks[rank])];
       line.append(element("td", { class: "slowest" }, ...verdict));

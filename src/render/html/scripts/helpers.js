@@ -12,7 +12,8 @@ const hasModifier = (event) => event.altKey || event.ctrlKey || event.metaKey;
 /**
  * @template {(...inputs: any[]) => any} F
  * @param {F} compute
- * @returns {F} The same function, which runs again only when it is given something new.
+ * @returns {F} A function that remembers its last result, and runs `compute` again only if an
+ *   argument has changed.
  */
 function remembering(compute) {
   let lastInputs, result;
@@ -25,7 +26,8 @@ function remembering(compute) {
 
 /**
  * @param {string} query
- * @returns {(text: string) => boolean} Whether a text has each word of the query, in any case.
+ * @returns {(text: string) => boolean} A test of whether a text contains every word of the query,
+ *   in upper or lower case.
  */
 function matcher(query) {
   const words = query.toLowerCase().split(/\s+/);
@@ -39,8 +41,9 @@ const HUES = [250, 195, 150, 85, 290, 225, 55, 170, 320, 115, 270];
 
 /**
  * @param {string} name
- * @returns {number} The same hue for a name in every report. It leaves out labels, since a frame
- *   does not repeat those that it inherits, and its row in the table does.
+ * @returns {number} A hue, which is the same for a name in every report. Labels are ignored, since
+ *   a span's frame in the flame graph omits the labels that it inherits, while its row in the table
+ *   has them.
  */
 function hueOf(name) {
   const [bare] = name.split(/ \S+=/, 1);

@@ -6,7 +6,7 @@ const PLOT_BOTTOM = 96;
 
 /**
  * @param {number} index
- * @returns {number} Where that bucket begins, in nanoseconds.
+ * @returns {number} The time at which the bucket begins, in nanoseconds.
  */
 function bucketEdge(index) {
   return 2 ** (index / BUCKETS_PER_OCTAVE) * 1e9;
@@ -14,16 +14,16 @@ function bucketEdge(index) {
 
 /**
  * @param {number} ns
- * @returns {number} Its place on the log axis, in buckets.
+ * @returns {number} The time's position on the logarithmic axis, in buckets.
  */
 function bucketPlace(ns) {
   return Math.log2(ns / 1e9) * BUCKETS_PER_OCTAVE;
 }
 
 /**
- * @param {number} low In buckets.
+ * @param {number} low The start of the axis, in buckets.
  * @param {number} high
- * @returns {number[]} At most five round times between them.
+ * @returns {number[]} At most five round times between `low` and `high`.
  */
 function axisTicks(low, high) {
   const inside = (ns) => Number.isInteger(ns) && bucketPlace(ns) > low && bucketPlace(ns) < high;
@@ -37,12 +37,13 @@ function axisTicks(low, high) {
 }
 
 /**
- * @param {Distribution} distribution One with at least one bucket.
+ * @param {Distribution} distribution It must have at least one bucket.
  * @returns {SVGElement}
  */
 function drawHistogram({ title, count, buckets, p50_ns, p99_ns }) {
   const [first, last] = [buckets[0][0], buckets.at(-1)[0] + 1];
-  // The margin holds the labels of the marks, and gives a narrow distribution two ticks.
+  // The margin makes room for the labels p50 and p99, and widens a narrow distribution's axis
+  // enough for two ticks.
   const margin = Math.max((last - first) * 0.14, (26 - (last - first)) / 2);
   const [low, high] = [first - margin, last + margin];
   const percent = (length) => `${(length / (high - low)) * 100}%`;
@@ -64,7 +65,8 @@ function drawHistogram({ title, count, buckets, p50_ns, p99_ns }) {
   const columns = [];
   const tallest = buckets.reduce((most, [, held]) => Math.max(most, held), 1);
   for (const [index, held] of buckets) {
-    // One slow call in a million is what the reader is looking for, so no bar is too low to see.
+    // One slow call in a million may be what the reader is looking for, so every bar is high enough
+    // to see.
     const height = Math.max(2, (held / tallest) * (PLOT_BOTTOM - PLOT_TOP - 4));
     const x = percent(index - low);
     chart.append(svgElement("rect", { class: "bar", x, width: percent(0.88), y: PLOT_BOTTOM - height, height }));
@@ -77,7 +79,7 @@ function drawHistogram({ title, count, buckets, p50_ns, p99_ns }) {
   chart.append(chartColumns(columns));
   chart.append(svgElement("line", { x1: 0, x2: "100%", y1: PLOT_BOTTOM, y2: PLOT_BOTTOM, class: "axis" }));
 
-  // The labels face away from each other, because the two marks can coincide.
+  // The labels face away from each other, because p50 and p99 can be at the same position.
   for (const [name, ns, anchor, dx] of [["p50", p50_ns, "end", -4], ["p99", p99_ns, "start", 4]]) {
     if (!(ns > 0)) continue;
     chart.append(

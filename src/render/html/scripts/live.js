@@ -1,10 +1,14 @@
-// Keeps a page that a running process serves up to date, and draws the bar that controls that.
+// Keeps the live page, which a running process serves, up to date. It also draws the bar with which
+// the reader pauses the page and chooses its window, which is how much of the past it shows.
 
 const REFRESH_MS = 2000;
-/** The wait before asking for a new choice. An arrow key that is held down makes many. */
+/**
+ * How long to wait before asking for the data of a new choice. An arrow key that is held down makes
+ * many choices in a row.
+ */
 const SETTLE_MS = 100;
 
-/** Each `value` is what the listener takes for `last`. */
+/** The windows to choose from. Each `value` is sent to the process as the parameter `last`. */
 const WINDOWS = [
   { value: "10s", ns: 10e9, label: "10 s" },
   { value: "60s", ns: 60e9, label: "1 min" },
@@ -12,7 +16,10 @@ const WINDOWS = [
   { value: "all", ns: null, label: "Everything" },
 ];
 
-/** @typedef {{last: string, span: ?string}} Question */
+/**
+ * @typedef {{last: string, span: ?string}} Question What a request asks for: a window, and the span
+ *   to plot.
+ */
 
 /**
  * @param {LiveData} before
@@ -31,9 +38,11 @@ class Live {
   constructor(page) {
     const { last_ns, trend } = page.report.live;
     this.page = page;
-    /** The window that the page came with. Its address can ask for any, as in `/?last=5m`. */
+    /**
+     * The window that the page was loaded with. It need not be in `WINDOWS`, as with `/?last=5m`.
+     */
     this.firstWindow = WINDOWS.find(({ ns }) => ns === last_ns)?.value ?? `${last_ns}ns`;
-    /** @type {Question} The latest that was sent. */
+    /** @type {Question} The latest question that was sent. */
     this.asked = { last: this.firstWindow, span: trend?.key ?? null };
     /** The window of the figures that are shown. */
     this.shownWindow = this.firstWindow;
@@ -70,7 +79,10 @@ class Live {
     this.timer = setTimeout(() => this.ask(), ms);
   }
 
-  /** A paused page asks only for a window or a span that its reader has newly chosen. */
+  /**
+   * Sends a request. A paused page does so only for a window or a span that the reader has newly
+   * chosen.
+   */
   async ask() {
     const question = this.question();
     const needsFigures = !this.isPaused || question.last !== this.shownWindow;
@@ -98,7 +110,8 @@ class Live {
   }
 
   /**
-   * Puts the switch back, so that it does not give the old figures the name of another window.
+   * Sets the switch back to the window that is shown, so that the old figures do not appear under
+   * the name of another window.
    * @param {string} last The window whose figures did not come.
    */
   undoChoice(last) {
@@ -109,7 +122,7 @@ class Live {
   }
 
   /**
-   * Gets another span's plots for the very time that the paused figures cover.
+   * Fetches another span's plots, for exactly the time that the paused figures cover.
    * @param {string} span
    */
   async fetchPlots(span) {

@@ -1,6 +1,9 @@
 // The top of the live page: whether the service is healthy now, and the figures of its outermost calls.
 
-/** A span fails often if more than this share of its calls do. The alert `SpanFails` has the same. */
+/**
+ * A span counts as failing if over this share of its calls fail. The Prometheus alert `SpanFails`
+ * uses the same share.
+ */
 const FAILING_SHARE = 0.05;
 
 /** @type {(span: Outermost) => boolean} */

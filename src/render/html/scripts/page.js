@@ -1,10 +1,14 @@
-// Puts the page together. What it shows follows from two things, the report and the view, and every
-// section is drawn again when either changes.
+// Puts the page together. What the page shows depends on two things: the report, which is the data,
+// and the view, which is what the reader has chosen. Every section is drawn again when either
+// changes.
 
 /**
- * To add a section, give it a `<section>` in `page.html` and a place in `Page.sections`. Its `draw`
- * may run at any time, so it changes the document with `patch`, and keeps what the reader has chosen
- * in `page.view`. It hides its `<section>` when it has nothing to show.
+ * One part of the page. It has a `section` element in `page.html`, which it hides when it has
+ * nothing to show, and is listed in `Page.sections`.
+ *
+ * Its `draw` runs again at each refresh and at each change of the view. It should build elements
+ * with `element`, which keeps names as text, and put them in with `patch`, which keeps the reader's
+ * place. It should store the reader's choices with `page.view.set`.
  * @typedef {{draw: (report: Report) => void}} Section
  */
 
@@ -15,9 +19,11 @@ class Page {
   /** @param {Report} report */
   constructor(report) {
     this.view = new View(() => this.draw());
-    /** It matches where `page.css` lays the page out for a phone. */
+    /** Matches the screens for which `page.css` has the layout for a phone. */
     this.phone = matchMedia("(max-width: 640px)");
-    /** It matches where a table has no room for two columns of names before its figures. */
+    /**
+     * Matches the screens on which a table has no room for two columns of names before its figures.
+     */
     this.narrow = matchMedia("(max-width: 800px)");
     for (const screen of [this.phone, this.narrow]) screen.addEventListener("change", () => this.draw());
     this.take(report);
@@ -35,7 +41,9 @@ class Page {
       new HeatMap(this),
       new Contents(this),
     ];
-    /** While it is, the sections leave nothing for another page or for a scroll. */
+    /**
+     * While this is set, the sections draw all their rows, since paper cannot be paged or scrolled.
+     */
     this.isPrinting = false;
     for (const type of ["beforeprint", "afterprint"]) {
       addEventListener(type, () => {
@@ -50,7 +58,10 @@ class Page {
     this.report = report;
     /** @type {Map<string, Span>} */
     this.spans = new Map(report.spans.map((span) => [span.key, span]));
-    /** It stands in for a choice, and stays when another span overtakes it. */
+    /**
+     * The span that counts as chosen until the reader chooses one. It stays the same when another
+     * span overtakes it.
+     */
     this.firstSpan ??= report.live?.trend?.key ?? report.spans[0]?.key ?? null;
   }
 
@@ -60,8 +71,8 @@ class Page {
   }
 
   /**
-   * @param {?string} span With null, the choice stays.
-   * @param {Changes} [others] What changes with it, in the same step.
+   * @param {?string} span The key of the span to choose. With null, the chosen span stays.
+   * @param {Changes} [others] Other settings to change in the same step.
    * @param {?string} [run]
    */
   choose(span, others = {}, run = null) {
@@ -69,8 +80,9 @@ class Page {
   }
 
   /**
-   * @param {HTMLElement} part One that is as wide as its section.
-   * @returns {number} The width to draw it for. When printing begins, it still has its width on the screen.
+   * @param {HTMLElement} part An element that is as wide as its section.
+   * @returns {number} The width to draw it for. Its own width will not do for printing, since it
+   *   still has its width on the screen when printing begins.
    */
   widthOf(part) {
     return this.isPrinting ? PRINTED_WIDTH : part.clientWidth;

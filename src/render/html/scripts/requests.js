@@ -1,10 +1,12 @@
 // Asks the process that serves the live page for more data.
 
+/** How long a request waits for its answer. */
 const PATIENCE_MS = 10_000;
 
 /**
- * The address of one of the process's routes. A relative one would not do: the page may be served at
- * `/profile` with no slash at the end, and `fetch` refuses a password that the page's address has.
+ * The full address of one of the process's routes. A relative address would not do, for two
+ * reasons. The page may be served at `/profile`, with no slash at the end. And the page's address
+ * may have a password in it, which `fetch` refuses.
  * @param {string} route
  */
 function routeAddress(route) {
@@ -14,8 +16,9 @@ function routeAddress(route) {
 /**
  * @param {string} route
  * @param {Object<string, string | number>} parameters
- * @param {string} key One that every answer of this route has.
- * @returns {Promise<any>} The answer, or an `Error` whose message tells the reader what the process did.
+ * @param {string} key A key that every valid answer of this route has.
+ * @returns {Promise<any>} The answer, or an `Error` whose message completes the sentence "The
+ *   process …".
  */
 async function askProcess(route, parameters, key) {
   const signal = AbortSignal.timeout(PATIENCE_MS);

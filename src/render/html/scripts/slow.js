@@ -1,12 +1,13 @@
-// The two sections of kept calls: the stalls, and the other longest calls. One call of either can be
-// open, and the address names it.
+// The two sections of slow calls: the stalls, and the other longest calls. At most one call in the
+// two is open, and the address names that call.
 
 const UNFOLDED_STALLS = 3;
 
 /**
  * @param {?Fetched} fetched
- * @param {?SlowCall} call What the page has of the call that the address names.
- * @returns {string} Why the page has no more of it, or a blank.
+ * @param {?SlowCall} call As much as the page has of the call that the address names.
+ * @returns {string} Why the page lacks some of the call's data, or a blank if there is nothing to
+ *   say.
  */
 function describeLack(fetched, call) {
   if (!fetched) return call ? "" : "The address names a call that is not in this report.";
@@ -56,10 +57,11 @@ class SlowCalls {
     if (!control || isCopying || hasModifier(event)) return;
     event.preventDefault();
     const { opens } = control.dataset;
-    // The open call is held as it is while its text is selected, and that must end with this click.
+    // A call is not updated while its text is selected, so the selection must go for this click to
+    // show.
     getSelection().removeAllRanges();
     if (opens === "") list.release(this.opened.call.key);
-    // The address now leads to the call, and no longer to a section.
+    // The address is now to lead to the call, and no longer to a section.
     this.page.view.set({ call: opens, section: null });
     if (control.matches("a")) this.openItem()?.firstChild.focus({ preventScroll: true });
   }
@@ -70,9 +72,10 @@ class SlowCalls {
   }
 
   /**
-   * A call of the report is preferred to the same call as it was last drawn, unless its text is selected.
+   * Finds the item of a list that has the open call. The report's copy of a call is preferred to
+   * the copy that was last drawn, unless the call's text is selected.
    * @param {Report} report
-   * @param {?string} key That of the open call.
+   * @param {?string} key The key of the open call.
    * @param {?Fetched} fetched
    * @returns {?SlowCall} The call, or the stall that lists it as a waiter.
    */
@@ -92,7 +95,8 @@ class SlowCalls {
     const fetched = this.fetcher.follow(key);
     let holder = this.findHolder(report, key, fetched);
     let call = holder && findWithin(holder, key);
-    // What a refresh has brought is newer than what was fetched, but has no file.
+    // The data from a refresh is newer than the data that was fetched, but only the latter has the
+    // file.
     if (fetched?.call) call = call.inside ? { ...call, file: fetched.call.file } : fetched.call;
     if (holder?.key === key) holder = call;
     const lack = key === null ? "" : describeLack(fetched, call);
@@ -119,12 +123,13 @@ class SlowCalls {
   }
 
   /**
-   * Scrolls to a call when its waterfall first shows, since an address or a link can open one anywhere.
+   * Notes which call is open, and scrolls to it when its waterfall is first shown. An address or a
+   * link can open a call that is anywhere on the page.
    * @param {?Opened} opened
    */
   setOpened(opened) {
     const isNew = opened?.call.key !== this.opened?.call.key || !this.opened?.call.inside;
-    // The other sections have yet to be drawn, and may move it.
+    // The scroll is queued, since the other sections have yet to be drawn and may move the call.
     if (opened?.call.inside && isNew) queueMicrotask(() => this.openItem()?.scrollIntoView({ block: "nearest" }));
     this.opened = opened;
   }

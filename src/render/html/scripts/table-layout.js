@@ -2,7 +2,8 @@
 
 /**
  * @param {Table} table
- * @param {?string} setting A column's title, with `-` before it for the largest first.
+ * @param {?string} setting The title of the column to sort by, with `-` before it for the largest
+ *   first.
  * @returns {?Order}
  */
 function orderOf({ columns }, setting) {
@@ -16,7 +17,7 @@ const hasNumbers = ({ rows }, column) => rows.some(({ cells }) => typeof cells[c
 /**
  * @param {Table} table
  * @param {?string} setting
- * @returns {Row[]} Blanks come last in both directions.
+ * @returns {Row[]} The sorted rows. Blank cells come last in both directions.
  */
 function sortedRows(table, setting) {
   const order = orderOf(table, setting);
@@ -31,7 +32,10 @@ function sortedRows(table, setting) {
   });
 }
 
-/** A phone has room for two or three figures beside a name. A table that has a p99 begins with these there. */
+/**
+ * A phone has room for only two or three figures beside a name. So on a phone, these columns come
+ * first in any table that has a p99.
+ */
 const LEADING_ON_A_PHONE = ["Total", "p99", "Failed"];
 
 /**
@@ -48,7 +52,8 @@ function leadingTitles({ columns, share }, isPhone) {
 /**
  * @param {Table} table
  * @param {boolean} isPhone
- * @param {boolean} isNarrow Whether a second column of names has to come after the figures.
+ * @param {boolean} isNarrow Whether the screen is so narrow that a second column of names must come
+ *   after the figures.
  * @returns {Table} The same table, with its columns in the order for this screen.
  */
 function arranged(table, isPhone, isNarrow) {

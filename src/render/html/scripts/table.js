@@ -1,17 +1,21 @@
-// A section with a table, which can be sorted and filtered, and is shown a page at a time. A row
-// that is about a span chooses that span.
+// A section that has a table. The table can be sorted and filtered, and is shown a page at a time.
+// A click on a row that is about a span chooses that span.
 
 class TableSection {
   /**
    * @param {Page} page
    * @param {{id: string, title: string}} table
-   * @param {string} [noun] What a row is. With it, the table can be filtered however short it is.
+   * @param {string} [noun] The word for a row, such as "span". If it is given, even a short table
+   *   has a filter.
    */
   constructor(page, { id, title }, noun) {
     Object.assign(this, { page, id, noun });
-    /** @type {Row[]} Those that pass the filter, in order. */
+    /** @type {Row[]} The rows that match the filter, in order. */
     this.rows = [];
-    /** The place among those rows of the last that was chosen. Several rows may have its span. */
+    /**
+     * The index in `rows` of the row that was last chosen. It is needed since several rows may have
+     * the same span.
+     */
     this.chosenAt = -1;
     this.arranged = remembering(arranged);
     this.sorted = remembering(sortedRows);
@@ -46,18 +50,19 @@ class TableSection {
 
   /**
    * @param {Row} row
-   * @returns {string} What the filter searches.
+   * @returns {string} The text in which the filter looks.
    */
   textOf({ span, cells, whole }) {
     const words = cells.filter((cell) => cell.length === 1).map(([text]) => text);
     const { name, target } = this.page.spans.get(span) ?? {};
-    // A kernel is found by its span's name and labels, as in the flame graph, and not by that span's target.
+    // A span is also found by its target. A kernel is found by its span's name and labels instead,
+    // as in the flame graph.
     return [...words, whole, this.table.columns[0].names_spans ? target : name].join(" ");
   }
 
   /**
-   * Scrolls sideways until a heading is whole. The browser would leave it under the first column,
-   * which stays in place.
+   * Scrolls sideways until all of a heading is visible. The browser would leave it under the first
+   * column, which does not scroll.
    * @param {HTMLTableCellElement} heading
    */
   uncover(heading) {
@@ -76,7 +81,8 @@ class TableSection {
 
   /**
    * @param {string} span
-   * @returns {Changes} Those that show its row, unless the filter hides that.
+   * @returns {Changes} The changes that turn to the page which has the span's row. There are none
+   *   if the filter hides that row.
    */
   turnTo(span) {
     const at = this.rows.findIndex((row) => row.span === span);
@@ -133,7 +139,7 @@ class TableSection {
 
     const onPage = this.pager.draw(this.rows);
     const shown = this.page.isPrinting ? this.rows : onPage;
-    // The whole body is one tab stop, so that the keyboard gets past a long table.
+    // The whole body is one stop for the Tab key, so that the keyboard can get past a long table.
     const ofChosen = shown.filter(({ span }) => span === this.page.chosen);
     const tabStop = ofChosen.find((row) => row === this.rows[this.chosenAt]) ?? ofChosen[0] ?? shown.find(({ span }) => span);
     const nothing = element("td", { colspan: table.columns.length, class: "empty" }, `No ${this.noun ?? "row"} matches.`);
@@ -174,8 +180,9 @@ class TableSection {
   }
 
   /**
-   * @param {?string} key Of a span.
-   * @returns {?string} Only the table of spans mixes the kinds, and so has to tell them.
+   * @param {?string} key The key of a span.
+   * @returns {?string} "async" or "wait", for a tag beside the name. Only the table of spans has
+   *   these tags, since only it mixes such spans with others.
    */
   kindOf(key) {
     return this.id === "spans" ? this.page.spans.get(key).kind : null;
@@ -208,8 +215,8 @@ class TableSection {
   }
 
   /**
-   * @param {string} key Of a span.
-   * @param {string} name That of the span, or of a kernel that it launched.
+   * @param {string} key The key of a span.
+   * @param {string} name The name of the span, or of a kernel that it launched.
    * @param {boolean} isTabStop
    * @returns {HTMLElement}
    */
@@ -229,7 +236,9 @@ class TableSection {
   }
 }
 
-/** The table of spans, which is there from the start, and a section for each other table. */
+/**
+ * Holds the section of the table of spans, which always exists, and a section for each other table.
+ */
 class Tables {
   /** @param {Page} page */
   constructor(page) {

@@ -1,32 +1,37 @@
-// The one tooltip, which follows the pointer or the keyboard, or stays where a finger has tapped.
+// The page's only tooltip. It follows the pointer or the keyboard's focus, or stays where a finger
+// has tapped.
 
 /** @typedef {{title: string, facts: Fact[]}} Tip */
 /** @typedef {() => Tip | null | undefined} TipSource */
 
 const tooltip = {
-  /** @type {?TipSource} It is asked again after a refresh, since its figures may have changed. */
+  /**
+   * @type {?TipSource} Gives the content. It is called again after a refresh, since the figures may
+   *   have changed.
+   */
   source: null,
-  /** Whether the latest press was a finger's. */
+  /** Whether the latest press was made with a finger. */
   isTouch: false,
 
   /**
    * @param {TipSource} source
-   * @param {number} x In the window.
-   * @param {number} top Of what it must not cover.
+   * @param {number} x Where the tooltip begins, from the left of the window.
+   * @param {number} top The top of the area that the tooltip must not cover.
    * @param {number} bottom
    */
   show(source, x, top, bottom) {
     this.source = source;
     this.refresh();
     const { offsetWidth, offsetHeight, style } = byId("tooltip");
-    // Above where it fits, because a frame's children are below it.
+    // The tooltip goes above if there is room, since in the flame graph a frame's children are
+    // below it.
     const y = top > offsetHeight + 16 ? top - offsetHeight - 8 : bottom + 8;
     style.left = `${scrollX + clamp(x, 8, document.documentElement.clientWidth - offsetWidth - 8)}px`;
     style.top = `${scrollY + y}px`;
   },
 
   /**
-   * Brings what the keyboard is on into view, with its tooltip.
+   * Scrolls the element that has the keyboard's focus into view, and shows its tooltip.
    * @param {Element} target
    * @param {TipSource} source
    */

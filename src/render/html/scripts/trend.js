@@ -1,11 +1,12 @@
-// The chosen span's rate, latency and errors, step by step over the live page's window.
+// The live page's plots of the chosen span's rate, latency and errors, in steps over the time that
+// the page shows.
 
 const TREND_TOP = 8;
 const TREND_BOTTOM = 104;
 const LATENCY_LINES = ["p50", "p99", "max"];
 
 /**
- * A step, with where it goes on the time axis, in percent.
+ * A step, with its position and width on the time axis, in percent.
  * @typedef {Step & {left: number, width: number, tip: Tip}} PlacedStep
  */
 
@@ -23,7 +24,7 @@ const trendHeight = (fraction) => TREND_BOTTOM - fraction * (TREND_BOTTOM - TREN
 
 /**
  * @param {number[]} rates
- * @returns {Scale} One from zero to a round number.
+ * @returns {Scale} A linear scale from zero to a round number.
  */
 function rateScale(rates) {
   const most = Math.max(...rates) || 1;
@@ -34,8 +35,9 @@ function rateScale(rates) {
 }
 
 /**
- * @param {number[]} times At least one.
- * @returns {Scale} A logarithmic one, since a stall can be thousands of times the p50.
+ * @param {number[]} times There must be at least one.
+ * @returns {Scale} A logarithmic scale, since a stall can take thousands of times as long as the
+ *   p50.
  */
 function timeScale(times) {
   const placeOf = (ns) => bucketPlace(Math.max(ns, 1));
@@ -97,7 +99,7 @@ class Trend {
     const { chosen, spans } = this.page;
     byId("trend").hidden = !trend;
     if (!trend) return;
-    // The plots stay while those of a new choice are on their way, so that the page does not jump.
+    // The old plots stay until those of a newly chosen span arrive, so that the page does not jump.
     const isStale = trend.key !== chosen;
     const wanted = spans.get(chosen)?.name ?? "the chosen span";
     byId("plots").classList.toggle("stale", isStale);

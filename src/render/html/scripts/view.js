@@ -1,10 +1,14 @@
-// What the reader has chosen: the span, the zoom, each sort and search. It is kept after the `#` of
-// the address, so that it survives a reload, can be passed on, and is undone by Back.
+// The view is everything that the reader has chosen: the span, the zoom, and each sort and search.
+// It is kept after the `#` of the address, so that it survives a reload, can be shared as a link,
+// and is undone by the Back button.
 
-/** Browsers refuse a page that rewrites its address many times a second. */
+/** The pause between rewrites of the address. Browsers refuse many of those in one second. */
 const REWRITE_PAUSE_MS = 400;
 
-/** @typedef {Object<string, string | number | null>} Changes A null or blank one is removed. */
+/**
+ * @typedef {Object<string, string | number | null>} Changes New values of settings. A null or blank
+ *   value removes its setting.
+ */
 
 class View {
   /** @param {() => void} onChange */
@@ -26,7 +30,7 @@ class View {
 
   /**
    * @param {string} name
-   * @returns {?string} Anyone can write an address, so this may be any text.
+   * @returns {?string} The setting's value. Anyone can write an address, so it may be any text.
    */
   get(name) {
     return this.settings.get(name);
@@ -47,8 +51,8 @@ class View {
 
   /**
    * @param {Changes} changes
-   * @param {?string} [run] Changes that follow each other with the same name here are one step for
-   *   Back, as the keystrokes of a search are.
+   * @param {?string} [run] A name for a run of changes. Consecutive changes with the same name are
+   *   one step for the Back button, as the keystrokes of a search are.
    */
   set(changes, run = null) {
     const settings = this.with(changes);
@@ -62,7 +66,8 @@ class View {
   }
 
   /**
-   * Makes a change that the reader did not ask for. It is no step for Back, and draws nothing.
+   * Makes a change that the reader did not ask for. It adds no step for the Back button, and
+   * redraws nothing.
    * @param {Changes} changes
    */
   correct(changes) {
@@ -74,7 +79,8 @@ class View {
   write(how) {
     clearTimeout(this.rewrite);
     this.rewrite = null;
-    // Unlike `location`, this has the password that the page was opened with, and `history` insists on that.
+    // If the page was opened with a password in its address, `history` insists on an address that
+    // has it too. `document.URL` has the password, and `location` does not.
     const address = new URL(document.URL);
     address.hash = String(this.settings);
     history[how](null, "", address);

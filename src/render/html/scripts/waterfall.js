@@ -1,9 +1,11 @@
-// One slow call's longest entries on a time axis, with a band for each of its threads and streams.
+// Draws a waterfall: one slow call's longest entries on a time axis. Each track, which is a thread
+// or a stream, gets a band. A band has as many lanes as its slices need in order not to overlap.
 
 /**
- * @param {Slice[]} slices By their starts, the outer ones first.
- * @returns {number[]} The lane of each: the first that is free. So a child is under its parent, and
- *   async calls that overlap without nesting are under each other.
+ * @param {Slice[]} slices Sorted by their starts, with an outer slice before those inside it.
+ * @returns {number[]} The lane of each slice, which is the first lane that is free. So a child is
+ *   drawn under its parent, and async calls that overlap without nesting are drawn under each
+ *   other.
  */
 function lanesOf(slices) {
   const ends = [];
@@ -20,7 +22,8 @@ function lanesOf(slices) {
  * @returns {HTMLElement}
  */
 function drawWaterfall({ duration_ns, usual_ns, parts, tracks }) {
-  // The GPU may still be at work when the call has ended, and a usual call may be the longer one.
+  // The axis can be longer than the call: the GPU may still be at work when the call has ended, and
+  // a usual call may take longer than this one.
   const ends = tracks.flatMap(({ slices }) => slices.map(([, start, ns]) => start + ns));
   const whole = Math.max(1, duration_ns, usual_ns ?? 0, ...ends);
   const percent = (ns) => `${(ns / whole) * 100}%`;
@@ -41,7 +44,7 @@ function drawWaterfall({ duration_ns, usual_ns, parts, tracks }) {
   };
   const drawUsual = () => {
     const bar = element("div", { class: "slice usual", role: "listitem", "aria-label": formatTime(usual_ns), style: `width: ${percent(usual_ns)}` });
-    // The label follows a short bar, and lies on a long one.
+    // The label goes after a short bar, and on top of a long one.
     const place = usual_ns < whole / 2 ? percent(usual_ns) : 0;
     return band("a usual call", 1, bar, element("span", { class: "after", "aria-hidden": true, style: `left: ${place}` }, formatTime(usual_ns)));
   };
