@@ -1,4 +1,4 @@
-//! `tracing-gpu devices`.
+//! The `devices` command, which lists the machine's GPUs and their readings.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -8,7 +8,7 @@ use crate::devices::Inventory;
 
 /// Show the GPUs of this machine, or of a saved `nvidia-smi -q -x`
 #[derive(clap::Args)]
-pub(super) struct Arguments {
+pub(super) struct DevicesArguments {
     /// Read this output of `nvidia-smi -q -x`; `-` is standard input
     #[arg(long, value_name = "FILE")]
     xml: Option<PathBuf>,
@@ -17,7 +17,7 @@ pub(super) struct Arguments {
     json: bool,
 }
 
-pub(super) fn run(arguments: &Arguments) -> Fallible<ExitCode> {
+pub(super) fn run(arguments: &DevicesArguments) -> Fallible<ExitCode> {
     let inventory = match &arguments.xml {
         None => Inventory::read()?,
         Some(path) if path.as_os_str() == "-" => Inventory::from_xml(std::io::stdin().lock())

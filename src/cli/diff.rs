@@ -1,10 +1,11 @@
-//! `tracing-gpu diff`.
+//! The arguments of the `diff` command, which compares old runs with new ones. `gate` does the
+//! work.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::Fallible;
-use super::gate::{self, Format, Rules};
+use super::gate::{self, DiffFormat, Rules};
 
 const USAGE: &str = "tracing-gpu diff [OPTIONS] --old <FILE>... --new <FILE>...
        tracing-gpu diff [OPTIONS] <OLD> <NEW>";
@@ -17,7 +18,7 @@ const USAGE: &str = "tracing-gpu diff [OPTIONS] --old <FILE>... --new <FILE>...
 /// For a job with several ranks, merge each run first: tracing-gpu report run/*.json -o run.json
 #[derive(clap::Args)]
 #[command(override_usage = USAGE)]
-pub(super) struct Arguments {
+pub(super) struct DiffArguments {
     /// The snapshot of the one run to compare with
     #[arg(required_unless_present_any = ["old_runs", "new_runs"])]
     #[arg(conflicts_with_all = ["old_runs", "new_runs"])]
@@ -45,7 +46,7 @@ pub(super) struct Arguments {
     allow_different_work: bool,
     /// Markdown suits a pull request
     #[arg(long, short, default_value = "text")]
-    format: Format,
+    format: DiffFormat,
     /// Shorten no names and no lists
     #[arg(long)]
     all: bool,
@@ -57,12 +58,12 @@ fn number(text: &str) -> Result<f64, &'static str> {
     number.ok_or("expected a number that is not negative")
 }
 
-/// The sign is required, since 0.1 could mean a tenth or a thousandth.
+/// Parses a percentage. The `%` is required, since `0.1` could mean either 10% or 0.1%.
 fn percent(text: &str) -> Result<f64, &'static str> {
     number(text.strip_suffix('%').ok_or("expected a percentage with a % sign, such as 10%")?)
 }
 
-pub(super) fn run(arguments: &Arguments) -> Fallible<ExitCode> {
+pub(super) fn run(arguments: &DiffArguments) -> Fallible<ExitCode> {
     let rules = Rules {
         fail_over: arguments.fail_over / 100.0,
         min_share: arguments.min_share / 100.0,

@@ -1,4 +1,4 @@
-//! Asks a running process for its snapshot.
+//! Fetches the snapshot of a running process from its HTTP listener.
 
 use std::fmt;
 use std::io::Read;
@@ -15,7 +15,8 @@ const TIME_TO_CONNECT: Duration = Duration::from_secs(5);
 const TIME_IN_ALL: Duration = Duration::from_secs(30);
 const TOKEN_VARIABLE: &str = "TRACING_GPU_TOKEN";
 
-/// An address such as `http://host:9464/?token=abc`, which is the form that a process prints.
+/// The parts of an address such as `http://host:9464/?token=abc`, which is the form that a process
+/// prints when it starts to listen.
 pub(super) struct Address<'a> {
     scheme: &'a str,
     /// The `user:password` before an `@`.
@@ -27,7 +28,8 @@ pub(super) struct Address<'a> {
     token: Option<&'a str>,
 }
 
-/// It leaves out the token and the login, since results and errors end up in logs and pull requests.
+/// Writes the address without its token and its login, since results and errors end up in logs and
+/// pull requests.
 impl fmt::Display for Address<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}://{}{}{}", self.scheme, self.host, self.path, self.query())
@@ -35,7 +37,7 @@ impl fmt::Display for Address<'_> {
 }
 
 impl<'a> Address<'a> {
-    /// `None` if the text is no address, and so names a file.
+    /// Returns `None` if the text is not an HTTP address, in which case it names a file.
     pub(super) fn parse(text: &'a str) -> Option<Self> {
         let (scheme, rest) = text.split_once("://")?;
         if !["http", "https"].contains(&scheme) {
@@ -62,6 +64,8 @@ impl<'a> Address<'a> {
         }
     }
 
+    /// The URL of the snapshot. The address may be that of the page, or of one of the routes beside
+    /// it.
     fn snapshot_url(&self) -> String {
         let login = self.login.map(|login| format!("{login}@")).unwrap_or_default();
         let routes = ["/snapshot.json", "/report.txt", "/metrics"];
@@ -70,8 +74,8 @@ impl<'a> Address<'a> {
         format!("http://{login}{}{folder}/snapshot.json{}", self.host, self.query())
     }
 
-    /// The token for this address, and where it came from. An address that has a token or a login of
-    /// its own does not get the environment's. The error does not repeat the token.
+    /// The token to send, and words for where it came from. The token in the environment is used
+    /// only if the address has neither a token nor a login. An error never repeats the token.
     fn bearer(&self) -> Fallible<Option<(String, &'static str)>> {
         let (token, source) = match (self.token, self.login) {
             (Some(token), _) => (token.to_owned(), "the address"),
@@ -88,12 +92,13 @@ impl<'a> Address<'a> {
         Ok((!token.is_empty()).then_some((token, source)))
     }
 
-    /// The JSON of the process: of about the `last` part of its run, or of all of it.
+    /// Fetches the snapshot's JSON. It covers about the `last` part of the run, or with `None` the
+    /// whole run.
     pub(super) fn snapshot_json(&self, last: Option<Duration>) -> Fallible<String> {
         if self.scheme != "http" {
             return Err("only http:// can be read; for another scheme, pipe `curl` into `-`".into());
         }
-        // The token must go to this address alone, and so to no proxy and no redirect.
+        // The token must go only to this address, so neither proxies nor redirects are followed.
         let settings = ureq::Agent::config_builder()
             .proxy(None)
             .max_redirects(0)

@@ -11,9 +11,10 @@ use super::fetch::Address;
 use crate::base::input;
 use crate::snapshot::{MAX_JSON_BYTES, Merger, Snapshot};
 
-/// A merge that is over by then shows no progress.
-const QUIET: Duration = Duration::from_millis(300);
+/// A merge shows a progress bar only once it has taken this long.
+const TIME_BEFORE_PROGRESS: Duration = Duration::from_millis(300);
 
+/// What to call an input in messages. An address is given without its token and login.
 pub(super) fn name(path: &Path) -> String {
     match address(path) {
         Some(address) => address.to_string(),
@@ -22,7 +23,7 @@ pub(super) fn name(path: &Path) -> String {
     }
 }
 
-/// A second reading would find it empty.
+/// Fails if `-` is given more than once, since a second read of standard input would find it empty.
 pub(super) fn check_standard_input(paths: &[impl AsRef<Path>]) -> Fallible<()> {
     match paths.iter().filter(|path| path.as_ref() == Path::new("-")).count() {
         0 | 1 => Ok(()),
@@ -35,7 +36,8 @@ fn address(path: &Path) -> Option<Address<'_>> {
     Address::parse(path.to_str()?)
 }
 
-/// With `last`, it reads about that much of the recent past, which only a running process has.
+/// Reads one snapshot from a file, standard input or an address. With `last`, it asks for about
+/// that much of the recent past, which only a running process can give.
 pub(super) fn one(path: &Path, last: Option<Duration>) -> Fallible<Snapshot> {
     let read = || -> Fallible<Snapshot> {
         let text = match address(path) {
@@ -51,7 +53,8 @@ pub(super) fn one(path: &Path, last: Option<Duration>) -> Fallible<Snapshot> {
     read().map_err(|error| format!("{}: {error}", name(path)).into())
 }
 
-/// Holds one file in memory at a time. It also returns the shortest time that any of them covers.
+/// Reads and merges snapshots, with only one of them in memory at a time. It also returns the
+/// length in nanoseconds of the shortest time that any of them covers.
 pub(super) fn merged(paths: &[PathBuf], last: Option<Duration>) -> Fallible<(Snapshot, u64)> {
     if let [only] = paths {
         let snapshot = one(only, last)?;
@@ -67,8 +70,8 @@ pub(super) fn merged(paths: &[PathBuf], last: Option<Duration>) -> Fallible<(Sna
         let snapshot = one(path, last)?;
         merger.add(&name(path), &snapshot)?;
         shortest_ns = shortest_ns.min(snapshot.elapsed_ns);
-        if progress.is_hidden() && progress.elapsed() > QUIET {
-            // This draws only on a terminal.
+        if progress.is_hidden() && progress.elapsed() > TIME_BEFORE_PROGRESS {
+            // The bar is drawn only if standard error is a terminal.
             progress.set_draw_target(ProgressDrawTarget::stderr());
         }
         progress.inc(1);

@@ -1,4 +1,6 @@
-//! The `tracing-gpu` program.
+//! The `tracing-gpu` program, which has the commands `report`, `diff` and `devices`.
+//!
+//! In this folder, the doc comments on the types that derive from clap are the program's help text.
 
 mod devices;
 mod diff;
@@ -21,14 +23,14 @@ use crate::base::text::printable;
 #[derive(Parser)]
 #[command(name = "tracing-gpu", version)]
 enum Command {
-    Report(report::Arguments),
-    Diff(diff::Arguments),
-    Devices(devices::Arguments),
+    Report(report::ReportArguments),
+    Diff(diff::DiffArguments),
+    Devices(devices::DevicesArguments),
 }
 
 type Fallible<T> = Result<T, Box<dyn std::error::Error>>;
 
-/// Writes to standard output. A reader that has seen enough, such as `head`, is no error.
+/// Writes to standard output. It is no error if the reader closes the pipe early, as `head` does.
 fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Fallible<()> {
     let mut out = BufWriter::new(io::stdout().lock());
     match write(&mut out).and_then(|()| out.flush()) {

@@ -1,4 +1,7 @@
-//! The spans as CSV, a row each, with times in nanoseconds.
+//! Writes the report as CSV, with a row for each series and with times in nanoseconds.
+//!
+//! The columns are the name and the target, the labels, the first figures, the quantities, and then
+//! the later figures.
 
 use std::collections::BTreeSet;
 use std::io::{self, Write};
@@ -12,11 +15,13 @@ use crate::render::human::total;
 use crate::snapshot::Series;
 use crate::snapshot::figures::Value;
 
-/// Far more than a layer can be given. With no limit, a small file could ask for a vast one.
+/// The most labels and quantities that get a column, which is far more than the profiler can be set
+/// up to record. Every row has every column, so without a limit a small snapshot could produce a
+/// vast CSV file.
 const MAX_FIELDS: usize = 1000;
 
-/// The figures whose columns come before the quantities. Programs count on the places of those, so
-/// every other column goes at the end.
+/// The figures whose columns come before the quantities. Programs rely on the positions of these
+/// columns and of the quantities, so every other figure goes after the quantities.
 const FIRST_FIGURES: [&str; 13] = [
     "entries",
     "host_ns",
@@ -33,32 +38,24 @@ const FIRST_FIGURES: [&str; 13] = [
     "gpu_queue_distribution",
 ];
 
-/// The figures whose columns come after those of the ranks' kernel time.
+/// The figures whose columns are moved to after the `rank_*_kernel_ns` columns.
 const LAST_FIGURES: [&str; 4] = ["failed", "in_flight", "stuck", "oldest_ns"];
 
-/// A series' figures, each under its heading: those before the quantities, and those after them.
-fn figures(series: &Series) -> [Vec<(String, Option<u64>)>; 2] {
-    let mut cells: [Vec<(String, Option<u64>)>; 2] = Default::default();
-    series.visit(&mut |shown, value| {
-        let side = usize::from(!FIRST_FIGURES.contains(&shown.key));
-        match value {
-            Value::Total(total) => cells[side].push((shown.key.to_owned(), Some(total))),
-            Value::Measured(total) => cells[side].push((shown.key.to_owned(), total)),
-            Value::Distribution(times) => {
-                let of = shown.key.trim_end_matches("_distribution");
-                let mut add = |side: usize, part: &str, time: Option<Duration>| {
-                    cells[side]
-                        .push((format!("{of}_{part}_ns"), time.map(|time| time.as_nanos() as u64)));
-                };
-                if of != "gpu_queue" {
-                    add(side, "mean", times.mean());
-                }
-                add(side, "p50", times.quantile(0.5));
-                add(side, "p99", times.quantile(0.99));
-                add(1, "max", times.longest());
-            }
-        }
-    });
+/// A column's heading, and one series' value in that column.
+type Column = (String, Option<u64>);
+
+/// The columns of a series' figures, on the two sides of the quantities' columns.
+#[derive(Default)]
+struct FigureColumns {
+    before_quantities: Vec<Column>,
+    after_quantities: Vec<Column>,
+}
+
+fn figures(series: &Series) -> FigureColumns {
+    let mut columns = FigureColumns::default();
+    series.visit(&mut |figure, value| columns.add_figure(figure.key, value));
+    let with_owned_heading = |(heading, value): (&str, Option<u64>)| (heading.to_owned(), value);
+
     let host_times = || series.by_process.iter().map(|share| share.host_ns);
     let ranks = series.by_process.len() as u64;
     let over_ranks = [
@@ -67,7 +64,8 @@ fn figures(series: &Series) -> [Vec<(String, Option<u64>)>; 2] {
         ("rank_mean_host_ns", series.host_ns.checked_div(ranks)),
         ("rank_max_host_ns", host_times().max()),
     ];
-    cells[0].extend(over_ranks.map(|(heading, value)| (heading.to_owned(), value)));
+    columns.before_quantities.extend(over_ranks.map(with_owned_heading));
+
     let kernel_times = || series.kernel_ns_by_process.iter().map(|share| share.kernel_ns);
     let mean_ns = total(kernel_times()).checked_div(kernel_times().len() as u64);
     let over_ranks = [
@@ -75,24 +73,53 @@ fn figures(series: &Series) -> [Vec<(String, Option<u64>)>; 2] {
         ("rank_mean_kernel_ns", mean_ns),
         ("rank_max_kernel_ns", kernel_times().max()),
     ];
-    cells[1].extend(over_ranks.map(|(heading, value)| (heading.to_owned(), value)));
-    cells[1].sort_by_key(|(heading, _)| LAST_FIGURES.contains(&heading.as_str()));
+    columns.after_quantities.extend(over_ranks.map(with_owned_heading));
+    columns.after_quantities.sort_by_key(|(heading, _)| LAST_FIGURES.contains(&heading.as_str()));
+
     let estimates = [
         ("gpu_estimated_ns", series.gpu.whole_ns()),
         ("gpu_estimated_self_ns", series.gpu.whole_self_ns()),
     ];
-    cells[1].extend(estimates.map(|(heading, value)| (heading.to_owned(), value)));
-    cells
+    columns.after_quantities.extend(estimates.map(with_owned_heading));
+    columns
 }
 
-/// A spreadsheet runs a cell that begins like a formula, unless an apostrophe comes first.
-fn text(text: &str) -> String {
+impl FigureColumns {
+    /// Adds the column of a number, or the several columns of a distribution.
+    fn add_figure(&mut self, key: &str, value: Value<'_>) {
+        let side = if FIRST_FIGURES.contains(&key) {
+            &mut self.before_quantities
+        } else {
+            &mut self.after_quantities
+        };
+        match value {
+            Value::Total(total) => side.push((key.to_owned(), Some(total))),
+            Value::Measured(total) => side.push((key.to_owned(), total)),
+            Value::Distribution(times) => {
+                let prefix = key.trim_end_matches("_distribution");
+                let column = |statistic: &str, time: Option<Duration>| {
+                    (format!("{prefix}_{statistic}_ns"), time.map(|time| time.as_nanos() as u64))
+                };
+                if prefix != "gpu_queue" {
+                    side.push(column("mean", times.mean()));
+                }
+                side.push(column("p50", times.quantile(0.5)));
+                side.push(column("p99", times.quantile(0.99)));
+                self.after_quantities.push(column("max", times.longest()));
+            }
+        }
+    }
+}
+
+/// Makes text safe to put in a cell. A spreadsheet runs a cell that begins like a formula, so such
+/// text gets an apostrophe in front.
+fn safe_text(text: &str) -> String {
     let text = printable(text);
     let is_formula = text.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
     if is_formula { format!("'{text}") } else { text }
 }
 
-/// The labels and the quantities, which each get a column.
+/// The names of all the labels, and of all the quantities. Each name gets a column.
 fn fields<'a>(report: &Report<'a>) -> [BTreeSet<&'a String>; 2] {
     [
         report.spans.iter().flat_map(|series| series.labels().keys()).collect(),
@@ -100,40 +127,45 @@ fn fields<'a>(report: &Report<'a>) -> [BTreeSet<&'a String>; 2] {
     ]
 }
 
+/// Fails if the report would have too many columns.
 pub(crate) fn check(report: &Report<'_>) -> Result<(), String> {
-    match fields(report).iter().map(BTreeSet::len).sum() {
-        ..=MAX_FIELDS => Ok(()),
-        _ => Err(format!("there are over {MAX_FIELDS} labels and quantities, too many for CSV")),
+    let [labels, quantities] = fields(report);
+    if labels.len() + quantities.len() > MAX_FIELDS {
+        return Err(format!("there are over {MAX_FIELDS} labels and quantities, too many for CSV"));
     }
+    Ok(())
 }
 
 pub(crate) fn write(out: &mut dyn Write, report: &Report<'_>) -> io::Result<()> {
     let [labels, quantities] = fields(report);
-    // Quoted text stays in one cell where a spreadsheet splits at semicolons too.
+    // Some spreadsheets also split a line at semicolons. Quotes keep each text in one cell there.
     let mut csv = WriterBuilder::new().quote_style(QuoteStyle::NonNumeric).from_writer(out);
-    let mut row = |cells: Vec<String>| {
+    let mut write_row = |cells: Vec<String>| {
         csv.write_record(cells).map_err(|error| match error.into_kind() {
             csv::ErrorKind::Io(error) => error,
             other => io::Error::other(format!("{other:?}")),
         })
     };
-    let [first, last] =
-        figures(&Series::default()).map(|cells| cells.into_iter().map(|(heading, _)| heading));
-    row((["name", "target"].map(String::from).into_iter())
-        .chain(labels.iter().map(|field| format!("label.{}", printable(field))))
-        .chain(first)
-        .chain(quantities.iter().map(|field| format!("quantity.{}", printable(field))))
-        .chain(last)
-        .collect())?;
+
+    let FigureColumns { before_quantities, after_quantities } = figures(&Series::default());
+    let mut headings = vec!["name".to_owned(), "target".to_owned()];
+    headings.extend(labels.iter().map(|field| format!("label.{}", printable(field))));
+    headings.extend(before_quantities.into_iter().map(|(heading, _)| heading));
+    headings.extend(quantities.iter().map(|field| format!("quantity.{}", printable(field))));
+    headings.extend(after_quantities.into_iter().map(|(heading, _)| heading));
+    write_row(headings)?;
+
+    let figure_text = |(_, value): Column| value.map(|value| value.to_string());
     for series in &report.spans {
-        let [first, last] = figures(series)
-            .map(|cells| cells.into_iter().map(|(_, value)| Some(value?.to_string())));
-        let values = (labels.iter().map(|field| series.label(field).map(text)))
-            .chain(first)
-            .chain(quantities.iter().map(|field| series.quantity(field).map(|sum| sum.to_string())))
-            .chain(last);
-        let identity = [series.name(), series.target()].map(text);
-        row(identity.into_iter().chain(values.map(Option::unwrap_or_default)).collect())?;
+        let FigureColumns { before_quantities, after_quantities } = figures(series);
+        let mut cells = vec![Some(safe_text(series.name())), Some(safe_text(series.target()))];
+        cells.extend(labels.iter().map(|field| series.label(field).map(safe_text)));
+        cells.extend(before_quantities.into_iter().map(figure_text));
+        cells.extend(
+            quantities.iter().map(|field| series.quantity(field).map(|sum| sum.to_string())),
+        );
+        cells.extend(after_quantities.into_iter().map(figure_text));
+        write_row(cells.into_iter().map(Option::unwrap_or_default).collect())?;
     }
     csv.flush()
 }

@@ -1,4 +1,4 @@
-//! The table of sampled devices, and the warnings about them.
+//! The table of the GPUs' sampled readings, such as memory and power, and the warnings about them.
 
 use super::human::{amount, celsius, count, joules, percent, watts};
 use super::names::shortened;
@@ -6,15 +6,17 @@ use super::table::{Cell, Table};
 use crate::base::text::cut;
 use crate::snapshot::{DeviceTotals, Readings, Snapshot, Unit};
 
-/// The warning for a GPU that does not tell its own memory, so that its instances' is shown.
+/// The warning for a GPU that does not report its own memory, for which the memory of its MIG
+/// instances is shown instead.
 pub(crate) const ONLY_MIG_MEMORY: &str =
     "the memory is only that of the MIG instances that the process can see";
 
-/// The first part of a UUID tells a fleet's cards apart.
+/// A device's name in the report: its CUDA number, its model and its UUID. A UUID that begins with
+/// `GPU-` is cut to its first group of digits, which is enough to tell a fleet's cards apart.
 fn title(device: &DeviceTotals) -> String {
     let ordinal = device.cuda_device.map(|ordinal| format!("cuda:{ordinal}"));
-    let id =
-        Some(shortened(cut(&device.uuid, if device.uuid.starts_with("GPU-") { 12 } else { 48 })));
+    let uuid_bytes = if device.uuid.starts_with("GPU-") { 12 } else { 48 };
+    let id = Some(shortened(cut(&device.uuid, uuid_bytes)));
     let parts: Vec<String> =
         [ordinal, device.name.as_deref().map(shortened), id].into_iter().flatten().collect();
     parts.join(" ")
@@ -23,7 +25,7 @@ fn title(device: &DeviceTotals) -> String {
 pub(super) fn table(snapshot: &Snapshot, full: bool) -> Table {
     let headings =
         ["device (mean / peak)", "samples", "busy", "memory", "of", "power", "temp", "energy"];
-    let both = |readings: Readings, show: fn(f64) -> String| {
+    let mean_and_peak = |readings: Readings, show: fn(f64) -> String| {
         let shown: Vec<String> =
             readings.mean().into_iter().chain(readings.peak()).map(show).collect();
         Cell { value: readings.mean(), ..shown.join(" / ").into() }
@@ -33,18 +35,18 @@ pub(super) fn table(snapshot: &Snapshot, full: bool) -> Table {
         [
             title(device).into(),
             Cell::count(device.samples),
-            both(device.utilization, percent),
-            both(device.memory_used_bytes, bytes),
+            mean_and_peak(device.utilization, percent),
+            mean_and_peak(device.memory_used_bytes, bytes),
             device.memory_total_bytes.map(Cell::bytes).unwrap_or_default(),
-            both(device.power_watts, watts),
-            both(device.temperature_celsius, celsius),
+            mean_and_peak(device.power_watts, watts),
+            mean_and_peak(device.temperature_celsius, celsius),
             device.energy_joules().map(|sum| Cell::number(joules(sum), sum)).unwrap_or_default(),
         ]
     })
 }
 
-/// A warning that names the readings which no sample had. No GPU under MIG gives its utilization,
-/// so the lack of that alone is not worth one.
+/// A warning that names the readings that were missing from every sample. A GPU that is split with
+/// MIG never reports its utilization, so there is no warning if only that is missing.
 fn missing_readings(device: &DeviceTotals) -> Option<String> {
     let missing: Vec<&str> = [
         ("utilization", device.utilization),
@@ -60,20 +62,24 @@ fn missing_readings(device: &DeviceTotals) -> Option<String> {
         .then(|| format!("{} gave no reading of: {}", title(device), missing.join(", ")))
 }
 
-pub(super) fn warnings(device: &DeviceTotals) -> impl Iterator<Item = String> {
-    let throttled = (device.throttled_samples > 0).then(|| {
+pub(super) fn warnings(device: &DeviceTotals) -> Vec<String> {
+    let (title, mut warnings) = (title(device), Vec::new());
+    if device.throttled_samples > 0 {
         let reasons: Vec<String> = device.throttle_reasons.keys().map(|r| shortened(r)).collect();
         let [some, all] = [device.throttled_samples, device.samples].map(count);
-        format!(
-            "{} was throttled in {some} of {all} samples: {}",
-            title(device),
+        warnings.push(format!(
+            "{title} was throttled in {some} of {all} samples: {}",
             reasons.join(", ")
-        )
-    });
-    let errors = device.ecc_uncorrected.filter(|&errors| errors > 0);
-    let errors =
-        errors.map(|n| format!("{} had uncorrected ECC errors: {}", title(device), count(n)));
-    let memory =
-        device.memory_is_of_mig_instances.then(|| format!("{}: {ONLY_MIG_MEMORY}", title(device)));
-    [throttled, errors, missing_readings(device), memory].into_iter().flatten()
+        ));
+    }
+    if let Some(errors) = device.ecc_uncorrected
+        && errors > 0
+    {
+        warnings.push(format!("{title} had uncorrected ECC errors: {}", count(errors)));
+    }
+    warnings.extend(missing_readings(device));
+    if device.memory_is_of_mig_instances {
+        warnings.push(format!("{title}: {ONLY_MIG_MEMORY}"));
+    }
+    warnings
 }

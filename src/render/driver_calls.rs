@@ -1,4 +1,4 @@
-//! The table and the sentences on calls to the driver that blocked the host.
+//! The table and the sentences about calls to the CUDA driver that blocked the host.
 
 use foldhash::HashMap;
 
@@ -8,11 +8,13 @@ use super::kernels::span_name;
 use super::table::{Cell, Table};
 use crate::snapshot::{DriverCalls, DriverWork, Identity, SlowCall};
 
+/// The most sentences about spans that were blocked in the driver.
 const MAX_SENTENCES: usize = 3;
+/// The most driver functions that the explanation of one slow call names.
 const MAX_IN_A_SLOW_CALL: usize = 2;
 
 pub(super) fn table(report: &Report<'_>) -> Table {
-    let is_shown = report.shows();
+    let is_shown = report.series_filter();
     let all = report.snapshot.driver_calls.iter();
     let rows = Vec::from_iter(all.filter(|row| row.span.as_ref().is_none_or(&is_shown)));
     Table::of(["blocking driver call", "calls", "total", "mean"], &rows, report.full, |row| {
@@ -29,7 +31,7 @@ pub(super) fn waits_for_the_gpu(calls: &DriverCalls) -> bool {
     calls.work() == Some(DriverWork::Synchronizing) || calls.name.starts_with("cuMemcpyDtoH")
 }
 
-/// What the host was doing in those calls.
+/// Words for what the host was doing during these calls.
 fn doing(calls: &DriverCalls) -> &'static str {
     match calls.work() {
         Some(DriverWork::Synchronizing) => "waiting for the GPU",
@@ -41,40 +43,41 @@ fn doing(calls: &DriverCalls) -> &'static str {
 }
 
 impl Report<'_> {
-    /// A sentence for each of the few spans whose host time is largely a wait in the driver.
-    pub(super) fn blocked_spans(&self) -> Vec<String> {
+    /// A sentence for each span that spent a quarter or more of its host time in one driver
+    /// function, if that is also over 2% of all the time in spans.
+    pub(super) fn blocked_span_sentences(&self) -> Vec<String> {
         if self.snapshot.driver_calls.is_empty() {
             return Vec::new();
         }
-        let spans = self
-            .spans
-            .iter()
-            .map(|series| (&series.id, series.host_ns.saturating_add(series.open_ns)));
-        let (host_times, least_ns): (HashMap<&Identity, u64>, _) =
-            (spans.collect(), self.busy_ns() / 50);
+        let host_times: HashMap<&Identity, u64> =
+            self.spans.iter().map(|series| (&series.id, series.busy_ns())).collect();
+        let least_ns = self.busy_ns() / 50;
         let sentence = |calls: &DriverCalls| {
             let id = calls.span.as_ref()?;
             let host_ns = calls.total_ns.max(*host_times.get(id)?);
-            (calls.total_ns > least_ns && calls.total_ns >= host_ns / 4).then(|| {
-                format!(
-                    "{} spent {} of its {} {}, in {}",
-                    self.names.of(id, None),
-                    nanos(calls.total_ns),
-                    nanos(host_ns),
-                    doing(calls),
-                    self.names.text(&calls.name),
-                )
-            })
+            if calls.total_ns <= least_ns || calls.total_ns < host_ns / 4 {
+                return None;
+            }
+            Some(format!(
+                "{} spent {} of its {} {}, in {}",
+                self.names.of(id, None),
+                nanos(calls.total_ns),
+                nanos(host_ns),
+                doing(calls),
+                self.names.text(&calls.name),
+            ))
         };
         self.snapshot.driver_calls.iter().filter_map(sentence).take(MAX_SENTENCES).collect()
     }
 
-    /// A slow call's clauses on the functions of the driver that had a tenth or more of its extra time.
-    pub(super) fn driver_calls_of(&self, call: &SlowCall) -> Vec<String> {
+    /// A clause for each driver function that took over a tenth of a slow call's extra time, which
+    /// is the time beyond what the call usually takes. For a call that is no stall, its whole time
+    /// counts.
+    pub(super) fn driver_call_clauses(&self, call: &SlowCall) -> Vec<String> {
         let least_ns = call.stall_ns().unwrap_or(call.duration_ns) / 10;
         let clause = |calls: &DriverCalls| {
             let times = several(calls.count, "calls");
-            let place = self.under(calls.span.as_ref(), call);
+            let place = self.under_span(calls.span.as_ref(), call);
             let (time, name) = (nanos(calls.total_ns), self.names.text(&calls.name));
             format!("it spent {time} {}, in {times}{name}{place}", doing(calls))
         };

@@ -1,28 +1,35 @@
-//! The table of GPU times, and the words on what limits each top-level span and what timing cost.
+//! Reports the GPU time that was measured between two events on a stream: its table, the notes on
+//! what it lacks and what it cost, and a verdict on whether the GPU or the host limits each
+//! outermost timed span.
 
 use std::cmp::Reverse;
 
 use super::human::{count, nanos, share, total};
-use super::series::spread;
-use super::table::{Cell, Table, split};
+use super::series::distribution_cells;
+use super::table::{Cell, Table, split_tail};
 use super::{Report, more};
 use crate::snapshot::{GpuCost, GpuSums, Health, Series, TreeNode};
 
 const MAX_VERDICTS: usize = 8;
-/// Under this, a GPU time may be little more than the gap between two events.
+/// A span whose mean GPU time is under this gets no verdict, since such a time may be little more
+/// than the gap between two events with no work between them.
 const LEAST_JUDGED_NS: u64 = 20_000;
-/// With no budget, the report warns once timing has cost more than this share of its threads' time,
+/// If no budget is set, the report warns once GPU timing has cost more than this share of the time
+/// of the threads that it ran on.
 const WARNED_SHARE: f64 = 0.05;
-/// and at least this much. A program of a few spans has nothing to gain from a budget.
+/// That warning also needs a cost of at least this much, since a program that has only a few spans
+/// has nothing to gain from a budget.
 const LEAST_WARNED_NS: u64 = 1_000_000;
 
-/// The mark of an estimate. The footnote of the call tree explains it.
+/// A time with the `~` that shows it to be an estimate. A footnote of the call tree explains the
+/// sign.
 pub(super) fn estimate(ns: u64) -> String {
     format!("~{}", nanos(ns))
 }
 
-/// The estimated total and self time. A sum that needs no estimate stands in for one, with no mark,
-/// so that the columns can be sorted.
+/// The cells of the estimated total and the estimated self time. Where every entry was timed there
+/// is no estimate, so the cell has the measured time with no `~`. That lets the page sort by the
+/// column.
 fn estimates(gpu: &GpuSums) -> [Cell; 2] {
     [(gpu.estimated_ns(), gpu.gpu_ns), (gpu.estimated_self_ns(), gpu.gpu_self_ns)].map(|times| {
         match times {
@@ -32,8 +39,8 @@ fn estimates(gpu: &GpuSums) -> [Cell; 2] {
     })
 }
 
-/// A number of entries in words, unless it is zero.
-fn some_entries(entries: u64) -> Option<String> {
+/// Such as `1 entry` or `12 entries`, or `None` for zero.
+fn entries_in_words(entries: u64) -> Option<String> {
     match entries {
         0 => None,
         1 => Some("1 entry".to_owned()),
@@ -41,14 +48,15 @@ fn some_entries(entries: u64) -> Option<String> {
     }
 }
 
-/// Entries that will never be collected have a warning instead.
+/// The note on entries whose GPU times have yet to arrive. It does not count the entries whose
+/// times will never arrive, since those have a warning.
 pub(super) fn pending_note(health: &Health) -> Option<String> {
-    let entries = some_entries(health.gpu_pending.saturating_sub(health.gpu_unfinished))?;
+    let entries = entries_in_words(health.gpu_pending.saturating_sub(health.gpu_unfinished))?;
     Some(format!("the GPU times lack {entries} whose work had not finished yet"))
 }
 
 pub(super) fn unestimated_note(health: &Health) -> Option<String> {
-    let entries = some_entries(health.gpu_unestimated)?;
+    let entries = entries_in_words(health.gpu_unestimated)?;
     Some(format!(
         "the estimated GPU times lack {entries} that sampling left out, since too few were timed"
     ))
@@ -56,22 +64,26 @@ pub(super) fn unestimated_note(health: &Health) -> Option<String> {
 
 pub(super) fn budget_note(cost: GpuCost) -> Option<String> {
     let percent = (cost.budget? * 1e8).round() / 1e6;
-    Some(format!("{}, under a budget of {percent}%", spent(cost)))
+    Some(format!("{}, under a budget of {percent}%", cost_sentence(cost)))
 }
 
 pub(super) fn cost_warning(cost: GpuCost) -> Option<String> {
-    let is_dear = cost.cost_ns as f64 > WARNED_SHARE * cost.thread_ns as f64;
-    (cost.budget.is_none() && is_dear && cost.cost_ns >= LEAST_WARNED_NS).then(|| {
-        format!("{}; to limit that, set TRACING_GPU_CUDA_BUDGET=1% or `gpu_budget`", spent(cost))
-    })
+    let is_costly = cost.cost_ns as f64 > WARNED_SHARE * cost.thread_ns as f64;
+    if cost.budget.is_some() || !is_costly || cost.cost_ns < LEAST_WARNED_NS {
+        return None;
+    }
+    Some(format!(
+        "{}; to limit that, set TRACING_GPU_CUDA_BUDGET=1% or `gpu_budget`",
+        cost_sentence(cost)
+    ))
 }
 
-fn spent(GpuCost { cost_ns, thread_ns, .. }: GpuCost) -> String {
+fn cost_sentence(GpuCost { cost_ns, thread_ns, .. }: GpuCost) -> String {
     let share = share(cost_ns, thread_ns.max(cost_ns).max(1));
     format!("timing on the GPU cost {}, or {share} of its threads' time", nanos(cost_ns))
 }
 
-/// Says so when only some entries were timed.
+/// The number of entries that were timed on the GPU, as `3 of 10` if that is not all of them.
 pub(super) fn timed(gpu_entries: u64, entries: u64) -> Cell {
     if gpu_entries < entries {
         Cell::number(format!("{} of {}", count(gpu_entries), count(entries)), gpu_entries as f64)
@@ -80,6 +92,7 @@ pub(super) fn timed(gpu_entries: u64, entries: u64) -> Cell {
     }
 }
 
+/// The table with a row for each series that has a measured or an estimated GPU time.
 pub(super) fn times(report: &Report<'_>) -> Table {
     let (names, full) = (&report.names, report.full);
     let mut table = Table::new([
@@ -101,10 +114,10 @@ pub(super) fn times(report: &Report<'_>) -> Table {
     let mut rows: Vec<&Series> = report.spans.iter().copied().filter(has_time).collect();
     rows.sort_by_key(|series| Reverse(series.estimated_gpu_time().or(series.gpu_time())));
     let has_estimates = rows.iter().any(has_estimate);
-    let (shown, tail) = split(&rows, full);
+    let (shown, tail) = split_tail(&rows, full);
     for series in shown {
-        let [mean, p50, p99, max] = spread(&series.gpu_distribution);
-        let [_, queue_p50, queue_p99, _] = spread(&series.gpu_queue_distribution);
+        let [mean, p50, p99, max] = distribution_cells(&series.gpu_distribution);
+        let [_, queue_p50, queue_p99, _] = distribution_cells(&series.gpu_queue_distribution);
         let [estimated, estimated_self] =
             if has_estimates { estimates(&series.gpu) } else { Default::default() };
         table.row([
@@ -130,22 +143,26 @@ pub(super) fn times(report: &Report<'_>) -> Table {
     table.ordered_by(if has_estimates { "est. total" } else { "total" })
 }
 
-/// What the timed entries under a node show.
+/// A summary of the timed entries of several nodes, such as all those under one node of the call
+/// tree.
 #[derive(Clone, Copy, Default)]
-struct Below {
+struct TimedEntries {
+    /// How many entries were timed, in all the nodes together.
     entries: u64,
-    /// The most that any one node had of each, since they may be on different streams.
+    /// The largest GPU time of any one node. It is not a sum, since the nodes may be on different
+    /// streams.
     gpu_ns: u64,
+    /// Likewise, the largest time for which any one node's stream had work waiting.
     backlog_ns: u64,
 }
 
-impl Below {
-    fn with(self, gpu: &GpuSums) -> Self {
+impl TimedEntries {
+    fn with_node(self, gpu: &GpuSums) -> Self {
         let (gpu_ns, backlog_ns) = (gpu.gpu_ns.unwrap_or(0), gpu.gpu_backlog_ns.unwrap_or(0));
-        self.and(Self { entries: gpu.gpu_entries, gpu_ns, backlog_ns })
+        self.merged(Self { entries: gpu.gpu_entries, gpu_ns, backlog_ns })
     }
 
-    fn and(self, other: Self) -> Self {
+    fn merged(self, other: Self) -> Self {
         Self {
             entries: self.entries.saturating_add(other.entries),
             gpu_ns: self.gpu_ns.max(other.gpu_ns),
@@ -154,14 +171,19 @@ impl Below {
     }
 }
 
-fn verdict(node: &TreeNode, below: Below) -> Option<String> {
-    let Below { gpu_ns, backlog_ns, .. } = below.with(&node.gpu);
+/// Says whether the GPU or the host limits a node, if its figures and those of the nodes `below` it
+/// leave little doubt.
+fn verdict(node: &TreeNode, below: TimedEntries) -> Option<String> {
+    let TimedEntries { gpu_ns, backlog_ns, .. } = below.with_node(&node.gpu);
     let mean_ns = gpu_ns.checked_div(node.gpu.gpu_entries)?;
-    // Such a span has launched nothing, however long the queue that its events stood in.
+    // A span whose GPU time is tiny, or under half of its host time, has launched next to nothing.
+    // It gets no verdict, however long its events waited in the stream's queue.
     if mean_ns < LEAST_JUDGED_NS || mean_ns < node.host_ns.checked_div(node.entries)? / 2 {
         return None;
     }
-    // A span that waits for its own kernel looks just like one that launches nothing.
+    // A span that waits for its own kernel leaves no backlog, and so looks just like one that
+    // launches nothing. The host is therefore blamed only if there are timed spans inside, at least
+    // two for each entry.
     let can_see_inside = below.entries / 2 >= node.gpu.gpu_entries;
     let knows_delays = node.gpu.gpu_queue_entries >= node.gpu.gpu_entries.div_ceil(2);
     if backlog_ns >= gpu_ns - gpu_ns / 5 {
@@ -180,27 +202,32 @@ fn verdict(node: &TreeNode, below: Below) -> Option<String> {
 }
 
 impl Report<'_> {
-    /// A line for each of the outermost timed spans of which we can tell.
+    /// A sentence for each outermost timed span for which [`verdict`] has an answer.
     pub(super) fn verdicts_from_events(&self) -> Vec<String> {
         let nodes = self.snapshot.tree();
-        let mut below = vec![Below::default(); nodes.len()];
-        // A span that wraps entries which were left out does not know their backlog.
-        let mut wraps: Vec<bool> = nodes.iter().map(|node| node.gpu.is_wrapper()).collect();
+        let mut below = vec![TimedEntries::default(); nodes.len()];
+        // A span that was timed while sampling left out entries inside it does not know the backlog
+        // of those entries, and nor do its ancestors. The spans inside it are judged instead.
+        let mut lacks_backlog: Vec<bool> = nodes.iter().map(|node| node.gpu.is_wrapper()).collect();
         for (at, node) in nodes.iter().enumerate().rev() {
             if let Some(parent) = node.parent {
-                below[parent] = below[parent].and(below[at].with(&node.gpu));
-                wraps[parent] |= wraps[at];
+                below[parent] = below[parent].merged(below[at].with_node(&node.gpu));
+                lacks_backlog[parent] |= lacks_backlog[at];
             }
         }
-        let is_top = |node: &TreeNode| {
+        let is_outermost = |node: &TreeNode| {
             std::iter::successors(node.parent, |&at| nodes[at].parent)
-                .all(|at| nodes[at].gpu.gpu_entries == 0 || wraps[at])
+                .all(|at| nodes[at].gpu.gpu_entries == 0 || lacks_backlog[at])
         };
-        let mut lines: Vec<(&TreeNode, String)> = (nodes.iter().zip(below).zip(&wraps))
-            .filter(|&(_, &wraps)| !wraps)
-            .filter_map(|((node, below), _)| Some((node, verdict(node, below)?)))
-            .filter(|(node, _)| is_top(node))
-            .collect();
+        let mut lines: Vec<(&TreeNode, String)> = Vec::new();
+        for (at, node) in nodes.iter().enumerate() {
+            if !lacks_backlog[at]
+                && let Some(words) = verdict(node, below[at])
+                && is_outermost(node)
+            {
+                lines.push((node, words));
+            }
+        }
         lines.sort_by_key(|(node, _)| Reverse(node.gpu_time()));
         lines.truncate(if self.full { usize::MAX } else { MAX_VERDICTS });
         lines

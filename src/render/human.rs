@@ -1,10 +1,11 @@
-//! Numbers as a person reads them.
+//! Formats numbers for people to read, such as `1.50 ms`, `12,345` or `3.20 GiB`.
 
 use std::time::Duration;
 
 use crate::snapshot::Unit;
 
-/// Three significant digits, in the first of `units` that keeps the number under 1,000.
+/// Formats a value with three significant digits, in the first of `units` that keeps the number
+/// under 1,000. Each unit is `step` times the one before it.
 fn scaled(mut value: f64, step: f64, units: &[&str]) -> String {
     let mut at = 0;
     while value >= 999.5 && at + 1 < units.len() {
@@ -12,11 +13,14 @@ fn scaled(mut value: f64, step: f64, units: &[&str]) -> String {
         at += 1;
     }
     let unit = units[at];
-    match value {
-        _ if value >= 1e6 || (value > 0.0 && value < 0.01) => format!("{value:.2e}{unit}"),
-        _ if value >= 99.95 || (at == 0 && value.fract() == 0.0) => format!("{value:.0}{unit}"),
-        _ if value >= 9.995 => format!("{value:.1}{unit}"),
-        _ => format!("{value:.2}{unit}"),
+    if value >= 1e6 || (value > 0.0 && value < 0.01) {
+        format!("{value:.2e}{unit}")
+    } else if value >= 99.95 || (at == 0 && value.fract() == 0.0) {
+        format!("{value:.0}{unit}")
+    } else if value >= 9.995 {
+        format!("{value:.1}{unit}")
+    } else {
+        format!("{value:.2}{unit}")
     }
 }
 
@@ -37,16 +41,18 @@ pub(crate) fn nanos(ns: u64) -> String {
     time(Duration::from_nanos(ns))
 }
 
+/// A sum that saturates, since the numbers in a file may be of any size.
 pub(crate) fn total(values: impl Iterator<Item = u64>) -> u64 {
     values.fold(0, u64::saturating_add)
 }
 
-/// A whole of zero counts as one, so the result is always finite.
+/// `part` divided by `whole`. A `whole` of zero is taken as one, so that the result is always
+/// finite.
 pub(crate) fn ratio(part: u64, whole: u64) -> f64 {
     part as f64 / whole.max(1) as f64
 }
 
-/// Exact, with its thousands separated.
+/// The exact number with commas between its thousands, such as `1,234,567`.
 pub(crate) fn count(count: u64) -> String {
     match count {
         ..1000 => count.to_string(),
@@ -54,7 +60,8 @@ pub(crate) fn count(count: u64) -> String {
     }
 }
 
-/// Such as `3 runs of `, to stand before a name. It is empty for a single one.
+/// The words that go before a name to say how many there were, such as `3 runs of `. For a single
+/// one there are no such words, and the result is empty.
 pub(crate) fn several(number: u64, plural: &str) -> String {
     if number > 1 { format!("{} {plural} of ", count(number)) } else { String::new() }
 }
@@ -73,6 +80,7 @@ pub(crate) fn bytes(bytes: u64) -> String {
     amount(bytes as f64, Unit::Bytes)
 }
 
+/// A fraction as a whole percentage, which is kept between 0% and 100%.
 pub(crate) fn percent(part: f64) -> String {
     format!("{:.0}%", part.clamp(0.0, 1.0) * 100.0)
 }
@@ -96,11 +104,12 @@ pub(crate) fn rate(per_second: f64, unit: Unit) -> String {
     amount(rounded, unit) + "/s"
 }
 
+/// `part` as a percentage of `whole` with one decimal, or a blank if `whole` is zero.
 pub(crate) fn share(part: u64, whole: u64) -> String {
-    match (part, whole) {
-        (_, 0) => String::new(),
-        _ => format!("{:.1}%", part as f64 / whole as f64 * 100.0),
+    if whole == 0 {
+        return String::new();
     }
+    format!("{:.1}%", part as f64 / whole as f64 * 100.0)
 }
 
 #[cfg(test)]

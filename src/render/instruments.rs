@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use foldhash::HashMap;
 
 use super::human::count;
-use super::series::spread;
+use super::series::distribution_cells;
 use super::table::{Cell, Table};
 use super::{Report, Tables, gpu};
 use crate::snapshot::{MemoryKind, MemoryUse, Series, StatTotals, Unit};
@@ -16,9 +16,22 @@ fn signed(value: i64) -> Cell {
 }
 
 pub(super) fn tables(report: &Report<'_>) -> Tables {
+    vec![
+        ("Metrics", metrics(report).ordered_by("total")),
+        ("Timers", timers(report).ordered_by("total")),
+        ("Statistics", statistics(report)),
+        ("Throughput", throughputs(report)),
+        ("Ledgers", ledgers(report)),
+        ("Memory", memory_by_kind(report)),
+        ("Memory by span", memory_by_span(report).ordered_by("peak")),
+        ("Memory pools", memory_pools(report)),
+    ]
+}
+
+fn metrics(report: &Report<'_>) -> Table {
     let (snapshot, names, full) = (report.snapshot, &report.names, report.full);
     let headings = ["metric", "entries", "total", "self", "active", "waiting", "gpu", "timed"];
-    let metrics = Table::of(headings, &snapshot.metrics, full, |metric| {
+    Table::of(headings, &snapshot.metrics, full, |metric| {
         let waiting = metric.host_self_time.saturating_sub(metric.host_active_time);
         let is_partly_timed = (1..metric.entries).contains(&metric.gpu_entries);
         [
@@ -35,11 +48,15 @@ pub(super) fn tables(report: &Report<'_>) -> Tables {
                 Cell::default()
             },
         ]
-    });
+    })
+}
 
+fn timers(report: &Report<'_>) -> Table {
+    let (snapshot, names, full) = (report.snapshot, &report.names, report.full);
     let headings = ["timer", "intervals", "total", "mean", "p50", "p99", "max", "running for"];
-    let timers = Table::of(headings, &snapshot.timers, full, |timer| {
-        let (intervals, [mean, p50, p99, max]) = (&timer.intervals, spread(&timer.intervals));
+    Table::of(headings, &snapshot.timers, full, |timer| {
+        let (intervals, [mean, p50, p99, max]) =
+            (&timer.intervals, distribution_cells(&timer.intervals));
         let total = Cell::measured(intervals.mean().map(|_| intervals.sum()));
         let running = Cell::measured((timer.running > 0).then_some(timer.open_time));
         [
@@ -52,19 +69,21 @@ pub(super) fn tables(report: &Report<'_>) -> Tables {
             max,
             running,
         ]
-    });
+    })
+}
 
-    let stats = Table::of(
-        ["statistic", "count", "sum", "mean", "min", "max"],
-        &snapshot.stats,
-        full,
-        |stat| {
-            let [sum, mean, min, max] = [Some(stat.sum), stat.mean(), stat.min, stat.max]
-                .map(|value| value.map(|value| Cell::amount(value, stat.unit)).unwrap_or_default());
-            [names.text(&stat.name).into(), Cell::count(stat.count), sum, mean, min, max]
-        },
-    );
+fn statistics(report: &Report<'_>) -> Table {
+    let (snapshot, names, full) = (report.snapshot, &report.names, report.full);
+    Table::of(["statistic", "count", "sum", "mean", "min", "max"], &snapshot.stats, full, |stat| {
+        let [sum, mean, min, max] = [Some(stat.sum), stat.mean(), stat.min, stat.max]
+            .map(|value| value.map(|value| Cell::amount(value, stat.unit)).unwrap_or_default());
+        [names.text(&stat.name).into(), Cell::count(stat.count), sum, mean, min, max]
+    })
+}
 
+/// Each throughput is the sum of one statistic, an amount, over the sum of another, a time.
+fn throughputs(report: &Report<'_>) -> Table {
+    let (snapshot, names, full) = (report.snapshot, &report.names, report.full);
     let by_name: HashMap<&String, &StatTotals> =
         snapshot.stats.iter().map(|stat| (&stat.name, stat)).collect();
     let throughputs: Vec<[Cell; 2]> = (snapshot.throughputs.iter())
@@ -74,10 +93,13 @@ pub(super) fn tables(report: &Report<'_>) -> Tables {
             (time.sum > 0.0).then(|| [title.into(), Cell::rate(amount.sum / time.sum, amount.unit)])
         })
         .collect();
-    let throughputs = Table::of(["throughput", "rate"], &throughputs, full, Clone::clone);
+    Table::of(["throughput", "rate"], &throughputs, full, Clone::clone)
+}
 
+fn ledgers(report: &Report<'_>) -> Table {
+    let (snapshot, names, full) = (report.snapshot, &report.names, report.full);
     let headings = ["ledger", "state", "resource", "now", "peak", "resource-seconds"];
-    let ledgers = Table::of(headings, &snapshot.resources, full, |row| {
+    Table::of(headings, &snapshot.resources, full, |row| {
         let [scope, state, resource] =
             [&row.scope, &row.state, &row.resource].map(|name| names.text(name).into());
         [
@@ -88,40 +110,30 @@ pub(super) fn tables(report: &Report<'_>) -> Tables {
             signed(row.peak),
             Cell::amount(row.resource_seconds, Unit::Count),
         ]
-    });
-    let books = [
-        ("Metrics", metrics.ordered_by("total")),
-        ("Timers", timers.ordered_by("total")),
-        ("Statistics", stats),
-        ("Throughput", throughputs),
-        ("Ledgers", ledgers),
-    ];
-    books.into_iter().chain(memory(report)).collect()
+    })
 }
 
-fn memory(report: &Report<'_>) -> Tables {
-    let (snapshot, names, full) = (report.snapshot, &report.names, report.full);
-    let kinds = Table::of(
-        ["memory", "allocations", "total", "peak", "now"],
-        &snapshot.memory,
-        full,
-        |memory| {
-            let MemoryUse { allocations, total_bytes, peak_bytes } = memory.used;
-            [
-                memory.kind.name().to_owned().into(),
-                Cell::count(allocations),
-                Cell::bytes(total_bytes),
-                Cell::bytes(peak_bytes),
-                Cell::bytes(memory.current_bytes),
-            ]
-        },
-    );
+fn memory_by_kind(report: &Report<'_>) -> Table {
+    let (snapshot, full) = (report.snapshot, report.full);
+    Table::of(["memory", "allocations", "total", "peak", "now"], &snapshot.memory, full, |memory| {
+        let MemoryUse { allocations, total_bytes, peak_bytes } = memory.used;
+        [
+            memory.kind.name().to_owned().into(),
+            Cell::count(allocations),
+            Cell::bytes(total_bytes),
+            Cell::bytes(peak_bytes),
+            Cell::bytes(memory.current_bytes),
+        ]
+    })
+}
 
+fn memory_by_span(report: &Report<'_>) -> Table {
+    let (names, full) = (&report.names, report.full);
     let mut rows: Vec<(&Series, MemoryKind, MemoryUse)> = (report.spans.iter().copied())
         .flat_map(|series| series.memory.iter().map(move |(&kind, &used)| (series, kind, used)))
         .collect();
     rows.sort_by_key(|&(_, kind, used)| (Reverse(used.peak_bytes), kind));
-    let spans = Table::of(
+    Table::of(
         ["span", "memory", "allocations", "total", "peak"],
         &rows,
         full,
@@ -135,16 +147,18 @@ fn memory(report: &Report<'_>) -> Tables {
                 Cell::bytes(used.peak_bytes),
             ]
         },
-    );
+    )
+}
 
+fn memory_pools(report: &Report<'_>) -> Table {
+    let (snapshot, full) = (report.snapshot, report.full);
     let headings = ["memory pool", "used", "peak used", "reserved", "peak reserved"];
-    // An ordinal may be another card in each process.
+    // In a merged snapshot, `device 0` may be a different card in each process.
     let whose = if snapshot.processes.len() > 1 { " of each process" } else { "" };
-    let pools = Table::of(headings, &snapshot.memory_pools, full, |pool| {
+    Table::of(headings, &snapshot.memory_pools, full, |pool| {
         let [used, peak_used, reserved, peak_reserved] =
             [pool.used_bytes, pool.peak_used_bytes, pool.reserved_bytes, pool.peak_reserved_bytes]
                 .map(Cell::bytes);
         [format!("device {}{whose}", pool.device).into(), used, peak_used, reserved, peak_reserved]
-    });
-    vec![("Memory", kinds), ("Memory by span", spans.ordered_by("peak")), ("Memory pools", pools)]
+    })
 }

@@ -1,11 +1,11 @@
-//! Reports in GitHub's Markdown.
+//! Writes a report in GitHub's Markdown. `tracing-gpu diff` uses the tables and list items too.
 
 use std::io::{self, Write};
 
 use crate::render::table::Table;
 use crate::render::{Report, Verdict};
 
-/// Printable text, with nothing left that Markdown or HTML would act on.
+/// Escapes everything in a printable text that Markdown or HTML would act on.
 fn escape(text: &str) -> String {
     let characters: Vec<char> = text.chars().collect();
     let is_word = |at: Option<usize>| {
@@ -14,9 +14,11 @@ fn escape(text: &str) -> String {
     let mut escaped = String::new();
     for (at, &character) in characters.iter().enumerate() {
         match character {
-            // Parsers disagree on a backslash before a pipe, and agree on these.
+            // Parsers disagree on what a backslash before a pipe means, but they all read numeric
+            // character references alike.
             '|' | '<' | '>' | '&' | '\\' => escaped += &format!("&#{};", u32::from(character)),
-            // GitHub would notify a user, however the sign is escaped. A zero-width space stops it.
+            // GitHub would notify the user that `@name` names, however the sign is escaped. A
+            // zero-width space after the sign prevents that.
             '@' => escaped += "@&#8203;",
             '_' if is_word(at.checked_sub(1)) && is_word(Some(at + 1)) => escaped.push('_'),
             '_' | '*' | '`' | '[' | ']' | '~' | '$' | '#' => escaped.extend(['\\', character]),
@@ -37,7 +39,8 @@ pub(crate) fn table(out: &mut dyn Write, table: &Table) -> io::Result<()> {
     Ok(())
 }
 
-/// The label comes first, so that no text can begin a block of its own.
+/// Writes one item of a list. The label comes first, so that the text cannot start a Markdown block
+/// of its own, such as a heading.
 pub(crate) fn item(out: &mut dyn Write, label: &str, text: &str) -> io::Result<()> {
     writeln!(out, "- **{label}:** {}", escape(text))
 }
@@ -48,32 +51,39 @@ fn in_one_line(Verdict { sentence, points }: &Verdict) -> String {
 }
 
 pub(crate) fn report(out: &mut dyn Write, report: &Report<'_>) -> io::Result<()> {
-    report.header().into_iter().try_for_each(|header| writeln!(out, "## {}\n", escape(&header)))?;
+    if let Some(header) = report.header() {
+        writeln!(out, "## {}\n", escape(&header))?;
+    }
     writeln!(out, "**{}**", report.first_line())?;
-    report.help().into_iter().try_for_each(|help| write!(out, "\n{help}"))?;
+    if let Some(help) = report.help() {
+        write!(out, "\n{help}")?;
+    }
     let lists = [
         ("stuck", report.stuck_calls().iter().map(|clauses| clauses.join("; ")).collect()),
         ("straggler", report.stragglers()),
         ("limit", report.verdicts().iter().map(in_one_line).collect()),
         (
             "slow call",
-            report.slow_calls().iter().map(|call| report.explain(call).join("; ")).collect(),
+            report.stalls_to_show().iter().map(|call| report.explain(call).join("; ")).collect(),
         ),
         ("warning", report.warnings()),
         ("note", report.notes()),
     ];
-    let mut gap = "\n";
-    for (label, line) in
-        lists.iter().flat_map(|(label, lines)| lines.iter().map(move |line| (label, line)))
-    {
-        write!(out, "{}", std::mem::take(&mut gap))?;
-        item(out, label, line)?;
+    if lists.iter().any(|(_, lines)| !lines.is_empty()) {
+        writeln!(out)?;
+    }
+    for (label, lines) in &lists {
+        for line in lines {
+            item(out, label, line)?;
+        }
     }
     let tree = report.call_tree();
     if !tree.is_empty() {
-        // No name can end an indented block, as one could a fence.
+        // The tree is an indented code block, since a span's name could close a fenced one.
         writeln!(out, "\n### Call tree\n")?;
-        tree.lines().skip(1).try_for_each(|line| writeln!(out, "    {line}"))?;
+        for line in tree.lines().skip(1) {
+            writeln!(out, "    {line}")?;
+        }
     }
     for (title, rows) in report.span_tables().into_iter().chain(report.other_tables()) {
         if !rows.cells().is_empty() {
@@ -84,7 +94,9 @@ pub(crate) fn report(out: &mut dyn Write, report: &Report<'_>) -> io::Result<()>
     let names = report.whole_kernel_names();
     if !names.is_empty() {
         writeln!(out, "\n### Kernels' whole names\n")?;
-        names.iter().try_for_each(|name| item(out, "kernel", name))?;
+        for name in &names {
+            item(out, "kernel", name)?;
+        }
     }
     Ok(())
 }

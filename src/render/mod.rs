@@ -1,7 +1,7 @@
-//! Shows a snapshot to people and their tools.
+//! Turns a snapshot into reports for people, and into files for their tools.
 //!
-//! A [`Report`] works out the tables and the sentences once. `Display` writes it as text, and the
-//! other formats each have a module.
+//! A [`Report`] works out the tables and the sentences that all formats share. Its `Display` writes
+//! them as text, and each other format has a module of its own.
 
 #[cfg(feature = "cli")]
 pub(crate) mod csv;
@@ -66,15 +66,17 @@ const ESTIMATED: &str = "~ An estimate, which adds the entries that sampling lef
 const FROM_A_LATER_RELEASE: &str = "a later release of tracing-gpu wrote this, and counted losses \
     that this release does not know; use a newer one to see them";
 
-/// The widest that a header or an error's message is shown.
+/// The header and each error message are shortened to this many columns.
 const MAX_SENTENCE: usize = 1000;
 
+/// The text that stands for rows that are not shown, such as `… 7 more`.
 fn more(rows: usize) -> String {
     format!("… {} more", count(rows as u64))
 }
 
-/// The note on the spans that a feature of `tracing` has left out of the program.
-fn compiled_out(level: StaticMaxLevel) -> String {
+/// The note that says which spans a `max_level_*` feature of `tracing` has removed from the
+/// program.
+fn compiled_out_note(level: StaticMaxLevel) -> String {
     let (feature, spans) = match level {
         StaticMaxLevel::Off => ("off", "all spans"),
         StaticMaxLevel::Error => ("error", "spans below ERROR"),
@@ -88,7 +90,8 @@ fn compiled_out(level: StaticMaxLevel) -> String {
     )
 }
 
-fn if_measured(duration: Option<Duration>) -> String {
+/// The duration as text, or a blank if it was not measured.
+fn blank_if_none(duration: Option<Duration>) -> String {
     duration.map(human::time).unwrap_or_default()
 }
 
@@ -106,7 +109,7 @@ pub(crate) struct Verdict {
 }
 
 impl Verdict {
-    /// The sentence, and each point on a line of its own.
+    /// The sentence, followed by each point on an indented line of its own.
     fn lines(&self) -> String {
         if self.points.is_empty() {
             return self.sentence.clone();
@@ -115,19 +118,24 @@ impl Verdict {
     }
 }
 
-/// A snapshot, and what to show of it. All the text that it gives is [printable](crate::base::text::printable).
+/// A snapshot, together with the choice of what to show of it.
+///
+/// All text from a report is [printable](crate::base::text::printable), so a name in the snapshot
+/// cannot send escape codes to a terminal.
 pub(crate) struct Report<'a> {
     pub(crate) snapshot: &'a Snapshot,
-    /// The series to show, in order. Shares, verdicts and stragglers are still of the whole.
+    /// The series to show, in order. If `--top` or `--filter` leaves some out, the shares, verdicts
+    /// and stragglers are still worked out from the whole snapshot.
     pub(crate) spans: Vec<&'a Series>,
     pub(crate) names: Names<'a>,
     kernel_names: KernelNames<'a>,
-    /// The targets and names of the spans of which some series is async.
-    async_spans: HashSet<(&'a str, &'a str)>,
+    /// The target and name of each span that has a series whose entries are polls of a future.
+    polled_spans: HashSet<(&'a str, &'a str)>,
     pub(crate) tree: Tree<'a>,
-    /// Whether long tails are shown, and not folded.
+    /// Whether every row is shown. If not, the end of a long table or list is folded into one line.
     pub(crate) full: bool,
-    /// If each process was asked for its recent past, the shortest time that an answer covers.
+    /// With `--last`, each process sends a snapshot of its recent past, and those may differ in
+    /// length. This is the length of the shortest. Without `--last` it is `None`.
     pub(crate) shortest_window_ns: Option<u64>,
 }
 
@@ -136,38 +144,41 @@ impl<'a> Report<'a> {
         let (names, tree) = (Names::new(snapshot, full), Tree::new(snapshot));
         let kernel_names = kernels::short_names(snapshot);
         let spans = snapshot.spans.iter().collect();
-        let async_series = snapshot.spans.iter().filter(|series| series.entries_are_polls());
-        let async_spans = async_series.map(|series| (series.target(), series.name())).collect();
+        let polled_series = snapshot.spans.iter().filter(|series| series.entries_are_polls());
+        let polled_spans = polled_series.map(|series| (series.target(), series.name())).collect();
         Self {
             snapshot,
             spans,
             names,
             kernel_names,
-            async_spans,
+            polled_spans,
             tree,
             full,
             shortest_window_ns: None,
         }
     }
 
-    /// Whether a series' entries are shown as polls. All the series of one span are shown alike, since
-    /// a row may have too few calls to tell by, or only the polls that came before a late label.
-    fn is_async(&self, series: &Series) -> bool {
-        self.async_spans.contains(&(series.target(), series.name()))
+    /// Whether the report shows a series' entries as polls of a future. It does if
+    /// [`Series::entries_are_polls`] is true of any series of the same span. One series alone can
+    /// mislead: it may have too few calls to judge by, or, if a label was recorded late, only the
+    /// polls that came before that label.
+    fn entries_are_polls(&self, series: &Series) -> bool {
+        self.polled_spans.contains(&(series.target(), series.name()))
     }
 
-    /// Whether a series is shown by the latency of its calls.
+    /// Whether the report times a series by the latency of its calls, and not by its host time.
     fn has_latency(&self, series: &Series) -> bool {
-        series.has_latency()
-            || self.is_async(series) && (series.closed > 0 || series.in_flight() > 0)
+        let has_calls = series.closed > 0 || series.in_flight() > 0;
+        series.has_latency() || (self.entries_are_polls(series) && has_calls)
     }
 
+    /// Whether the report leaves out some of the snapshot's series.
     pub(crate) fn is_selection(&self) -> bool {
         self.spans.len() < self.snapshot.spans.len()
     }
 
-    /// A test of whether a series is among those to show.
-    pub(crate) fn shows(&self) -> impl Fn(&Identity) -> bool + use<'a> {
+    /// Returns a function that tells whether a series is one of those that the report shows.
+    pub(crate) fn series_filter(&self) -> impl Fn(&Identity) -> bool + use<'a> {
         let ids = self.spans.iter().map(|&series| &series.id);
         let shown: Option<HashSet<&'a Identity>> = self.is_selection().then(|| ids.collect());
         move |id| shown.as_ref().is_none_or(|shown| shown.contains(id))
@@ -177,13 +188,13 @@ impl<'a> Report<'a> {
         self.snapshot.header.as_deref().map(|header| within(header, MAX_SENTENCE))
     }
 
-    /// All time inside spans, summed over threads.
+    /// All the host's time inside spans, summed over threads.
     pub(crate) fn busy_ns(&self) -> u64 {
         let self_times = self.snapshot.spans.iter().map(|series| series.host_self_ns);
         self.tree.busy_ns().max(human::total(self_times))
     }
 
-    /// All time inside spans, on whichever of the host, the streams and the kernels has the most.
+    /// The largest of three totals over all spans: host time, GPU time and kernel time.
     pub(crate) fn longest_busy_ns(&self) -> u64 {
         let sum = |of: fn(&Series) -> Option<u64>| {
             human::total(self.snapshot.spans.iter().filter_map(of))
@@ -192,7 +203,8 @@ impl<'a> Report<'a> {
         self.busy_ns().max(gpu_ns).max(sum(|series| series.kernels.kernel_self_ns))
     }
 
-    /// Whose totals they are, if there is anything to say.
+    /// Which processes the report covers, such as `rank 3` or `8 ranks`. It is `None` for a single
+    /// process that has no rank.
     pub(crate) fn subject(&self) -> Option<String> {
         match self.snapshot.processes() {
             [] | [_] => self.snapshot.rank().map(|rank| format!("rank {rank}")),
@@ -219,35 +231,41 @@ impl<'a> Report<'a> {
         format!("tracing-gpu{subject}: {}", self.summary())
     }
 
-    /// What to check, if nothing was recorded.
+    /// Advice on what to check, if the whole run recorded nothing.
     pub(crate) fn help(&self) -> Option<&'static str> {
         let help = if self.snapshot.enabled { WHAT_TO_CHECK } else { HOW_TO_ENABLE };
         (self.snapshot.is_empty() && !self.snapshot.is_interval).then_some(help)
     }
 
-    /// With its footnotes.
+    /// The call tree as text, followed by the footnotes that explain its `*` and `~` signs.
     pub(crate) fn call_tree(&self) -> String {
-        let nodes = || self.snapshot.tree.iter();
-        let footnotes = [
-            nodes().any(tree::is_partly_timed).then_some(PARTLY_TIMED),
-            nodes().any(|node| node.gpu.estimated_ns().is_some()).then_some(ESTIMATED),
-        ];
-        let table = self.tree.table(self).to_string();
-        footnotes.into_iter().flatten().fold(table, |table, footnote| table + footnote + "\n")
+        let nodes = &self.snapshot.tree;
+        let mut text = self.tree.table(self).to_string();
+        if nodes.iter().any(tree::is_partly_timed) {
+            text = text + PARTLY_TIMED + "\n";
+        }
+        if nodes.iter().any(|node| node.gpu.estimated_ns().is_some()) {
+            text = text + ESTIMATED + "\n";
+        }
+        text
     }
 
-    /// What limits each device, and which spans only wait for one.
+    /// The sentences that say what limits each device, and which spans spend much of their time
+    /// waiting in the driver.
     pub(crate) fn verdicts(&self) -> Vec<Verdict> {
-        // The gaps show directly what events can only infer, and two answers could disagree.
+        // Kernel timing sees directly when a CUDA device was idle, while the events on a stream can
+        // only suggest it. The two could disagree, so the events are used only if kernel timing has
+        // no answer.
         let mut devices = self.snapshot.kernel_devices.iter();
         let has_gaps = devices.any(|device| device.queue.is_none() && device.searched_ns > Some(0));
         let from_events = if has_gaps { Vec::new() } else { self.verdicts_from_events() };
-        let plain = from_events.into_iter().chain(self.blocked_spans());
+        let plain = from_events.into_iter().chain(self.blocked_span_sentences());
         let mut verdicts = self.idle_verdicts();
         verdicts.extend(plain.map(|sentence| Verdict { sentence, points: Vec::new() }));
         verdicts
     }
 
+    /// The tables about spans and the work that they launched.
     pub(crate) fn span_tables(&self) -> Tables {
         vec![
             ("Spans", series::times(self)),
@@ -260,50 +278,51 @@ impl<'a> Report<'a> {
             ("Async spans", series::calls(self)),
             ("Calls in flight", open_calls::table(self)),
             ("Quantities", series::quantities(self)),
-            ("Spread over ranks", ranks::spread(self)),
-            ("Kernel time over ranks", ranks::kernel_spread(self)),
+            ("Spread over ranks", ranks::time_table(self)),
+            ("Kernel time over ranks", ranks::kernel_time_table(self)),
         ]
     }
 
+    /// The tables of instruments, such as metrics and timers, and of sampled devices.
     pub(crate) fn other_tables(&self) -> Tables {
         let mut tables = instruments::tables(self);
         tables.push(("Devices", devices::table(self.snapshot, self.full)));
         tables
     }
 
-    /// How to read the figures, where that is not as usual.
+    /// Notes on anything unusual that a reader must know to read the figures correctly.
     pub(crate) fn notes(&self) -> Vec<String> {
         let snapshot = self.snapshot;
-        let has_peaks =
-            [snapshot.resources.len(), snapshot.memory.len(), snapshot.memory_pools.len()]
-                != [0; 3];
-        let [shown, all] = [self.spans.len(), snapshot.spans.len()].map(|len| count(len as u64));
-        let notes = [
-            (self.is_selection(), format!("{shown} of {all} spans are shown")),
-            (
-                has_peaks && snapshot.processes.len() > 1,
-                "a peak is that of the highest process".to_owned(),
-            ),
-            (snapshot.health.has_unknown_losses, FROM_A_LATER_RELEASE.to_owned()),
-            (
-                snapshot.is_interval,
+        let mut notes = ranks::notes(&snapshot.processes);
+        notes.extend(self.uneven_windows_note());
+        if self.is_selection() {
+            let [shown, all] =
+                [self.spans.len(), snapshot.spans.len()].map(|len| count(len as u64));
+            notes.push(format!("{shown} of {all} spans are shown"));
+        }
+        let has_peaks = !snapshot.resources.is_empty()
+            || !snapshot.memory.is_empty()
+            || !snapshot.memory_pools.is_empty();
+        if has_peaks && snapshot.processes.len() > 1 {
+            notes.push("a peak is that of the highest process".to_owned());
+        }
+        if snapshot.health.has_unknown_losses {
+            notes.push(FROM_A_LATER_RELEASE.to_owned());
+        }
+        if snapshot.is_interval {
+            notes.push(
                 "this is one interval of a run; peaks and open times may be from before it"
                     .to_owned(),
-            ),
-        ];
-        let notes = notes.into_iter().filter_map(|(applies, note)| applies.then_some(note));
-        let budget = snapshot.gpu_cost.and_then(gpu::budget_note);
-        ranks::notes(&snapshot.processes)
-            .chain(self.uneven_windows())
-            .chain(notes)
-            .chain(snapshot.static_max_level.map(compiled_out))
-            .chain(gpu::pending_note(&snapshot.health))
-            .chain(gpu::unestimated_note(&snapshot.health))
-            .chain(kernels::pending_note(&snapshot.health))
-            .chain(budget)
-            .chain(self.pageable_note())
-            .chain(kernels::no_span_note(snapshot))
-            .collect()
+            );
+        }
+        notes.extend(snapshot.static_max_level.map(compiled_out_note));
+        notes.extend(gpu::pending_note(&snapshot.health));
+        notes.extend(gpu::unestimated_note(&snapshot.health));
+        notes.extend(kernels::pending_note(&snapshot.health));
+        notes.extend(snapshot.gpu_cost.and_then(gpu::budget_note));
+        notes.extend(self.pageable_note());
+        notes.extend(kernels::no_span_note(snapshot));
+        notes
     }
 
     pub(crate) fn warnings(&self) -> Vec<String> {
@@ -326,15 +345,22 @@ impl<'a> Report<'a> {
     }
 }
 
-/// Lines with a blank one before them, if there are any.
+/// Writes a blank line, and then each line after `prefix`. With no lines, it writes nothing.
 fn paragraph(f: &mut fmt::Formatter<'_>, prefix: &str, lines: &[String]) -> fmt::Result {
-    f.write_str(if lines.is_empty() { "" } else { "\n" })?;
-    lines.iter().try_for_each(|line| writeln!(f, "{prefix}{line}"))
+    if !lines.is_empty() {
+        writeln!(f)?;
+    }
+    for line in lines {
+        writeln!(f, "{prefix}{line}")?;
+    }
+    Ok(())
 }
 
 impl fmt::Display for Report<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.header().into_iter().try_for_each(|header| writeln!(f, "{header}"))?;
+        if let Some(header) = self.header() {
+            writeln!(f, "{header}")?;
+        }
         write!(f, "{}\n{}", self.first_line(), self.help().unwrap_or(""))?;
         let stuck = self.stuck_calls().into_iter().map(|clauses| clauses.join("\n       "));
         paragraph(f, "stuck: ", &Vec::from_iter(stuck))?;

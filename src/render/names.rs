@@ -1,4 +1,5 @@
-//! What a series is called in the report.
+//! Gives each series its name in the report, such as `forward phase=decode`. Long names are
+//! shortened, but never so that two different names look the same.
 
 use foldhash::{HashMap, HashSet};
 
@@ -6,15 +7,18 @@ use crate::base::text::{cut, printable, within};
 use crate::snapshot::Snapshot;
 use crate::snapshot::{Identity, OVERFLOW_LABEL};
 
-/// The widest that a name, a target or a label's value is shown, outside the full report.
+/// Outside the full report, a name, a target or a label's value is shortened to this many columns.
 const MAX_COLUMNS: usize = 48;
-/// Enough for the longest that the layer records, with every byte escaped. A file may have longer.
+/// The same limit in the full report. It has room for the longest text that the profiler records,
+/// even with every byte escaped. A snapshot from a file may have longer texts.
 const MAX_FULL_COLUMNS: usize = 2048;
 
+/// Spells the names of a set of series, so that they can be told apart.
 pub(crate) struct Names<'a> {
-    /// Names that several targets use.
+    /// The span names that several targets use. Such a name is shown with its target.
     ambiguous: HashSet<&'a str>,
-    /// Short forms for the long names and label values that the usual shortening would make alike.
+    /// Special short forms for the long names and label values that [`shortened`] would make
+    /// identical.
     told_apart: HashMap<&'a str, String>,
     full: bool,
 }
@@ -43,7 +47,8 @@ impl<'a> Names<'a> {
         self.full
     }
 
-    /// The name, with the labels that `parent` does not already show.
+    /// The series' name and labels. A label that `parent` has too, with the same value, is left
+    /// out.
     pub(crate) fn of(&self, id: &Identity, parent: Option<&Identity>) -> String {
         self.spell(id, parent, |text| self.text(text))
     }
@@ -54,6 +59,7 @@ impl<'a> Names<'a> {
         self.spell(id, None, |text| self.short_text(text))
     }
 
+    /// Joins the name, the target if it is needed, and the labels. `text` shortens each piece.
     fn spell(
         &self,
         id: &Identity,
@@ -74,6 +80,7 @@ impl<'a> Names<'a> {
         if shown.len() > MAX_FULL_COLUMNS { within(&shown, 4 * MAX_FULL_COLUMNS) } else { shown }
     }
 
+    /// Makes any text from the snapshot printable, and shortens it as far as this report does.
     pub(crate) fn text(&self, text: &str) -> String {
         if self.full { within(text, MAX_FULL_COLUMNS) } else { self.short_text(text) }
     }
@@ -83,27 +90,34 @@ impl<'a> Names<'a> {
     }
 }
 
+/// Makes a text printable, and cuts out its middle if it is wider than [`MAX_COLUMNS`].
 pub(crate) fn shortened(text: &str) -> String {
     within(text, MAX_COLUMNS)
 }
 
-/// Finds the texts that differ only in the middle, which [`shortened`] leaves out. Each gets a form
-/// that shows where it differs, or if that is not enough, is kept whole.
+/// Finds the texts that differ only in their middles, which [`shortened`] cuts out. Each such text
+/// gets a short form that shows the part where it differs. If even those forms are not all
+/// different, the texts are kept whole.
 fn tell_apart(texts: HashSet<&str>) -> HashMap<&str, String> {
     let mut groups: HashMap<String, Vec<&str>> = HashMap::default();
-    texts.into_iter().for_each(|text| groups.entry(shortened(text)).or_default().push(text));
+    for text in texts {
+        groups.entry(shortened(text)).or_default().push(text);
+    }
     let mut forms = HashMap::default();
     for mut group in groups.into_values().filter(|group| group.len() > 1) {
-        // In this order, the text that begins most like another is next to it.
+        // After sorting, the text that shares the longest prefix with a given text is its
+        // neighbour.
         group.sort_unstable();
-        let shared = |at: usize| {
+        // How many leading bytes the text at this index shares with the text before it.
+        let shared_prefix = |at: usize| {
             let (Some(a), Some(b)) = (group.get(at.wrapping_sub(1)), group.get(at)) else {
                 return 0;
             };
             a.bytes().zip(b.bytes()).take_while(|(a, b)| a == b).count()
         };
-        let excerpts: Vec<String> =
-            (0..group.len()).map(|at| around(group[at], shared(at).max(shared(at + 1)))).collect();
+        let excerpts: Vec<String> = (0..group.len())
+            .map(|at| excerpt_around(group[at], shared_prefix(at).max(shared_prefix(at + 1))))
+            .collect();
         let is_enough = excerpts.iter().collect::<HashSet<_>>().len() == group.len();
         for (text, excerpt) in group.into_iter().zip(excerpts) {
             forms.insert(text, if is_enough { excerpt } else { within(text, MAX_FULL_COLUMNS) });
@@ -112,8 +126,8 @@ fn tell_apart(texts: HashSet<&str>) -> HashMap<&str, String> {
     forms
 }
 
-/// The two ends of a text, and between them what is near this byte.
-fn around(text: &str, byte: usize) -> String {
+/// The start of a text, an excerpt around the index `byte`, and the end, with `…` between them.
+fn excerpt_around(text: &str, byte: usize) -> String {
     let from = |byte: usize| &text[cut(text, byte).len()..];
     let (middle, end) = (from(byte.saturating_sub(10)), from(text.len().saturating_sub(10)));
     printable(&format!("{}…{}…{end}", cut(text, 16), cut(middle, 20)))

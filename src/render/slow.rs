@@ -1,4 +1,7 @@
-//! Tells the story of each stall.
+//! Puts slow calls into words: how long each took, where its time went, and which calls it delayed.
+//!
+//! A *stall* is a slow call that took far longer than is usual for its series. The text report
+//! lists only the stalls, while the page also explains each series' longest calls.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -14,36 +17,45 @@ use crate::snapshot::{
 
 /// Outside the full report, only this many stalls are shown.
 const MAX_STALLS: usize = 5;
-/// A file may have any number of calls, and comparing each with each would then take too long.
+/// The most slow calls that are compared with each other. A file may have any number, and comparing
+/// every pair would then take too long.
 const MAX_COMPARED: usize = 8192;
+/// A shorter poll is not said to have blocked its executor, since it may only have been preempted.
 const SHORTEST_BLOCKING_NS: u64 = 20_000_000;
-/// With fewer others than this, stalls that end together may do so by chance.
+/// Stalls that end at the same moment are reported as one if there are at least this many besides
+/// the first. Fewer may end together by chance.
 const FEWEST_TOGETHER: usize = 3;
+
+// How many of each kind of thing the explanation of one call names.
 const MAX_CAUSES: usize = 3;
 const MAX_LINKS: usize = 4;
 const MAX_MEANWHILE: usize = 2;
 const MAX_DELAYED: usize = 3;
 
 impl<'a> Report<'a> {
+    /// The stalls of the series that the report shows, the worst first. Of several that ended
+    /// together, only the worst is kept.
     fn all_stalls(&self) -> Vec<&'a SlowCall> {
-        let is_shown = self.shows();
+        let is_shown = self.series_filter();
         let mut calls = Vec::from_iter(&self.snapshot.slow_calls);
         calls.retain(|call| call.is_stall() && is_shown(&call.id));
         calls.sort_by_key(|call| Reverse(call.stall_ns()));
         let mut folded: HashSet<*const SlowCall> = HashSet::default();
-        calls.retain(|&call| {
-            let is_first = !folded.contains(&std::ptr::from_ref(call));
-            if is_first {
-                folded.extend(self.ended_with(call).into_iter().map(std::ptr::from_ref));
+        let mut kept = Vec::new();
+        for call in calls {
+            if !folded.contains(&std::ptr::from_ref(call)) {
+                let others = self.stalls_that_ended_with(call);
+                folded.extend(others.into_iter().map(std::ptr::from_ref));
+                kept.push(call);
             }
-            is_first
-        });
-        calls
+        }
+        kept
     }
 
-    /// The other stalls of a span that ended together with this one, if there are several. One cause
-    /// is likely to have held them all, such as a lock or a pause of the whole process.
-    fn ended_with(&self, call: &SlowCall) -> Vec<&'a SlowCall> {
+    /// The other stalls of the same span that ended at the same moment as `call`, if there are at
+    /// least [`FEWEST_TOGETHER`]. One cause is likely to have held them all up, such as a lock or a
+    /// pause of the whole process.
+    fn stalls_that_ended_with(&self, call: &SlowCall) -> Vec<&'a SlowCall> {
         if self.snapshot.slow_calls.len() > MAX_COMPARED {
             return Vec::new();
         }
@@ -59,8 +71,9 @@ impl<'a> Report<'a> {
         if others.len() >= FEWEST_TOGETHER { others } else { Vec::new() }
     }
 
-    /// The stalls to show, the worst first. If there are too many, the worst of each series has a place.
-    pub(crate) fn slow_calls(&self) -> Vec<&'a SlowCall> {
+    /// The stalls to show, the worst first. If there is no room for all, the worst stall of each
+    /// series is preferred to a second stall of any series.
+    pub(crate) fn stalls_to_show(&self) -> Vec<&'a SlowCall> {
         let mut calls = self.all_stalls();
         if !self.full {
             let mut seen = HashSet::default();
@@ -71,16 +84,16 @@ impl<'a> Report<'a> {
         calls
     }
 
-    /// A few clauses on one call. The first says which call it was, and how long it took.
+    /// The clauses that explain one call. The first says which call it was, and how long it took.
     pub(crate) fn explain(&self, call: &SlowCall) -> Vec<String> {
         let mut clauses = vec![self.headline(call)];
         let mut causes = call.causes().into_iter().take(MAX_CAUSES);
         clauses.extend(self.main_cause(call, causes.next()));
         clauses.extend(causes.map(|part| self.cause(call, part)));
-        clauses.extend(self.driver_calls_of(call));
-        clauses.extend(self.waited_for(call));
+        clauses.extend(self.driver_call_clauses(call));
+        clauses.extend(self.waited_for_clause(call));
         if !call.inside.is_empty() {
-            clauses.push(format!("it is in {}", self.path(&call.inside)));
+            clauses.push(format!("it is in {}", self.span_path(&call.inside)));
         }
         if call.unexplained_ns > 0 {
             let ns = nanos(call.unexplained_ns);
@@ -93,9 +106,10 @@ impl<'a> Report<'a> {
         clauses.extend(
             call.gpu_ns.map(|ns| format!("its timed entries took {} on the GPU", nanos(ns))),
         );
-        clauses.extend(self.kernels_of(call));
-        clauses.extend(self.delayed(call).or_else(|| self.links(call)));
-        let others = if call.is_stall() { self.ended_with(call).len() as u64 } else { 0 };
+        clauses.extend(self.kernel_clause(call));
+        clauses.extend(self.delayed_clause(call).or_else(|| self.links_clause(call)));
+        let others =
+            if call.is_stall() { self.stalls_that_ended_with(call).len() as u64 } else { 0 };
         if others > 0 {
             clauses.push(format!(
                 "{} more stalls of {} ended at the same moment",
@@ -106,9 +120,9 @@ impl<'a> Report<'a> {
         clauses
     }
 
-    /// The lines of the text report.
+    /// The text report's paragraph on each stall.
     pub(super) fn slow_lines(&self) -> Vec<String> {
-        let shown = self.slow_calls();
+        let shown = self.stalls_to_show();
         let mut lines =
             Vec::from_iter(shown.iter().map(|call| self.explain(call).join("\n           ")));
         let left_out = self.all_stalls().len() - shown.len();
@@ -119,7 +133,7 @@ impl<'a> Report<'a> {
     }
 
     fn slow_call_name(&self, call: &SlowCall) -> String {
-        let name = self.names.of(&call.id, None) + &self.details(&call.details);
+        let name = self.names.of(&call.id, None) + &self.details_text(&call.details);
         if call.is_poll { format!("one poll of {name}") } else { name }
     }
 
@@ -142,14 +156,15 @@ impl<'a> Report<'a> {
         format!("{subject} took {took}{usually} (at {time} on {place})")
     }
 
-    /// Where most of the extra time went, with what its thread and the other threads did then.
+    /// The clause on `part`, which had most of the call's extra time. It adds what the call's own
+    /// thread and the other threads were doing then.
     fn main_cause(&self, call: &SlowCall, part: Option<&SlowPart>) -> Option<String> {
         let watched_ns =
             total([call.running_ns, call.runnable_ns, call.blocked_ns].into_iter().flatten());
-        let is_what_was_watched =
+        let fills_watched_time =
             part.is_some_and(|part| part.self_ns >= watched_ns - watched_ns / 5);
         let first = match (part.map(|part| self.cause(call, part)), thread_state(call)) {
-            (Some(cause), Some(state)) if is_what_was_watched => {
+            (Some(cause), Some(state)) if fills_watched_time => {
                 Some(format!("{cause}, where its thread {state}"))
             }
             (Some(cause), Some(state)) => Some(format!("{cause}; its thread {state}")),
@@ -160,35 +175,43 @@ impl<'a> Report<'a> {
             let (name, thread) = (self.names.of(&entry.id, None), self.names.text(&entry.thread));
             format!("{name} ran for {} on {thread}", nanos(entry.duration_ns))
         }));
-        let meanwhile =
-            (!others.is_empty()).then(|| format!("meanwhile {}", others.join(", and ")));
-        first
-            .into_iter()
-            .chain(meanwhile)
-            .reduce(|first, meanwhile| format!("{first}; {meanwhile}"))
+        if others.is_empty() {
+            return first;
+        }
+        let meanwhile = format!("meanwhile {}", others.join(", and "));
+        match first {
+            Some(first) => Some(format!("{first}; {meanwhile}")),
+            None => Some(meanwhile),
+        }
     }
 
+    /// The clause on one part of a call's time, such as `12.0 ms of it in 3 entries of fetch`.
     fn cause(&self, call: &SlowCall, part: &SlowPart) -> String {
         let name = || self.names.of(&part.id, Some(&call.id));
-        let place = match part.name() {
-            BETWEEN_POLLS if part.id.target.is_empty() => match &call.awaited {
+        let place = if part.name() == BETWEEN_POLLS && part.id.target.is_empty() {
+            match &call.awaited {
                 Some(id) => {
                     format!("between polls, awaiting {}", self.names.of(id, Some(&call.id)))
                 }
                 None => "between polls".to_owned(),
-            },
-            _ if part.id == call.id => "in its own code".to_owned(),
-            _ if part.entries > 1 => format!("in {} entries of {}", count(part.entries), name()),
-            _ => format!("in {}", name()),
+            }
+        } else if part.id == call.id {
+            "in its own code".to_owned()
+        } else if part.entries > 1 {
+            format!("in {} entries of {}", count(part.entries), name())
+        } else {
+            format!("in {}", name())
         };
         let share = if part.elsewhere_ns > part.self_ns / 2 { "meanwhile" } else { "of it" };
-        // The usual time is news only if it is a fair share of this one.
+        // The part's usual time is worth giving only if it is over a tenth of the time that it took
+        // here.
         let usual = part.usual_ns.filter(|&ns| ns > part.self_ns / 10);
         let usual = usual.map(|ns| format!(" (usually {})", nanos(ns))).unwrap_or_default();
         format!("{}{usual} {share} {place}", nanos(part.self_ns))
     }
 
-    fn waited_for(&self, call: &SlowCall) -> Option<String> {
+    /// The clause that names the stall which held this call up.
+    fn waited_for_clause(&self, call: &SlowCall) -> Option<String> {
         let number = call.waited_for?;
         let mut all = self.snapshot.slow_calls.iter().take(MAX_COMPARED);
         Some(match all.find(|stall| stall.number == number && stall.process == call.process) {
@@ -201,8 +224,26 @@ impl<'a> Report<'a> {
         })
     }
 
-    /// The calls of one span are told of together, whatever their labels.
-    fn delayed(&self, call: &SlowCall) -> Option<String> {
+    /// The clause on the calls that this call held up, and on whether it blocked its executor's
+    /// thread.
+    fn delayed_clause(&self, call: &SlowCall) -> Option<String> {
+        // A short poll, or one that mostly waited for a core, may only have been preempted.
+        let was_preempted = call.duration_ns < SHORTEST_BLOCKING_NS
+            || call.runnable_ns > call.running_ns.max(call.blocked_ns);
+        let has_blocked =
+            (call.is_poll && !was_preempted) || call.delayed.iter().any(|group| group.are_tasks);
+        let all = self.delayed_phrases(call).join(", and ");
+        match (has_blocked && call.is_stall(), all.is_empty()) {
+            (true, true) => Some("it blocked its executor's thread".to_owned()),
+            (true, false) => Some(format!("it blocked its executor's thread, and delayed {all}")),
+            (false, true) => None,
+            (false, false) => Some(format!("it delayed {all}")),
+        }
+    }
+
+    /// A phrase such as `12 calls of request` for each span whose calls were delayed, the most
+    /// first. The calls of one span are counted together, whatever their labels.
+    fn delayed_phrases(&self, call: &SlowCall) -> Vec<String> {
         let mut by_name: BTreeMap<&str, Vec<&DelayedCalls>> = BTreeMap::new();
         for group in &call.delayed {
             by_name.entry(group.name()).or_default().push(group);
@@ -217,7 +258,7 @@ impl<'a> Report<'a> {
                 .iter()
                 .flat_map(|group| &group.examples)
                 .next()
-                .map(|details| self.details(details));
+                .map(|details| self.details_text(details));
             let noun = if groups[0].are_tasks { "task" } else { "call" };
             match (calls, example) {
                 (1, example) => format!("1 {noun} of {name}{}", example.unwrap_or_default()),
@@ -230,25 +271,15 @@ impl<'a> Report<'a> {
         if others > 0 {
             phrases.push(format!("{} more", count(others)));
         }
-        // A short poll, or one that waited for a core, may only have been preempted.
-        let was_preempted = call.duration_ns < SHORTEST_BLOCKING_NS
-            || call.runnable_ns > call.running_ns.max(call.blocked_ns);
-        let has_blocked =
-            call.is_poll && !was_preempted || call.delayed.iter().any(|group| group.are_tasks);
-        match (has_blocked && call.is_stall(), phrases.join(", and ")) {
-            (true, all) if all.is_empty() => Some("it blocked its executor's thread".to_owned()),
-            (true, all) => Some(format!("it blocked its executor's thread, and delayed {all}")),
-            (false, all) => (!all.is_empty()).then(|| format!("it delayed {all}")),
-        }
+        phrases
     }
 
-    fn links(&self, call: &SlowCall) -> Option<String> {
+    /// The clause that names the spans which this call follows from.
+    fn links_clause(&self, call: &SlowCall) -> Option<String> {
         let shown = &call.links[..call.links.len().min(MAX_LINKS)];
         let names = Vec::from_iter(shown.iter().map(|link| self.link_name(call, link))).join(", ");
-        match (
-            shown.len(),
-            call.links_left_out.saturating_add((call.links.len() - shown.len()) as u64),
-        ) {
+        let left_out = call.links_left_out.saturating_add((call.links.len() - shown.len()) as u64);
+        match (shown.len(), left_out) {
             (0, 0) => None,
             (0, more) => Some(format!("it follows from {} spans that were not seen", count(more))),
             (_, 0) => Some(format!("it follows from {names}")),
@@ -257,10 +288,11 @@ impl<'a> Report<'a> {
     }
 
     pub(super) fn link_name(&self, call: &SlowCall, link: &SlowLink) -> String {
-        self.names.of(&link.id, Some(&call.id)) + &self.details(&link.details)
+        self.names.of(&link.id, Some(&call.id)) + &self.details_text(&link.details)
     }
 
-    pub(super) fn details(&self, details: &BTreeMap<String, String>) -> String {
+    /// A call's details as ` name=value` pairs, each with a space before it.
+    pub(super) fn details_text(&self, details: &BTreeMap<String, String>) -> String {
         let field = |(name, value): (&String, &String)| {
             format!(" {}={}", self.names.text(name), self.names.text(value))
         };
@@ -276,7 +308,9 @@ impl fmt::Display for SlowCall {
     }
 }
 
-/// What the thread did for most of the time that it was watched, or else its shares of that time.
+/// Says whether the call's thread was running, waiting for a core or blocked, in the part of the
+/// call in which it was watched. If several of these each had a fifth of that time, it gives their
+/// shares.
 fn thread_state(call: &SlowCall) -> Option<String> {
     let mut states = [
         (call.running_ns?, "was running"),
@@ -295,6 +329,7 @@ fn thread_state(call: &SlowCall) -> Option<String> {
     })
 }
 
+/// Such as `, usually 2.00 ms`, or nothing if the usual time is not known.
 pub(super) fn usually(ns: Option<u64>) -> String {
     ns.map(|ns| format!(", usually {}", nanos(ns))).unwrap_or_default()
 }

@@ -1,4 +1,5 @@
-//! The call tree, largest first.
+//! The call tree: how much time is in and under each node, and the table that shows the heaviest
+//! nodes. The flame graphs take their widths from here too.
 
 use std::cmp::Reverse;
 
@@ -8,48 +9,58 @@ use super::gpu::estimate;
 use super::human::{count, nanos, share, total};
 use super::names::Names;
 use super::table::Table;
-use super::{Report, blank_if_zero, if_measured, kernels, more};
+use super::{Report, blank_if_none, blank_if_zero, kernels, more};
 use crate::snapshot::{Figures, Snapshot, TreeNode};
 use crate::snapshot::{GpuSums, Identity, KernelSums};
 
+/// Outside the full report, the table has at most this many nodes.
 const MAX_NODES: usize = 32;
+/// Outside the full report, the table has at most this many levels.
 const MAX_DEPTH: usize = 12;
-/// Even the full report stops indenting here, since every row is padded to the widest.
+/// Even the full report indents no further than this level, since every row is padded to the width
+/// of the widest.
 const MAX_INDENT: usize = 128;
 
+/// The nodes of a snapshot's call tree, with their *weights*: the time in and under each node. Each
+/// list is indexed like `nodes`.
 pub(crate) struct Tree<'a> {
     nodes: &'a [TreeNode],
-    /// The self time in and under each node. It differs from the node's total if its children
+    /// The host self time in and under each node. It differs from the node's total if its children
     /// ran on other threads, or if it ran another span's job.
     pub(crate) weights: Vec<u64>,
-    /// The GPU time of each node, or of its children if that is more. See [`estimated_weight`].
+    /// The GPU time of each node, or the sum of its children's weights if that is more. Under a
+    /// budget it is an estimate, as [`estimated_weight`] explains.
     pub(crate) gpu_weights: Vec<u64>,
     /// The kernel time in and under each node.
     pub(crate) kernel_weights: Vec<u64>,
     /// The time for which a device waited for the host, in and under each node.
     #[cfg_attr(not(feature = "html"), allow(dead_code))]
     pub(crate) idle_weights: Vec<u64>,
-    /// The children of each node, heaviest first, and last the top level.
+    /// The children of each node, heaviest first. One further list at the end has the top-level
+    /// nodes.
     pub(crate) children: Vec<Vec<usize>>,
 }
 
-/// A line that is still to be written.
+/// A line of the table that has yet to be written.
 struct Line {
     /// One node, or the siblings that are folded into one line.
     nodes: Vec<usize>,
     folded: bool,
     depth: usize,
-    /// What the lines of its ancestors put before it.
+    /// The spaces and vertical bars that come before its own branch.
     indent: String,
+    /// Whether it is the last line under its parent.
     is_last: bool,
 }
 
+/// Whether some of a node's entries were timed on the GPU, but not all.
 pub(super) fn is_partly_timed(node: &TreeNode) -> bool {
     (1..node.entries).contains(&node.gpu.gpu_entries)
 }
 
-/// What a node weighs on the GPU, if that is not its measured time. A budget times all entries of a
-/// rare span and few of a busy one, so the measured sums would be out of proportion.
+/// A node's estimated GPU time, if the run had a budget and left out some of its entries. A budget
+/// times all entries of a rare span and few of a busy one, so the measured sums would be out of
+/// proportion as weights.
 pub(super) fn estimated_weight(snapshot: &Snapshot, node: &TreeNode) -> Option<u64> {
     snapshot.gpu_cost?.budget.and(node.gpu.estimated_ns())
 }
@@ -57,8 +68,9 @@ pub(super) fn estimated_weight(snapshot: &Snapshot, node: &TreeNode) -> Option<u
 impl<'a> Tree<'a> {
     pub(super) fn new(snapshot: &'a Snapshot) -> Self {
         let nodes = snapshot.tree();
-        // An entry that has been open for days must not dwarf the last minute. An interval that
-        // release 0.1 stored does not say how much of that came before it.
+        // In an interval, an entry that has been open for days must not dwarf the last minute. So
+        // `open_before_ns`, the open time from before the interval, is subtracted below. An
+        // interval that release 0.1 stored lacks that figure, so its open time is capped instead.
         let processes = snapshot.processes.len().max(1) as u64;
         let most_open_ns = if snapshot.is_interval {
             snapshot.elapsed_ns.saturating_mul(processes)
@@ -72,7 +84,8 @@ impl<'a> Tree<'a> {
         let mut children: Vec<Vec<usize>> = vec![Vec::new(); nodes.len() + 1];
         for (at, node) in nodes.iter().enumerate().rev() {
             let below = total(children[at].iter().map(|&child| weights[child]));
-            // An open entry's self time is not known yet.
+            // The self time of an open entry is not known yet, so a node that has one weighs at
+            // least its whole host time.
             let own = match (node.open_ns, node.open_before_ns) {
                 (0, _) => 0,
                 (open_ns, Some(before_ns)) => {
@@ -100,13 +113,14 @@ impl<'a> Tree<'a> {
             children: Vec::new(),
         };
         for siblings in &mut children {
-            siblings.sort_by_key(|&at| (Reverse(tree.size(at)), &nodes[at].id));
+            siblings.sort_by_key(|&at| (Reverse(tree.largest_weight(at)), &nodes[at].id));
         }
         Self { children, ..tree }
     }
 
-    /// The greatest of its weights. Launches take the host no time.
-    fn size(&self, at: usize) -> u64 {
+    /// The greatest of a node's host, GPU and kernel weights. The host's weight alone would not do,
+    /// since launching a long kernel takes the host almost no time.
+    fn largest_weight(&self, at: usize) -> u64 {
         self.weights[at].max(self.gpu_weights[at]).max(self.kernel_weights[at])
     }
 
@@ -115,19 +129,21 @@ impl<'a> Tree<'a> {
         total(self.children[self.nodes.len()].iter().map(|&at| self.weights[at]))
     }
 
-    /// With the labels that its parent does not have.
+    /// A node's name, with only the labels that its parent does not have.
     pub(crate) fn name(&self, names: &Names<'_>, at: usize) -> String {
         let node = &self.nodes[at];
         names.of(&node.id, node.parent.map(|parent| &self.nodes[parent].id))
     }
 
-    /// Which nodes are of the series that the report shows.
+    /// For each node, whether it belongs to a series that the report shows.
     pub(crate) fn selected(&self, report: &Report<'_>) -> Vec<bool> {
         let shown: HashSet<&Identity> = report.spans.iter().map(|series| &series.id).collect();
         self.nodes.iter().map(|node| !report.is_selection() || shown.contains(&node.id)).collect()
     }
 
-    /// Which nodes get a line of their own: the heaviest of those selected and their ancestors.
+    /// For each node, whether it gets a line of its own. The candidates are the
+    /// [selected](Self::selected) nodes and their ancestors. The full report has them all, and any
+    /// other report has the heaviest.
     fn chosen(&self, report: &Report<'_>) -> Vec<bool> {
         let mut wanted = self.selected(report);
         for (at, node) in self.nodes.iter().enumerate().rev() {
@@ -144,23 +160,28 @@ impl<'a> Tree<'a> {
         }
         let mut order: Vec<usize> =
             (0..self.nodes.len()).filter(|&at| wanted[at] && depths[at] < MAX_DEPTH).collect();
-        order.sort_by_key(|&at| (Reverse(self.size(at)), depths[at], &self.nodes[at].id));
+        order.sort_by_key(|&at| (Reverse(self.largest_weight(at)), depths[at], &self.nodes[at].id));
         let mut chosen = vec![false; self.nodes.len()];
-        order.into_iter().take(MAX_NODES).for_each(|at| chosen[at] = true);
+        for at in order.into_iter().take(MAX_NODES) {
+            chosen[at] = true;
+        }
         chosen
     }
 
     pub(super) fn table(&self, report: &Report<'_>) -> Table {
-        let own = ["call tree", "entries", "total", "self", "open", "share"];
+        let on_host = ["call tree", "entries", "total", "self", "open", "share"];
         let on_gpu = ["gpu", "gpu self", "est. gpu", "queue"];
-        let mut table = Table::new(own.into_iter().chain(on_gpu).chain(kernels::SUM_HEADINGS));
-        // Beside the columns of GPU time there is no room for launches and copies, which the
-        // table of kernel time has too.
+        let mut table = Table::new(on_host.into_iter().chain(on_gpu).chain(kernels::SUM_HEADINGS));
+        // With the columns of GPU time there is no room for those of launches and copies. The table
+        // of kernel time has them too.
         let is_crowded = !report.full && self.nodes.iter().any(|node| node.gpu.gpu_entries > 0);
+        let kernel_columns = if is_crowded { 2 } else { kernels::SUM_HEADINGS.len() };
         let (chosen, busy_ns) = (self.chosen(report), self.busy_ns());
-        let mut lines: Vec<Line> = Vec::new();
-        self.queue(&mut lines, (&chosen, report.is_selection()), self.nodes.len(), 0, "");
-        while let Some(line) = lines.pop() {
+        let lines_under = |parent: usize, depth: usize, indent: &str| {
+            self.lines_under(parent, depth, indent, &chosen, report.is_selection())
+        };
+        let mut stack = lines_under(self.nodes.len(), 0, "");
+        while let Some(line) = stack.pop() {
             let (branch, trunk) = match (line.depth, line.is_last) {
                 (0, _) => ("", ""),
                 (_, true) => ("└─ ", "   "),
@@ -170,74 +191,78 @@ impl<'a> Tree<'a> {
                 more(line.nodes.len())
             } else {
                 let indent = line.indent.clone() + if line.depth < MAX_INDENT { trunk } else { "" };
-                self.queue(
-                    &mut lines,
-                    (&chosen, report.is_selection()),
-                    line.nodes[0],
-                    line.depth + 1,
-                    &indent,
-                );
+                stack.extend(lines_under(line.nodes[0], line.depth + 1, &indent));
                 self.name(&report.names, line.nodes[0])
             };
-            let sum =
-                |of: fn(&TreeNode) -> u64| total(line.nodes.iter().map(|&at| of(&self.nodes[at])));
-            let (entries, host_ns, open_ns) =
-                (sum(|n| n.entries), sum(|n| n.host_ns), sum(|n| n.open_ns));
-            let if_entered = |text: String| if entries > 0 { text } else { String::new() };
-            let mut gpu = GpuSums::default();
-            line.nodes.iter().for_each(|&at| gpu.add(&self.nodes[at].gpu));
-            let mark = if line.nodes.iter().any(|&at| is_partly_timed(&self.nodes[at])) {
-                "*"
-            } else {
-                ""
-            };
-            let marked =
-                |ns: Option<u64>| ns.map(|ns| format!("{mark}{}", nanos(ns))).unwrap_or_default();
-            let mut launched = KernelSums::default();
-            line.nodes.iter().for_each(|&at| launched.add(&self.nodes[at].kernels));
-            // A graph's replay runs a span's kernels, and takes the host no time there.
-            let is_replay = entries == 0 && open_ns == 0 && launched.kernel_ns.is_some();
-            let weight = total(line.nodes.iter().map(|&at| self.weights[at]));
-            let launched = kernels::sums(&launched).map(|cell| cell.text);
-            let cells = [
-                format!("{}{branch}{title}", line.indent),
-                if_entered(count(entries)),
-                if_entered(nanos(host_ns)),
-                if_entered(nanos(sum(|n| n.host_self_ns))),
-                blank_if_zero(open_ns),
-                if is_replay && weight == 0 { String::new() } else { share(weight, busy_ns) },
-                marked(gpu.gpu_ns),
-                marked(gpu.gpu_self_ns),
-                gpu.estimated_ns().map(estimate).unwrap_or_default(),
-                if_measured(gpu.mean_queue_delay()),
-            ];
-            let shown = if is_crowded { 2 } else { launched.len() };
-            table.row(cells.into_iter().chain(launched.into_iter().take(shown)));
+            let mut cells = vec![format!("{}{branch}{title}", line.indent)];
+            cells.extend(self.figures(&line.nodes, busy_ns, kernel_columns));
+            table.row(cells);
         }
         table
     }
 
-    /// Queues the lines under `parent`, the first on top.
-    fn queue(
+    /// The cells that follow the name on a line, summed over the line's `nodes`. They end with the
+    /// first `kernel_columns` of [`kernels::sums`].
+    fn figures(&self, nodes: &[usize], busy_ns: u64, kernel_columns: usize) -> Vec<String> {
+        let sum = |of: fn(&TreeNode) -> u64| total(nodes.iter().map(|&at| of(&self.nodes[at])));
+        let (entries, host_ns, open_ns) =
+            (sum(|n| n.entries), sum(|n| n.host_ns), sum(|n| n.open_ns));
+        let (mut gpu, mut launched) = (GpuSums::default(), KernelSums::default());
+        for &at in nodes {
+            gpu.add(&self.nodes[at].gpu);
+            launched.add(&self.nodes[at].kernels);
+        }
+        let if_entered = |text: String| if entries > 0 { text } else { String::new() };
+        let star = if nodes.iter().any(|&at| is_partly_timed(&self.nodes[at])) { "*" } else { "" };
+        let starred =
+            |ns: Option<u64>| ns.map(|ns| format!("{star}{}", nanos(ns))).unwrap_or_default();
+        // Replaying a CUDA graph runs a span's kernels without entering the span, so such a line
+        // has no share of the host's time.
+        let is_replay = entries == 0 && open_ns == 0 && launched.kernel_ns.is_some();
+        let weight = total(nodes.iter().map(|&at| self.weights[at]));
+        let mut cells = vec![
+            if_entered(count(entries)),
+            if_entered(nanos(host_ns)),
+            if_entered(nanos(sum(|n| n.host_self_ns))),
+            blank_if_zero(open_ns),
+            if is_replay && weight == 0 { String::new() } else { share(weight, busy_ns) },
+            starred(gpu.gpu_ns),
+            starred(gpu.gpu_self_ns),
+            gpu.estimated_ns().map(estimate).unwrap_or_default(),
+            blank_if_none(gpu.mean_queue_delay()),
+        ];
+        cells.extend(
+            kernels::sums(&launched).into_iter().take(kernel_columns).map(|cell| cell.text),
+        );
+        cells
+    }
+
+    /// The lines directly under `parent`, in reverse order, so that they can be pushed on a stack.
+    /// The children that are not `chosen` share the last line.
+    fn lines_under(
         &self,
-        lines: &mut Vec<Line>,
-        (chosen, is_selection): (&[bool], bool),
         parent: usize,
         depth: usize,
         indent: &str,
-    ) {
+        chosen: &[bool],
+        is_selection: bool,
+    ) -> Vec<Line> {
         let (shown, tail): (Vec<usize>, Vec<usize>) =
             self.children[parent].iter().partition(|&&at| chosen[at]);
-        // A lone leaf takes a line either way, and its name says more.
-        let folded = is_selection || !matches!(tail[..], [only] if self.children[only].is_empty());
-        let tail = Some((tail, folded)).filter(|(tail, _)| !tail.is_empty());
-        let groups = tail.into_iter().chain(shown.into_iter().rev().map(|one| (vec![one], false)));
-        lines.extend(groups.enumerate().map(|(from_end, (nodes, folded))| Line {
-            nodes,
-            folded,
-            depth,
-            indent: indent.to_owned(),
-            is_last: from_end == 0,
-        }));
+        let mut lines = Vec::new();
+        let mut push = |nodes: Vec<usize>, folded: bool| {
+            let is_last = lines.is_empty();
+            lines.push(Line { nodes, folded, depth, indent: indent.to_owned(), is_last });
+        };
+        if !tail.is_empty() {
+            // A single node with no children takes one line whether it is folded or not, and its
+            // name says more than `… 1 more`.
+            let is_one_leaf = matches!(tail[..], [only] if self.children[only].is_empty());
+            push(tail, is_selection || !is_one_leaf);
+        }
+        for at in shown.into_iter().rev() {
+            push(vec![at], false);
+        }
+        lines
     }
 }

@@ -1,4 +1,5 @@
-//! What `diff` prints: a verdict, a table, and labelled lines.
+//! The result of `diff`, and how it is printed: a line with the overall verdict, a table, and
+//! further lines that each have a label.
 
 use std::process::ExitCode;
 
@@ -7,11 +8,11 @@ use crate::render::human::count;
 use crate::render::markdown;
 use crate::render::table::Table;
 
-/// How many spans a list names.
+/// The most names in one list, unless `--all` is given.
 const MAX_NAMED: usize = 20;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-pub(in crate::cli) enum Format {
+pub(in crate::cli) enum DiffFormat {
     Text,
     #[value(alias = "md")]
     Markdown,
@@ -28,27 +29,34 @@ pub(in crate::cli) struct Findings {
 }
 
 impl Findings {
-    /// Prints them, and gives the program's exit status.
-    pub(in crate::cli) fn print(&self, format: Format) -> Fallible<ExitCode> {
+    /// Prints the findings, and returns the program's exit status.
+    pub(in crate::cli) fn print(&self, format: DiffFormat) -> Fallible<ExitCode> {
         let Self { fails, verdict, table, lines } = self;
         let gap = if lines.is_empty() { "" } else { "\n" };
         print(|out| match format {
-            Format::Text => {
+            DiffFormat::Text => {
                 write!(out, "{verdict}\n{table}{gap}")?;
-                lines.iter().try_for_each(|(label, text)| writeln!(out, "{label}: {text}"))
+                for (label, text) in lines {
+                    writeln!(out, "{label}: {text}")?;
+                }
+                Ok(())
             }
-            Format::Markdown => {
+            DiffFormat::Markdown => {
                 writeln!(out, "### tracing-gpu: {verdict}")?;
                 markdown::table(out, table)?;
                 write!(out, "{gap}")?;
-                lines.iter().try_for_each(|(label, text)| markdown::item(out, label, text))
+                for (label, text) in lines {
+                    markdown::item(out, label, text)?;
+                }
+                Ok(())
             }
         })?;
         Ok(ExitCode::from(u8::from(*fails)))
     }
 }
 
-/// The names with commas between them. Unless `all` is set, a long list ends with "and 7 more".
+/// Joins the names with commas. Unless `all` is set, a long list is cut, and ends with words such
+/// as "and 7 more".
 pub(super) fn list(names: impl ExactSizeIterator<Item = String>, all: bool) -> String {
     let named = if all { names.len() } else { names.len().min(MAX_NAMED) };
     let others = names.len() - named;

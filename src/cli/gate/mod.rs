@@ -1,20 +1,23 @@
-//! The work of `tracing-gpu diff`, which judges a change against the noise between runs.
+//! The regression gate, `tracing-gpu diff`, which judges a change against the noise between runs.
 //!
-//! The work goes through these modules in order. `docs/gate.md` gives the method.
+//! Each snapshot is one *run*, and the old runs and the new runs are the two *sides*. A *subject* is
+//! one kind of time of one span, metric or timer, such as the GPU time of `forward`. Each subject gets
+//! a verdict, and a row in the result.
+//!
+//! The steps are in these modules, in order. `docs/gate.md` explains the method.
 //!
 //! | Module | Job |
 //! |---|---|
 //! | `runs` | Reads the files, and refuses those that cannot be judged |
 //! | `work` | Checks that both sides did the same work |
-//! | `subjects`, `reading`, `measure`, `replays` | Lines up each span's, metric's and timer's figures from every run |
+//! | `subjects`, `reading`, `time_kind`, `replays` | Finds the subjects, and reads their figures in every run |
 //! | `slow_runs` | Sets aside a run in which the whole machine was slow |
-//! | `verdict`, `shift` | Gives each subject its intervals and its verdict |
+//! | `verdict`, `shift` | Gives each subject its confidence intervals and its verdict |
 //! | `cause` | Says where in the call tree a slower span's time went |
 //! | `show`, `findings` | Puts all that into words |
 
 mod cause;
 mod findings;
-mod measure;
 mod reading;
 mod replays;
 mod runs;
@@ -22,37 +25,44 @@ mod shift;
 mod show;
 mod slow_runs;
 mod subjects;
+mod time_kind;
 mod verdict;
 mod work;
 
 use std::path::PathBuf;
 
+pub(super) use self::findings::DiffFormat;
 use self::findings::Findings;
-pub(super) use self::findings::Format;
 use super::Fallible;
 use crate::render::names::Names;
 
 /// What the command line asks for.
 pub(super) struct Rules {
-    /// A regression is a growth of more than this part.
+    /// A growth of more than this fraction is a regression. It is 0.1 for a limit of 10%.
     pub(super) fail_over: f64,
-    /// A span matters if, on either side, it has this part of the time in spans, and this long.
+    /// A subject is judged only if, on at least one side, it has this share of all the time in
+    /// spans and also takes `min_ns` in all.
     pub(super) min_share: f64,
     pub(super) min_ns: f64,
-    /// Whether a difference in the sides' work is only a doubt, and no failure.
+    /// If set, a difference between the sides' work makes the result inconclusive, and does not
+    /// fail the gate.
     pub(super) allow_different_work: bool,
-    /// Whether a snapshot that `report --top` or `--filter` has cut gets a warning, and no error.
+    /// If set, a snapshot that `report --top` or `--filter` has cut gets a warning instead of an
+    /// error.
     pub(super) allow_cut: bool,
     /// Whether names, tables and lists are shown whole.
     pub(super) show_all: bool,
 }
 
-/// Something of the old runs, and the same of the new ones.
+/// One value for the old runs and one for the new runs, at the indexes [`OLD`] and [`NEW`].
 type Sides<T> = [T; 2];
+
+const OLD: usize = 0;
+const NEW: usize = 1;
 
 const SIDE_NAMES: Sides<&str> = ["old", "new"];
 
-/// The lower one of an even number, since noise mostly adds time.
+/// The median. Of an even number of values it takes the lower one, since noise mostly adds time.
 fn median(values: impl Iterator<Item = f64>) -> Option<f64> {
     let mut values: Vec<f64> = values.collect();
     values.sort_by(f64::total_cmp);
@@ -69,6 +79,7 @@ pub(super) fn judge(paths: Sides<&[PathBuf]>, rules: &Rules) -> Fallible<Finding
     let is_same_work = !differences.iter().any(work::Difference::fails);
     let judged = verdict::judge(subjects, rules.fail_over, is_same_work);
     let causes = cause::find(&judged, &runs);
-    let page = show::Page { runs: &runs, rules, names: &names, differences: &differences };
-    Ok(page.findings(&judged, &causes, &left_out, &slow_runs))
+    let writer =
+        show::FindingsWriter { runs: &runs, rules, names: &names, differences: &differences };
+    Ok(writer.findings(&judged, &causes, &left_out, &slow_runs))
 }

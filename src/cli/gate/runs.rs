@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use super::{SIDE_NAMES, Sides};
+use super::{NEW, OLD, SIDE_NAMES, Sides};
 use crate::base::text::printable;
 use crate::cli::{Fallible, load};
 use crate::render::Report;
 use crate::snapshot::Snapshot;
 
 pub(super) struct Run {
-    /// Its file's name, fit to print.
+    /// The name of the run's file or address, made safe to print.
     pub(super) name: String,
     pub(super) snapshot: Snapshot,
 }
@@ -19,9 +19,10 @@ pub(super) type Runs = Sides<Vec<Run>>;
 
 pub(super) fn load(paths: Sides<&[PathBuf]>, allow_cut: bool) -> Fallible<Runs> {
     load::check_standard_input(&paths.concat())?;
-    Ok([side(paths[0], allow_cut)?, side(paths[1], allow_cut)?])
+    Ok([side(paths[OLD], allow_cut)?, side(paths[NEW], allow_cut)?])
 }
 
+/// Reads the runs of one side. It fails if the same run is given twice.
 fn side(paths: &[PathBuf], allow_cut: bool) -> Fallible<Vec<Run>> {
     let mut runs: Vec<Run> = Vec::new();
     for path in paths {
@@ -38,7 +39,8 @@ fn side(paths: &[PathBuf], allow_cut: bool) -> Fallible<Vec<Run>> {
     Ok(runs)
 }
 
-/// Whether two snapshots have some of the same calls, as those of one process at two moments do.
+/// Whether two snapshots have some calls in common, as do two snapshots of one process that were
+/// taken at different moments.
 fn overlap(one: &Snapshot, other: &Snapshot) -> bool {
     let begins_in = |one: &Snapshot, other: &Snapshot| {
         one.start_unix_ns.checked_sub(other.start_unix_ns).is_some_and(|ns| ns < other.elapsed_ns)
@@ -48,6 +50,7 @@ fn overlap(one: &Snapshot, other: &Snapshot) -> bool {
     one == other || is_same && (begins_in(one, other) || begins_in(other, one))
 }
 
+/// Reads one run. It fails if the snapshot is empty, or if it was cut and that is not allowed.
 fn one(path: &Path, allow_cut: bool) -> Fallible<Run> {
     let (name, snapshot) = (printable(&load::name(path)), load::one(path, None)?);
     let problem = if snapshot.is_cut && !allow_cut {
@@ -62,7 +65,8 @@ fn one(path: &Path, allow_cut: bool) -> Fallible<Run> {
     Err(format!("{name}: {problem}").into())
 }
 
-/// What makes the runs less alike, or less independent, than the method takes them to be.
+/// Warnings about anything that makes the runs less alike or less independent than the method
+/// assumes, followed by each snapshot's own warnings.
 pub(super) fn warnings(runs: &Runs) -> Vec<String> {
     let mut warnings = Vec::new();
     let all = || runs.iter().flatten();
@@ -79,8 +83,8 @@ pub(super) fn warnings(runs: &Runs) -> Vec<String> {
             ));
         }
     }
-    for run in &runs[1] {
-        if runs[0].iter().any(|old| old.snapshot == run.snapshot) {
+    for run in &runs[NEW] {
+        if runs[OLD].iter().any(|old| old.snapshot == run.snapshot) {
             warnings.push(format!("{} is among the old runs too", run.name));
         }
     }

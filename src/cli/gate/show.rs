@@ -4,16 +4,16 @@ use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 
-use super::Rules;
 use super::cause::{Cause, Causes};
 use super::findings::{self, Findings, Line};
-use super::measure::Measure;
 use super::runs::{self, Runs};
 use super::shift::{MOST_RUNS, Shift};
 use super::slow_runs::SlowRun;
-use super::subjects::{LeftOut, Source};
+use super::subjects::{LeftOut, TimedItem};
+use super::time_kind::TimeKind;
 use super::verdict::{Judged, Verdict};
 use super::work::Difference;
+use super::{NEW, OLD, Rules};
 use crate::render::human::{count, nanos};
 use crate::render::names::Names;
 use crate::render::table::Table;
@@ -39,8 +39,8 @@ fn difference_line(difference: &Difference) -> Line {
     (if difference.fails() { "different work" } else { "inconclusive" }, difference.text.clone())
 }
 
-/// A logarithm as a change in percent, with no unit.
-fn signed(change: f64, decimals: usize) -> String {
+/// Turns the logarithm of a ratio into a change in percent, with its sign and with no `%`.
+fn signed_percent(change: f64, decimals: usize) -> String {
     let scale = 10f64.powi(decimals as i32);
     // Adding zero turns -0.0 into 0.0.
     match (change.exp_m1() * 100.0 * scale).round() / scale + 0.0 {
@@ -50,20 +50,27 @@ fn signed(change: f64, decimals: usize) -> String {
 }
 
 fn with_interval(shift: Shift) -> String {
-    let change = signed(shift.change, 1);
-    match shift.is_lone() {
-        false => format!("{change}% ({} to {})", signed(shift.low(), 0), signed(shift.high(), 0)),
-        true => format!("{change}%"),
+    let change = signed_percent(shift.change, 1);
+    if shift.has_one_run_a_side() {
+        format!("{change}%")
+    } else {
+        format!(
+            "{change}% ({} to {})",
+            signed_percent(shift.low(), 0),
+            signed_percent(shift.high(), 0)
+        )
     }
 }
 
-/// An option's value, without the error that scaling it gave.
+/// Rounds away the floating-point error of scaling an option's value, so that it is printed as the
+/// user gave it.
 fn as_given(value: f64) -> f64 {
     (value * 1e9).round() / 1e9
 }
 
-/// The places of the subjects in the order to show them: by verdict, and causes before the ancestors
-/// that they slow. Then comes whichever gained or lost the most time.
+/// The subjects' indexes, in the order in which to show them. They are sorted by verdict. Among the
+/// slower ones, the causes come before the ancestors that they slow. Within each such group, the
+/// subject that gained or lost the most time comes first.
 fn order(judged: &[Judged<'_>], causes: &Causes<'_>) -> Vec<usize> {
     let rank = |at: usize| match causes.get(&at) {
         Some(Cause::Own(under)) => u8::from(!under.is_empty()),
@@ -73,9 +80,10 @@ fn order(judged: &[Judged<'_>], causes: &Causes<'_>) -> Vec<usize> {
     };
     let weights: Vec<f64> = (judged.iter().enumerate())
         .map(|(at, one)| {
-            let total_ns = one.subject.typical(|reading| reading.total_ns())[0];
+            let total_ns = one.subject.typical(|reading| reading.total_ns())[OLD];
             match causes.get(&at) {
-                // An ancestor is longer than what it holds, so this goes up the tree.
+                // An ancestor takes longer than its descendants, so this lists the inner spans
+                // first.
                 Some(Cause::Through(_)) => -total_ns,
                 _ => total_ns * one.change().exp_m1().abs(),
             }
@@ -89,14 +97,15 @@ fn order(judged: &[Judged<'_>], causes: &Causes<'_>) -> Vec<usize> {
     order
 }
 
-pub(super) struct Page<'a> {
+/// What is needed to put the judged subjects into words.
+pub(super) struct FindingsWriter<'a> {
     pub(super) runs: &'a Runs,
     pub(super) rules: &'a Rules,
     pub(super) names: &'a Names<'a>,
     pub(super) differences: &'a [Difference],
 }
 
-impl Page<'_> {
+impl FindingsWriter<'_> {
     pub(super) fn findings(
         &self,
         judged: &[Judged<'_>],
@@ -126,12 +135,12 @@ impl Page<'_> {
         }
     }
 
-    fn name(&self, source: &Source<'_>) -> String {
-        match source {
-            Source::Metric(name) => format!("{} (metric)", self.names.text(name)),
-            Source::Timer(name) => format!("{} (timer)", self.names.text(name)),
-            Source::Span(series) if series.len() == 1 => self.names.of(series[0], None),
-            Source::Span(series) => {
+    fn name(&self, item: &TimedItem<'_>) -> String {
+        match item {
+            TimedItem::Metric(name) => format!("{} (metric)", self.names.text(name)),
+            TimedItem::Timer(name) => format!("{} (timer)", self.names.text(name)),
+            TimedItem::Span(series) if series.len() == 1 => self.names.of(series[0], None),
+            TimedItem::Span(series) => {
                 let span = Identity { labels: BTreeMap::new(), ..series[0].clone() };
                 let span = self.names.of(&span, None);
                 format!("{span} ({} small series)", count(series.len() as u64))
@@ -139,11 +148,11 @@ impl Page<'_> {
         }
     }
 
-    /// A row's name outside the table, which says what time it is unless that is the host's.
+    /// A subject's name in a sentence. It includes the kind of time, unless that is host time.
     fn title(&self, judged: &Judged<'_>) -> String {
-        let name = self.name(&judged.subject.source);
-        match judged.subject.measure {
-            Measure::Host => name,
+        let name = self.name(&judged.subject.item);
+        match judged.subject.time_kind {
+            TimeKind::Host => name,
             other => format!("{name} ({})", other.name()),
         }
     }
@@ -160,16 +169,16 @@ impl Page<'_> {
         self.differences.iter().any(Difference::fails)
     }
 
-    /// The first words of the result.
+    /// The first words of the result, such as `regression`.
     fn outcome(&self, judged: &[Judged<'_>]) -> &'static str {
-        let open = || judged.iter().filter(|one| one.verdict == Verdict::Inconclusive);
+        let inconclusive = || judged.iter().filter(|one| one.verdict == Verdict::Inconclusive);
         if judged.iter().any(|one| one.verdict == Verdict::Slower) {
             "regression"
         } else if self.is_different_work() {
             "different work"
-        } else if !self.differences.is_empty() || open().count() == judged.len() {
+        } else if !self.differences.is_empty() || inconclusive().count() == judged.len() {
             "inconclusive"
-        } else if open().count() == 0 {
+        } else if inconclusive().count() == 0 {
             "no regression"
         } else if self.has_one_run_a_side() {
             "inconclusive"
@@ -178,7 +187,8 @@ impl Page<'_> {
         }
     }
 
-    /// It has no names in it, since Markdown shows it as it is.
+    /// The first line of the result. It must have no name from a snapshot in it, since it is
+    /// written to Markdown without escaping.
     fn verdict(&self, judged: &[Judged<'_>]) -> String {
         let outcome = self.outcome(judged);
         if judged.is_empty() {
@@ -192,9 +202,10 @@ impl Page<'_> {
         let [old, new] = self.runs.each_ref().map(Vec::len);
         let (tallies, limit) = (tallies.join(", "), as_given(self.rules.fail_over * 100.0));
         let runs = if new == 1 { "run" } else { "runs" };
-        let doubt = match outcome == "inconclusive" && !self.differences.is_empty() {
-            true => "the sides may not have done the same work; ",
-            false => "",
+        let doubt = if outcome == "inconclusive" && !self.differences.is_empty() {
+            "the sides may not have done the same work; "
+        } else {
+            ""
         };
         format!(
             "{outcome}: {doubt}{tallies}, in {old} old and {new} new {runs}, at a limit of {limit}%"
@@ -204,9 +215,9 @@ impl Page<'_> {
     fn row(&self, judged: &Judged<'_>) -> [String; 7] {
         let [old, new] = judged.mean.ns.map(|ns| nanos(ns.round() as u64));
         [
-            self.name(&judged.subject.source),
-            judged.subject.measure.name().to_owned(),
-            if judged.subject.readings[0][0].is_gpu_for_host { old + " (GPU)" } else { old },
+            self.name(&judged.subject.item),
+            judged.subject.time_kind.name().to_owned(),
+            if judged.subject.readings[OLD][0].is_gpu_for_host { old + " (GPU)" } else { old },
             new,
             with_interval(judged.mean),
             judged.fast.map(with_interval).unwrap_or_default(),
@@ -214,10 +225,11 @@ impl Page<'_> {
         ]
     }
 
-    /// A line for each cause, which names the slower subjects that have it.
+    /// The `slower:` lines. Each gives one cause, and names the subjects that are slower because of
+    /// it.
     fn blame(&self, order: &[usize], judged: &[Judged<'_>], causes: &Causes<'_>) -> Vec<Line> {
-        let titles = |places: &[usize]| {
-            self.titles(&places.iter().map(|&at| &judged[at]).collect::<Vec<_>>())
+        let titles = |indexes: &[usize]| {
+            self.titles(&indexes.iter().map(|&at| &judged[at]).collect::<Vec<_>>())
         };
         let mut groups: Vec<(String, Vec<usize>)> = Vec::new();
         let mut group_of: HashMap<String, usize> = HashMap::default();
@@ -227,11 +239,10 @@ impl Page<'_> {
                 Cause::Own(under) => format!(", in own time and through {}", titles(under)),
                 Cause::Child(child, [old, new]) => {
                     let child = self.names.of(child, None);
-                    match *new > old * 1.05 {
-                        true => {
-                            format!(", by entering {child} more: {old:.1} → {new:.1} times a call")
-                        }
-                        false => format!(", in time spent in {child}"),
+                    if *new > old * 1.05 {
+                        format!(", by entering {child} more: {old:.1} → {new:.1} times a call")
+                    } else {
+                        format!(", in time spent in {child}")
                     }
                 }
                 Cause::Waiting => ", in time spent waiting".to_owned(),
@@ -246,34 +257,38 @@ impl Page<'_> {
             });
             groups[group].1.push(at);
         }
-        groups.into_iter().map(|(how, places)| ("slower", titles(&places) + &how)).collect()
+        groups.into_iter().map(|(how, indexes)| ("slower", titles(&indexes) + &how)).collect()
     }
 
-    /// How to get an answer for the inconclusive rows.
+    /// The lines that say how to get a verdict for the inconclusive rows.
     fn advice(&self, rows: &[&Judged<'_>]) -> Vec<Line> {
-        let open = || rows.iter().copied().filter(|row| row.verdict == Verdict::Inconclusive);
-        let stalled = Vec::from_iter(open().filter(|row| row.may_have_stalled()));
+        let inconclusive =
+            || rows.iter().copied().filter(|row| row.verdict == Verdict::Inconclusive);
+        let stalled = Vec::from_iter(inconclusive().filter(|row| row.may_have_stalled()));
         let mut lines = Vec::new();
         if !stalled.is_empty() {
             lines.push(("inconclusive", format!("{FEW_LONG_CALLS}: {}", self.titles(&stalled))));
         }
         if self.has_one_run_a_side() {
-            lines.extend(open().next().map(|_| ("inconclusive", ONE_RUN.to_owned())));
+            if inconclusive().next().is_some() {
+                lines.push(("inconclusive", ONE_RUN.to_owned()));
+            }
             return lines;
         }
-        let (lone, known): (Vec<_>, Vec<_>) = open().partition(|row| row.mean.is_lone());
-        let (near, far): (Vec<_>, Vec<_>) =
-            known.into_iter().partition(|row| row.runs_needed.is_some());
-        let given = self.runs[0].len().min(self.runs[1].len());
+        let (single_runs, several_runs): (Vec<_>, Vec<_>) =
+            inconclusive().partition(|row| row.mean.has_one_run_a_side());
+        let (decidable, undecidable): (Vec<_>, Vec<_>) =
+            several_runs.into_iter().partition(|row| row.runs_needed.is_some());
+        let given = self.runs[OLD].len().min(self.runs[NEW].len());
         let needs = |row: &&Judged<'_>| {
             format!("{} (about {})", self.title(row), row.runs_needed.unwrap_or(0).max(given + 1))
         };
-        let needs = findings::list(near.iter().map(needs), self.rules.show_all);
+        let needs = findings::list(decidable.iter().map(needs), self.rules.show_all);
         let advice = [
-            (self.titles(&lone), ONE_RUN.to_owned()),
+            (self.titles(&single_runs), ONE_RUN.to_owned()),
             (needs, "more runs a side should decide".to_owned()),
             (
-                self.titles(&far),
+                self.titles(&undecidable),
                 format!("even {MOST_RUNS} runs a side may not decide, so {HOW_TO_QUIETEN}"),
             ),
         ];
@@ -289,29 +304,33 @@ impl Page<'_> {
         ("set aside", format!("the {clock} times of {name}, which are {how}"))
     }
 
+    /// The lines that list what was not judged, and why.
     fn lists(&self, left_out: &LeftOut<'_>) -> Vec<Line> {
         let [share, ms] = [self.rules.min_share * 100.0, self.rules.min_ns / 1e6].map(as_given);
         let too_small = format!("under {share}% of the time or {ms} ms on both sides: ");
         let lists = [
-            ("only in the new runs", "", &left_out.came),
-            ("only in the old runs", "", &left_out.went),
+            ("only in the new runs", "", &left_out.only_new),
+            ("only in the old runs", "", &left_out.only_old),
             ("left out", &too_small, &left_out.too_small),
             ("left out", "no finished call on one side: ", &left_out.unfinished),
             ("left out", "GPU time, which only one side has: ", &left_out.gpu_on_one_side),
             ("left out", "kernel time, which only one side has: ", &left_out.kernels_on_one_side),
             ("note", "missing from some runs, and judged by the others: ", &left_out.in_some_runs),
         ];
-        let line = |(label, reason, sources): (_, &str, &Vec<Source<'_>>)| {
-            let names = sources.iter().map(|source| self.name(source));
+        let line = |(label, reason, items): (_, &str, &Vec<TimedItem<'_>>)| {
+            let names = items.iter().map(|item| self.name(item));
             (label, reason.to_owned() + &findings::list(names, self.rules.show_all))
         };
-        lists.into_iter().filter(|(_, _, sources)| !sources.is_empty()).map(line).collect()
+        lists.into_iter().filter(|(_, _, items)| !items.is_empty()).map(line).collect()
     }
 
-    /// Whether a failure could as well be of the machine. A few rows may all hold one slower span.
+    /// Whether a slower machine could explain the failure: every row is slower, and the old and new
+    /// runs were not taken in turn. It needs at least three rows, since one or two may all contain
+    /// the same slower span.
     fn is_all_slower(&self, judged: &[Judged<'_>]) -> bool {
         let starts = |side: usize| self.runs[side].iter().map(|run| run.snapshot.start_unix_ns);
-        let is_in_turn = starts(0).max() > starts(1).min() && starts(1).max() > starts(0).min();
+        let is_in_turn =
+            starts(OLD).max() > starts(NEW).min() && starts(NEW).max() > starts(OLD).min();
         !is_in_turn
             && judged.len() >= 3
             && judged.iter().any(|one| one.verdict == Verdict::Slower)

@@ -1,17 +1,19 @@
-//! Finds a run in which the whole machine was slow.
+//! Finds the runs in which the whole machine was slow, and sets them aside.
 //!
 //! Such a run says nothing about the code, yet it would widen every interval until no regression
-//! could be seen. Only slow runs are set aside, since noise makes none fast.
+//! could be seen. Unusually fast runs are never set aside, since noise does not make a run fast.
 
-use super::measure::Measure;
 use super::reading::Reading;
 use super::shift::log;
 use super::subjects::Subject;
-use super::{Sides, median};
+use super::time_kind::TimeKind;
+use super::{NEW, OLD, Sides, median};
 
-/// A slow run is slower than its side's median run by at least this part,
+/// To be set aside, a run must be slower than the median run of its side by more than this
+/// fraction.
 const LEAST_EXCESS: f64 = 0.05;
-/// and by this many times as much as a median run is slower than the fastest of its side.
+/// It must also be slower by this many times the usual spread, which is how much slower a side's
+/// median run is than its fastest.
 const TIMES_THE_SPREAD: f64 = 4.0;
 /// At most one run in this many is set aside.
 const ONE_IN: usize = 3;
@@ -19,22 +21,24 @@ const ONE_IN: usize = 3;
 pub(super) struct SlowRun {
     pub(super) side: usize,
     pub(super) run: usize,
-    /// Whether it was the GPU that was slow, or the host.
+    /// Whether it was the GPU that was slow. If not, it was the host.
     pub(super) is_gpu: bool,
-    /// 0.3 if it was 30% slower than its side's median run.
+    /// How much slower the run was than the median run of its side. It is 0.3 for 30%.
     pub(super) excess: f64,
 }
 
-/// Takes the slow runs' readings out of the subjects.
+/// Removes the slow runs' readings from the subjects, and returns those runs.
 pub(super) fn set_aside(subjects: &mut [Subject<'_>], run_counts: Sides<usize>) -> Vec<SlowRun> {
     let mut found = Vec::new();
-    // The host and the GPU are slowed by different things.
+    // Different things slow the host and the GPU, so each is judged alone.
     for is_gpu in [false, true] {
         let mut group: Vec<&mut Subject<'_>> = (subjects.iter_mut())
-            .filter(|subject| subject.measure != Measure::Open)
-            .filter(|subject| matches!(subject.measure, Measure::Gpu | Measure::Kernel) == is_gpu)
+            .filter(|subject| subject.time_kind != TimeKind::Open)
+            .filter(|subject| {
+                matches!(subject.time_kind, TimeKind::Gpu | TimeKind::Kernel) == is_gpu
+            })
             .collect();
-        let slowness = [0, 1].map(|side| {
+        let slowness = [OLD, NEW].map(|side| {
             slowness(group.iter().map(|subject| &subject.readings[side][..]), run_counts[side])
         });
         for (side, run, excess) in outliers(&slowness) {
@@ -49,13 +53,17 @@ pub(super) fn set_aside(subjects: &mut [Subject<'_>], run_counts: Sides<usize>) 
     found
 }
 
-/// Each run of one side, and how much slower than usual its median subject was. The fastest is first.
+/// The index and the *slowness* of each run of one side, the fastest first. Each subject in a run
+/// is compared with its own median over the runs. The slowness is the median of those ratios, as a
+/// logarithm.
 fn slowness<'a>(subjects: impl Iterator<Item = &'a [Reading]>, runs: usize) -> Vec<(usize, f64)> {
     let level = |reading: &Reading| log(reading.steadiest_ns());
     let mut excesses = vec![Vec::new(); runs];
     for readings in subjects {
         let usual = median(readings.iter().map(level)).unwrap_or(0.0);
-        readings.iter().for_each(|reading| excesses[reading.run].push(level(reading) - usual));
+        for reading in readings {
+            excesses[reading.run].push(level(reading) - usual);
+        }
     }
     let medians = excesses.into_iter().map(|excesses| median(excesses.into_iter()));
     let mut runs: Vec<(usize, f64)> =
@@ -64,7 +72,8 @@ fn slowness<'a>(subjects: impl Iterator<Item = &'a [Reading]>, runs: usize) -> V
     runs
 }
 
-/// The side, the run and the excess of each that stands out.
+/// For each run to set aside: its side, its index, and how far its slowness is over that of its
+/// side's median run.
 fn outliers(slowness: &Sides<Vec<(usize, f64)>>) -> Vec<(usize, usize, f64)> {
     let middle = |runs: &[(usize, f64)]| runs[runs.len() / 2].1;
     let sides = slowness.iter().filter(|runs| runs.len() > 1);

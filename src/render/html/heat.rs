@@ -1,4 +1,4 @@
-//! The page's heat map of ranks by spans.
+//! The data of the page's heat map, which has a row for each span and a column for each rank.
 
 use std::cmp::Reverse;
 
@@ -11,7 +11,7 @@ use crate::render::human::total;
 use crate::render::ranks::{Clock, Lag, is_estimated};
 
 const MAX_ROWS: usize = 50;
-/// With very many ranks there are fewer rows.
+/// With very many ranks the map has fewer rows, so that it stays within this many cells.
 const MAX_CELLS: usize = 1_000_000;
 
 pub(super) fn map(report: &Report<'_>) -> Value {
@@ -30,7 +30,8 @@ pub(super) fn map(report: &Report<'_>) -> Value {
     })
 }
 
-/// The spans that the stragglers' sentences name come first, even if a selection left them out.
+/// The rows for one kind of time. The spans that the sentences on stragglers name come first, even
+/// if `--top` or `--filter` has left them out.
 fn rows(report: &Report<'_>, lags: &[Lag<'_>], clock: Clock) -> Value {
     let processes = report.snapshot.processes().len();
     let named = lags.iter().filter(|lag| lag.clock == clock).map(|lag| (lag.series, true));
@@ -38,22 +39,29 @@ fn rows(report: &Report<'_>, lags: &[Lag<'_>], clock: Clock) -> Value {
     if clock != Clock::Host {
         others.sort_by_cached_key(|series| Reverse(total(clock.times(series).map(|(_, ns)| ns))));
     }
-    let mut seen = HashSet::default();
-    let spans = named.chain(others.into_iter().map(|series| (series, false)));
-    let rows =
-        spans.filter(|(series, _)| seen.insert(&series.id)).filter_map(|(series, is_named)| {
-            let median = clock.median(series)?;
-            let mut times = vec![None; processes];
-            clock.times(series).for_each(|(process, ns)| times[process] = Some(ns));
-            Some(json!({
-                "span": key(series.id.key()),
-                "name": report.names.of(&series.id, None),
-                "short_name": report.names.short(&series.id),
-                "times": times,
-                "median": median,
-                "has_straggler": is_named,
-                "is_estimated": clock == Clock::Gpu && is_estimated(series),
-            }))
-        });
-    rows.take(MAX_ROWS.min(MAX_CELLS / processes.max(1))).collect()
+    let max_rows = MAX_ROWS.min(MAX_CELLS / processes.max(1));
+    let (mut seen, mut rows) = (HashSet::default(), Vec::new());
+    for (series, has_straggler) in named.chain(others.into_iter().map(|series| (series, false))) {
+        if rows.len() == max_rows {
+            break;
+        }
+        if !seen.insert(&series.id) {
+            continue;
+        }
+        let Some(median) = clock.median(series) else { continue };
+        let mut times = vec![None; processes];
+        for (process, ns) in clock.times(series) {
+            times[process] = Some(ns);
+        }
+        rows.push(json!({
+            "span": key(series.id.key()),
+            "name": report.names.of(&series.id, None),
+            "short_name": report.names.short(&series.id),
+            "times": times,
+            "median": median,
+            "has_straggler": has_straggler,
+            "is_estimated": clock == Clock::Gpu && is_estimated(series),
+        }));
+    }
+    rows.into()
 }

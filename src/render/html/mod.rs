@@ -1,12 +1,25 @@
-//! The report as one page that needs no network.
+//! Writes the report as one HTML page that needs no network.
 //!
-//! The modules here turn a [`Report`] into the page's data, whose types are in `scripts/data.js`.
-//! The scripts draw that data, and `scripts/page.js` puts their sections together.
+//! The modules here turn a [`Report`] into JSON, which is embedded in the page. `scripts/data.js`
+//! describes that JSON. The other scripts draw it, and `scripts/page.js` puts their sections
+//! together.
+//!
+//! # Adding to the page
+//!
+//! - For a column of the table of spans, give the figure a heading in `snapshot/figures.rs`.
+//! - For a table, add it to [`Report::other_tables`]. It becomes a section that can be sorted and
+//!   filtered, and that refreshes on the live page. Make its numbers with `Cell::count` and the
+//!   like, so that they sort by value. A click on a row that has a `Cell::span` chooses that span.
+//! - For any other section, add its data in [`data`], a `<section>` with an `<h2>` in `page.html`,
+//!   and a class with a `draw(report)` method to `Page.sections` in `scripts/page.js`. List its
+//!   script in [`SCRIPT`].
+//!
+//! `make test-html` runs the browser tests.
 
 mod flame;
 mod heat;
+mod kernel_frames;
 mod kernel_lists;
-mod kernels;
 #[cfg(feature = "live")]
 pub(crate) mod live;
 #[cfg(feature = "live")]
@@ -19,13 +32,13 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use serde_json::{Value, json};
 
-use self::slow::Calls;
-use crate::render::kernels::flat::Flat;
+use self::slow::CallLists;
+use crate::render::kernels::sortable_table::SortableKernelTable;
 use crate::render::{PARTLY_TIMED, Report, Verdict};
 
 const PAGE: &str = include_str!("page.html");
 const STYLE: &str = include_str!("page.css");
-/// The scripts share one scope. The last one starts the page.
+/// The scripts are joined into one, and so share one scope. The last of them starts the page.
 const SCRIPT: &str = concat!(
     include_str!("scripts/data.js"),
     include_str!("scripts/helpers.js"),
@@ -56,29 +69,32 @@ const SCRIPT: &str = concat!(
     include_str!("scripts/page.js"),
 );
 
-/// The page has its own forms of these tables. Each other table of the text report is a section.
+/// The text report's tables that the page replaces with its own table of spans and its heat map.
+/// Every other table becomes a section of the page.
 const DRAWN_OTHERWISE: [&str; 3] = ["Spans", "Spread over ranks", "Kernel time over ranks"];
 
-/// How many rows of kernels a file has. Each has its whole name, which may be of 4 KiB.
+/// The most rows of kernels in a page that is written to a file. Each row has its kernel's whole
+/// name, which may take 4 KiB.
 const MAX_KERNELS_IN_A_FILE: usize = 2000;
 
 pub(crate) fn page(report: &Report<'_>) -> String {
-    page_of(&data(report, &Calls::for_a_file(report), MAX_KERNELS_IN_A_FILE))
+    page_of(&data(report, &CallLists::for_a_file(report), MAX_KERNELS_IN_A_FILE))
 }
 
 fn page_of(data: &Value) -> String {
-    // With no `<`, no name can end the script element or open a comment in it.
+    // Escaping every `<` ensures that no name can end the script element or open a comment in it.
     let data = data.to_string().replace('<', "\\u003c");
     let page = PAGE.replacen("/*STYLE*/", STYLE, 1).replacen("/*SCRIPT*/", SCRIPT, 1);
     page.replacen("/*DATA*/", &data, 1)
 }
 
-fn data(report: &Report<'_>, calls: &Calls<'_>, max_kernels: usize) -> Value {
+fn data(report: &Report<'_>, calls: &CallLists<'_>, max_kernels: usize) -> Value {
     let mut tables = report.span_tables();
     tables.extend(report.other_tables());
     tables.retain(|(title, _)| !DRAWN_OTHERWISE.contains(title));
+    // The table of devices comes first.
     tables.sort_by_key(|(title, _)| *title != "Devices");
-    let kernels = Flat::new(report, max_kernels);
+    let kernels = SortableKernelTable::new(report, max_kernels);
     let tables = tables.iter().filter_map(|(title, table)| match *title {
         "Kernels by span" => kernel_lists::table(title, &kernels),
         _ => tables::table(title, table, |_| None),
@@ -96,7 +112,7 @@ fn data(report: &Report<'_>, calls: &Calls<'_>, max_kernels: usize) -> Value {
         "warnings": report.warnings(),
         "partly_timed_note": PARTLY_TIMED,
     });
-    // `json!` would copy these, and they are large.
+    // These are large, and `json!` would copy them.
     data["spans"] = report.spans.iter().map(|series| spans::span(report, series)).collect();
     data["span_table"] = spans::table(report).into();
     data["slow"] = calls.lists();
@@ -107,7 +123,8 @@ fn data(report: &Report<'_>, calls: &Calls<'_>, max_kernels: usize) -> Value {
     data
 }
 
-/// Such as `step, 4 ranks, 2026-01-31T09:30:00Z`, which tells one run's tab from another's.
+/// The title of the browser's tab, such as `step, 4 ranks, 2026-01-31T09:30:00Z`. It lets a reader
+/// tell the tabs of several runs apart.
 fn tab_title(report: &Report<'_>) -> String {
     let snapshot = report.snapshot;
     let largest = || Some(report.names.short(&snapshot.spans.first()?.id));
@@ -120,7 +137,8 @@ fn tab_title(report: &Report<'_>) -> String {
     Vec::from_iter(parts.into_iter().flatten()).join(", ")
 }
 
-/// The text report's advice as its first line and the points of its list, each on one line.
+/// Splits the text report's advice into its first sentence and the points of its list, each without
+/// line breaks.
 fn advice(help: &str) -> Vec<String> {
     help.split("\n- ").map(|part| Vec::from_iter(part.split_whitespace()).join(" ")).collect()
 }
@@ -129,7 +147,7 @@ fn ns(time: Option<Duration>) -> Option<u64> {
     time.map(|time| time.as_nanos() as u64)
 }
 
-/// As text, since a script's numbers have only 53 bits.
+/// A 64-bit key as hexadecimal text, since a number in JavaScript holds only 53 bits.
 fn key(key: u64) -> String {
     format!("{key:x}")
 }

@@ -1,4 +1,5 @@
-//! The top of the live page, which says how the service's outermost calls are doing.
+//! The data for the top of the live page, which says how the service's outermost calls are doing.
+//! [`outermost`] decides which spans those are.
 
 use std::cmp::Reverse;
 
@@ -10,10 +11,11 @@ use crate::render::Report;
 use crate::render::human::total;
 use crate::snapshot::{Figures, Identity, Series, Snapshot};
 
-/// This many spans always have a row. As many again have one while some of their calls fail.
+/// This many of the busiest spans always have a row. Up to as many others have one while some of
+/// their calls fail.
 const MAX_ROWS: usize = 4;
 
-/// A span's target and name. Its series differ only in their labels.
+/// A span's target and name. The series of one span differ only in their labels.
 type SpanName<'a> = (&'a str, &'a str);
 
 fn span_name(id: &Identity) -> SpanName<'_> {
@@ -22,23 +24,25 @@ fn span_name(id: &Identity) -> SpanName<'_> {
 
 /// The outermost spans of a process.
 pub(crate) struct Overview<'a> {
-    /// The series of each span, the busiest first.
+    /// The series of each span. The span whose calls took longest in all comes first, and within a
+    /// span the series that has the most calls.
     spans: Vec<Vec<&'a Series>>,
 }
 
 impl<'a> Overview<'a> {
-    /// `totals` must be of the whole run, so that the rows stay the same when nothing ends any more.
+    /// `totals` must cover the whole run, so that the rows stay on the page when no calls end any
+    /// more.
     pub(crate) fn of(totals: &'a Snapshot) -> Self {
         Self { spans: outermost(totals) }
     }
 
-    /// The page plots this series of the first span until its reader chooses another.
+    /// The series that the page plots until its reader chooses another.
     pub(crate) fn busiest_series(&self) -> Option<&'a Series> {
         self.spans.first().map(|series| series[0])
     }
 
-    /// The rows of the outermost spans, and how many calls of all other spans failed. Both are of
-    /// the report's window.
+    /// Returns the rows of the outermost spans, and the number of failed calls of all other spans.
+    /// Both cover only the time that `report` does.
     pub(super) fn figures(&self, report: &Report<'_>) -> (Value, u64) {
         let names = self.spans.iter().map(|series| span_name(&series[0].id));
         let mut sums: HashMap<_, _> = names.map(|name| (name, Series::default())).collect();
@@ -61,10 +65,11 @@ impl<'a> Overview<'a> {
     }
 }
 
-/// The series of each outermost span, the span whose calls have taken longest in all first.
+/// Finds the outermost spans, and returns their series in the order of [`Overview::spans`].
 ///
-/// A span is outermost if its calls end, and it has run inside no other such span. So a `main` or a
-/// worker's loop around them is passed over.
+/// A span is outermost if some of its calls have ended, and it has run outside every other span of
+/// which that is true. So a span around `main` or around a worker's loop, which never ends, is
+/// passed over. If no call has ended yet, the top-level spans are taken.
 fn outermost(totals: &Snapshot) -> Vec<Vec<&Series>> {
     let mut spans: HashMap<SpanName<'_>, Vec<&Series>> = HashMap::default();
     for series in &totals.spans {
@@ -96,7 +101,8 @@ fn outermost(totals: &Snapshot) -> Vec<Vec<&Series>> {
     chosen
 }
 
-/// `sum` has the figures of one span, summed over its labels. `busiest` names its busiest series.
+/// The row of one span. `sum` has its figures, summed over all its series, and `busiest` is the
+/// series that has the most calls.
 fn row(report: &Report<'_>, busiest: &Identity, sum: &Series) -> Value {
     let unlabeled = Identity { labels: Default::default(), ..busiest.clone() };
     json!({

@@ -1,4 +1,5 @@
-//! The page's table of spans, and each span's card.
+//! The data of the page's table of spans, and of each span's *card*, which is the panel that
+//! describes the chosen span.
 
 use serde_json::{Value, json};
 
@@ -8,7 +9,8 @@ use crate::render::table::{Cell, Table};
 use crate::render::{Report, kernels, series};
 use crate::snapshot::{Distribution, Series, Unit, figures};
 
-/// What the columns mean. One that is not here has the description of its exported metric.
+/// The tooltips of the columns' headings. A column that is not listed here uses the description of
+/// its exported metric.
 const MEANINGS: [(&str, &str); 13] = [
     ("span", "Its name and labels"),
     ("open", "Time so far of entries that have not exited"),
@@ -27,14 +29,15 @@ const MEANINGS: [(&str, &str); 13] = [
 
 fn meaning(heading: &str) -> Option<&'static str> {
     let mut meaning = MEANINGS.iter().find(|(known, _)| *known == heading).map(|(_, text)| *text);
-    Series::default().visit(&mut |shown, _| {
-        let exported = shown.metric.filter(|_| shown.heading == Some(heading));
+    Series::default().visit(&mut |figure, _| {
+        let exported = figure.metric.filter(|_| figure.heading == Some(heading));
         meaning = meaning.or(exported.map(|(_, _, description)| description));
     });
     meaning
 }
 
-/// It has the columns of the text report's table of spans, and those of calls, GPU time and kernel time.
+/// The table of spans. It has the columns of the text report's table of host times, and further
+/// columns for calls, GPU time and kernel time.
 pub(super) fn table(report: &Report<'_>) -> Option<Value> {
     let others = [
         "calls",
@@ -56,10 +59,10 @@ pub(super) fn table(report: &Report<'_>) -> Option<Value> {
         if report.has_latency(series) {
             row.push(Cell::count(series.closed));
             row.extend(series::call_figures(series));
-            row.extend(series::spread(&series.lifetime_distribution));
+            row.extend(series::distribution_cells(&series.lifetime_distribution));
         } else {
             row.extend(<[Cell; 4]>::default());
-            row.extend(series::spread(&series.host_distribution));
+            row.extend(series::distribution_cells(&series.host_distribution));
         }
         row.extend(
             [series.gpu_time(), series.gpu_self_time()]
@@ -71,6 +74,7 @@ pub(super) fn table(report: &Report<'_>) -> Option<Value> {
     tables::table("Spans", &table.ordered_by("total"), meaning)
 }
 
+/// A sentence that says so, if only some of a series' entries were timed on the GPU.
 fn partly_timed(series: &Series) -> Option<String> {
     let (timed, entries) = (series.gpu_entries(), series.entries);
     (1..entries)
@@ -78,6 +82,7 @@ fn partly_timed(series: &Series) -> Option<String> {
         .then(|| format!("GPU time covers {} of {} entries.", count(timed), count(entries)))
 }
 
+/// The data of one series' card.
 pub(super) fn span(report: &Report<'_>, series: &Series) -> Value {
     let distributions = [
         report.has_latency(series).then_some(("latency", &series.lifetime_distribution)),
@@ -92,13 +97,13 @@ pub(super) fn span(report: &Report<'_>, series: &Series) -> Value {
         "name": report.names.of(&series.id, None),
         "short_name": report.names.short(&series.id),
         "target": report.names.text(series.target()),
-        "kind": report.has_latency(series).then(|| if report.is_async(series) { "async" } else { "wait" }),
+        "kind": report.has_latency(series).then(|| if report.entries_are_polls(series) { "async" } else { "wait" }),
         "lines": lines(report, series),
         "distributions": Value::from_iter(distributions.map(distribution)),
     });
-    series.visit(&mut |shown, value| match value {
-        figures::Value::Total(total) => span[shown.key] = total.into(),
-        figures::Value::Measured(total) => span[shown.key] = total.into(),
+    series.visit(&mut |figure, value| match value {
+        figures::Value::Total(total) => span[figure.key] = total.into(),
+        figures::Value::Measured(total) => span[figure.key] = total.into(),
         figures::Value::Distribution(_) => {}
     });
     span
@@ -123,7 +128,7 @@ fn lines(report: &Report<'_>, series: &Series) -> Vec<String> {
     });
     let polls = "It is async: its entries are polls, and its host time is spent polling.";
     let others = [
-        report.is_async(series).then(|| polls.to_owned()),
+        report.entries_are_polls(series).then(|| polls.to_owned()),
         in_flight(series),
         (series.failed() > 0).then(|| {
             format!("Of its {} calls, {} failed.", count(series.closed), count(series.failed()))
@@ -143,7 +148,7 @@ fn in_flight(series: &Series) -> Option<String> {
     })
 }
 
-/// The sentences on its kernels and copies.
+/// The sentences on a series' kernels and copies.
 fn launched(series: &Series) -> [Option<String>; 3] {
     let [kernel, own, launches, copy, copied] =
         kernels::sums(&series.kernels).map(|cell| cell.text);

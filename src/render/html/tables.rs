@@ -1,10 +1,11 @@
-//! The report's tables, as the page takes them.
+//! Turns the report's tables into the page's data.
 
 use serde_json::{Value, json};
 
 use crate::render::table::{Cell, Table};
 
-/// `None` if it has no rows. `meaning` explains a column, given its heading in the text report.
+/// The data of one table, or `None` if it has no rows. `meaning` is given each column's heading as
+/// the text report has it, and returns the tooltip for that column.
 pub(super) fn table(
     title: &str,
     table: &Table,
@@ -20,7 +21,7 @@ pub(super) fn table(
         let cells = used.iter().map(|&column| cell(&row[column]));
         let span = row.iter().find_map(|cell| cell.span).map(super::key);
         let mut shown = json!({"span": span, "cells": Value::from_iter(cells)});
-        if let Some(whole) = &row[0].whole {
+        if let Some(whole) = &row[0].whole_name {
             shown["whole"] = whole.as_str().into();
         }
         shown
@@ -44,9 +45,11 @@ fn cell(Cell { text, value, caveat, .. }: &Cell) -> Value {
     }
 }
 
-/// A heading of the text report, with its capitals. A quantile such as p50 has none.
+/// Turns a heading of the text report into a title for the page, which begins with a capital. A
+/// quantile such as `p50` stays in lower case.
 pub(super) fn column_title(heading: &str) -> String {
-    // In text, "memory" and "of" are read together. A heading that can be sorted by stands alone.
+    // The text report's table of devices has the headings "memory" and "of", which are read
+    // together. On the page each column can be sorted, so each title must make sense alone.
     let title = if heading == "of" { "memory size".into() } else { heading.replace("gpu", "GPU") };
     match title.split_at_checked(1) {
         Some((first, rest)) if rest.parse::<u8>().is_err() => first.to_uppercase() + rest,
@@ -54,17 +57,18 @@ pub(super) fn column_title(heading: &str) -> String {
     }
 }
 
-/// The column by which the rows are in order, for the arrow in its heading. It is usually the one
-/// that the table names, but `--sort` may have chosen another.
+/// Finds the column by which the rows are sorted, so that the page can put an arrow in its heading.
+/// It is usually the column that the table names, but `--sort` may have chosen another.
 fn order(table: &Table, used: &[usize]) -> Option<Value> {
     let values = |column: usize| table.rows.iter().map(move |row| row[column].value);
-    let falls = |column: usize| values(column).rev().is_sorted();
-    let is_named = |&column: &usize| Some(&*table.headings[column]) == table.order && falls(column);
+    let is_descending = |column: usize| values(column).rev().is_sorted();
+    let is_named =
+        |&column: &usize| Some(&*table.headings[column]) == table.order && is_descending(column);
     let fits = |&column: &usize| match column {
         0 => table.rows.is_sorted_by_key(|row| &row[0].text),
-        // A column that is the same all the way down is in order only by chance.
-        _ => falls(column) && !values(column).is_sorted(),
+        // A column that has the same value in every row does not count as sorted.
+        _ => is_descending(column) && !values(column).is_sorted(),
     };
-    let place = used.iter().position(is_named).or_else(|| used.iter().position(fits))?;
-    Some(json!({"column": place, "descending": place > 0}))
+    let index = used.iter().position(is_named).or_else(|| used.iter().position(fits))?;
+    Some(json!({"column": index, "descending": index > 0}))
 }

@@ -1,4 +1,5 @@
-//! Decides what limits a device.
+//! Decides from a device's idle time whether the device limits the program, and if not, what keeps
+//! it idle.
 
 use std::cmp::Reverse;
 
@@ -8,39 +9,44 @@ use super::DeviceGaps;
 use crate::render::human::{ratio, total};
 use crate::snapshot::{Figures, GpuIdle, Identity, IdleCause, Snapshot, TreeNode};
 
-/// A device that is idle for less than this share of the time is what limits the program.
+/// A device that is idle for less than this share of the time counts as busy.
 const LEAST_IDLE: f64 = 0.1;
 
+/// What a device's idle time shows.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Finding {
-    /// It is often idle, and this cause has the most of that time.
+    /// The device is often idle, and this cause has the largest part of its idle time.
     Idle(IdleCause),
+    /// The device is seldom idle.
     Busy,
-    /// It is often idle, but the program may have had nothing for it to do.
+    /// The device is often idle, but the program may have had nothing for it to do, like a server
+    /// that has no requests.
     Resting,
-    /// It ran nothing in an interval.
+    /// The snapshot is of an interval in which the device ran nothing.
     Unused,
-    /// Most of its work is in the time whose gaps have not been counted yet.
+    /// Most of the device's work is in time that has not been searched for gaps yet.
     TooEarly,
 }
 
 /// The idle time that has one cause and one span, summed over devices.
-pub(super) struct Part<'a> {
+pub(super) struct IdlePart<'a> {
     pub(super) cause: IdleCause,
     pub(super) span: Option<&'a Identity>,
-    /// Only its figures are set.
+    /// The sums of the rows. Only the numbers in it are set, and not the device, cause or span.
     pub(super) sums: GpuIdle,
-    /// How much of it shows no sign that the host was at work.
+    /// The part of this idle time in which there is no sign that the host was at work.
     pub(super) resting_ns: u64,
 }
 
-/// The spans that stay open around repeated work for most of a run, as a server's loop does. To be in such
-/// a span's own code says as little as to be in no span.
-pub(super) struct Loops<'a>(HashSet<&'a Identity>);
+/// The spans that stay open for most of a run around repeated GPU work, such as a span around a
+/// server's main loop. That the host was in such a span's own code tells us as little as that it
+/// was in no span.
+pub(super) struct OuterLoops<'a>(HashSet<&'a Identity>);
 
-impl<'a> Loops<'a> {
+impl<'a> OuterLoops<'a> {
     pub(super) fn of(snapshot: &'a Snapshot) -> Self {
         let nodes = snapshot.tree();
+        // For each node, the most entries of any descendant that launched GPU work.
         let mut most_entries_below = vec![0; nodes.len()];
         for (at, node) in nodes.iter().enumerate().rev() {
             if let Some(parent) = node.parent {
@@ -55,18 +61,14 @@ impl<'a> Loops<'a> {
             let mean_ns = node.host_ns.saturating_add(node.open_ns) / entries;
             entries_below > entries && mean_ns >= run_ns.unwrap_or(0) / 2
         };
-        Self(
-            nodes
-                .iter()
-                .zip(most_entries_below)
-                .filter(is_loop)
-                .map(|(node, _)| &node.id)
-                .collect(),
-        )
+        let loops = nodes.iter().zip(most_entries_below).filter(is_loop);
+        Self(loops.map(|(node, _)| &node.id).collect())
     }
 
-    /// How much of a row shows no sign that the host was at work. Short gaps outside spans do not count,
-    /// since those are between the launches of code that has no spans.
+    /// The part of a row's idle time in which there is no sign that the host was at work: it was in
+    /// a `gpu.wait`, or it was outside all spans (or only in an outer loop) during a long gap. A
+    /// short gap outside spans does not count, since it is more likely to lie between two launches
+    /// of code that has no spans.
     fn resting_ns(&self, row: &GpuIdle) -> u64 {
         let is_outside = row.span.as_ref().is_none_or(|id| self.0.contains(id));
         let outside_ns = if is_outside && row.cause == IdleCause::Host { row.long_ns } else { 0 };
@@ -75,11 +77,12 @@ impl<'a> Loops<'a> {
 }
 
 impl<'a> DeviceGaps<'a> {
+    /// The idle time that has this cause.
     pub(super) fn with_cause(&self, cause: IdleCause) -> u64 {
         self.sum(|row| if row.cause == cause { row.total_ns } else { 0 })
     }
 
-    pub(super) fn finding(&self, loops: &Loops<'_>) -> Finding {
+    pub(super) fn finding(&self, loops: &OuterLoops<'_>) -> Finding {
         let (idle_ns, searched_ns) = (self.idle_ns(), self.searched_ns());
         let busy_ns = total(self.devices.iter().map(|device| device.busy_ns));
         if searched_ns - idle_ns < busy_ns / 2 {
@@ -96,12 +99,12 @@ impl<'a> DeviceGaps<'a> {
         }
     }
 
-    /// The largest comes first.
-    pub(super) fn parts(&self, loops: &Loops<'_>) -> Vec<Part<'a>> {
-        let mut parts: HashMap<_, Part<'a>> = HashMap::default();
+    /// The idle time, split by cause and span. The largest part comes first.
+    pub(super) fn parts(&self, loops: &OuterLoops<'_>) -> Vec<IdlePart<'a>> {
+        let mut parts: HashMap<_, IdlePart<'a>> = HashMap::default();
         for row in &self.rows {
             let (cause, span) = (row.cause, row.span.as_ref());
-            let new = || Part { cause, span, sums: GpuIdle::default(), resting_ns: 0 };
+            let new = || IdlePart { cause, span, sums: GpuIdle::default(), resting_ns: 0 };
             let part = parts.entry((cause, span)).or_insert_with(new);
             part.sums.add(row);
             part.resting_ns.add(&loops.resting_ns(row));

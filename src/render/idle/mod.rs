@@ -1,5 +1,8 @@
-//! The table of the devices' idle time. `finding` decides what limits each device, `verdict` puts that in
-//! words, and `remedies` says what usually helps.
+//! Reports the time in which a device had nothing to run.
+//!
+//! That time is made of *gaps*. A gap lasts from the end of all of a device's earlier work to the
+//! start of its next piece of work. This file has the table of idle time. `finding` decides what
+//! limits each device, `verdict` puts that into words, and `remedies` says what usually helps.
 
 mod finding;
 mod remedies;
@@ -13,7 +16,7 @@ use super::kernels::{device_name, share_cell};
 use super::table::{Cell, Table};
 use crate::snapshot::{GpuIdle, Identity, IdleCause, KernelDevice, Snapshot};
 
-/// The gaps of one device, or of several that are told of together.
+/// The idle time of one device, or of several devices that share a verdict.
 #[derive(Default)]
 struct DeviceGaps<'a> {
     devices: Vec<&'a KernelDevice>,
@@ -21,7 +24,7 @@ struct DeviceGaps<'a> {
 }
 
 impl<'a> DeviceGaps<'a> {
-    /// Those of each device whose gaps have been looked for.
+    /// The idle time of each device that has been searched for gaps.
     fn of_each_device(snapshot: &'a Snapshot) -> Vec<Self> {
         let is_merged = snapshot.processes.len() > 1;
         let mut rows: HashMap<_, Vec<&GpuIdle>> = HashMap::default();
@@ -47,14 +50,16 @@ impl<'a> DeviceGaps<'a> {
         total(self.rows.iter().map(|row| of(row)))
     }
 
-    /// The time from the first work to the last, which is both the busy time and the gaps.
+    /// The time that was searched for gaps, from the first work to the last. It is the busy time
+    /// and the idle time together.
     fn searched_ns(&self) -> u64 {
         total(self.devices.iter().filter_map(|device| device.searched_ns)).max(self.idle_ns())
     }
 }
 
-/// Where a part of the idle time went, in words that follow its length.
-fn place(report: &Report<'_>, cause: IdleCause, span: Option<&Identity>) -> String {
+/// Words that say where some idle time went, such as `in forward` or `after the launch`. They are
+/// written after the length of that time.
+fn where_it_went(report: &Report<'_>, cause: IdleCause, span: Option<&Identity>) -> String {
     match (cause, span) {
         (IdleCause::Host, Some(id)) => format!("in {}", report.names.of(id, None)),
         (IdleCause::Host, None) => "in no span".to_owned(),
@@ -63,7 +68,8 @@ fn place(report: &Report<'_>, cause: IdleCause, span: Option<&Identity>) -> Stri
     }
 }
 
-/// The idle time that belongs to no span, as the top-level frames of a flame graph.
+/// The idle time that belongs to no span, by its cause. Each name and time becomes a top-level
+/// frame of a flame graph.
 #[cfg(feature = "html")]
 pub(super) fn frames_outside_spans(
     snapshot: &Snapshot,
@@ -81,14 +87,14 @@ pub(super) fn frames_outside_spans(
 }
 
 pub(super) fn table(report: &Report<'_>) -> Table {
-    let (snapshot, is_shown) = (report.snapshot, report.shows());
+    let (snapshot, is_shown) = (report.snapshot, report.series_filter());
     let all_ns = total(snapshot.gpu_idle.iter().map(|row| row.total_ns));
     let all = snapshot.gpu_idle.iter();
     let rows = Vec::from_iter(all.filter(|row| row.span.as_ref().is_none_or(&is_shown)));
     Table::of(["idle device", "gaps", "total", "mean", "share"], &rows, report.full, |row| {
         let device = device_name(row.queue(), row.device, row.process());
         [
-            format!("{device}, {}", place(report, row.cause, row.span.as_ref())).into(),
+            format!("{device}, {}", where_it_went(report, row.cause, row.span.as_ref())).into(),
             Cell::unless_zero(row.gaps),
             Cell::nanos(row.total_ns),
             Cell::mean_nanos(row.total_ns, row.gaps),

@@ -1,10 +1,10 @@
-//! The tables and the sentences on kernels, copies and sets.
+//! The tables and the sentences about the work that the GPU ran: kernels, copies and memory sets.
 
 #[cfg(feature = "html")]
-pub(super) mod flat;
-#[cfg(feature = "html")]
-pub(super) mod leaves;
+pub(super) mod by_node;
 pub(crate) mod names;
+#[cfg(feature = "html")]
+pub(super) mod sortable_table;
 
 use std::cmp::Reverse;
 
@@ -12,19 +12,21 @@ use foldhash::{HashMap, HashSet};
 
 use self::names::{IN_TABLES, KernelNames};
 use super::human::{bytes, count, nanos, ratio, several, share, total};
-use super::table::{Cell, Table, split};
+use super::table::{Cell, Table, split_tail};
 use super::{Report, more};
 use crate::base::text::{MAX_BYTES, within};
 use crate::snapshot::{Health, KernelDevice, Process, SlowCall, Snapshot};
 use crate::snapshot::{Identity, KernelSums, KernelTotals, Series};
 
-/// What stands for the span of work that was launched outside any, or whose launch was not seen.
+/// The name that is shown in place of a span's, for work that was launched in no span or whose
+/// launch was not seen.
 pub(super) const NO_SPAN: &str = "(no span)";
 /// The headings of [`sums`].
 pub(super) const SUM_HEADINGS: [&str; 5] = ["kernel", "kernel self", "launches", "copy", "copied"];
 const ROW_HEADINGS: [&str; 5] = ["runs", "total", "mean", "share", "bytes"];
-/// Enough for the longest that is recorded.
+/// The limit on a kernel's unshortened name. It has room for the longest that the profiler records.
 const MAX_WHOLE_NAME: usize = 4200;
+/// The most kernels that the explanation of one slow call names.
 const MAX_IN_A_SLOW_CALL: usize = 2;
 
 /// The short names of all the kernels in a snapshot.
@@ -33,7 +35,8 @@ pub(super) fn short_names(snapshot: &Snapshot) -> KernelNames<'_> {
     KernelNames::among(snapshot.kernels.iter().chain(in_calls).map(KernelTotals::name), IN_TABLES)
 }
 
-/// The figures of a series or a node. Those of a kind of work that it never launched are blank.
+/// The cells of the kernel and copy figures of a series or a node. If it never launched a kernel,
+/// or never a copy, the cells for that kind of work are blank.
 pub(super) fn sums(sums: &KernelSums) -> [Cell; 5] {
     let has_kernels = sums.launches > Some(0) || sums.kernel_ns > Some(0);
     let has_copies = sums.copy_bytes > Some(0) || sums.copy_ns > Some(0);
@@ -47,7 +50,7 @@ pub(super) fn sums(sums: &KernelSums) -> [Cell; 5] {
     .map(Option::unwrap_or_default)
 }
 
-/// A row for each series that launched something.
+/// The table with a row for each series that launched any work.
 pub(super) fn times(report: &Report<'_>) -> Table {
     let has_work = |series: &&Series| series.kernels.kernel_ns.is_some();
     let mut rows: Vec<&Series> = report.spans.iter().copied().filter(has_work).collect();
@@ -61,9 +64,10 @@ pub(super) fn times(report: &Report<'_>) -> Table {
     .ordered_by(kernel)
 }
 
-/// The rows of the spans that are shown and of no span, the largest first.
+/// The kernels, copies and sets that the report shows, the largest first. That includes those that
+/// were launched in no span.
 fn rows<'a>(report: &Report<'a>) -> Vec<&'a KernelTotals> {
-    let is_shown = report.shows();
+    let is_shown = report.series_filter();
     let all = report.snapshot.kernels.iter();
     let mut rows = Vec::from_iter(all.filter(|row| row.span.as_ref().is_none_or(&is_shown)));
     rows.sort_by_key(|row| Reverse(row.total_ns));
@@ -78,6 +82,7 @@ pub(super) fn share_cell(part_ns: u64, whole_ns: u64) -> Cell {
     Cell::number(share(part_ns, whole_ns), ratio(part_ns, whole_ns))
 }
 
+/// A row's cell under each of [`ROW_HEADINGS`].
 fn row_cells(row: &KernelTotals, all_ns: u64) -> [Cell; 5] {
     [
         Cell::count(row.count),
@@ -88,7 +93,7 @@ fn row_cells(row: &KernelTotals, all_ns: u64) -> [Cell; 5] {
     ]
 }
 
-/// The cells of the rows that are folded into one line.
+/// The cells of the `… 7 more` line, which sums the rows in `tail`.
 fn tail_cells(tail: &[&KernelTotals], all_ns: u64) -> [String; 4] {
     let (runs, ns) = (total(tail.iter().map(|row| row.count)), time_of(tail.iter().copied()));
     [count(runs), nanos(ns), String::new(), share(ns, all_ns)]
@@ -98,12 +103,14 @@ pub(super) fn span_name(report: &Report<'_>, span: Option<&Identity>) -> String 
     span.map_or(NO_SPAN.to_owned(), |id| report.names.of(id, None))
 }
 
-/// The largest rows, each under the span that launched it.
+/// The table of the largest kernels, copies and sets, each under the span that launched it.
 pub(super) fn by_span(report: &Report<'_>) -> Table {
     let (rows, all_ns) = (rows(report), time_of(&report.snapshot.kernels));
-    let (shown, tail) = split(&rows, report.full);
+    let (shown, tail) = split_tail(&rows, report.full);
     let mut groups: HashMap<Option<&Identity>, Vec<&KernelTotals>> = HashMap::default();
-    shown.iter().for_each(|&row| groups.entry(row.span.as_ref()).or_default().push(row));
+    for &row in shown {
+        groups.entry(row.span.as_ref()).or_default().push(row);
+    }
     let mut groups = Vec::from_iter(groups);
     groups.sort_by_cached_key(|(span, rows)| (Reverse(time_of(rows.iter().copied())), *span));
 
@@ -122,7 +129,8 @@ pub(super) fn by_span(report: &Report<'_>) -> Table {
     table
 }
 
-/// The name of a queue, or else of the CUDA device of that number. `process` is for a merged snapshot.
+/// The name of a `GpuQueue`, or else of the CUDA device that has this number. Pass `process` if the
+/// snapshot has several processes.
 pub(super) fn device_name(queue: Option<&str>, number: u32, process: Option<&Process>) -> String {
     let name = queue.map_or_else(|| format!("device {number}"), |queue| within(queue, MAX_BYTES));
     match process {
@@ -137,14 +145,16 @@ pub(super) fn name_in_snapshot(snapshot: &Snapshot, device: &KernelDevice) -> St
     device_name(device.queue.as_deref(), device.device, process)
 }
 
-/// How busy each process kept each CUDA device, and each of its own queues.
+/// The table of how busy each process kept each CUDA device and each `GpuQueue`.
 pub(super) fn devices(report: &Report<'_>) -> Table {
     let snapshot = report.snapshot;
     let queues = snapshot.kernel_devices.iter().filter(|device| device.queue.is_some()).count();
-    let heading = match queues {
-        0 => "CUDA device",
-        _ if queues == snapshot.kernel_devices.len() => "GPU queue",
-        _ => "device or queue",
+    let heading = if queues == 0 {
+        "CUDA device"
+    } else if queues == snapshot.kernel_devices.len() {
+        "GPU queue"
+    } else {
+        "device or queue"
     };
     let headings = [heading, "busy", "observed", "share"];
     Table::of(headings, &snapshot.kernel_devices, report.full, |device| {
@@ -154,12 +164,13 @@ pub(super) fn devices(report: &Report<'_>) -> Table {
     })
 }
 
-/// Warns of the devices and queues that were busy for longer than they can have been.
+/// Warnings about the devices and queues whose busy time is longer than is possible, which suggests
+/// that their timestamps are wrong.
 pub(super) fn clock_warnings(snapshot: &Snapshot) -> impl Iterator<Item = String> {
     overfull_queues(snapshot).chain(busy_beyond_observed(snapshot))
 }
 
-/// Whether a queue was given far more work than fits in the run.
+/// Whether a queue's busy time is far longer than the whole run.
 fn is_overfull_queue(snapshot: &Snapshot, device: &KernelDevice) -> bool {
     const MARGIN_NS: u64 = 100_000_000;
     let most_ns = snapshot.elapsed_ns.saturating_mul(2).saturating_add(MARGIN_NS);
@@ -179,10 +190,10 @@ fn overfull_queues(snapshot: &Snapshot) -> impl Iterator<Item = String> {
     })
 }
 
-/// Names the device or queue whose share is furthest over 100%. The others are only counted, since
-/// a thousand ranks may have the same fault.
+/// A warning if any device or queue was busy for longer than it was observed. It names the worst,
+/// and only counts the others, since a thousand ranks may have the same fault.
 fn busy_beyond_observed(snapshot: &Snapshot) -> Option<String> {
-    /// The table rounds a smaller share to 100.0%.
+    /// A share up to this is shown as 100.0% in the table, and so needs no warning.
     const MOST_SHARE: f64 = 1.0005;
     let share_of = |device: &KernelDevice| ratio(device.busy_ns, device.observed_ns);
     let is_over = |device: &&KernelDevice| {
@@ -220,7 +231,8 @@ pub(super) fn pending_note(health: &Health) -> Option<String> {
     Some(format!("the kernel times lack {pieces} of work whose times had not come yet"))
 }
 
-/// Says why most of the work may be in no span, unless that is because its launches were not seen.
+/// If most of the GPU's work was launched in no span, a note that gives the likely reason. There is
+/// no note if that work lacks a span mainly because its launches were not seen.
 pub(super) fn no_span_note(snapshot: &Snapshot) -> Option<String> {
     let outside = || snapshot.kernels.iter().filter(|row| row.span.is_none());
     let (outside_ns, all_ns) = (time_of(outside()), time_of(&snapshot.kernels));
@@ -236,11 +248,14 @@ pub(super) fn no_span_note(snapshot: &Snapshot) -> Option<String> {
 }
 
 impl Report<'_> {
-    /// Points out the copies from or to memory that is not pinned, in the whole run.
+    /// A note on the copies from or to memory that is not pinned. It covers all spans, including
+    /// those that the report leaves out.
     pub(super) fn pageable_note(&self) -> Option<String> {
         let rows = || self.snapshot.kernels.iter().filter(|row| row.is_pageable_copy());
         let mut by_span: HashMap<Option<&Identity>, Vec<&KernelTotals>> = HashMap::default();
-        rows().for_each(|row| by_span.entry(row.span.as_ref()).or_default().push(row));
+        for row in rows() {
+            by_span.entry(row.span.as_ref()).or_default().push(row);
+        }
         let (most_ns, span) =
             by_span.into_iter().map(|(span, rows)| (time_of(rows), span)).max()?;
         let place = match span {
@@ -256,34 +271,43 @@ impl Report<'_> {
         ))
     }
 
-    /// In a report that shortens no names, what each short name in the table of kernels stands for.
+    /// A line for each shortened name in the table of kernels, which gives the whole name. There
+    /// are none unless the report was asked to show names whole.
     pub(crate) fn whole_kernel_names(&self) -> Vec<String> {
+        if !self.names.is_full() {
+            return Vec::new();
+        }
         let mut seen = HashSet::default();
-        let rows = if self.names.is_full() { rows(self) } else { Vec::new() };
-        let names = rows.into_iter().map(KernelTotals::name).filter(|&name| seen.insert(name));
+        let names =
+            rows(self).into_iter().map(KernelTotals::name).filter(|&name| seen.insert(name));
         let forms = names.map(|name| (self.kernel_names.of(name), within(name, MAX_WHOLE_NAME)));
         let shortened = forms.filter(|(short, whole)| short != whole);
         shortened.map(|(short, whole)| format!("{short} is {whole}")).collect()
     }
 
-    /// Such as ` under attention`, if the span is not the slow call's own.
-    pub(super) fn under(&self, span: Option<&Identity>, call: &SlowCall) -> String {
+    /// Words that name the span inside a slow call in which something happened, such as
+    /// ` under attention`. They are empty if that is the call's own span, or no span.
+    pub(super) fn under_span(&self, span: Option<&Identity>, call: &SlowCall) -> String {
         let other = span.filter(|&id| *id != call.id);
         other.map(|id| format!(" under {}", self.names.of(id, Some(&call.id)))).unwrap_or_default()
     }
 
-    /// A slow call's clause on what it launched.
-    pub(super) fn kernels_of(&self, call: &SlowCall) -> Option<String> {
+    /// The clause on the kernels that a slow call launched.
+    pub(super) fn kernel_clause(&self, call: &SlowCall) -> Option<String> {
         let row = |row: &KernelTotals| {
             let runs = several(row.count, "runs");
-            let place = self.under(row.span.as_ref(), call);
+            let place = self.under_span(row.span.as_ref(), call);
             let (time, name) = (nanos(row.total_ns), self.kernel_names.of(&row.name));
             format!("{time} in {runs}{name}{place}")
         };
         let longest = Vec::from_iter(call.kernels.iter().take(MAX_IN_A_SLOW_CALL).map(row));
-        let longest =
-            (!longest.is_empty()).then(|| format!("the GPU spent {}", longest.join(", and ")));
-        let all = call.kernel_ns.map(|ns| format!("its kernels ran for {}", nanos(ns)));
-        all.into_iter().chain(longest).reduce(|all, longest| format!("{all}; {longest}"))
+        let mut parts = Vec::new();
+        if let Some(ns) = call.kernel_ns {
+            parts.push(format!("its kernels ran for {}", nanos(ns)));
+        }
+        if !longest.is_empty() {
+            parts.push(format!("the GPU spent {}", longest.join(", and ")));
+        }
+        (!parts.is_empty()).then(|| parts.join("; "))
     }
 }

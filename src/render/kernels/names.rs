@@ -1,69 +1,90 @@
-//! Short names for kernels, whose real ones can have 1,800 characters.
+//! Gives kernels short names. Their real names are C++ signatures, which can have 1,800 characters.
 
 use foldhash::{HashMap, HashSet};
 
 use crate::base::text::{cut, printable};
 
-/// The longest that a name is in a table, in bytes.
+/// The most bytes of a kernel's name in a table.
 pub(crate) const IN_TABLES: usize = 64;
-/// The same for a frame of a flame graph, which can be zoomed and searched.
+/// The most bytes of a kernel's name in a flame graph. It can be longer there, since a flame graph
+/// can be zoomed and searched.
 #[cfg(feature = "html")]
 pub(crate) const IN_FRAMES: usize = 200;
-/// How much of a name is shown around the place where it differs from another.
+/// How many bytes of a name are shown around the point where it differs from a similar name.
 const EXCERPT_BYTES: usize = 26;
 
-/// A short form for each of some names. No two are alike.
+/// A short form for each of a set of names. No two of the forms are the same.
 pub(crate) struct KernelNames<'a>(HashMap<&'a str, String>);
 
 impl<'a> KernelNames<'a> {
+    /// Shortens each name to about `bytes`. Each step below changes only the forms that the step
+    /// before it left identical.
     pub(crate) fn among(names: impl Iterator<Item = &'a str>, bytes: usize) -> Self {
         let names: HashSet<&str> = names.collect();
-        let mut forms: Vec<(&str, String)> = names.iter().map(|&name| (name, bare(name))).collect();
-        for_each_alike(&mut forms, |group| {
-            group.iter_mut().for_each(|(name, form)| *form = without_signature(name).to_owned());
-        });
-        for_each_alike(&mut forms, |group| {
-            group.iter_mut().for_each(|(name, form)| *form = (*name).to_owned());
-        });
-
-        // Each is now cut. Those that begin alike show the place where they part.
-        let mut short: Vec<((&str, String), String)> = (forms.into_iter())
-            .map(|(name, form)| (name, printable(&form)))
-            .map(|(name, form)| (start(&form, bytes), (name, form)))
-            .map(|(start, long)| (long, start))
+        let mut forms: Vec<Form<'a>> = names
+            .into_iter()
+            .map(|name| Form { name, uncut: String::new(), text: bare(name) })
             .collect();
-        for_each_alike(&mut short, |group| {
-            group.sort_unstable_by(|a, b| a.0.1.cmp(&b.0.1));
-            let shared =
-                Vec::from_iter(group.windows(2).map(|two| alike(&two[0].0.1, &two[1].0.1)));
-            for (at, ((_, long), form)) in group.iter_mut().enumerate() {
-                let with_neighbours = shared[at.saturating_sub(1)..].iter().take(at.min(1) + 1);
-                *form = around(long, with_neighbours.copied().max().unwrap_or(0), bytes);
+        // If the bare names are the same, put back the namespaces, and then the signature too.
+        for form in identical_groups(&mut forms).flatten() {
+            form.text = without_signature(form.name).to_owned();
+        }
+        for form in identical_groups(&mut forms).flatten() {
+            form.text = form.name.to_owned();
+        }
+
+        for form in &mut forms {
+            form.uncut = printable(&form.text);
+            form.text = cut_with_ellipsis(&form.uncut, bytes);
+        }
+        // If cutting has made forms the same, show where each differs from the one most like it.
+        for group in identical_groups(&mut forms) {
+            group.sort_unstable_by(|a, b| a.uncut.cmp(&b.uncut));
+            let shared = Vec::from_iter(
+                group.windows(2).map(|two| shared_prefix(&two[0].uncut, &two[1].uncut)),
+            );
+            for (at, form) in group.iter_mut().enumerate() {
+                let with_previous = if at > 0 { shared[at - 1] } else { 0 };
+                let with_next = shared.get(at).copied().unwrap_or(0);
+                form.text = excerpt_around(&form.uncut, with_previous.max(with_next), bytes);
             }
-        });
-        for_each_alike(&mut short, |group| {
-            group.iter_mut().for_each(|((name, _), form)| *form = with_hash(form, name, bytes));
-        });
-        Self(short.into_iter().map(|((name, _), form)| (name, form)).collect())
+        }
+        // As a last resort, add a hash of the real name.
+        for form in identical_groups(&mut forms).flatten() {
+            form.text = with_hash(&form.text, form.name, bytes);
+        }
+        Self(forms.into_iter().map(|form| (form.name, form.text)).collect())
     }
 
-    /// `name` must be among those that it was given.
+    /// The short form of a name that was given to [`Self::among`]. Any other name gets an empty
+    /// one.
     pub(crate) fn of(&self, name: &str) -> &str {
         self.0.get(name).map_or("", String::as_str)
     }
 }
 
-/// A short form that depends on nothing but the name, and so is the same in every process.
+/// A short form that depends on nothing but the name, and so is the same in every process, as the
+/// label of an exported metric must be.
 #[cfg(any(feature = "otel", feature = "otlp", feature = "live"))]
 pub(crate) fn alone(name: &str, bytes: usize) -> String {
     let form = printable(&bare(name));
     if form == name && name.len() <= bytes { form } else { with_hash(&form, name, bytes) }
 }
 
-/// Gives `mend` each group of several items that have one form.
-fn for_each_alike<T>(forms: &mut [(T, String)], mend: impl FnMut(&mut [(T, String)])) {
-    forms.sort_unstable_by(|a, b| a.1.cmp(&b.1));
-    forms.chunk_by_mut(|a, b| a.1 == b.1).filter(|group| group.len() > 1).for_each(mend);
+/// A name on its way to a short form.
+struct Form<'a> {
+    /// The real name.
+    name: &'a str,
+    /// The form as it was before it was cut to length. It is empty until then.
+    uncut: String,
+    /// The form so far.
+    text: String,
+}
+
+/// Sorts the forms, and returns each group of two or more that have the same text.
+fn identical_groups<'f, 'a>(forms: &'f mut [Form<'a>]) -> impl Iterator<Item = &'f mut [Form<'a>]> {
+    forms.sort_unstable_by(|a, b| a.text.cmp(&b.text));
+    forms.chunk_by_mut(|a, b| a.text == b.text).filter(|group| group.len() > 1)
 }
 
 /// Drops the return type, which for a kernel is always `void`, and the parameters.
@@ -74,13 +95,13 @@ fn without_signature(name: &str) -> &str {
         depth += isize::from(byte == b')') - isize::from(byte == b'(');
         depth <= 0
     });
-    // Brackets after a space are no parameters, as in `copy to the host (pageable)`.
+    // Brackets that follow a space do not hold parameters, as in `copy to the host (pageable)`.
     let function = opening.filter(|_| name.ends_with(')')).map(|at| &name[..at]);
     function.filter(|function| !function.is_empty() && !function.ends_with(' ')).unwrap_or(name)
 }
 
-/// Drops each `::{lambda()#2}::operator()() const`. A lambda with no parameters around another is
-/// most often a macro's, and the inner one has the type that tells kernels apart.
+/// Drops each `::{lambda()#2}::operator()() const`. A lambda that has no parameters and encloses
+/// another most often comes from a macro. It is the inner lambda whose type tells kernels apart.
 fn without_outer_lambdas(name: &str) -> String {
     const CALLED: &str = "}::operator()() const";
     let kept = |piece| {
@@ -99,7 +120,8 @@ fn bare(name: &str) -> String {
     for piece in name.split_inclusive("::") {
         let before = piece.strip_suffix("::").unwrap_or_default();
         let rest = before.trim_end_matches(is_in_word);
-        // What follows a template or a function is a member of it, and no namespace is involved.
+        // A `::` after a word ends a namespace. After a template's `>`, or a function's `)` or
+        // `const`, it leads to a member, and what comes before it is kept.
         let is_namespace = rest.len() < before.len() && !before.ends_with(" const");
         bare += if is_namespace { rest } else { piece };
     }
@@ -110,25 +132,28 @@ fn is_in_word(character: char) -> bool {
     character.is_ascii_alphanumeric() || character == '_'
 }
 
-/// How many bytes two texts begin with alike.
-fn alike(a: &str, b: &str) -> usize {
+/// The length in bytes of the prefix that two texts share.
+fn shared_prefix(a: &str, b: &str) -> usize {
     a.bytes().zip(b.bytes()).take_while(|(a, b)| a == b).count()
 }
 
-fn start(text: &str, bytes: usize) -> String {
+/// The text, cut to about `bytes` and ended with `…` if it is longer.
+fn cut_with_ellipsis(text: &str, bytes: usize) -> String {
     if text.len() <= bytes { text.to_owned() } else { format!("{}…", cut(text, bytes - 1)) }
 }
 
-/// The start of a text, and then the word that has this byte.
-fn around(text: &str, byte: usize, bytes: usize) -> String {
+/// The start of a text, then `…`, and then an excerpt that begins at the word which has the index
+/// `byte`. It is about `bytes` long in all.
+fn excerpt_around(text: &str, byte: usize, bytes: usize) -> String {
     let (head, before) = (cut(text, bytes - EXCERPT_BYTES - 1), cut(text, byte));
     let word = before.trim_end_matches(is_in_word).len();
     let from = cut(text, word.max(before.len().saturating_sub(EXCERPT_BYTES / 2))).len();
-    format!("{head}…{}", start(&text[from..], EXCERPT_BYTES))
+    format!("{head}…{}", cut_with_ellipsis(&text[from..], EXCERPT_BYTES))
 }
 
-/// The hash is FNV-1a. It is in the names of exported series, so it must never change.
+/// A short form followed by a hash of the real name, such as `gemm #1a2b3c4d`. The hash is FNV-1a.
+/// It is part of the names of exported series, so it must never change.
 fn with_hash(form: &str, name: &str, bytes: usize) -> String {
     let step = |hash: u32, byte: u8| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193);
-    format!("{} #{:08x}", start(form, bytes - 12), name.bytes().fold(0x811c_9dc5, step))
+    format!("{} #{:08x}", cut_with_ellipsis(form, bytes - 12), name.bytes().fold(0x811c_9dc5, step))
 }

@@ -1,7 +1,12 @@
-//! A timeline as a file for Perfetto, which is made a piece at a time.
+//! Writes a timeline as a file for Perfetto, a piece at a time.
 //!
-//! `lanes` decides where each slice goes and when its two events are written, `arrows` joins entries
-//! to their work on the GPU, and `packets` encodes it all.
+//! A timeline has *tracks*, such as one for each thread, and each track has *slices*, such as a
+//! thread's entries. Perfetto can show the slices of one row only if they nest, so a track may need
+//! several rows. Perfetto's own word for such a row is "track" too, but here it is always called a
+//! *lane*.
+//!
+//! `lanes` decides which lane each slice goes on and when its start and end are written. `arrows`
+//! joins entries to their work on the GPU, and `packets` encodes everything.
 
 mod arrows;
 mod lanes;
@@ -10,12 +15,12 @@ mod proto;
 
 use std::cmp::Reverse;
 
-use self::lanes::Lanes;
+use self::lanes::TrackLanes;
 use self::packets::Packets;
 use super::human::{count, nanos};
 use crate::snapshot::{Process, SlowCall, SlowSlice, Trace, TraceSlice, Track, TrackKind};
 
-/// A piece of a file ends with the part that takes it to this size.
+/// A piece of the file is handed on as soon as it has at least this many bytes.
 const PIECE_BYTES: usize = 32 << 10;
 
 impl SlowCall {
@@ -37,27 +42,28 @@ impl SlowCall {
             slices: self.slices.iter().rev().map(slice).collect(),
             ..Trace::default()
         };
-        // An async call is no entry, so the call itself has a track too.
+        // An async call is not an entry, and so is not among the slices. The call itself therefore
+        // gets a slice too, on a track of its own.
         let whole = slice(&SlowSlice(self.parts.len(), self.tracks.len(), 0, self.duration_ns));
         let details = self.details.clone().into_iter().collect();
         trace.slices.insert(0, TraceSlice { details, ..whole });
         trace.series.push(self.id.clone());
         trace.tracks.push(track("slow call"));
 
-        let mut file = File::new(&trace.process, self.number);
+        let mut file = FileWriter::new(&trace.process, self.number);
         file.add(&mut trace);
         file.end(format!("{}: slow call {}", trace.process, self.number))
     }
 }
 
-/// The pieces of the file that has the flight recorder's contents. No part is asked for before a
-/// piece needs it.
+/// Turns the flight recorder's contents, which come in `parts`, into the pieces of a Perfetto file.
+/// It takes a part only when the next piece needs it, so the whole timeline is never in memory.
 pub(crate) fn timeline(mut parts: impl Iterator<Item = Trace>) -> impl Iterator<Item = Vec<u8>> {
-    let (mut file, mut latest): (Option<File>, Trace) = Default::default();
+    let (mut file, mut latest): (Option<FileWriter>, Trace) = Default::default();
     std::iter::from_fn(move || {
         for part in &mut parts {
             latest = part;
-            let file = file.get_or_insert_with(|| File::new(&latest.process, latest.end_ns));
+            let file = file.get_or_insert_with(|| FileWriter::new(&latest.process, latest.end_ns));
             file.add(&mut latest);
             if file.packets.len() >= PIECE_BYTES {
                 return Some(file.packets.take());
@@ -67,25 +73,27 @@ pub(crate) fn timeline(mut parts: impl Iterator<Item = Trace>) -> impl Iterator<
     })
 }
 
-/// A file in the making.
-struct File {
+/// Writes one Perfetto file.
+struct FileWriter {
     packets: Packets,
-    tracks: Vec<Lanes>,
+    /// The lanes of each track, indexed by [`TraceSlice::track`].
+    tracks: Vec<TrackLanes>,
 }
 
-impl File {
-    /// `number` tells it from the other files of its process.
+impl FileWriter {
+    /// `number` tells this file from the other files of the same process.
     fn new(process: &Process, number: u64) -> Self {
         Self { packets: Packets::new(process, number), tracks: Vec::new() }
     }
 
-    /// Takes the tracks, series and slices out of a part.
+    /// Moves the tracks, series and slices out of one part of the timeline, and writes them.
     fn add(&mut self, part: &mut Trace) {
-        self.tracks.extend(part.tracks.drain(..).map(Lanes::new));
+        self.tracks.extend(part.tracks.drain(..).map(TrackLanes::new));
         for series in part.series.drain(..) {
             self.packets.add_series(series);
         }
-        // The lanes want the latest end first, and an outer slice before those inside it.
+        // The slices need the fewest lanes if the latest end comes first, and an outer slice comes
+        // before those inside it.
         let mut slices = std::mem::take(&mut part.slices);
         slices.reverse();
         slices.sort_by_key(|slice| (Reverse(lanes::end_ns(slice)), slice.start_ns));
@@ -94,8 +102,9 @@ impl File {
         }
     }
 
-    /// Returns the last piece. The process's name says how far back the file reaches, which is known
-    /// only now.
+    /// Finishes the file of a timeline whose last part was `last`, and returns its last piece. The
+    /// name of the process in the file says how far back the timeline reaches, which is known only
+    /// now.
     fn end_timeline(mut self, last: &Trace) -> Vec<u8> {
         let reach = if last.lost_until_ns.is_some() { "the last" } else { "all" };
         let mut name = format!("{}: {reach} {}", last.process, nanos(last.covered_ns));
@@ -108,12 +117,12 @@ impl File {
             }
         }
         if let Some(ns) = last.lost_until_ns {
-            self.packets.mark(ns, "entries before this have made way for later ones");
+            self.packets.add_marker(ns, "entries before this have made way for later ones");
         }
         self.end(name)
     }
 
-    /// Names the process, and returns the last piece.
+    /// Gives the process its name, and returns the file's last piece.
     fn end(mut self, name: String) -> Vec<u8> {
         for track in self.tracks {
             track.end(&mut self.packets);

@@ -1,4 +1,5 @@
-//! Encodes the packets of one file, with ids that no other file has.
+//! Encodes lanes and slices as the packets of one Perfetto file. Its ids differ from those of any
+//! other file, so that several files can be joined.
 
 use std::hash::BuildHasher;
 
@@ -14,20 +15,23 @@ const FIRST_MADE_UP_PID: u64 = 1 << 22;
 
 pub(super) struct Packets {
     out: Vec<u8>,
-    /// The id of the process's track. It is random, and all other ids count up from it, so that the
-    /// files of several ranks have none in common.
+    /// The id of the process's own lane. It is a hash of the process and the file's number. All
+    /// other lanes' ids count up from it, so that the files of several ranks have no id in common.
     first_id: u64,
+    /// The id of the latest lane.
     last_id: u64,
     real_pid: Option<u32>,
-    /// The interned name and value of each label, by series.
+    /// For each series, the ids of the interned name and value of each of its labels. To *intern* a
+    /// text is to write it once with an id, by which later packets refer to it.
     labels: Vec<Vec<(u64, u64)>>,
+    /// The ids of the interned names of labels and details.
     field_names: HashMap<String, u64>,
     last_value_id: u64,
     pub(super) arrows: Arrows,
 }
 
 impl Packets {
-    /// `number` tells the file from the others of its process.
+    /// `number` tells this file from the other files of the same process.
     pub(super) fn new(process: &Process, number: u64) -> Self {
         let first_id = foldhash::quality::FixedState::default().hash_one((process, number)) >> 1;
         let mut packets = Self {
@@ -54,35 +58,38 @@ impl Packets {
         std::mem::take(&mut self.out)
     }
 
-    /// Perfetto makes one process of all that have one pid, and ranks in containers often do. So the
-    /// file has a random pid, and the real one is a label of the process.
+    /// The made-up pid that the process has in the file. Perfetto merges all processes that have
+    /// the same pid, and ranks in containers often do. The real pid is shown as a label of the
+    /// process.
     fn pid(&self) -> i32 {
         (FIRST_MADE_UP_PID + self.first_id % (i32::MAX as u64 - FIRST_MADE_UP_PID)) as i32
     }
 
-    /// Perfetto keeps the first name that a process is given.
+    /// Writes the packet that describes the process. Perfetto keeps the first name that a process
+    /// is given, so `name` is `None` until the final name is known.
     pub(super) fn describe_process(&mut self, name: Option<String>) {
         let label = self.real_pid.filter(|_| name.is_some()).map(|pid| format!("pid {pid}"));
-        let process = Some(proto::Process { pid: self.pid(), name, label });
-        let track = proto::Track { id: self.first_id, process, ..Default::default() };
-        self.write(None, Content::Track(track), 0);
+        let process = Some(proto::ProcessDescriptor { pid: self.pid(), name, label });
+        let lane = proto::Lane { id: self.first_id, process, ..Default::default() };
+        self.write(None, Content::Lane(lane), 0);
     }
 
-    /// Returns the id of the thread's first lane.
-    pub(super) fn add_thread(&mut self, name: &str, tid: u64) -> u64 {
-        let thread = proto::Thread { pid: self.pid(), tid: tid as i32, name: name.to_owned() };
-        self.add_track(proto::Track { thread: Some(thread), ..Default::default() })
+    /// Adds the first lane of a thread, and returns its id.
+    pub(super) fn add_thread_lane(&mut self, name: &str, tid: u64) -> u64 {
+        let thread =
+            proto::ThreadDescriptor { pid: self.pid(), tid: tid as i32, name: name.to_owned() };
+        self.describe_lane(proto::Lane { thread: Some(thread), ..Default::default() })
     }
 
-    /// Returns the id of a new lane, which goes under `parent` or else under the process.
+    /// Adds a lane under the lane `parent`, or else under the process, and returns its id.
     pub(super) fn add_lane(&mut self, name: &str, parent: Option<u64>) -> u64 {
         let (name, parent) = (name.to_owned(), parent.unwrap_or(self.first_id));
-        self.add_track(proto::Track { name, parent, ..Default::default() })
+        self.describe_lane(proto::Lane { name, parent, ..Default::default() })
     }
 
-    fn add_track(&mut self, track: proto::Track) -> u64 {
+    fn describe_lane(&mut self, lane: proto::Lane) -> u64 {
         self.last_id += 1;
-        self.write(None, Content::Track(proto::Track { id: self.last_id, ..track }), 0);
+        self.write(None, Content::Lane(proto::Lane { id: self.last_id, ..lane }), 0);
         self.last_id
     }
 
@@ -117,14 +124,15 @@ impl Packets {
             |&(name_id, id): &(u64, u64)| Annotation { name_id, value: Some(Value::Id(id)) };
         let mut event = Event {
             kind: proto::BEGIN,
-            track: lane,
+            lane,
             name_id: u64::from(slice.series) + 1,
             annotations: self.labels[slice.series as usize].iter().map(label).collect(),
             flows: self.arrows.leaving(&slice).map(flow).collect(),
             ended_flow: slice.from.map(flow),
             ..Event::default()
         };
-        // The values of details seldom come twice, and remembering them would take memory.
+        // The values of details are not interned. They seldom come twice, and remembering them
+        // would take memory.
         for (name, value) in slice.details {
             let name_id = self.field_name_id(name);
             event.annotations.push(Annotation { name_id, value: Some(Value::Text(value)) });
@@ -133,22 +141,23 @@ impl Packets {
     }
 
     pub(super) fn end_slice(&mut self, lane: u64, ns: u64) {
-        let event = Event { kind: proto::END, track: lane, ..Event::default() };
+        let event = Event { kind: proto::END, lane, ..Event::default() };
         self.write(Some(ns), Content::Event(event), 0);
     }
 
-    /// Puts a marker on the process's own track.
-    pub(super) fn mark(&mut self, ns: u64, text: &str) {
-        let (track, name) = (self.first_id, text.to_owned());
-        let event = Event { kind: proto::INSTANT, track, name, ..Event::default() };
+    /// Puts a marker with this text on the process's own lane.
+    pub(super) fn add_marker(&mut self, ns: u64, text: &str) {
+        let (lane, name) = (self.first_id, text.to_owned());
+        let event = Event { kind: proto::INSTANT, lane, name, ..Event::default() };
         self.write(Some(ns), Content::Event(event), 0);
     }
 
     fn write(&mut self, timestamp: Option<u64>, content: Content, sequence_flags: u32) {
-        // A short number keeps the file small, and each file of a joined one forgets the last one's texts.
+        // Every packet has this number, so a short one keeps the file small. It does no harm if two
+        // joined files have the same number, since each file begins by clearing the interned texts.
         let sequence = 2 + (self.first_id % 16_000) as u32;
         let packet = Packet { timestamp, sequence, content: Some(content), sequence_flags };
-        // A `Vec` always has room.
+        // Encoding fails only if the buffer is full, and a `Vec` grows.
         let _ = proto::File { packet }.encode(&mut self.out);
     }
 }

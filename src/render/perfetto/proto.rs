@@ -1,14 +1,17 @@
-//! The parts of Perfetto's schema that we write.
+//! The parts of Perfetto's protobuf schema that we write. Only the tags are in the file, so the
+//! names here are our own. In particular, what the schema calls a track is a [`Lane`].
 
 use prost::{Message, Oneof};
 
-/// A file is any number of these, one after another. So files can be joined with `cat`.
+/// A file of one packet. Protobuf messages can be concatenated, so a whole file is many of these,
+/// one after another. For the same reason, whole files can be joined with `cat`.
 #[derive(Message)]
 pub(super) struct File {
     #[prost(message, required, tag = "1")]
     pub(super) packet: Packet,
 }
 
+/// The schema's `TracePacket`.
 #[derive(Message)]
 pub(super) struct Packet {
     #[prost(uint64, optional, tag = "8")]
@@ -22,7 +25,9 @@ pub(super) struct Packet {
     pub(super) sequence_flags: u32,
 }
 
+/// A flag in `sequence_flags`: the texts that the sequence has interned so far no longer hold.
 pub(super) const FORGETS_INTERNED: u32 = 1;
+/// A flag in `sequence_flags`: the packet refers to interned texts.
 pub(super) const USES_INTERNED: u32 = 2;
 
 #[derive(Oneof)]
@@ -32,9 +37,10 @@ pub(super) enum Content {
     #[prost(message, tag = "12")]
     Interned(Interned),
     #[prost(message, tag = "60")]
-    Track(Track),
+    Lane(Lane),
 }
 
+/// The start or the end of a slice, or a marker. It is the schema's `TrackEvent`.
 #[derive(Message)]
 pub(super) struct Event {
     #[prost(message, repeated, tag = "4")]
@@ -44,7 +50,7 @@ pub(super) struct Event {
     #[prost(uint64, tag = "10")]
     pub(super) name_id: u64,
     #[prost(uint64, tag = "11")]
-    pub(super) track: u64,
+    pub(super) lane: u64,
     #[prost(string, tag = "23")]
     pub(super) name: String,
     #[prost(fixed64, repeated, packed = "false", tag = "47")]
@@ -53,10 +59,12 @@ pub(super) struct Event {
     pub(super) ended_flow: Option<u64>,
 }
 
+// The values of `Event::kind`.
 pub(super) const BEGIN: i32 = 1;
 pub(super) const END: i32 = 2;
 pub(super) const INSTANT: i32 = 3;
 
+/// A label or a detail of a slice.
 #[derive(Message)]
 pub(super) struct Annotation {
     #[prost(uint64, tag = "1")]
@@ -92,22 +100,23 @@ pub(super) struct Text {
     pub(super) text: String,
 }
 
+/// Describes one row that Perfetto draws. It is the schema's `TrackDescriptor`.
 #[derive(Message)]
-pub(super) struct Track {
+pub(super) struct Lane {
     #[prost(uint64, tag = "1")]
     pub(super) id: u64,
     #[prost(string, tag = "2")]
     pub(super) name: String,
     #[prost(message, optional, tag = "3")]
-    pub(super) process: Option<Process>,
+    pub(super) process: Option<ProcessDescriptor>,
     #[prost(message, optional, tag = "4")]
-    pub(super) thread: Option<Thread>,
+    pub(super) thread: Option<ThreadDescriptor>,
     #[prost(uint64, tag = "5")]
     pub(super) parent: u64,
 }
 
 #[derive(Message)]
-pub(super) struct Process {
+pub(super) struct ProcessDescriptor {
     #[prost(int32, required, tag = "1")]
     pub(super) pid: i32,
     #[prost(string, optional, tag = "6")]
@@ -117,7 +126,7 @@ pub(super) struct Process {
 }
 
 #[derive(Message)]
-pub(super) struct Thread {
+pub(super) struct ThreadDescriptor {
     #[prost(int32, required, tag = "1")]
     pub(super) pid: i32,
     #[prost(int32, required, tag = "2")]

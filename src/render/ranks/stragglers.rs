@@ -1,4 +1,5 @@
-//! Which ranks straggle, and in which span.
+//! Finds the *stragglers*: the ranks that spend much longer in some span than the median rank does.
+//! A rank's *excess* in a span is its time there less the median.
 
 use std::cmp::Reverse;
 
@@ -7,20 +8,21 @@ use crate::render::human::nanos;
 use crate::render::{Report, more};
 use crate::snapshot::Series;
 
-/// A straggler spends at least this many times the median,
+/// A straggler's time in the span is at least this many times the median.
 const LEAST_RATIO: f64 = 1.25;
-/// and loses by it at least this part of the time that a rank spends in spans,
+/// A straggler's excess is at least this share of the mean time that a rank spends in spans.
 const LEAST_SHARE: f64 = 0.05;
-/// and at least this long, under which the scheduler makes the difference.
+/// A straggler's excess is at least this long, since the scheduler alone can cause a smaller one.
 const LEAST_EXCESS_NS: u64 = 1_000_000;
-/// Spans in which it loses at least this part of its greatest loss are tied.
+/// The spans in which a rank has at least this share of its greatest excess count as tied.
 const TIE: f64 = 0.9;
-/// Windows that differ by more than this ratio would make up most of [`LEAST_RATIO`] by themselves.
+/// With `--last`, no straggler is named if the processes' snapshots differ in length by more than
+/// this ratio. That difference alone would make up most of [`LEAST_RATIO`].
 const MOST_UNEVEN: f64 = 1.15;
 const MAX_STRAGGLERS: usize = 5;
 const MAX_STRAGGLERS_IN_FULL: usize = 1000;
 
-/// A process's time in one span, against the median.
+/// One process's time in one series, where that is well over the median of all processes.
 #[derive(Clone, Copy)]
 pub(in crate::render) struct Lag<'a> {
     pub(in crate::render) series: &'a Series,
@@ -35,9 +37,10 @@ impl Lag<'_> {
         self.ns - self.median_ns
     }
 
-    /// A span loses what its child does, give or take noise, and the outer one wins that tie. It
-    /// has more time, or else less self time.
-    fn weight(&self) -> impl Ord {
+    /// Decides between tied spans, of which the greatest is named. A span has the same excess as
+    /// its slow child, give or take noise, and the outer span is to win. It is the one that has
+    /// more time, or if the times are equal, less self time.
+    fn tie_breaker(&self) -> impl Ord {
         let kernel_self_ns =
             self.series.kernels.kernel_self_ns.filter(|_| self.clock == Clock::Kernel);
         (self.ns, Reverse(kernel_self_ns.unwrap_or(self.series.host_self_ns)))
@@ -53,8 +56,9 @@ fn over_the_median(series: &Series, clock: Clock) -> impl Iterator<Item = Lag<'_
 }
 
 impl<'a> Report<'a> {
-    /// Says so if the processes cover such different times that their totals cannot be compared.
-    pub(in crate::render) fn uneven_windows(&self) -> Option<String> {
+    /// A note if the processes' snapshots cover such different lengths of time that their totals
+    /// cannot be compared.
+    pub(in crate::render) fn uneven_windows_note(&self) -> Option<String> {
         let (shortest_ns, longest_ns) = (self.shortest_window_ns?, self.snapshot.elapsed_ns);
         (longest_ns as f64 > shortest_ns as f64 * MOST_UNEVEN).then(|| {
             let [shortest, longest] = [shortest_ns, longest_ns].map(nanos);
@@ -65,9 +69,10 @@ impl<'a> Report<'a> {
         })
     }
 
-    /// For each rank that straggles, the span in which it loses the most. The worst comes first.
+    /// For each straggler, the span in which it has the greatest excess. The worst straggler comes
+    /// first.
     pub(in crate::render) fn lags(&self) -> Vec<Lag<'a>> {
-        if self.uneven_windows().is_some() {
+        if self.uneven_windows_note().is_some() {
             return Vec::new();
         }
         let (processes, spans) = (self.snapshot.processes.len(), &self.snapshot.spans);
@@ -80,13 +85,15 @@ impl<'a> Report<'a> {
             })
             .flatten()
             .collect();
-        let mut bars = vec![least_ns; processes];
+        // For each process, the least excess with which a span can be named.
+        let mut thresholds = vec![least_ns; processes];
         for lag in &all {
-            bars[lag.process] = bars[lag.process].max((lag.excess_ns() as f64 * TIE) as u64);
+            thresholds[lag.process] =
+                thresholds[lag.process].max((lag.excess_ns() as f64 * TIE) as u64);
         }
         let mut worst: Vec<Option<Lag<'a>>> = vec![None; processes];
-        for lag in all.into_iter().filter(|lag| lag.excess_ns() >= bars[lag.process]) {
-            if worst[lag.process].is_none_or(|known| lag.weight() > known.weight()) {
+        for lag in all.into_iter().filter(|lag| lag.excess_ns() >= thresholds[lag.process]) {
+            if worst[lag.process].is_none_or(|known| lag.tie_breaker() > known.tie_breaker()) {
                 worst[lag.process] = Some(lag);
             }
         }

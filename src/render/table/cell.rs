@@ -6,8 +6,10 @@ use crate::render::human;
 use crate::render::names::Names;
 use crate::snapshot::{Identity, Unit};
 
-/// Text, and what the HTML page knows of it besides. A plain `String` converts to one, but the page
-/// can sort a column of numbers only if its cells are made by the functions here.
+/// A cell's text, and the further facts about it that only the HTML page uses.
+///
+/// A plain `String` converts to a cell, but has no `value`. The page can sort a column of numbers
+/// only if its cells are made by the constructors here.
 #[derive(Clone, Default)]
 #[cfg_attr(not(feature = "html"), allow(dead_code))]
 pub(crate) struct Cell {
@@ -16,10 +18,10 @@ pub(crate) struct Cell {
     pub(in crate::render) value: Option<f64>,
     /// The key of the series that the text names.
     pub(in crate::render) span: Option<u64>,
-    /// Says that a GPU time covers only some entries.
+    /// For a GPU time that covers only some entries, a sentence that says so.
     pub(in crate::render) caveat: Option<String>,
-    /// The name that the text is short for.
-    pub(in crate::render) whole: Option<String>,
+    /// If the text is a shortened name, the whole name.
+    pub(in crate::render) whole_name: Option<String>,
 }
 
 impl Cell {
@@ -40,7 +42,7 @@ impl Cell {
         Self::number(human::nanos(ns), ns as f64)
     }
 
-    /// It is blank if the count is zero.
+    /// The mean of `count` times that add up to `total_ns`, or a blank if the count is zero.
     pub(crate) fn mean_nanos(total_ns: u64, count: u64) -> Self {
         total_ns.checked_div(count).map(Self::nanos).unwrap_or_default()
     }
@@ -49,7 +51,7 @@ impl Cell {
         Self::number(human::time(time), time.as_nanos() as f64)
     }
 
-    /// Blank, if the time was not measured.
+    /// A time, or a blank if it was not measured.
     pub(crate) fn measured(time: Option<Duration>) -> Self {
         time.map(Self::time).unwrap_or_default()
     }
@@ -66,7 +68,7 @@ impl Cell {
         Self::number(human::rate(per_second, unit), per_second)
     }
 
-    /// The name of a series. On the page, a row that has it chooses that series.
+    /// The name of a series. On the page, a click on a row that has this cell chooses that series.
     pub(crate) fn span(names: &Names<'_>, id: &Identity) -> Self {
         Self {
             text: names.of(id, None),

@@ -1,5 +1,8 @@
-//! What a call shows when it is open: its waterfall, its parts, its links and its file.
+//! The data that the page shows when the reader opens a slow call: a *waterfall* of its longest
+//! entries on a time axis, a table of where its time went, the spans that it follows from, and its
+//! file for Perfetto.
 
+use std::cmp::Reverse;
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -9,7 +12,8 @@ use crate::render::html::tables;
 use crate::render::table::{Cell, Table};
 use crate::snapshot::{SlowCall, SlowPart, SlowSlice};
 
-/// The flight recorder keeps no more than these of a call. A file may have any number.
+// The flight recorder keeps no more than this of one call, but a snapshot from a file may have any
+// number.
 const MAX_PARTS: usize = 34;
 const MAX_SLICES: usize = 150;
 const MAX_LINKS: usize = 64;
@@ -51,11 +55,12 @@ fn parts_table(report: &Report<'_>, call: &SlowCall, parts: &[SlowPart]) -> Opti
     })
 }
 
-/// Each track has its slices by their starts, the outer ones first.
+/// The rows of the waterfall. Each track's slices are sorted by their starts, with an outer slice
+/// before those inside it.
 fn tracks(report: &Report<'_>, call: &SlowCall) -> Value {
     let slices = call.slices.iter().filter(|slice| slice.0 < MAX_PARTS).take(MAX_SLICES);
     let mut slices: Vec<SlowSlice> = slices.copied().collect();
-    slices.sort_by_key(|&SlowSlice(_, track, start_ns, ns)| (track, start_ns, !ns));
+    slices.sort_by_key(|&SlowSlice(_, track, start_ns, ns)| (track, start_ns, Reverse(ns)));
     let track = |slices: &[SlowSlice]| {
         let each =
             slices.iter().map(|&SlowSlice(part, _, start_ns, ns)| json!([part, start_ns, ns]));
@@ -67,8 +72,10 @@ fn tracks(report: &Report<'_>, call: &SlowCall) -> Value {
 /// The call's file for Perfetto, in hexadecimal.
 #[cfg(feature = "timeline")]
 pub(super) fn file(call: &SlowCall) -> Option<String> {
-    let bytes = (call.slices.len() <= MAX_SLICES).then(|| call.to_pftrace())?;
-    Some(bytes.iter().map(|byte| format!("{byte:02x}")).collect())
+    if call.slices.len() > MAX_SLICES {
+        return None;
+    }
+    Some(call.to_pftrace().iter().map(|byte| format!("{byte:02x}")).collect())
 }
 
 #[cfg(not(feature = "timeline"))]

@@ -1,4 +1,8 @@
-//! The page's lists of kept calls: the stalls, the calls that waited for each, and the other longest calls.
+//! The data of the page's lists of slow calls.
+//!
+//! A *stall* is a call that took far longer than usual, and its *waiters* are the slow calls that
+//! it held up. One list has the stalls, each with its waiters. The other has the remaining slow
+//! calls, which were kept for being among the longest of their series.
 
 mod inside;
 
@@ -13,31 +17,33 @@ use crate::render::Report;
 use crate::snapshot::SlowCall;
 
 const MAX_STALLS: usize = 12;
-/// The most calls that are listed as having waited for one stall.
+/// The most waiters that are listed under one stall.
 const MAX_WAITERS: usize = 10;
 const MAX_LONGEST: usize = 30;
 
-/// How much the page is given of a call.
+/// How much of a call's data the page is given.
 #[derive(Clone, Copy, PartialEq)]
 enum Detail {
     /// The sentence that names the call.
     Headline,
-    /// All that the call shows when it is open, but not its file for Perfetto.
+    /// Everything that the call shows when it is opened, except its file for Perfetto.
     #[cfg(feature = "live")]
     WithoutFile,
     Everything,
 }
 
-pub(super) struct Calls<'a> {
+/// Makes the lists of slow calls for one report.
+pub(super) struct CallLists<'a> {
     report: &'a Report<'a>,
-    /// The calls that a stall or a waiter may lead to. The live page can reach beyond its window.
+    /// The calls among which a stall's waiters and a waiter's stall are looked for. On the live
+    /// page that includes calls from before the time that the report covers.
     reachable: Vec<&'a SlowCall>,
     stall_detail: Detail,
     other_detail: Detail,
 }
 
-impl<'a> Calls<'a> {
-    /// A file cannot ask for more, so it has everything.
+impl<'a> CallLists<'a> {
+    /// A page in a file cannot ask for more data later, so it gets everything at once.
     pub(super) fn for_a_file(report: &'a Report<'a>) -> Self {
         Self {
             report,
@@ -47,9 +53,11 @@ impl<'a> Calls<'a> {
         }
     }
 
-    /// The live page fetches its lists at each refresh, so it gets the rest of a call when that is
-    /// opened. A stall comes with its waterfall, which can then be read even if the process has died.
-    /// `kept` has all of the process's calls.
+    /// The live page fetches its lists again at each refresh, so it gets only the headline of most
+    /// calls, and asks for the rest when a call is opened. A stall comes with all but its file, so
+    /// that it can still be read if the process dies.
+    ///
+    /// `kept` has all the slow calls that the process has kept.
     #[cfg(feature = "live")]
     pub(super) fn for_the_live_page(report: &'a Report<'a>, kept: &'a [SlowCall]) -> Self {
         Self {
@@ -60,10 +68,10 @@ impl<'a> Calls<'a> {
         }
     }
 
-    /// Each call is in one place: among the stalls, under the stall that it waited for, or else
-    /// among the longest.
+    /// The two lists. Each call appears once: among the stalls, under the stall that it waited for,
+    /// or else among the longest.
     pub(super) fn lists(&self) -> Value {
-        let stalls = self.report.slow_calls();
+        let stalls = self.report.stalls_to_show();
         let numbers: HashSet<_> = stalls.iter().map(|call| (&call.process, call.number)).collect();
         let is_under_a_stall = |call: &SlowCall| {
             call.waited_for.is_some_and(|number| numbers.contains(&(&call.process, number)))
@@ -75,14 +83,15 @@ impl<'a> Calls<'a> {
         })
     }
 
-    /// Everything of the call that has this key, if it is reachable.
+    /// All the data of the reachable call that has this key.
     #[cfg(feature = "live")]
     pub(super) fn find(&self, wanted: &str) -> Option<Value> {
         let call = self.reachable.iter().find(|call| key(call) == wanted)?;
         Some(self.call(call, Detail::Everything))
     }
 
-    /// The first call of each series is moved to the front, so that one series cannot crowd out the others.
+    /// Lists up to `most` calls. The first call of each series is moved to the front, so that one
+    /// series cannot crowd out the others.
     fn list(&self, calls: Vec<&SlowCall>, most: usize, detail: Detail) -> Value {
         let mut seen = HashSet::default();
         let (firsts, others): (Vec<&SlowCall>, Vec<_>) =
@@ -116,9 +125,9 @@ impl<'a> Calls<'a> {
     }
 }
 
-/// The report's calls, without those of the series that it leaves out.
+/// The slow calls of the series that the report shows.
 fn shown<'a>(report: &Report<'a>) -> impl Iterator<Item = &'a SlowCall> + use<'a> {
-    let is_shown = report.shows();
+    let is_shown = report.series_filter();
     report.snapshot.slow_calls.iter().filter(move |call| is_shown(&call.id))
 }
 
@@ -135,7 +144,8 @@ fn has_waited(waiter: &SlowCall, stall: &SlowCall) -> bool {
         && !waiter.is_stall()
 }
 
-/// The call's name in the page's address. A number alone would also fit another process's call.
+/// The key that names a call in the page's address. The call's number alone would not do, since a
+/// call of another process may have the same number.
 fn key(call: &SlowCall) -> String {
     let identity = (&call.process, call.number, call.start_unix_ns, &call.id);
     super::key(FixedState::default().hash_one(identity))

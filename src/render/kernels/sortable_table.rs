@@ -1,4 +1,5 @@
-//! The kernels as the page lists them: a row for each, with its span in a column, so that they sort.
+//! The page's table of kernels. The text report lists kernels under their spans, but here each
+//! kernel has a row of its own with its span in a column, so that the table can be sorted.
 
 use super::{MAX_WHOLE_NAME, NO_SPAN, row_cells, rows, share_cell, time_of};
 use crate::base::text::within;
@@ -7,27 +8,29 @@ use crate::render::human::{count, nanos, share};
 use crate::render::table::{Cell, Table};
 use crate::snapshot::{KernelKind, KernelTotals};
 
-/// Stands for the key of a span, for work that has none. `scripts/data.js` has it too.
+/// The span key of work that was launched in no span. It must match `NO_SPAN` in
+/// `html/scripts/data.js`.
 pub(in crate::render) const NO_SPAN_KEY: u64 = 0;
 
 const TWO_SHARES: &str = "The flame graph gives shares of kernel time. All work is kernels, copies \
     and sets, and the text report gives shares of that.";
 
-pub(in crate::render) struct Flat<'a> {
+pub(in crate::render) struct SortableKernelTable<'a> {
     pub(in crate::render) table: Table,
     /// The heading of the column that has each kernel's share of all kernel time.
     pub(in crate::render) share_heading: &'static str,
-    /// Every row, the largest first. The table may have only the first of them.
+    /// Every row, the largest first. `table` may have only the first `max_rows` of them.
     pub(in crate::render) rows: Vec<&'a KernelTotals>,
     pub(in crate::render) footnotes: Vec<String>,
 }
 
-impl<'a> Flat<'a> {
+impl<'a> SortableKernelTable<'a> {
     pub(in crate::render) fn new(report: &Report<'a>, max_rows: usize) -> Self {
         let all = &report.snapshot.kernels;
         let is_kernel = |row: &KernelTotals| row.kind == KernelKind::Kernel;
         let (all_ns, kernel_ns) = (time_of(all), time_of(all.iter().filter(|row| is_kernel(row))));
-        // With no copies or sets the two shares are the same, and one column is enough.
+        // A kernel has a share of all kernel time, and a share of all work, which includes copies
+        // and sets. If there are no copies or sets, the two are the same and one column is enough.
         let has_two_shares = !all.iter().all(is_kernel);
         let share_heading = if has_two_shares { "of kernel time" } else { "share" };
 
@@ -64,7 +67,7 @@ impl<'a> Flat<'a> {
     }
 }
 
-/// The name that the table's filter and the flame graph's search look in.
+/// A kernel's unshortened name, in which the table's filter and the flame graph's search look.
 pub(in crate::render) fn whole_name(row: &KernelTotals) -> String {
     within(&row.name, MAX_WHOLE_NAME)
 }
@@ -75,7 +78,7 @@ pub(in crate::render) fn span_key(row: &KernelTotals) -> u64 {
 
 fn name_cell(report: &Report<'_>, row: &KernelTotals) -> Cell {
     let short = report.kernel_names.of(&row.name).to_owned();
-    Cell { whole: Some(whole_name(row)), ..short.into() }
+    Cell { whole_name: Some(whole_name(row)), ..short.into() }
 }
 
 fn span_cell(report: &Report<'_>, row: &KernelTotals) -> Cell {
