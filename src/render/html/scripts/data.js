@@ -60,7 +60,7 @@
  */
 
 /**
- * @typedef {{count: number, calls: SlowCall[]}} Listing A list that may be cut short. `count` is
+ * @typedef {{count: number, calls: SlowCall[]}} Listing All or the start of a list. `count` is
  *   its full length, and `calls` has its first items.
  */
 
