@@ -40,6 +40,7 @@ mod queues;
 mod random_programs_match_a_model;
 #[cfg(all(feature = "nvtx", target_os = "linux"))]
 mod ranges_reach_the_tool;
+mod real_clock_agrees_with_instant;
 mod report_files_keep_up;
 mod report_is_readable;
 mod reports_are_delivered;

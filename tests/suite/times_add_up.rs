@@ -295,16 +295,3 @@ fn what_an_exit_allocates_is_not_in_the_spans_time() {
         assert_eq!(row(&profiler, "step", &[]).host_time(), ms(212));
     });
 }
-
-#[test]
-fn the_hooks_read_the_real_clock() {
-    isolated(|| {
-        let profiler = install(tracing_gpu::builder());
-        info_span!("all").in_scope(|| {
-            (0..10).for_each(|_| info_span!("step").in_scope(|| std::thread::sleep(ms(1))));
-        });
-        let [all, step] = ["all", "step"].map(|name| row(&profiler, name, &[]));
-        assert!(step.host_distribution().min() > Some(ms(1) / 2), "{step:?}");
-        assert!(step.host_time() <= all.host_time(), "{step:?}");
-    });
-}
