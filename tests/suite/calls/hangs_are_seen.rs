@@ -1,3 +1,7 @@
+use std::cell::Cell;
+use std::collections::BTreeSet;
+use std::sync::OnceLock;
+
 use tracing::field::Empty;
 use tracing_gpu::OpenCall;
 
@@ -181,6 +185,41 @@ fn a_deadlocked_batch_leads_the_report_before_the_older_requests_that_wait_for_i
             assert_eq!(lead, expected);
         },
     );
+}
+
+/// Each round ends its call on another thread, at a later one of the snapshot's allocations.
+#[test]
+fn a_call_that_ends_during_a_snapshot_is_not_both_closed_and_in_flight() {
+    thread_local! {
+        static ALLOCATIONS_TO_GO: Cell<u64> = const { Cell::new(0) };
+        static TASK: Cell<Option<Task>> = const { Cell::new(None) };
+    }
+    static WORKER: OnceLock<Worker> = OnceLock::new();
+    fn count_down() {
+        if ALLOCATIONS_TO_GO.replace(ALLOCATIONS_TO_GO.get().saturating_sub(1)) == 1 {
+            WORKER.get().unwrap().run(|_| drop(TASK.take()));
+        }
+    }
+    in_each_set_up(|| {
+        let profiler = install_beside("off", mocked());
+        let worker = WORKER.get_or_init(|| Worker::new(&Span::none()));
+        worker.run(|_| call(info_span!("request"), 1));
+        let mut seen = BTreeSet::new();
+        for round in 1.. {
+            worker.run(|_| TASK.set(Some(hang(info_span!("request")))));
+            ALLOCATIONS_TO_GO.set(round);
+            allocator::at_each_allocation(Some(count_down));
+            let request = row(&profiler, "request", &[]);
+            allocator::at_each_allocation(None);
+            if ALLOCATIONS_TO_GO.get() > 0 {
+                break;
+            }
+            seen.insert((request.closed() - round, request.in_flight()));
+        }
+        // A call that ends between the two readings is in neither.
+        seen.remove(&(0, 0));
+        assert_eq!(Vec::from_iter(seen), [(0, 1), (1, 0)]);
+    });
 }
 
 #[test]
