@@ -24,6 +24,9 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportM
 # A metric's name, its unit, and its attributes.
 Key = tuple[str, str, frozenset[tuple[str, str]]]
 
+# How the names end of the metrics that may fall. All others are counters.
+LEVELS = (".p50", ".p99", ".in_flight", ".stuck", ".oldest_age", "_pending", ".gpu_unestimated", ".source_down")
+
 received: "queue.Queue[ExportMetricsServiceRequest]" = queue.Queue()
 
 
@@ -73,7 +76,7 @@ def points(request: ExportMetricsServiceRequest) -> dict[Key, float]:
     found: dict[Key, float] = {}
     for resource in request.resource_metrics:
         for metric in (metric for scope in resource.scope_metrics for metric in scope.metrics):
-            assert metric.sum.is_monotonic or metric.name.endswith((".p50", ".p99", ".gpu_pending", ".gpu_unestimated", ".source_down")), metric
+            assert metric.sum.is_monotonic != metric.name.endswith(LEVELS), metric
             for point in getattr(metric, metric.WhichOneof("data")).data_points:
                 attributes = frozenset((pair.key, pair.value.string_value) for pair in point.attributes)
                 found[metric.name, metric.unit, attributes] = getattr(point, point.WhichOneof("value"))
