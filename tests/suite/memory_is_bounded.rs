@@ -117,7 +117,7 @@ fn a_dropped_profiler_gives_its_memory_back() {
     });
 }
 
-/// The figures that docs/limits.md gives.
+/// The figures that docs/reference/limits.md gives.
 #[test]
 fn a_live_span_and_a_thread_take_the_documented_bytes_however_many_quantities_are_set_up() {
     isolated(|| {

@@ -1,4 +1,4 @@
-//! What docs/numbers.md says, written down with no cache, shortcut or repair.
+//! What docs/reference/figures.md says, written down with no cache, shortcut or repair.
 
 use std::collections::BTreeMap;
 
