@@ -16,11 +16,14 @@ export const spanNames = (page) => texts(page, "#spans-body th bdi");
 export const spanButton = (page, name) => page.locator("#spans").getByRole("button", { name, exact: true });
 export const labels = (page, selector) => page.locator(selector).evaluateAll((all) => all.map((one) => one.ariaLabel));
 export const style = (locator, name) => locator.evaluate((one, name) => getComputedStyle(one)[name], name);
-export const overflows = (page) => page.evaluate(() => document.documentElement.scrollWidth > innerWidth);
+/** On a phone `innerWidth` grows with the page, so it would never show an overflow. */
+export const overflows = (page) => page.evaluate(() => document.documentElement.scrollWidth > document.documentElement.clientWidth);
 
 /** The texts among these elements that do not fit in their box. */
-export const cutTexts = (page, selector) =>
-  page.locator(selector).evaluateAll((all) => all.filter((one) => one.scrollWidth > one.clientWidth).map((one) => one.textContent));
+export async function cutTexts(page, selector) {
+  assert((await count(page, selector)) > 0, `nothing matches ${selector}`);
+  return page.locator(selector).evaluateAll((all) => all.filter((one) => one.scrollWidth > one.clientWidth).map((one) => one.textContent));
+}
 
 /** Puts the page in the state in which a browser prints it: drawn for the screen's width, and then laid out on a sheet of A4. */
 export async function startPrinting(page) {

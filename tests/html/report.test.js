@@ -229,7 +229,8 @@ test("the heat map uses the lower median, and leaves a rank without the span emp
 const ranksOf = (length, slowness = 4) => Array.from({ length }, (_, rank) => snapshot(training(rank === 5 ? slowness : 1), { rank }));
 
 async function assertFiguresCanBeRead(page) {
-  for (const figure of await texts(page, "#heat .cell")) assert.match(figure, /\d/);
+  const figures = await texts(page, "#heat .cell");
+  assert(figures.length > 0 && figures.every((figure) => /\d/.test(figure)), String(figures));
   assert.deepEqual(await cutTexts(page, "#heat :is(th, td)"), []);
   assert(!(await overflows(page)));
 }

@@ -82,7 +82,9 @@ fn sum(snapshot: &Snapshot, names: &[&str], figure: fn(&Series) -> u64) -> u64 {
 }
 
 /// The ring wraps while it is read, so an entry that was torn would have another's detail.
-fn assert_dump_is_whole(profiler: &Profiler) {
+/// Returns how many entries it could judge.
+fn assert_dump_is_whole(profiler: &Profiler) -> u64 {
+    let mut compared = 0;
     for slice in pftrace::read(&profiler.to_pftrace().unwrap()).slices {
         assert!(NAMES.contains(&&*slice.name), "{slice:?}");
         let phase = slice.fields.get("phase").map(|phase| u8::from(phase == "decode").to_string());
@@ -90,20 +92,23 @@ fn assert_dump_is_whole(profiler: &Profiler) {
             slice.fields.get("twin").zip(slice.fields.get("id").or(phase.as_ref()))
         {
             assert!(twin == label || slice.ns.is_none(), "{slice:?}");
+            compared += u64::from(slice.ns.is_some());
         }
     }
+    compared
 }
 
 /// Returns how many snapshots it took.
 fn watch(profiler: &Profiler, is_done: &AtomicBool) -> u64 {
-    let (mut taken, mut seen) = (0, 0);
+    let (mut taken, mut seen, mut compared) = (0, 0, 0);
     while !is_done.load(Relaxed) {
         let entries = sum(&profiler.snapshot(), &NAMES, Series::entries);
         assert!(entries >= seen, "the total fell from {seen} to {entries}");
         (taken, seen) = (taken + 1, entries);
-        assert_dump_is_whole(profiler);
+        compared += assert_dump_is_whole(profiler);
         std::thread::sleep(Duration::from_millis(100));
     }
+    assert!(compared > 0, "no dump had a finished entry with both a label and its twin");
     taken
 }
 

@@ -248,7 +248,10 @@ fn a_mark_has_its_message_and_fields_and_obeys_the_filter() {
 fn with_no_tool_marks_turn_on_no_events() {
     isolated(|| {
         install(mocked().nvtx_marks(true));
-        assert!(!tracing::event_enabled!(tracing::Level::ERROR));
+        // `event_enabled!` would not tell, since our filter never turns a question on.
+        let mut is_evaluated = false;
+        info!(step = (is_evaluated = true, 1).1);
+        assert!(!is_evaluated);
     });
 }
 

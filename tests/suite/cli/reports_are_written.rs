@@ -192,12 +192,9 @@ fn names_stay_text_in_every_output() {
             ),
             (2, 2, false)
         );
-        assert!(
-            csv_rows(&out("csv"))
-                .concat()
-                .iter()
-                .all(|cell| !cell.trim_start().starts_with(['=', '+', '-', '@']))
-        );
+        let rows = csv_rows(&out("csv"));
+        let is_formula = |cell: &String| cell.trim_start().starts_with(['=', '+', '-', '@']);
+        assert!(rows.len() > 1 && !rows.concat().iter().any(is_formula), "{rows:?}");
         for markdown in [&out("markdown"), &diffs[1]] {
             let prose: Vec<&str> =
                 markdown.lines().filter(|line| !line.starts_with("    ")).collect();
@@ -205,6 +202,7 @@ fn names_stay_text_in_every_output() {
                 !prose.concat().contains('<') && !prose.concat().contains(" *d*"),
                 "{markdown}"
             );
+            assert!(prose.iter().any(|line| line.starts_with('|')), "no table in {markdown}");
             for table in
                 prose.split(|line| !line.starts_with('|')).filter(|table| !table.is_empty())
             {
@@ -220,6 +218,7 @@ fn names_stay_text_in_every_output() {
             Desk::new().put("run.json", MERGED_INTERVAL).out("report run.json --format folded");
         let shape =
             |folded: &str| folded.lines().map(|line| line.matches(';').count()).collect::<Vec<_>>();
+        assert!(plain.contains(';'), "{plain}");
         assert_eq!(shape(&out("folded")), shape(&plain));
         for line in out("folded").lines() {
             assert!(

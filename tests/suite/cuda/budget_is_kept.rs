@@ -226,6 +226,7 @@ fn ten_thousand_series_stay_within_it_from_their_first_roots_on() {
 /// The sum of a span's estimates over all its series, or of what was measured where there is none.
 fn whole(snapshot: &Snapshot, name: &str) -> [Option<Duration>; 2] {
     let rows = || snapshot.spans().iter().filter(|series| series.name() == name);
+    assert!(rows().any(|row| row.gpu_entries() > 0), "{name} was never timed");
     let total = rows().filter_map(|row| row.estimated_gpu_time().or(row.gpu_time()));
     let own = rows().filter_map(|row| row.estimated_gpu_self_time().or(row.gpu_self_time()));
     [Some(total.sum()), Some(own.sum())]

@@ -17,7 +17,9 @@ fn an_entry_with_no_stream_makes_no_driver_call() {
             let before = test_calls_on_this_thread();
             info_span!("detached").in_scope(|| {});
             assert_eq!(test_calls_on_this_thread(), before);
-            assert!(settle(profiler).spans().iter().all(|series| series.gpu_time().is_none()));
+            settle(profiler);
+            let times = ["elsewhere", "detached"].map(|name| row(profiler, name, &[]).gpu_time());
+            assert_eq!(times, [None; 2]);
         },
     );
 }

@@ -44,7 +44,7 @@ fn native_histograms_have_the_exact_buckets() {
         }
         assert_eq!(named(&samples, "target_info").next().unwrap().labels["process_rank"], "5");
         let of_the_row = samples.iter().filter(|sample| sample.labels.contains_key("span_name"));
-        assert!(of_the_row.count() <= 12);
+        assert!((1..=12).contains(&of_the_row.count()));
     });
 }
 
@@ -110,6 +110,7 @@ fn only_the_listener_takes_the_name_target_info() {
         let snapshot = profiler.snapshot();
         let samples = decode(&snapshot.to_prometheus_protobuf());
         assert!(samples.iter().all(|sample| sample.name.starts_with("tracing_gpu_")));
+        assert_eq!(named(&samples, "tracing_gpu_target_info").count(), 1);
         let text = snapshot.to_prometheus();
         assert!(families(&text, "gauge").iter().all(|name| name.starts_with("tracing_gpu_")));
         assert!(text.ends_with("\ntracing_gpu_target_info{process_rank=\"5\"} 1\n"));

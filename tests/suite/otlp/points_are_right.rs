@@ -187,6 +187,7 @@ fn the_last_export_has_the_gpus_last_results() {
             (total(&export, "span.gpu.time"), total(&export, "health.gpu_pending")),
             (0.5, 0.0)
         );
+        assert_eq!(numbers(&export, "health.gpu_pending").len(), 1);
         assert_eq!(histogram(&export, "span.gpu.queue_delay").unwrap().count, 1);
     });
 }

@@ -44,6 +44,7 @@ fn in_counts_and_durations_even_if_spans_exit_out_of_order() {
             in_totals.insert(key, (series.entries(), series.host_time().as_nanos()));
         }
         assert_eq!(in_dump, in_totals);
+        assert!(in_dump.len() > spans.len(), "{in_dump:?}");
         assert!(
             trace.processes[0].contains(": all ") && trace.instants.is_empty(),
             "{:?}",
@@ -195,12 +196,12 @@ fn one_that_races_writers_has_only_whole_entries() {
             }
             let is_whole = |slice: &pftrace::Slice| {
                 let n = &slice.fields["n"];
-                slice.ns.is_none()
-                    || slice.fields["text"] == n.repeat(20 * n.parse::<usize>().unwrap())
+                slice.fields["text"] == n.repeat(20 * n.parse::<usize>().unwrap())
             };
             let mut all_are_whole = true;
             while seen < 10_000 {
-                let slices = dump(&profiler).slices;
+                let mut slices = dump(&profiler).slices;
+                slices.retain(|slice| slice.ns.is_some());
                 (seen, all_are_whole) =
                     (seen + slices.len(), all_are_whole && slices.iter().all(is_whole));
             }

@@ -18,6 +18,8 @@ fn load_and_unload() {
         library.get::<extern "C" fn()>(b"start").unwrap()();
         library.close().unwrap();
     }
+    // A report from before the unloading would say nothing of the thread after it.
+    let _ = std::fs::remove_file("report.json");
     let is_written = |_| {
         std::thread::sleep(Duration::from_millis(1));
         Path::new("report.json").exists()

@@ -20,12 +20,15 @@ const SLOWER: Regression = Regression::EveryCall(1.15);
 const TAIL: Regression = Regression::Tail(20.0);
 
 /// In percent of the trials.
+#[derive(Debug)]
 struct Rates {
     false_alarms: u64,
     /// The gate failed, and called both culprits slower.
     found: u64,
     /// It called a culprit unchanged or faster.
     denied: u64,
+    /// The gate passed, and called both culprits inconclusive.
+    undecided: u64,
 }
 
 /// `GATE_TRIALS` gives more trials, for finer rates.
@@ -37,7 +40,7 @@ fn rates(case: &str, world: World, regression: Regression, options: &str) -> Rat
         assert!(outcome.status < 2, "{}", outcome.errors);
         outcome
     };
-    let [mut false_alarms, mut failed, mut found, mut denied] = [0; 4];
+    let [mut false_alarms, mut failed, mut found, mut denied, mut undecided] = [0; 5];
     for trial in 0..trials {
         false_alarms += u64::from(judge(2 * trial, Regression::None).status == 1);
         let outcome = judge(2 * trial + 1, regression);
@@ -45,12 +48,14 @@ fn rates(case: &str, world: World, regression: Regression, options: &str) -> Rat
         failed += u64::from(outcome.status == 1);
         found += u64::from(outcome.status == 1 && verdicts == ["slower"; 2]);
         denied += u64::from(verdicts.iter().any(|word| ["unchanged", "faster"].contains(word)));
+        undecided += u64::from(outcome.status == 0 && verdicts == ["inconclusive"; 2]);
     }
     let shown = [false_alarms, failed, found, denied]
         .map(|count| format!("{:.1}%", count as f64 * 100.0 / trials as f64));
     println!("| {case} | {} |", shown.join(" | "));
-    let [false_alarms, found, denied] = [false_alarms, found, denied].map(|n| n * 100 / trials);
-    Rates { false_alarms, found, denied }
+    let [false_alarms, found, denied, undecided] =
+        [false_alarms, found, denied, undecided].map(|n| n * 100 / trials);
+    Rates { false_alarms, found, denied, undecided }
 }
 
 /// Checks that there are at most 5% false alarms, and that at least `least_found` percent are found.
@@ -78,7 +83,9 @@ fn where_the_whole_machine_is_slower_for_one_run() {
 #[test]
 fn where_the_machines_speed_varies_by_as_much_as_the_limit() {
     let unsteady = World { run_spread: 0.1, ..BUSY };
-    check("Busy, speed varies by 10%", unsteady, SLOWER, 0);
+    // Three runs cannot find so small a regression here, and the gate must say that it cannot.
+    let small = rates("Busy, speed varies by 10%", unsteady, SLOWER, "");
+    assert!(small.false_alarms <= 5 && small.denied <= 10 && small.undecided >= 75, "{small:?}");
     check(
         "Busy, speed varies by 10%, spans twice as slow",
         unsteady,

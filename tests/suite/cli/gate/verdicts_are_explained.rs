@@ -348,7 +348,8 @@ fn the_two_forms_do_not_mix_and_give_the_same_result() {
             assert!(desk.error(&format!("diff{bad}")).contains("Usage:"), "{bad}");
         }
         assert!(desk.error("diff --old - --new -").contains("`-` is given more than once"));
-        says(&desk.run("diff a b"), 1, &desk.run("diff --old a --new b").out);
-        says(&desk.run("diff a b"), 1, "regression: 1 slower, in 1 old and 1 new run");
+        let [short, long] = ["diff a b", "diff --old a --new b"].map(|form| desk.run(form));
+        says(&short, 1, "regression: 1 slower, in 1 old and 1 new run");
+        assert_eq!((long.status, long.out), (short.status, short.out));
     });
 }
