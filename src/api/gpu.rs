@@ -78,7 +78,7 @@ impl Profiler {
             return Err(Error::config("name_stream", "the name is empty"));
         }
         let gpu = &sources.tracker.gpu;
-        let Some(number) = gpu.routes.number(name) else {
+        let Some(number) = gpu.stream_names.number(name) else {
             let problem = format!("{name:?} is past the limit of {MAX_STREAM_NAMES} names");
             return Err(Error::config("name_stream", problem));
         };

@@ -8,7 +8,7 @@ use crate::devices::Sampler;
 use crate::export::{DumpTimeline, ExportFailures, TakeSnapshot, TimelineDump};
 use crate::layer::{Thread, Tracker, parse_targets};
 use crate::record::Recorder;
-use crate::snapshot::{Error, Exported, Loss, Snapshot, StaticMaxLevel};
+use crate::snapshot::{Error, ExportState, Loss, Snapshot, StaticMaxLevel};
 
 /// The sources of a profiler's figures. The [`Profiler`](super::Profiler) and the handles of its
 /// instruments share them.
@@ -19,7 +19,7 @@ pub(super) struct Sources {
     pub(super) tracker: Arc<Tracker>,
     pub(super) devices: Sampler,
     #[cfg(feature = "kernels")]
-    pub(super) kernels: crate::gpu::cupti::Kernels,
+    pub(super) kernels: crate::gpu::cupti::KernelTiming,
     /// The thread that finds slow calls. It is `None` if the flight recorder is off.
     #[cfg(feature = "timeline")]
     pub(super) watcher: Option<crate::slow::Watcher>,
@@ -27,7 +27,7 @@ pub(super) struct Sources {
     /// The line at the top of every report.
     pub(super) header: Option<String>,
     /// The exporters' settings and shared state, which every snapshot carries to them.
-    pub(super) exported: Exported,
+    pub(super) exported: ExportState,
     /// It is set during start-up, after the other fields, because the server reads from them.
     #[cfg(feature = "live")]
     pub(super) http_server: OnceLock<Arc<crate::export::live::HttpServer>>,

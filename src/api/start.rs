@@ -12,12 +12,12 @@ use crate::base::clock::Clock;
 use crate::devices::Sampler;
 use crate::export::files::{ReportFile, ReportFiles};
 use crate::export::{Output, Ranks, StderrReport};
-use crate::gpu::Gpu;
+use crate::gpu::StreamTiming;
 use crate::layer::{Beside, GpuLayer, SpanFilter, Standalone, Tracker};
 use crate::nvtx;
 use crate::record::Recorder;
 use crate::record::instruments::Instruments;
-use crate::snapshot::{Error, ErrorKind, Exported};
+use crate::snapshot::{Error, ErrorKind, ExportState};
 
 impl Builder {
     /// Makes the layer and its profiler, without installing anything. Use it if you build the
@@ -39,13 +39,13 @@ impl Builder {
 
         // Start the parts that measure.
         crate::base::fork::watch();
-        let tool = nvtx::Tool::connect(&settings.nvtx)?;
+        let tool = nvtx::AttachedTool::connect(&settings.nvtx)?;
         let filter = SpanFilter::new(settings.targets, tool.is_some() && settings.nvtx.marks);
-        let exported = Exported {
+        let exported = ExportState {
             labels: settings.schema.labels.clone(),
             left_out: settings.histograms_left_out,
             buckets: settings.buckets,
-            ..Exported::default()
+            ..ExportState::default()
         };
         let recorder = Arc::new(Recorder::new(
             Clock::new(settings.clock),
@@ -56,12 +56,12 @@ impl Builder {
             settings.rank,
         ));
         recorder.set_enabled(settings.enabled);
-        let gpu = Gpu::new(settings.gpu, &recorder);
+        let gpu = StreamTiming::new(settings.gpu, &recorder);
         let tracker = Arc::new(Tracker::new(recorder.clone(), filter, tool, gpu));
         let sources = Arc::new(Sources {
             devices: Sampler::start(settings.devices, &recorder)?,
             #[cfg(feature = "kernels")]
-            kernels: crate::gpu::cupti::Kernels::new(
+            kernels: crate::gpu::cupti::KernelTiming::new(
                 settings.kernels.cupti_path,
                 recorder.clone(),
                 Arc::new(tracker.clone()),

@@ -91,7 +91,7 @@ fn positive_time(text: &str) -> Result<Duration, &'static str> {
 
 fn sort(spans: &mut [&Series], key: SortKey) {
     let size = |series: &Series| match key {
-        SortKey::Total => Some(series.busy_ns().into()),
+        SortKey::Total => Some(series.host_and_open_ns().into()),
         SortKey::Own => Some(series.host_self_ns.into()),
         SortKey::Entries => Some(series.entries.into()),
         SortKey::Mean => call_times(series).mean().map(|time| time.as_nanos()),
@@ -104,7 +104,7 @@ fn sort(spans: &mut [&Series], key: SortKey) {
         SortKey::KernelSelf => series.kernels.kernel_self_ns.map(u128::from),
         SortKey::Name => None,
     };
-    let tie = |series: &Series| (!matches!(key, SortKey::Name)).then(|| series.busy_ns());
+    let tie = |series: &Series| (!matches!(key, SortKey::Name)).then(|| series.host_and_open_ns());
     spans.sort_by_cached_key(|&series| (Reverse((size(series), tie(series))), &series.id));
 }
 

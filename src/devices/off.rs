@@ -17,7 +17,7 @@ impl Sampler {
     }
 
     #[cfg(feature = "cuda-raw")]
-    pub(crate) fn attach(&self, _: crate::snapshot::Placement) {}
+    pub(crate) fn attach(&self, _: crate::snapshot::CudaDeviceIds) {}
 
     pub(crate) fn is_on(&self) -> bool {
         false

@@ -122,7 +122,7 @@ impl Sampler {
     /// Notes that the process has a stream on this device. If the device is new, it is sampled at
     /// once.
     #[cfg(feature = "cuda-raw")]
-    pub(crate) fn attach(&self, placement: crate::snapshot::Placement) {
+    pub(crate) fn attach(&self, placement: crate::snapshot::CudaDeviceIds) {
         let Some(shared) = self.shared() else { return };
         let is_new = lock_in_parent(&shared.state).samples.attach(placement);
         if is_new {

@@ -3,14 +3,14 @@
 
 use super::Gpu;
 use crate::record::Control;
-use crate::snapshot::{DeviceTotals, Placement, Snapshot};
+use crate::snapshot::{CudaDeviceIds, DeviceTotals, Snapshot};
 
 #[derive(Default)]
 pub(super) struct Samples {
     /// Whether the settings ask for all devices.
     all: bool,
     /// The devices on which the process has attached a stream, as CUDA describes them.
-    attached: Vec<Placement>,
+    attached: Vec<CudaDeviceIds>,
     /// All the devices, in NVML's order. It is `None` until NVML has listed them.
     devices: Option<Vec<SampledDevice>>,
     /// Why NVML gives nothing at all.
@@ -48,7 +48,7 @@ fn is_same_uuid(a: &str, b: &str) -> bool {
 /// Whether CUDA's `placement` and NVML's `gpu` are the same device. Their indices cannot tell,
 /// since NVML's order is not CUDA's. The PCI id is needed under MIG, where CUDA may give the
 /// instance's UUID.
-fn is_same_device(placement: &Placement, gpu: &Gpu) -> bool {
+fn is_same_device(placement: &CudaDeviceIds, gpu: &Gpu) -> bool {
     if let (Some(a), Some(b)) = (&placement.uuid, &gpu.uuid)
         && is_same_uuid(a, b)
     {
@@ -64,7 +64,7 @@ impl Samples {
 
     /// Notes that the process has a stream on this device, and returns whether the device is new.
     #[cfg(feature = "cuda-raw")]
-    pub(super) fn attach(&mut self, placement: Placement) -> bool {
+    pub(super) fn attach(&mut self, placement: CudaDeviceIds) -> bool {
         let is_new = !self.attached.contains(&placement);
         if is_new {
             self.attached.push(placement);
@@ -143,7 +143,7 @@ impl Samples {
                 snapshot.devices.push(totals);
             }
         }
-        let is_unknown = |placement: &&Placement| {
+        let is_unknown = |placement: &&CudaDeviceIds| {
             (self.devices.as_ref()).is_some_and(|all| {
                 !all.iter().any(|device| is_same_device(placement, &device.identity))
             })

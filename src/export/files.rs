@@ -27,7 +27,7 @@ pub(crate) struct ReportFiles {
 struct Writer {
     files: Vec<ReportFile>,
     dump_timeline: DumpTimeline,
-    /// The `Snapshot::age` of the snapshot that the files hold, which is higher for a later
+    /// The `Snapshot::sequence_key` of the snapshot that the files hold, which is higher for a later
     /// snapshot. The ticker and `flush` can race, and an earlier snapshot must not replace a later
     /// one.
     written: Mutex<(u64, u64)>,
@@ -92,11 +92,11 @@ impl Writer {
     /// writes nothing and returns `None`. The snapshot of `finish` is always written, and is never
     /// replaced.
     fn write(&self, snapshot: &Snapshot, is_last: bool) -> Option<Vec<Error>> {
-        let (mut written, age) = (lock_in_parent(&self.written), snapshot.age());
-        if age < *written && !is_last {
+        let (mut written, sequence_key) = (lock_in_parent(&self.written), snapshot.sequence_key());
+        if sequence_key < *written && !is_last {
             return None;
         }
-        *written = if is_last { (u64::MAX, u64::MAX) } else { age };
+        *written = if is_last { (u64::MAX, u64::MAX) } else { sequence_key };
         Some(
             self.files
                 .iter()

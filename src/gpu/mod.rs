@@ -6,7 +6,7 @@
 //! its marks. It builds on the files of this folder, none of which knows of CUDA:
 //!
 //! - `settings` has what the builder lets a program choose.
-//! - `route` says which stream a span is timed on.
+//! - `stream_choice` says which stream a span is timed on.
 //! - `sampling` says which entries are timed. `budget` works out how many a thread can afford, and
 //!   keeps its accounts in `debts`.
 //! - `nesting` turns the times between marks into totals and self times.
@@ -25,13 +25,13 @@ mod debts;
 #[cfg(feature = "kernels")]
 pub(crate) mod kernels;
 mod nesting;
-mod route;
 mod sampling;
 mod settings;
+mod stream_choice;
 
-pub(crate) use self::cuda::{Gpu, Timer};
-#[cfg(feature = "cuda-raw")]
-pub(crate) use self::route::MAX_STREAM_NAMES;
-pub(crate) use self::route::{Field, Route, SpanRoute};
+pub(crate) use self::cuda::{StreamTiming, Timer};
 pub(crate) use self::sampling::TimedSpan;
 pub(crate) use self::settings::Settings;
+#[cfg(feature = "cuda-raw")]
+pub(crate) use self::stream_choice::MAX_STREAM_NAMES;
+pub(crate) use self::stream_choice::{SpanStreamChoice, StreamChoice, StreamField};

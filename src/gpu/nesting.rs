@@ -10,7 +10,7 @@
 use foldhash::HashMap;
 
 use crate::record::kernels::Began;
-use crate::record::timeline::{GpuInterval, What};
+use crate::record::timeline::{GpuInterval, GpuIntervalKind};
 use crate::record::{GpuEntry, Place, Recorder, Sample};
 
 /// A mark that the GPU reaches later than this shows that the stream had work queued. The latency
@@ -238,7 +238,7 @@ impl<M> Nesting<M> {
                 began: started.began_ns.map_or(Began::Unknown, Began::At),
                 ns,
                 host_ns: ending.host_ns,
-                what: What::Entry { self_ns },
+                what: GpuIntervalKind::Entry { self_ns },
             };
             timeline.add_gpu(recorder, &interval);
             self.reached_ns = started.began_ns.map_or(self.reached_ns, |began_ns| began_ns + ns);
@@ -258,8 +258,8 @@ impl<M> Nesting<M> {
             backlog_ns,
             quantities: &started.quantities,
             sample: ending.sample,
-            untimed_ns: ns.saturating_sub(mark_wait_ns),
-            untimed_self_ns: self_ns.saturating_sub(self_mark_wait_ns),
+            ns_without_marks: ns.saturating_sub(mark_wait_ns),
+            self_ns_without_marks: self_ns.saturating_sub(self_mark_wait_ns),
         });
         let start_mark_wait_ns = idle.start_ns;
         Ok(ChildTimes { ns: innermost_ns, backlog_ns, mark_wait_ns, start_mark_wait_ns })

@@ -10,7 +10,7 @@ use super::Tracker;
 use super::callsite::address;
 use super::slots::IGNORED;
 use crate::base::value::Value;
-use crate::record::{Cells, Inherited, Part, Place, Shard, StreamLabels, VariantId};
+use crate::record::{Cells, Inherited, Place, Shard, StreamLabels, VariantId, VariantPart};
 
 /// The most answers that one map keeps. Later ones are worked out again, which takes no lock.
 const CAPACITY: usize = 7000;
@@ -49,7 +49,7 @@ pub(super) struct ShortChange {
 
 impl ShortChange {
     #[inline(always)]
-    pub(super) fn new(part: Part, value: Value<'_>) -> Option<Self> {
+    pub(super) fn new(part: VariantPart, value: Value<'_>) -> Option<Self> {
         let (kind, ends) = match value {
             Value::Text(text) => (text.len() as u64, Self::ends(text.as_bytes())?),
             Value::Signed(number) => (u8::MAX.into(), (number as u64, 0)),
@@ -276,7 +276,7 @@ impl<'a> Cache<'a> {
     pub(super) fn variant(
         &mut self,
         from: VariantId,
-        part: Part,
+        part: VariantPart,
         value: Value<'_>,
         text: &str,
     ) -> VariantId {

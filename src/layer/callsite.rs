@@ -5,12 +5,12 @@ use tracing_core::Metadata;
 use super::{Tracker, feeds};
 use crate::gpu;
 use crate::nvtx;
-use crate::record::{Part, VariantId};
+use crate::record::{VariantId, VariantPart};
 
 /// What one field is used for. It may be several things, such as a label and an NVTX category.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(super) struct FieldRole {
-    pub(super) label: Option<Part>,
+    pub(super) label: Option<VariantPart>,
     pub(super) quantity: Option<u8>,
     pub(super) detail: Option<u8>,
     pub(super) special: Option<Special>,
@@ -21,7 +21,7 @@ pub(super) struct FieldRole {
 pub(super) enum Special {
     Name,
     Status,
-    Route(gpu::Field),
+    StreamChoice(gpu::StreamField),
     Feed(feeds::Field),
     Nvtx(nvtx::Field),
 }
@@ -88,11 +88,11 @@ impl Tracker {
         };
         let nvtx = || nvtx::Field::named(field).filter(|_| self.nvtx.is_some());
         FieldRole {
-            label: label.map(|at| Part(at as u8)),
+            label: label.map(|at| VariantPart(at as u8)),
             quantity: quantity.map(|at| at as u8),
             detail: detail.map(|at| at as u8),
             special: special
-                .or_else(|| gpu::Field::named(field).map(Special::Route))
+                .or_else(|| gpu::StreamField::named(field).map(Special::StreamChoice))
                 .or_else(|| feeds::Field::named(field).map(Special::Feed))
                 .or_else(|| nvtx().map(Special::Nvtx)),
         }

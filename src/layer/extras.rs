@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use super::feeds::SpanFeeds;
 use crate::base::sync::lock;
-use crate::gpu::SpanRoute;
+use crate::gpu::SpanStreamChoice;
 use crate::nvtx;
 use crate::record::instruments::Account;
 use crate::record::timeline::{SpanDetails, SpanLinks};
@@ -14,7 +14,7 @@ use crate::record::timeline::{SpanDetails, SpanLinks};
 #[derive(Default)]
 pub(super) struct Extras {
     pub(super) nvtx: nvtx::SpanState,
-    pub(super) route: SpanRoute,
+    pub(super) stream_choice: SpanStreamChoice,
     pub(super) feeds: SpanFeeds,
     pub(super) links: SpanLinks,
     /// They are in use apart from the rest, as `Slot::details` says.
@@ -34,7 +34,7 @@ impl Extras {
     /// Empties all but the details.
     pub(super) fn reset(&self) {
         self.nvtx.reset();
-        self.route.reset();
+        self.stream_choice.reset();
         self.feeds.reset();
         self.links.reset();
         if self.has_account.load(Acquire) {

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 use crate::base::text::Bounded;
 use crate::base::value::Value;
 use crate::record::Recorder;
-use crate::record::instruments::{MAX_METRICS_A_SCOPE, MetricList, Metrics};
+use crate::record::instruments::{MAX_METRICS_PER_SCOPE, MetricList, Metrics};
 
 /// What a span or a guard does to metrics.
 #[derive(Clone, Default, PartialEq)]
@@ -41,7 +41,7 @@ impl Field {
 #[derive(Default)]
 pub(super) struct SpanFeeds {
     len: AtomicUsize,
-    metrics: [AtomicU32; MAX_METRICS_A_SCOPE],
+    metrics: [AtomicU32; MAX_METRICS_PER_SCOPE],
     is_wait: AtomicBool,
     /// One more than the time at which it became a wait, or zero if the profiler was disabled then.
     wait_began: AtomicU64,

@@ -13,7 +13,7 @@ use super::slots::Sharing;
 use super::{Tracker, local};
 use crate::base::text::{Bounded, cut};
 use crate::base::value::{Value, Visitor};
-use crate::record::Part;
+use crate::record::VariantPart;
 use crate::record::timeline::MAX_DETAIL_BYTES;
 use crate::snapshot::Loss;
 
@@ -57,7 +57,7 @@ impl Reader<'_> {
 
     /// Sets a label or the name. A short value that the thread has seen before needs no formatting.
     #[inline(always)]
-    fn set(&self, part: Part, value: Value<'_>) {
+    fn set(&self, part: VariantPart, value: Value<'_>) {
         let Self { tracker, span, sharing } = *self;
         let Some(change) = ShortChange::new(part, value) else {
             return self.format_and_set(part, value);
@@ -72,7 +72,7 @@ impl Reader<'_> {
 
     #[cold]
     #[inline(never)]
-    fn format_and_set(&self, part: Part, value: Value<'_>) {
+    fn format_and_set(&self, part: VariantPart, value: Value<'_>) {
         let mut text = Bounded::default();
         let is_readable = value.write(&mut text);
         local::with(self.tracker, |thread| {
@@ -122,14 +122,16 @@ impl Reader<'_> {
         let Tracker { slots, gpu, nvtx, recorder, .. } = &**self.tracker;
         let Some(slot) = slots.get(self.span) else { return };
         let is_usable = match special {
-            Special::Name => return self.set(Part::NAME, *value),
+            Special::Name => return self.set(VariantPart::NAME, *value),
             Special::Status => {
                 if value.read(|text| Some(text.eq_ignore_ascii_case("error"))) == Some(true) {
                     local::with(self.tracker, |thread| thread.fail_span(self.span));
                 }
                 true
             }
-            Special::Route(field) => gpu.routes.set(&slot.extras_or_init().route, field, *value),
+            Special::StreamChoice(field) => {
+                gpu.stream_names.set(&slot.extras_or_init().stream_choice, field, *value)
+            }
             Special::Feed(field) => {
                 slot.extras_or_init().feeds.set(recorder, field, *value).is_some()
             }

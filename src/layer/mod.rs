@@ -36,7 +36,7 @@ pub use self::subscribers::GpuLayer;
 pub(crate) use self::subscribers::{Beside, Standalone};
 pub(crate) use self::thread::Thread;
 use crate::base::interner::Interner;
-use crate::gpu::Gpu;
+use crate::gpu::StreamTiming;
 use crate::nvtx;
 use crate::record::{Recorder, SeriesId};
 
@@ -45,8 +45,8 @@ pub(crate) struct Tracker {
     pub(crate) recorder: Arc<Recorder>,
     pub(crate) filter: SpanFilter,
     /// It is `None` unless a tool such as Nsight is attached.
-    pub(crate) nvtx: Option<nvtx::Tool>,
-    pub(crate) gpu: Gpu,
+    pub(crate) nvtx: Option<nvtx::AttachedTool>,
+    pub(crate) gpu: StreamTiming,
     plans: Interner<Plan>,
     slots: Slots,
     /// The series in which a snapshot has found a stuck call, each with the number of clears then.
@@ -65,8 +65,8 @@ impl Tracker {
     pub(crate) fn new(
         recorder: Arc<Recorder>,
         filter: SpanFilter,
-        nvtx: Option<nvtx::Tool>,
-        gpu: Gpu,
+        nvtx: Option<nvtx::AttachedTool>,
+        gpu: StreamTiming,
     ) -> Self {
         Self {
             recorder,

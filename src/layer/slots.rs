@@ -11,7 +11,7 @@ use super::extras::Extras;
 use super::pending::Pending;
 use super::table::{INDEX_MASK, SPARE_BIT, SpanTable};
 use crate::base::sync::OnceLock;
-use crate::gpu::Route;
+use crate::gpu::StreamChoice;
 use crate::record::timeline::{Details, SpanDetails};
 use crate::record::{Inherited, Place, VariantId};
 
@@ -132,7 +132,7 @@ pub(super) struct Slot {
     inherited: AtomicU64,
     pub(super) call: CallTimes,
     /// The route that the span inherited in its latest entry, for children on other threads.
-    inherited_route: AtomicU32,
+    inherited_stream_choice: AtomicU32,
     pub(super) pending: Pending,
     /// It is kept for the slot's later spans, so that a steady state allocates nothing.
     extras: OnceLock<Box<Extras>>,
@@ -184,7 +184,7 @@ impl Slots {
         &self,
         slot: &Slot,
         place: &mut impl FnMut(Inherited, VariantId) -> Place,
-    ) -> (Inherited, Route) {
+    ) -> (Inherited, StreamChoice) {
         self.inherited_within(MAX_ANCESTORS_READ, slot, place)
     }
 
@@ -193,17 +193,19 @@ impl Slots {
         reach: usize,
         slot: &Slot,
         place: &mut impl FnMut(Inherited, VariantId) -> Place,
-    ) -> (Inherited, Route) {
+    ) -> (Inherited, StreamChoice) {
         let Some(parent) = self.parent_of(slot).filter(|_| reach > 0) else {
-            return (Inherited::NOTHING, Route::default());
+            return (Inherited::NOTHING, StreamChoice::default());
         };
-        let (inherited, route) = match parent.inherited() {
-            Some(inherited) => (inherited, parent.inherited_route()),
+        let (inherited, stream_choice) = match parent.inherited() {
+            Some(inherited) => (inherited, parent.inherited_stream_choice()),
             None => self.inherited_within(reach - 1, parent, place),
         };
         match parent.variant() {
-            IGNORED => (inherited, route),
-            variant => (place(inherited, variant).for_children, parent.route_within(route)),
+            IGNORED => (inherited, stream_choice),
+            variant => {
+                (place(inherited, variant).for_children, parent.stream_choice_within(stream_choice))
+            }
         }
     }
 }
@@ -392,18 +394,18 @@ impl Slot {
     }
 
     /// It means nothing while `inherited` gives `None`.
-    pub(super) fn inherited_route(&self) -> Route {
-        Route(self.inherited_route.load(Relaxed))
+    pub(super) fn inherited_stream_choice(&self) -> StreamChoice {
+        StreamChoice(self.inherited_stream_choice.load(Relaxed))
     }
 
     #[inline]
-    pub(super) fn set_inherited_route(&self, route: Route) {
-        self.inherited_route.store(route.0, Relaxed);
+    pub(super) fn set_inherited_stream_choice(&self, stream_choice: StreamChoice) {
+        self.inherited_stream_choice.store(stream_choice.0, Relaxed);
     }
 
     /// The route of a span that has inherited one, once its own fields are applied.
-    pub(super) fn route_within(&self, inherited: Route) -> Route {
-        self.extras().map_or(inherited, |extras| extras.route.get().within(inherited))
+    pub(super) fn stream_choice_within(&self, inherited: StreamChoice) -> StreamChoice {
+        self.extras().map_or(inherited, |extras| extras.stream_choice.get().within(inherited))
     }
 
     /// When the span was made, if it is a wait that has never been entered. A wait such as the

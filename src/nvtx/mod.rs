@@ -63,7 +63,7 @@ struct RangeName {
 }
 
 /// Our connection to the tool that is attached to the process.
-pub(crate) struct Tool {
+pub(crate) struct AttachedTool {
     domain: DomainHandle,
     /// A cache of `span_names`, by the span's variant, which is read with no lock.
     by_variant: Paged<OnceLock<RangeName>>,
@@ -81,7 +81,7 @@ fn c_string(text: &str) -> CString {
     CString::new(printable(cut(text, MAX_BYTES))).unwrap_or_default()
 }
 
-impl Tool {
+impl AttachedTool {
     /// Gives `None` if no tool is attached. NVTX looks for a tool only once, at its first call in
     /// the process.
     pub(crate) fn connect(settings: &Settings) -> Result<Option<Self>, Error> {

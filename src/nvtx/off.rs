@@ -12,9 +12,9 @@ pub(crate) struct Settings {
 
 pub(crate) enum Interval {}
 
-pub(crate) enum Tool {}
+pub(crate) enum AttachedTool {}
 
-impl Tool {
+impl AttachedTool {
     pub(crate) fn connect(_: &Settings) -> Result<Option<Self>, crate::snapshot::Error> {
         Ok(None)
     }
@@ -54,7 +54,7 @@ pub(crate) struct Ranges {}
 impl Ranges {
     pub(crate) fn push(
         &mut self,
-        _: &Tool,
+        _: &AttachedTool,
         _: &Recorder,
         _: u64,
         _: VariantId,
@@ -62,7 +62,7 @@ impl Ranges {
     ) {
     }
 
-    pub(crate) fn push_named(&mut self, _: &Tool, _: u64, _: &str, _: Option<u32>) {}
+    pub(crate) fn push_named(&mut self, _: &AttachedTool, _: u64, _: &str, _: Option<u32>) {}
 
     pub(crate) fn remove(&mut self, _: u64) {}
 }

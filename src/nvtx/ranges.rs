@@ -9,7 +9,7 @@ use nvtx::sys::{self, DomainHandle, EventAttributes, RangeId};
 
 use super::attributes::{Message, attributes};
 use super::style::{Extent, Field, ParsedValue, Style};
-use super::{Tool, c_string};
+use super::{AttachedTool, c_string};
 use crate::base::sync::{OnceLock, lock};
 use crate::record::{Recorder, VariantId};
 
@@ -58,12 +58,12 @@ impl OpenIntervals {
     }
 }
 
-/// A start/end range, which ends when it is dropped, on any thread, unless [`Tool::finish`] has
+/// A start/end range, which ends when it is dropped, on any thread, unless [`AttachedTool::finish`] has
 /// ended it already.
 pub(crate) struct Interval(Arc<OpenIntervals>, RangeId);
 
 impl Interval {
-    pub(super) fn start(tool: &Tool, attributes: &EventAttributes) -> Self {
+    pub(super) fn start(tool: &AttachedTool, attributes: &EventAttributes) -> Self {
         let id = sys::domain_range_start_ex(tool.domain, attributes);
         lock(&tool.intervals.ids).insert(id);
         Self(tool.intervals.clone(), id)
@@ -114,7 +114,7 @@ impl Ranges {
     #[inline(never)]
     pub(crate) fn push(
         &mut self,
-        tool: &Tool,
+        tool: &AttachedTool,
         recorder: &Recorder,
         key: u64,
         variant: VariantId,
@@ -138,7 +138,13 @@ impl Ranges {
     }
 
     /// Pushes the range of a guard, which belongs to no span.
-    pub(crate) fn push_named(&mut self, tool: &Tool, key: u64, name: &str, color: Option<u32>) {
+    pub(crate) fn push_named(
+        &mut self,
+        tool: &AttachedTool,
+        key: u64,
+        name: &str,
+        color: Option<u32>,
+    ) {
         let (attributes, _text) = tool.attributes_of(name, color);
         self.open(Range { key, domain: tool.domain, attributes, _text });
     }

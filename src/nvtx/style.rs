@@ -4,7 +4,7 @@
 //! NVIDIA's own layer for `tracing` reads the first three without the prefix, so we accept that
 //! too.
 
-use super::Tool;
+use super::AttachedTool;
 use super::attributes::opaque;
 use crate::base::value::Value;
 
@@ -116,7 +116,7 @@ impl Field {
     }
 
     /// Parses a value of this field, or gives `None` if we cannot use it.
-    pub(super) fn read(self, tool: &Tool, value: Value<'_>) -> Option<ParsedValue> {
+    pub(super) fn read(self, tool: &AttachedTool, value: Value<'_>) -> Option<ParsedValue> {
         // A field such as `payload = ?request` is the application's own, and could take megabytes
         // to format.
         if self.is_unprefixed && matches!(value, Value::Debug(_)) {

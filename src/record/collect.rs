@@ -117,7 +117,9 @@ impl Recorder {
     /// `totals_of`.
     #[cfg(feature = "timeline")]
     pub(crate) fn count_of(&self, (series, length_kind): super::timeline::Peers) -> u64 {
-        self.cells_of(series).map(|cells| cells.pace[length_kind as usize].calls.get()).sum()
+        self.cells_of(series)
+            .map(|cells| cells.recent_average[length_kind as usize].calls.get())
+            .sum()
     }
 
     /// The figures that the host has counted for one series. The result has no name and no GPU

@@ -1,12 +1,12 @@
 //! Estimates the GPU time of the entries that sampling left out.
 //!
 //! Sampling times or leaves out a *root*, which is an outermost entry, together with all the
-//! entries inside it. It splits a series' roots into runs, and times one root of each run. A root
-//! that was picked from a run of 50 stands for 49 others, and so does each entry inside it. That
-//! number is its *weight*. Runs differ in length as the load changes, so each timed root has its
+//! entries inside it. It splits a series' roots into groups, and times one of each group. A root
+//! that was picked from a group of 50 stands for 49 others, and so does each entry inside it. That
+//! number is its *weight*. Groups differ in size as the load changes, so each timed root has its
 //! own weight.
 //!
-//! The weights do not add up exactly, because the last run is never complete and some runs are
+//! The weights do not add up exactly, because the last group is never complete and some groups are
 //! given up. A snapshot therefore scales the weights of each series of roots, so that they add up
 //! to the number of roots that really were left out.
 //!
@@ -119,7 +119,7 @@ impl Estimates {
         }
         let Some(place) = entry.place else { return };
         let sum = self.sum(weight.root, place, entry.is_nested);
-        let (ns, self_ns) = (entry.untimed_ns as f64, entry.untimed_self_ns as f64);
+        let (ns, self_ns) = (entry.ns_without_marks as f64, entry.self_ns_without_marks as f64);
         sum.ns += f64::from(weight.others) * ns;
         sum.self_ns += f64::from(weight.others) * self_ns;
         sum.unweighted.add(Unweighted { entries: 1, ns, self_ns });

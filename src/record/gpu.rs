@@ -66,9 +66,9 @@ pub(crate) struct GpuEntry<'a> {
     pub(crate) sample: Option<Sample>,
     /// What `ns` would have been if the entry had not been timed. A stream that has no work queued
     /// waits while the host records our events, and an entry that is left out has no such wait.
-    pub(crate) untimed_ns: u64,
+    pub(crate) ns_without_marks: u64,
     /// The same for `self_ns`.
-    pub(crate) untimed_self_ns: u64,
+    pub(crate) self_ns_without_marks: u64,
 }
 
 impl GpuTotals {

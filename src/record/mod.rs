@@ -41,7 +41,7 @@ pub(crate) use self::places::{Inherited, Limits, Place, SeriesId, StreamLabels};
 pub(crate) use self::shard::{Cells, SeriesCells, Shard};
 use self::timeline::Timeline;
 use self::variants::{BorrowedLabels, Variants};
-pub(crate) use self::variants::{MAX_FIELDS, Part, VariantId};
+pub(crate) use self::variants::{MAX_FIELDS, VariantId, VariantPart};
 use crate::base::clock::Clock;
 use crate::base::paged::AppendOnly;
 use crate::base::sync::{LongLock, lock};

@@ -84,7 +84,7 @@ pub(crate) struct SeriesCells {
     pub(crate) times: Histograms,
     /// The recent average of the host times and that of the lifetimes, indexed by `LengthKind`.
     /// They are kept only while the flight recorder is on.
-    pub(crate) pace: [RecentAverage; 2],
+    pub(crate) recent_average: [RecentAverage; 2],
     /// The calls that ended having failed.
     pub(crate) failed: Cell,
     /// How many calls were entered more than once.
@@ -265,7 +265,7 @@ impl SeriesCells {
             self_ns,
             head_start,
             times,
-            pace,
+            recent_average,
             failed,
             reentered,
             reentered_in_turn,
@@ -290,7 +290,7 @@ impl SeriesCells {
             cell.set(0);
         }
         times.reset();
-        for average in pace {
+        for average in recent_average {
             average.reset();
         }
         if let Some(sums) = quantities.get() {

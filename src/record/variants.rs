@@ -24,11 +24,11 @@ pub(super) const SERIES_PER_CALLSITE: usize = 16;
 pub(crate) struct VariantId(pub(crate) u32);
 
 /// Which part of a variant a field sets. It is a label's position among the profiler's labels, or
-/// [`Part::NAME`] for `gpu.name`.
+/// [`VariantPart::NAME`] for `gpu.name`.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct Part(pub(crate) u8);
+pub(crate) struct VariantPart(pub(crate) u8);
 
-impl Part {
+impl VariantPart {
     pub(crate) const NAME: Self = Self(u8::MAX);
 }
 
@@ -68,7 +68,7 @@ pub(super) struct Callsite {
     pub(super) target: Box<str>,
     pub(super) name: Box<str>,
     /// The positions of the labels that it declares as fields.
-    pub(super) labels: Box<[Part]>,
+    pub(super) labels: Box<[VariantPart]>,
     /// The variant that its spans get when there is no room for a new one.
     overflow: VariantId,
     /// How many variants `Variants::change` has made for it.
@@ -92,7 +92,12 @@ impl Variants {
 
     /// Adds a callsite that declares `labels`, and returns the variant that its spans start as.
     /// Only one thread at a time may call this.
-    pub(crate) fn add_callsite(&self, target: &str, name: &str, labels: Box<[Part]>) -> VariantId {
+    pub(crate) fn add_callsite(
+        &self,
+        target: &str,
+        name: &str,
+        labels: Box<[VariantPart]>,
+    ) -> VariantId {
         let (callsite, lacks_a_label) = (self.callsites.len() as u32, !labels.is_empty());
         let add = |labels: Option<Labels>, lacks_a_label: bool| {
             let variant = Variant { callsite, name: None, labels, lacks_a_label };
@@ -138,7 +143,7 @@ impl Variants {
     pub(crate) fn change(
         &self,
         from: VariantId,
-        part: Part,
+        part: VariantPart,
         text: &str,
         enabled: bool,
     ) -> Result<VariantId, VariantId> {
@@ -167,7 +172,7 @@ impl Variants {
         };
         let make = || {
             callsite.variants.fetch_add(1, Relaxed);
-            let is_unset = |part: &Part| labels[usize::from(part.0)].is_none();
+            let is_unset = |part: &VariantPart| labels[usize::from(part.0)].is_none();
             Variant {
                 callsite: old.callsite,
                 name: name.map(Into::into),

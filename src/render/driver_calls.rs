@@ -50,7 +50,7 @@ impl Report<'_> {
             return Vec::new();
         }
         let host_times: HashMap<&Identity, u64> =
-            self.spans.iter().map(|series| (&series.id, series.busy_ns())).collect();
+            self.spans.iter().map(|series| (&series.id, series.host_and_open_ns())).collect();
         let least_ns = self.busy_ns() / 50;
         let sentence = |calls: &DriverCalls| {
             let id = calls.span.as_ref()?;

@@ -208,7 +208,8 @@ impl Report<'_> {
         let mut below = vec![TimedEntries::default(); nodes.len()];
         // A span that was timed while sampling left out entries inside it does not know the backlog
         // of those entries, and nor do its ancestors. The spans inside it are judged instead.
-        let mut lacks_backlog: Vec<bool> = nodes.iter().map(|node| node.gpu.is_wrapper()).collect();
+        let mut lacks_backlog: Vec<bool> =
+            nodes.iter().map(|node| node.gpu.self_time_has_untimed_children()).collect();
         for (at, node) in nodes.iter().enumerate().rev() {
             if let Some(parent) = node.parent {
                 below[parent] = below[parent].merged(below[at].with_node(&node.gpu));

@@ -72,7 +72,7 @@ pub(super) fn figures(series: &Series) -> Vec<Cell> {
         if shown.key == "host_ns" {
             // When the page sorts by total, the time of open entries counts too, as it does in the
             // snapshot's own order.
-            cell.value = Some(series.busy_ns() as f64);
+            cell.value = Some(series.host_and_open_ns() as f64);
         }
         cells.push(cell);
     });

@@ -60,7 +60,7 @@ impl Baselines {
     /// Reads each series whose calls have doubled, or grown by a full window, since it was last read.
     pub(super) fn update_outdated(&mut self, recorder: &Recorder) {
         let Some(timeline) = recorder.timeline() else { return };
-        for (peers, _) in timeline.inbox.gates() {
+        for (peers, _) in timeline.inbox.all_series() {
             self.update(recorder, peers, |baseline| baseline.calls_read.min(WINDOW));
         }
     }
@@ -161,16 +161,16 @@ impl Baseline {
             // is a quarter below the limit, which may fall a little before the next reading. It must
             // not be much lower: the last long call before a fall in load would then be handed over,
             // and be judged by the quick calls after it.
-            timeline.inbox.gate(peers).set_threshold(limit_ns - limit_ns / 4);
+            timeline.inbox.of_series(peers).set_threshold(limit_ns - limit_ns / 4);
         }
     }
 
     /// Whether a call that took `ns` is past the limit.
     ///
-    /// `pace_ns` is how long the calls just before it took on its thread, or zero to ignore them. If
+    /// `recent_average_ns` is how long the calls just before it took on its thread, or zero to ignore them. If
     /// they took over twice as long as usual, as in a warm-up, the limit grows in proportion.
-    pub(super) fn is_past_limit(&self, ns: u64, pace_ns: u64) -> bool {
-        let slowness = (pace_ns as f64 / (2 * self.usual_ns.max(1)) as f64).max(1.0);
+    pub(super) fn is_past_limit(&self, ns: u64, recent_average_ns: u64) -> bool {
+        let slowness = (recent_average_ns as f64 / (2 * self.usual_ns.max(1)) as f64).max(1.0);
         self.limit_ns.is_some_and(|limit_ns| ns as f64 >= limit_ns as f64 * slowness)
     }
 }

@@ -373,10 +373,9 @@ impl<'a> Describer<'a> {
                 }
             };
             let offset_ns = start_ns.saturating_sub(call_start_ns);
-            call.slices.push(SlowSlice(part, track_index, offset_ns, ns));
+            call.slices.push(SlowSlice { part, track: track_index, offset_ns, ns });
         }
-        call.slices
-            .sort_by_key(|&SlowSlice(_, track, offset_ns, ns)| (track, offset_ns, Reverse(ns)));
+        call.slices.sort_by_key(|slice| (slice.track, slice.offset_ns, Reverse(slice.ns)));
     }
 
     /// The index of a series among the call's parts, or else that of the part `(other spans)`.

@@ -21,7 +21,9 @@ use super::meanwhile::OverlappingEntry;
 use crate::layer::Tracker;
 use crate::record::SeriesId;
 use crate::record::kernels::FunctionId;
-use crate::record::timeline::{Direction, Entry, Kind, Lane, LongCall, SpanKey, Tail, ThreadName};
+use crate::record::timeline::{
+    Direction, Entry, Kind, LongCall, ShardReader, SpanKey, Tail, ThreadName,
+};
 
 /// The most records that are read for one call, which is as many as a ring of the default size holds.
 pub(super) const MAX_RECORDS: usize = 1 << 19;
@@ -230,7 +232,7 @@ impl<'a> MemberSearch<'a> {
 
     /// Visits one thread's entries, each before the entries inside it: first those that are still
     /// open, and then its records from the latest back.
-    fn read_lane(&mut self, tracker: &Tracker, lane: Lane<'_>) {
+    fn read_lane(&mut self, tracker: &Tracker, lane: ShardReader<'_>) {
         let (call, links) = (self.call.entry, self.call.links);
         let first_member = self.members.len();
         self.current_outermost = None;
@@ -255,7 +257,11 @@ impl<'a> MemberSearch<'a> {
 
     /// Visits the entries of a thread that began before the call's end and are still open, as if they
     /// had just exited. It returns the span and the start of each.
-    fn visit_open_entries(&mut self, tracker: &Tracker, lane: Lane<'_>) -> Vec<(SpanKey, u64)> {
+    fn visit_open_entries(
+        &mut self,
+        tracker: &Tracker,
+        lane: ShardReader<'_>,
+    ) -> Vec<(SpanKey, u64)> {
         let call = self.call.entry;
         let mut visited: Vec<(SpanKey, u64)> = Vec::new();
         for open in lane.open_entries().filter(|open| open.start_ns < call.end_ns) {

@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use super::explain::{MAX_SLICES, Member, Tally};
 use crate::record::SeriesId;
 use crate::record::kernels::{NameId, Origin};
-use crate::record::timeline::{GpuInterval, Kind, ThreadName, What};
+use crate::record::timeline::{GpuInterval, GpuIntervalKind, Kind, ThreadName};
 
 /// The most entries of a call whose GPU time is looked for, and also the most whose kernels are.
 const MAX_ENTRIES: usize = 4096;
@@ -57,10 +57,12 @@ impl GpuTimes {
     /// Adds a piece of work if it belongs to the call, and otherwise ignores it.
     pub(super) fn add_if_from_the_call(&mut self, work: &GpuInterval) {
         let (tally, ns) = match work.what {
-            What::Entry { self_ns } if self.take_pending_entry(work) => {
+            GpuIntervalKind::Entry { self_ns } if self.take_pending_entry(work) => {
                 (self.parts.entry(work.series).or_default(), self_ns)
             }
-            What::Kernel { name, origin: Some(origin) } if self.was_launched_in_call(origin) => {
+            GpuIntervalKind::Kernel { name, origin: Some(origin) }
+                if self.was_launched_in_call(origin) =>
+            {
                 let has_room = self.kernels.len() < MAX_KERNELS
                     || self.kernels.contains_key(&(work.series, name));
                 let key =

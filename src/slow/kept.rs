@@ -10,7 +10,7 @@ use super::meanwhile::OverlappingEntry;
 use super::pile_up::PileUp;
 use super::sampler::ThreadTimes;
 use crate::record::Recorder;
-use crate::record::timeline::{Kind, LONGEST, LongCall};
+use crate::record::timeline::{Kind, LONGEST_CALLS_KEPT, LongCall};
 use crate::snapshot::Loss;
 
 /// The length of a stall's *aftermath*: the time after it in which the calls that it made slow are
@@ -72,7 +72,7 @@ impl KeptCall {
         thread_times: Option<ThreadTimes>,
     ) -> Self {
         Self {
-            is_undecided: call.is_suspect,
+            is_undecided: call.may_be_stall,
             series_when_first_judged: None,
             is_followed_by_slow_calls: false,
             call,
@@ -108,13 +108,15 @@ impl KeptCall {
         let (entry, peers) = (self.call.entry, self.call.peers());
         // An announcement cannot be taken back, so it is worth the cost of an exact baseline.
         let may_be_announced = !self.is_announced
-            && baselines.fresh(recorder, peers).is_past_limit(entry.ns, self.call.pace_ns);
+            && baselines
+                .fresh(recorder, peers)
+                .is_past_limit(entry.ns, self.call.recent_average_ns);
         let baseline = if may_be_announced || self.pile_up.is_some() {
             baselines.exact(recorder, peers)
         } else {
             baselines.fresh(recorder, peers)
         };
-        self.is_stall = baseline.is_past_limit(entry.ns, self.call.pace_ns);
+        self.is_stall = baseline.is_past_limit(entry.ns, self.call.recent_average_ns);
         self.usual_ns = Some(baseline.usual_ns);
 
         let (calls, total_ns) = (baseline.calls_read, baseline.all_lengths.sum_ns);
@@ -225,7 +227,7 @@ pub(super) fn prune(kept: &mut Vec<KeptCall>, recorder: &Recorder) {
     let mut by_series_and_length = Vec::from_iter(0..kept.len());
     by_series_and_length.sort_by_cached_key(|&at| {
         let entry = &kept[at].call.entry;
-        (entry.series.0, entry.measure() as u8, Reverse(entry.ns), entry.end_ns)
+        (entry.series.0, entry.length_kind() as u8, Reverse(entry.ns), entry.end_ns)
     });
     // The index of each wanted call besides the longest, and its rank by length within its series.
     let mut others = Vec::new();
@@ -234,7 +236,7 @@ pub(super) fn prune(kept: &mut Vec<KeptCall>, recorder: &Recorder) {
         let is_same_series =
             nth > 0 && kept[by_series_and_length[nth - 1]].call.peers() == kept[at].call.peers();
         rank = if is_same_series { rank + 1 } else { 0 };
-        kept[at].is_longest = rank < LONGEST;
+        kept[at].is_longest = rank < LONGEST_CALLS_KEPT;
         if !kept[at].is_longest && kept[at].is_wanted() {
             others.push((at, rank));
         }

@@ -33,7 +33,7 @@ pub(super) struct PileUp {
 pub(super) fn leaders(arrivals: &[(LongCall, Vec<u64>)], baselines: &Baselines) -> Vec<usize> {
     let mut past_limit: HashMap<Peers, Vec<(usize, Entry)>> = HashMap::default();
     for (at, (call, _)) in arrivals.iter().enumerate() {
-        if call.is_suspect
+        if call.may_be_stall
             && baselines.reliable_limit_ns(call.peers()).is_some_and(|ns| call.entry.ns >= ns)
         {
             past_limit.entry(call.peers()).or_default().push((at, call.entry));

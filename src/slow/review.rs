@@ -118,8 +118,8 @@ impl Reviewer {
             *self = Self::new(clears);
             // `clear` resets the hooks' thresholds itself. But a review that was running at the time
             // may have set a threshold afterwards, from the totals before the clear.
-            for (_, gate) in timeline.inbox.gates() {
-                gate.set_threshold(0);
+            for (_, series_inbox) in timeline.inbox.all_series() {
+                series_inbox.set_threshold(0);
             }
         }
         self.ring_laps = timeline.laps();

@@ -146,7 +146,7 @@ fn inner_stalls(kept: &[KeptCall], stalls: &[usize]) -> HashMap<usize, HashMap<u
             for inner in stalls_of_span(slice.span) {
                 let other = &kept[inner].call;
                 let is_this_slice = other.entry.start_ns() == slice.start_ns()
-                    && other.entry.measure() == slice.measure()
+                    && other.entry.length_kind() == slice.length_kind()
                     && (other.entry.kind != Kind::Entry
                         || other.thread == explanation.threads[*thread as usize]);
                 if is_this_slice {

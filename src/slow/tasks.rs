@@ -13,7 +13,7 @@ use foldhash::HashSet;
 use super::baseline::Baselines;
 use super::kept::{AFTERMATH_NS, BACKLOG_FACTOR};
 use crate::record::Recorder;
-use crate::record::timeline::{Direction, Entry, Kind, Lane, LengthKind, LongCall, SpanKey};
+use crate::record::timeline::{Direction, Entry, Kind, LengthKind, LongCall, ShardReader, SpanKey};
 
 /// An executor has cleared its backlog once it polls nothing for this long, or for a twentieth of the
 /// stall if that is longer.
@@ -77,7 +77,7 @@ impl TaskSearch<'_> {
     }
 
     /// How many of the entries around the stall have exited by now, and so have records in its lane.
-    fn outer_entries_exited(&self, own: Lane<'_>) -> usize {
+    fn outer_entries_exited(&self, own: ShardReader<'_>) -> usize {
         let still_open = own.open_entries().filter(|open| open.start_ns < self.stall.entry.end_ns);
         self.stall.depth.saturating_sub(still_open.count())
     }
@@ -88,7 +88,7 @@ impl TaskSearch<'_> {
     /// the time for the backlog is counted from the last of those `outer_exits`.
     fn read(
         &mut self,
-        lane: Lane<'_>,
+        lane: ShardReader<'_>,
         mut outer_exits: usize,
         records_read: &mut usize,
     ) -> ThreadActivity {
@@ -121,7 +121,11 @@ impl TaskSearch<'_> {
 
     /// Picks from a thread's entries after the stall the first poll of each task in its backlog. The
     /// backlog ends when the thread pauses, or turns to other work.
-    fn backlog(&self, lane: Lane<'_>, entries_after: Vec<DetailedEntry>) -> Vec<DetailedEntry> {
+    fn backlog(
+        &self,
+        lane: ShardReader<'_>,
+        entries_after: Vec<DetailedEntry>,
+    ) -> Vec<DetailedEntry> {
         let stall = self.stall.entry;
         let (mut busy_until_ns, polls) = self.outermost_once_free(lane, entries_after);
         let (mut tasks, mut seen) = (Vec::new(), HashSet::default());
@@ -154,7 +158,7 @@ impl TaskSearch<'_> {
     /// tasks and are left out.
     fn outermost_once_free(
         &self,
-        lane: Lane<'_>,
+        lane: ShardReader<'_>,
         entries_after: Vec<DetailedEntry>,
     ) -> (u64, Vec<DetailedEntry>) {
         let stall = self.stall.entry;

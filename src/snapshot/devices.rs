@@ -119,7 +119,7 @@ impl Readings {
 /// The ids by which CUDA knows the GPU that a stream is on. They match the stream with a sampled GPU.
 #[cfg(any(feature = "cuda-raw", feature = "devices"))]
 #[derive(Default, PartialEq)]
-pub(crate) struct Placement {
+pub(crate) struct CudaDeviceIds {
     pub(crate) ordinal: Option<i32>,
     pub(crate) uuid: Option<String>,
     pub(crate) pci_bus_id: Option<String>,

@@ -26,10 +26,10 @@ type HighestTotals = BTreeMap<(u64, u64), u64>;
 ///
 /// This is no part of a snapshot's value: it is not stored, and two snapshots that differ only here
 /// are equal. The three maps are shared by all the snapshots and exporters of one profiler, and are
-/// `None` only in [`Exported::NOTHING`].
+/// `None` only in [`ExportState::NOTHING`].
 #[derive(Clone, Debug)]
 #[cfg_attr(not(any(feature = "otel", feature = "otlp", feature = "live")), allow(dead_code))]
-pub(crate) struct Exported {
+pub(crate) struct ExportState {
     /// The names of the fields that were chosen as labels.
     pub(crate) labels: Vec<String>,
     /// The names of the histograms that the user chose not to export.
@@ -47,7 +47,7 @@ pub(crate) struct Exported {
     pub(crate) highest_totals: Option<Arc<Mutex<HighestTotals>>>,
 }
 
-impl Exported {
+impl ExportState {
     /// The value for an empty snapshot. It has no maps, because a disabled profiler must be able to
     /// return a snapshot without allocating.
     pub(super) const NOTHING: Self = Self {
@@ -60,7 +60,7 @@ impl Exported {
     };
 }
 
-impl Default for Exported {
+impl Default for ExportState {
     fn default() -> Self {
         Self {
             kernels: Some(Arc::default()),
@@ -71,7 +71,7 @@ impl Default for Exported {
     }
 }
 
-impl PartialEq for Exported {
+impl PartialEq for ExportState {
     fn eq(&self, _: &Self) -> bool {
         true
     }

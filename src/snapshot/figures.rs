@@ -14,11 +14,11 @@ use super::{
 /// the data of the HTML page.
 #[derive(Clone, Copy)]
 #[cfg_attr(not(all(feature = "cli", feature = "otlp")), allow(dead_code))]
-pub(crate) struct Shown {
+pub(crate) struct FigureInfo {
     /// Its key in the JSON. The figure is a time if the key ends in `_ns`.
     pub(crate) key: &'static str,
     /// Whether it is a gauge: a current value that can go down, such as the number of calls in flight.
-    pub(crate) is_level: bool,
+    pub(crate) is_gauge: bool,
     /// Its heading in the report's table of spans, if it has a column there.
     pub(crate) heading: Option<&'static str>,
     /// If it is exported as a metric: the metric's name after `tracing_gpu.span.`, its unit and its
@@ -84,10 +84,10 @@ macro_rules! figures {
     (@is_nothing $rule:ident $value:expr) => { $value.is_nothing() };
 }
 
-/// Does what `figures!` does, and also says where each figure of a series is [`Shown`]. The order of
+/// Does what `figures!` does, and also says where each figure of a series is [`FigureInfo`]. The order of
 /// the fields is the order of the columns. After its rule, each field has one of these:
 ///
-/// - `(heading, metric)` gives those two fields of [`Shown`].
+/// - `(heading, metric)` gives those two fields of [`FigureInfo`].
 /// - `within` is for a field that has a table of its own, whose figures are shown in its place.
 /// - `nowhere` is for a field that no output shows through this table.
 macro_rules! shown_figures {
@@ -96,7 +96,7 @@ macro_rules! shown_figures {
 
         impl $row {
             /// Calls `visit` for each figure that is shown.
-            pub(crate) fn visit<'a>(&'a self, visit: &mut dyn FnMut(Shown, Value<'a>)) {
+            pub(crate) fn visit<'a>(&'a self, visit: &mut dyn FnMut(FigureInfo, Value<'a>)) {
                 $(shown_figures!(@visit self.$field, stringify!($field), $rule, visit, $shown);)*
             }
         }
@@ -105,14 +105,14 @@ macro_rules! shown_figures {
     (@visit $value:expr, $key:expr, $rule:ident, $visit:ident, within) => { $value.visit($visit) };
     (@visit $value:expr, $key:expr, $rule:ident, $visit:ident, ($heading:expr, $metric:expr)) => {
         $visit(
-            Shown { key: $key, is_level: shown_figures!(@is_level $rule), heading: $heading, metric: $metric },
+            FigureInfo { key: $key, is_gauge: shown_figures!(@is_gauge $rule), heading: $heading, metric: $metric },
             Value::from(&$value),
         )
     };
-    (@is_level gauge) => { true };
-    (@is_level known_gauge) => { true };
-    (@is_level greatest) => { true };
-    (@is_level $rule:ident) => { false };
+    (@is_gauge gauge) => { true };
+    (@is_gauge known_gauge) => { true };
+    (@is_gauge greatest) => { true };
+    (@is_gauge $rule:ident) => { false };
 }
 
 shown_figures!(Series {
@@ -260,7 +260,7 @@ impl Series {
     }
 }
 
-impl Shown {
+impl FigureInfo {
     pub(crate) fn is_time(self) -> bool {
         self.key.ends_with("_ns")
     }

@@ -60,7 +60,7 @@ impl GpuSums {
 
     /// Whether its measured self time includes children that sampling left out. That happens to a long
     /// span such as `main` or `epoch`, which is always timed while the spans inside it are sampled.
-    pub(crate) fn is_wrapper(&self) -> bool {
+    pub(crate) fn self_time_has_untimed_children(&self) -> bool {
         self.gpu_estimated_rest_self_ns.is_some_and(|ns| ns < 0)
     }
 
@@ -73,7 +73,7 @@ impl GpuSums {
         if entries > self.gpu_entries {
             return;
         }
-        if entries > 0 && self.is_wrapper() {
+        if entries > 0 && self.self_time_has_untimed_children() {
             self.gpu_estimated_rest_ns = Some(0);
         } else {
             self.gpu_estimated_rest_ns = None;

@@ -14,10 +14,10 @@ use super::row::Row;
 use super::{FORMAT_VERSION, MAX_TREE_DEPTH};
 use crate::base::text::{excerpt, printable_json, too_large};
 use crate::snapshot::{
-    DeviceTotals, DriverCalls, Error, ErrorKind, Exported, GpuCost, GpuIdle, Health, KernelDevice,
-    KernelTotals, MemoryPool, MemoryTotals, MetricTotals, OpenCall, Process, ResourceTotals,
-    Series, SlowCall, Snapshot, StatTotals, StaticMaxLevel, Throughput, TimerTotals, TreeNode,
-    Unit,
+    DeviceTotals, DriverCalls, Error, ErrorKind, ExportState, GpuCost, GpuIdle, Health,
+    KernelDevice, KernelTotals, MemoryPool, MemoryTotals, MetricTotals, OpenCall, Process,
+    ResourceTotals, Series, SlowCall, Snapshot, StatTotals, StaticMaxLevel, Throughput,
+    TimerTotals, TreeNode, Unit,
 };
 
 pub(crate) const MAX_JSON_BYTES: usize = 256 << 20;
@@ -92,7 +92,7 @@ struct StoredSnapshot {
     #[serde(default, with = "super::health::in_snapshot")]
     health: Health,
     #[serde(skip)]
-    exported: Exported,
+    exported: ExportState,
 }
 
 /// Reads a list of up to `MAX_ITEMS`, and each of its items through [`Row`]. Use it for every new list.

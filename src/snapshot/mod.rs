@@ -42,7 +42,7 @@ pub(crate) use arithmetic::{Figures, finite};
 #[cfg(feature = "cli")]
 pub(crate) use combine::Merger;
 #[cfg(any(feature = "cuda-raw", feature = "devices"))]
-pub(crate) use devices::Placement;
+pub(crate) use devices::CudaDeviceIds;
 pub use devices::{DeviceTotals, Readings};
 pub use distribution::Distribution;
 pub(crate) use distribution::{BUCKETS_PER_OCTAVE, bucket_index, bucket_of};
@@ -50,7 +50,7 @@ pub use driver_calls::DriverCalls;
 pub(crate) use driver_calls::DriverWork;
 pub use error::Error;
 pub(crate) use error::ErrorKind;
-pub(crate) use exported::{Exported, histograms_left_out, parse_buckets};
+pub(crate) use exported::{ExportState, histograms_left_out, parse_buckets};
 pub(crate) use gpu::{GpuCost, GpuSums};
 pub use health::Health;
 pub(crate) use health::Loss;
@@ -68,7 +68,7 @@ pub(crate) use kernels::PAGEABLE;
 pub(crate) use kernels::{KernelDevice, KernelRows, KernelSums};
 pub use kernels::{KernelKind, KernelTotals};
 pub(crate) use level::StaticMaxLevel;
-pub(crate) use open_calls::OPEN_CALLS_A_SERIES;
+pub(crate) use open_calls::MAX_OPEN_CALLS_PER_SERIES;
 pub use open_calls::OpenCall;
 pub(crate) use process::KernelShare;
 pub use process::{Process, ProcessShare};
@@ -158,7 +158,7 @@ pub struct Snapshot {
     #[serde(with = "health::in_snapshot")]
     pub(crate) health: Health,
     #[serde(skip)]
-    pub(crate) exported: Exported,
+    pub(crate) exported: ExportState,
 }
 
 impl Snapshot {
@@ -193,19 +193,20 @@ impl Snapshot {
             driver_calls: Vec::new(),
             gpu_cost: None,
             health: Health::default(),
-            exported: Exported::NOTHING,
+            exported: ExportState::NOTHING,
         }
     }
 
     /// A key that orders the snapshots of one profiler: a later snapshot has a greater key.
-    pub(crate) fn age(&self) -> (u64, u64) {
+    pub(crate) fn sequence_key(&self) -> (u64, u64) {
         (self.clears, self.elapsed_ns)
     }
 
     /// Puts the lists in the orders that their accessors promise.
     pub(crate) fn sort(&mut self) {
         let timer_ns = |timer: &TimerTotals| timer.intervals.sum().saturating_add(timer.open_time);
-        self.spans.sort_by(|a, b| (b.busy_ns(), &a.id).cmp(&(a.busy_ns(), &b.id)));
+        self.spans
+            .sort_by(|a, b| (b.host_and_open_ns(), &a.id).cmp(&(a.host_and_open_ns(), &b.id)));
         self.metrics.sort_by(|a, b| (b.host_time, &a.name).cmp(&(a.host_time, &b.name)));
         self.timers.sort_by(|a, b| (timer_ns(b), &a.name).cmp(&(timer_ns(a), &b.name)));
         self.stats.sort_by(|a, b| (&a.name, a.unit).cmp(&(&b.name, b.unit)));

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{Identity, Process};
 
 /// The most calls in flight that a snapshot lists for one series.
-pub(crate) const OPEN_CALLS_A_SERIES: usize = 8;
+pub(crate) const MAX_OPEN_CALLS_PER_SERIES: usize = 8;
 
 /// A call that has begun and not ended.
 ///
@@ -121,8 +121,8 @@ impl OpenCall {
 /// calls as a snapshot lists for one series.
 pub(super) fn merge(calls: &mut Vec<OpenCall>, call: &OpenCall) {
     let at = calls.partition_point(|known| known.order() <= call.order());
-    if at < OPEN_CALLS_A_SERIES {
-        calls.truncate(OPEN_CALLS_A_SERIES - 1);
+    if at < MAX_OPEN_CALLS_PER_SERIES {
+        calls.truncate(MAX_OPEN_CALLS_PER_SERIES - 1);
         calls.insert(at, call.clone());
     }
 }

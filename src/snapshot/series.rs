@@ -114,7 +114,7 @@ impl Series {
     }
 
     /// The host time, plus the time so far of the entries that are still open. Series are sorted by it.
-    pub(crate) fn busy_ns(&self) -> u64 {
+    pub(crate) fn host_and_open_ns(&self) -> u64 {
         self.host_ns.saturating_add(self.open_ns)
     }
 

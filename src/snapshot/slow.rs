@@ -142,11 +142,32 @@ pub struct SlowLink {
 }
 
 /// One bar of a slow call's waterfall, which shows one of the longest entries in the call.
-///
-/// It has an index into the call's `parts`, an index into its `tracks`, the nanoseconds from the call's
-/// start to the bar's start, and the bar's length in nanoseconds. The JSON has a list in that order.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct SlowSlice(pub(crate) usize, pub(crate) usize, pub(crate) u64, pub(crate) u64);
+#[serde(from = "StoredSlice", into = "StoredSlice")]
+pub(crate) struct SlowSlice {
+    /// An index into the call's `parts`.
+    pub(crate) part: usize,
+    /// An index into the call's `tracks`.
+    pub(crate) track: usize,
+    /// The time from the call's start to the bar's start.
+    pub(crate) offset_ns: u64,
+    pub(crate) ns: u64,
+}
+
+/// The JSON has a [`SlowSlice`] as a list of its fields.
+type StoredSlice = (usize, usize, u64, u64);
+
+impl From<StoredSlice> for SlowSlice {
+    fn from((part, track, offset_ns, ns): StoredSlice) -> Self {
+        Self { part, track, offset_ns, ns }
+    }
+}
+
+impl From<SlowSlice> for StoredSlice {
+    fn from(slice: SlowSlice) -> Self {
+        (slice.part, slice.track, slice.offset_ns, slice.ns)
+    }
+}
 
 impl SlowCall {
     /// The span's name, or its `gpu.name`.
@@ -330,7 +351,7 @@ impl SlowCall {
 
     /// Whether every slice refers to a part and a track that exist.
     pub(super) fn has_valid_slices(&self) -> bool {
-        let is_valid = |&SlowSlice(part, track, ..): &SlowSlice| {
+        let is_valid = |&SlowSlice { part, track, .. }: &SlowSlice| {
             part < self.parts.len() && track < self.tracks.len()
         };
         self.slices.iter().all(is_valid)

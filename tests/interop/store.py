@@ -69,6 +69,7 @@ def check(url: str, folder: Path, example: str, cuda_example: str, driver: str) 
     print("Top spans by GPU self time:", {labels["span_name"]: round(seconds, 4) for labels, seconds in top})
     # The example sets no budget, so its estimates are the measured times.
     timed = {span["name"]: span["gpu_self_ns"] / 1e9 for span in gpu["spans"] if span["gpu_entries"]}
+    assert timed, "the example timed no span on the GPU"
     assert [labels["span_name"] for labels, _ in top] == sorted(timed, key=lambda name: -timed[name]), (top, timed)
     assert all(math.isclose(seconds, timed[labels["span_name"]], rel_tol=1e-6) for labels, seconds in top)
     expected = p99([span["host_distribution"] for rank in ranks for span in rank["spans"] if span["name"] == "step"])

@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use crate::api::Profiler;
 use crate::api::sources::Sources;
-use crate::record::instruments::Held;
+use crate::record::instruments::HeldAllocation;
 use crate::snapshot::MemoryKind;
 
 /// Counts an allocation for its kind of memory, and for the spans that the calling thread is in.
-fn allocate(sources: &Arc<Sources>, kind: MemoryKind, bytes: u64) -> Held {
+fn allocate(sources: &Arc<Sources>, kind: MemoryKind, bytes: u64) -> HeldAllocation {
     let accounts = || sources.tracker.on_this_thread(|thread| thread.accounts())?;
     sources.recorder.instruments.memory.allocate(&sources.recorder, kind, bytes, accounts)
 }
@@ -98,7 +98,7 @@ impl fmt::Debug for Memory {
 /// A guard that reports its memory as freed when it is dropped, on any thread. [`Memory::hold`]
 /// makes it.
 #[must_use = "the memory is reported as freed when this is dropped"]
-pub struct Allocation(Option<(Arc<Sources>, Held)>);
+pub struct Allocation(Option<(Arc<Sources>, HeldAllocation)>);
 
 impl Drop for Allocation {
     fn drop(&mut self) {

@@ -66,7 +66,7 @@ fn by_name(snapshot: &Snapshot) -> Sums {
         let is_large =
             kind != KernelKind::Kernel || sums.total_ns >= all_ns.div_ceil(LEAST_SHARE_DIVISOR);
         if is_large && chosen.len() < MAX_NAMES && !chosen.contains_key(name) {
-            let short = names::alone(name, MAX_NAME_BYTES);
+            let short = names::stable_short_name(name, MAX_NAME_BYTES);
             // A shortened name ends in a hash. If two kernels get the same one, they must not
             // become one series, so the second is not chosen.
             if !chosen.values().any(|other| *other == short) {

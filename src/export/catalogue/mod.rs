@@ -32,13 +32,16 @@ use self::buckets::Buckets;
 use self::clashes::ExportedNames;
 pub(crate) use self::metric::ExportedMetric;
 pub(crate) use self::point::{Attributes, MetricKind, Point};
-use crate::snapshot::{Exported, Unit};
+use crate::snapshot::{ExportState, Unit};
 #[cfg(feature = "live")]
 use crate::snapshot::{OVERFLOW_LABEL, Snapshot};
 
 /// Lists every exported metric. A name that the program makes at run time, such as a span's or a
 /// timer's, goes in an attribute. So the list depends only on the profiler's settings.
-pub(crate) fn metrics(exported: &Exported, quantities: &[(String, Unit)]) -> Vec<ExportedMetric> {
+pub(crate) fn metrics(
+    exported: &ExportState,
+    quantities: &[(String, Unit)],
+) -> Vec<ExportedMetric> {
     let label_names = Arc::new(ExportedNames::labels(&exported.labels));
     let mut all = Vec::new();
     spans::add(&mut all, label_names.clone(), quantities);
@@ -67,7 +70,7 @@ pub(crate) fn metrics_of(snapshot: &Snapshot) -> Vec<ExportedMetric> {
         in_rows.chain(&snapshot.exported.labels).collect();
     let labels = all.into_iter().filter(|label| *label != OVERFLOW_LABEL).cloned().collect();
     metrics(
-        &Exported { labels, ..snapshot.exported.clone() },
+        &ExportState { labels, ..snapshot.exported.clone() },
         &Vec::from_iter(snapshot.units.clone()),
     )
 }
@@ -83,7 +86,7 @@ mod tests {
         let fields = ["a", "a.", "a_2", "a.2", "a-total", "a_bytes", "total", "_", "-", "2"];
         let units = [Unit::Count, Unit::Bytes, Unit::Count].into_iter().cycle();
         let all = metrics(
-            &Exported::default(),
+            &ExportState::default(),
             &Vec::from_iter(fields.map(String::from).into_iter().zip(units)),
         );
         let names = all.iter().map(|one| prometheus::metric_name(&one.name, one.kind, one.unit));
@@ -94,13 +97,13 @@ mod tests {
     #[test]
     fn every_histogram_can_be_left_out() {
         let left_out = crate::snapshot::histograms_left_out("none").unwrap();
-        let all = metrics(&Exported { left_out, ..Exported::default() }, &[]);
+        let all = metrics(&ExportState { left_out, ..ExportState::default() }, &[]);
         assert!(all.iter().all(|one| one.kind != MetricKind::Histogram));
     }
 
     #[test]
     fn only_utilizations_are_ratios_in_prometheus() {
-        let all = metrics(&Exported::default(), &[]);
+        let all = metrics(&ExportState::default(), &[]);
         let names = all.iter().map(|one| prometheus::metric_name(&one.name, one.kind, one.unit));
         assert_eq!(
             Vec::from_iter(names.filter(|name| name.ends_with("_ratio"))),

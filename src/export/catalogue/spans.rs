@@ -8,21 +8,21 @@ use super::clashes::{ExportedNames, span_attributes};
 use super::exemplars;
 use super::metric::{ExportedMetric, MetricGroup, with_attributes};
 use super::point::{MetricKind, Point, quantity_name, unit_code};
-use crate::snapshot::figures::{Shown, Value};
+use crate::snapshot::figures::{FigureInfo, Value};
 use crate::snapshot::{Series, Unit};
 
 /// Adds the metric of one figure, such as `entries`, if that figure is exported. `example` is any
 /// value of the figure, and serves only to tell its type.
 fn add_figure<'a>(
     group: MetricGroup<'a, Series>,
-    (shown, example): (Shown, Value<'_>),
+    (shown, example): (FigureInfo, Value<'_>),
     label_names: &Arc<ExportedNames>,
 ) -> MetricGroup<'a, Series> {
     let Some((name, unit, about)) = shown.metric else { return group };
     let kind = match example {
         Value::Distribution(_) => MetricKind::Histogram,
-        _ if shown.is_level && shown.is_time() => MetricKind::Gauge,
-        _ if shown.is_level => MetricKind::UpDownCounter,
+        _ if shown.is_gauge && shown.is_time() => MetricKind::Gauge,
+        _ if shown.is_gauge => MetricKind::UpDownCounter,
         _ if shown.is_time() => MetricKind::Sum,
         _ => MetricKind::Count,
     };
@@ -33,7 +33,7 @@ fn add_figure<'a>(
             // level that has no value now, such as the age of the oldest call when none is in
             // flight, is sent as zero. It is left out only if calls in flight were not measured at
             // all.
-            Value::Measured(level) if shown.is_level => {
+            Value::Measured(level) if shown.is_gauge => {
                 let level = level.or(series.in_flight.map(|_| 0))? as f64;
                 Some(Point::Level(if shown.is_time() { level / 1e9 } else { level }))
             }

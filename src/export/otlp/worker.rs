@@ -58,8 +58,8 @@ pub(super) fn spawn(
 impl ExportThread {
     fn run(self) {
         threads::leave_unprofiled();
-        // The `Snapshot::age` of the last export's snapshot. A later snapshot has a higher one.
-        let mut last_age = (0, 0);
+        // The `Snapshot::sequence_key` of the last export's snapshot. A later snapshot has a higher one.
+        let mut last_sequence_key = (0, 0);
         let mut was_failing = false;
         let mut has_taken_last = false;
         let mut client = ExportClient::new(&self.config);
@@ -82,8 +82,8 @@ impl ExportThread {
                 }
                 has_taken_last = true;
             }
-            let Some(snapshot) = self.choose_snapshot(&orders, last_age) else { return };
-            last_age = snapshot.age();
+            let Some(snapshot) = self.choose_snapshot(&orders, last_sequence_key) else { return };
+            last_sequence_key = snapshot.sequence_key();
             let deadline = orders.iter().map(|order| order.deadline).max();
             let failure = match client.export(&snapshot, deadline, &|time| self.wait(time)) {
                 Ok(()) => None,
@@ -126,11 +126,14 @@ impl ExportThread {
     fn choose_snapshot(
         &self,
         orders: &[ExportOrder],
-        last_age: (u64, u64),
+        last_sequence_key: (u64, u64),
     ) -> Option<Arc<Snapshot>> {
-        let newest =
-            orders.iter().map(|order| &order.snapshot).max_by_key(|snapshot| snapshot.age());
-        let usable = newest.filter(|snapshot| snapshot.age() >= last_age).cloned();
+        let newest = orders
+            .iter()
+            .map(|order| &order.snapshot)
+            .max_by_key(|snapshot| snapshot.sequence_key());
+        let usable =
+            newest.filter(|snapshot| snapshot.sequence_key() >= last_sequence_key).cloned();
         usable.or_else(|| (self.take_snapshot)().map(Arc::new))
     }
 

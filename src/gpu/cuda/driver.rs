@@ -14,7 +14,7 @@ use std::ptr::null_mut;
 use libloading::Library;
 
 use super::stream::Stream;
-use crate::snapshot::{MemoryPool, Placement};
+use crate::snapshot::{CudaDeviceIds, MemoryPool};
 
 /// A `CUresult` other than success. It is a plain integer, as a new driver may have new codes.
 #[derive(Clone, Copy, PartialEq)]
@@ -289,11 +289,11 @@ impl Driver {
     }
 
     /// The current context's device.
-    pub(super) fn device(&self) -> Placement {
+    pub(super) fn device(&self) -> CudaDeviceIds {
         let (mut device, mut uuid, mut pci) = (0, [0; 16], [0u8; 32]);
         // SAFETY: see above.
         if self.get_device.is_none_or(|get| unsafe { get(&mut device) } != 0) {
-            return Placement::default();
+            return CudaDeviceIds::default();
         }
         // SAFETY: see above. A `CUuuid` is 16 bytes.
         let has_uuid = self.get_uuid.is_some_and(|get| unsafe { get(&mut uuid, device) } == 0);
@@ -303,7 +303,7 @@ impl Driver {
         let hex = format!("{:032x}", u128::from_be_bytes(uuid));
         let groups = [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]];
         let pci = CStr::from_bytes_until_nul(&pci).ok().filter(|_| has_pci);
-        Placement {
+        CudaDeviceIds {
             ordinal: Some(device),
             uuid: has_uuid.then(|| format!("GPU-{}", groups.join("-"))),
             pci_bus_id: pci.map(|id| id.to_string_lossy().into_owned()),

@@ -30,4 +30,4 @@ pub(super) use self::exit_guard::{ExitGuard, is_exiting_or_forked, reinstall_exi
 pub(super) use self::session::start_driver_for_cupti;
 pub use self::stream::Stream;
 pub(crate) use self::timed_stream::TimedStream;
-pub(crate) use self::timer::{Gpu, Timer};
+pub(crate) use self::timer::{StreamTiming, Timer};

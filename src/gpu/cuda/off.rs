@@ -5,23 +5,23 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::route::{Route, Routes};
 use super::sampling::{Sampling, TimedSpan};
 use super::settings::Settings;
+use super::stream_choice::{StreamChoice, StreamNames};
 use crate::record::instruments::MetricList;
 use crate::record::{Place, Recorder, SeriesId, Shard, StreamLabels};
 use crate::snapshot::Snapshot;
 
-pub(crate) struct Gpu {
-    pub(crate) routes: Routes,
+pub(crate) struct StreamTiming {
+    pub(crate) stream_names: StreamNames,
     pub(crate) sampling: Sampling,
     pub(crate) streams: Streams,
 }
 
-impl Gpu {
+impl StreamTiming {
     pub(crate) fn new(settings: Settings, _: &Arc<Recorder>) -> Self {
         let sampling = Sampling::new(settings.targets, settings.sample_every, settings.budget);
-        Self { routes: Routes::default(), sampling, streams: Streams }
+        Self { stream_names: StreamNames::default(), sampling, streams: Streams }
     }
 }
 
@@ -35,15 +35,15 @@ impl Streams {
     pub(crate) fn finish(&self, _: Duration) {}
 }
 
-pub(crate) struct Timer<'a>(PhantomData<&'a Gpu>);
+pub(crate) struct Timer<'a>(PhantomData<&'a StreamTiming>);
 
 impl<'a> Timer<'a> {
-    pub(crate) fn new(_: &'a Gpu, _: &'a Recorder, _: &'a Shard) -> Self {
+    pub(crate) fn new(_: &'a StreamTiming, _: &'a Recorder, _: &'a Shard) -> Self {
         Self(PhantomData)
     }
 
     #[inline(always)]
-    pub(crate) fn may_time(&self, _: Route) -> bool {
+    pub(crate) fn may_time(&self, _: StreamChoice) -> bool {
         false
     }
 
@@ -52,11 +52,18 @@ impl<'a> Timer<'a> {
     }
 
     #[inline(always)]
-    pub(crate) fn stream_labels(&self, _: Route) -> Option<StreamLabels> {
+    pub(crate) fn stream_labels(&self, _: StreamChoice) -> Option<StreamLabels> {
         None
     }
 
-    pub(crate) fn start(&mut self, _: u64, _: Route, _: Option<TimedSpan>, _: &MetricList, _: u64) {
+    pub(crate) fn start(
+        &mut self,
+        _: u64,
+        _: StreamChoice,
+        _: Option<TimedSpan>,
+        _: &MetricList,
+        _: u64,
+    ) {
     }
 
     pub(crate) fn is_timing(&self, _: u64) -> bool {

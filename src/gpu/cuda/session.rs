@@ -13,7 +13,7 @@ use super::exit_guard::{self, ExitGuard, is_exiting_or_forked};
 use super::stream::Stream;
 use super::timed_stream::TimedStream;
 use crate::base::sync::lock;
-use crate::snapshot::Placement;
+use crate::snapshot::CudaDeviceIds;
 
 /// Loads and initialises the driver. An error says why that failed.
 pub(super) fn start_driver() -> Result<Driver, String> {
@@ -111,7 +111,7 @@ impl Session {
     }
 
     /// Checks that the driver accepts a stream's handles, and returns the stream's device.
-    pub(super) fn probe(&self, stream: &dyn Stream) -> Outcome<Placement> {
+    pub(super) fn probe(&self, stream: &dyn Stream) -> Outcome<CudaDeviceIds> {
         let (stream, context) = Handle::stream_and_context(stream);
         self.call_driver(context, || {
             self.driver.is_capturing(stream)?;

@@ -17,7 +17,7 @@ use super::timed_stream::TimedStream;
 use crate::base::paged::Paged;
 use crate::base::sync::{OnceLock, lock};
 use crate::record::Recorder;
-use crate::snapshot::{Error, ErrorKind, Placement, Snapshot};
+use crate::snapshot::{CudaDeviceIds, Error, ErrorKind, Snapshot};
 
 /// The streams that one profiler times. It does not touch the driver until it is given a stream,
 /// because a process that has started the driver cannot use CUDA in a forked child.
@@ -57,7 +57,7 @@ impl Streams {
         &self,
         operation: &str,
         owner: Arc<dyn Stream>,
-    ) -> Result<(Arc<TimedStream>, Placement), Error> {
+    ) -> Result<(Arc<TimedStream>, CudaDeviceIds), Error> {
         let opened = self.try_open(&owner).map_err(|problem| format!("{operation}: {problem}"));
         let refusal = opened.as_ref().err().map(|message| Refusal {
             message: message.clone(),
@@ -70,7 +70,10 @@ impl Streams {
         opened.map_err(|message| Error::new(ErrorKind::Cuda, message))
     }
 
-    fn try_open(&self, owner: &Arc<dyn Stream>) -> Result<(Arc<TimedStream>, Placement), String> {
+    fn try_open(
+        &self,
+        owner: &Arc<dyn Stream>,
+    ) -> Result<(Arc<TimedStream>, CudaDeviceIds), String> {
         const FINISHED: &str = "the profiler has finished";
         let session = self.start_session()?.ok_or(FINISHED)?;
         let (_, context) = Handle::stream_and_context(&**owner);

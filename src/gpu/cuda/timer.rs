@@ -15,9 +15,9 @@ use super::streams::Streams;
 use super::timed_stream::TimedStream;
 use crate::gpu::budget::{Budget, Decision, Pick};
 use crate::gpu::nesting::{Ending, MarkCosts, Message, Serial};
-use crate::gpu::route::{Route, Routes};
 use crate::gpu::sampling::{Sampling, TimedSpan};
 use crate::gpu::settings::Settings;
+use crate::gpu::stream_choice::{StreamChoice, StreamNames};
 use crate::record::instruments::MetricList;
 use crate::record::{Place, Recorder, Sample, SeriesId, Shard, StreamLabels, Weight};
 use crate::snapshot::Loss;
@@ -32,17 +32,17 @@ const MAX_MARK_COST_NS: u64 = 1_000_000;
 const LONGEST_PAUSE_NS: u64 = 1_000_000_000;
 
 /// One profiler's state for timing on streams, which the timers of all its threads share.
-pub(crate) struct Gpu {
-    pub(crate) routes: Routes,
+pub(crate) struct StreamTiming {
+    pub(crate) stream_names: StreamNames,
     pub(crate) sampling: Sampling,
     pub(crate) streams: Streams,
 }
 
-impl Gpu {
+impl StreamTiming {
     pub(crate) fn new(settings: Settings, recorder: &Arc<Recorder>) -> Self {
         recorder.gpu.set_budget(settings.budget);
         Self {
-            routes: Routes::default(),
+            stream_names: StreamNames::default(),
             sampling: Sampling::new(settings.targets, settings.sample_every, settings.budget),
             streams: Streams::new(settings.max_pending, recorder.clone()),
         }
@@ -115,13 +115,13 @@ pub(crate) struct Timer<'a> {
     budget: Option<Box<Budget>>,
     /// The thread's time up to this moment has been added to its shard's `thread_ns`.
     counted_until_ns: Option<u64>,
-    gpu: &'a Gpu,
+    gpu: &'a StreamTiming,
     recorder: &'a Recorder,
     shard: &'a Shard,
 }
 
 impl<'a> Timer<'a> {
-    pub(crate) fn new(gpu: &'a Gpu, recorder: &'a Recorder, shard: &'a Shard) -> Self {
+    pub(crate) fn new(gpu: &'a StreamTiming, recorder: &'a Recorder, shard: &'a Shard) -> Self {
         let is_stream_label = |label: &String| label == "gpu.stream" || label == "gpu.device";
         Self {
             attached: None,
@@ -144,13 +144,13 @@ impl<'a> Timer<'a> {
         }
     }
 
-    /// Whether an entry with this route needs a call to `start`.
+    /// Whether an entry with this choice of stream needs a call to `start`.
     #[inline(always)]
-    pub(crate) fn may_time(&self, route: Route) -> bool {
-        if route == Route::default() {
+    pub(crate) fn may_time(&self, stream_choice: StreamChoice) -> bool {
+        if stream_choice == StreamChoice::default() {
             return self.attached.is_some() && self.skipped_root.is_none();
         }
-        !route.is_untimed() && self.skipped_root.is_none()
+        !stream_choice.is_untimed() && self.skipped_root.is_none()
     }
 
     /// Whether the totals are split by stream or by device, so that a stream labels its entries.
@@ -158,13 +158,13 @@ impl<'a> Timer<'a> {
         self.has_stream_labels
     }
 
-    /// The labels that an entry with this route gets from its stream.
+    /// The labels that an entry with this choice of stream gets from its stream.
     #[inline(always)]
-    pub(crate) fn stream_labels(&self, route: Route) -> Option<StreamLabels> {
+    pub(crate) fn stream_labels(&self, stream_choice: StreamChoice) -> Option<StreamLabels> {
         if !self.has_stream_labels {
             return None;
         }
-        match route.name_number() {
+        match stream_choice.name_number() {
             Some(name) => self.gpu.streams.labels_of_name(name),
             None => self.attached.as_ref()?.labels(),
         }
@@ -175,17 +175,17 @@ impl<'a> Timer<'a> {
     pub(crate) fn start(
         &mut self,
         key: u64,
-        route: Route,
+        stream_choice: StreamChoice,
         span: Option<TimedSpan>,
         metrics: &MetricList,
         clears: u64,
     ) {
-        let Gpu { sampling, streams, .. } = self.gpu;
+        let StreamTiming { sampling, streams, .. } = self.gpu;
         if !streams.is_timing() || span.is_some_and(|span| sampling.is_excluded(span.callsite)) {
             return;
         }
         let mut named_stream = None;
-        if let Some(name) = route.name_number() {
+        if let Some(name) = stream_choice.name_number() {
             named_stream = streams.stream_of_name(name);
             if named_stream.is_none() {
                 self.shard.count(Loss::GpuUnknownStream);

@@ -23,7 +23,7 @@ use std::time::Duration;
 use self::api::Code;
 use self::subscription::Subscription;
 use super::cuda::{ExitGuard, is_exiting_or_forked};
-use super::kernels::{Attribution, Stack};
+use super::kernels::{Attribution, SpanStack};
 use crate::base::sync::{lock, lock_in_parent};
 use crate::base::threads;
 use crate::record::Recorder;
@@ -36,10 +36,10 @@ const FLUSH_INTERVAL: Duration = Duration::from_millis(100);
 const QUIET_INTERVALS: u32 = 10;
 
 /// One profiler's kernel timing. It touches neither the driver nor CUPTI until it is turned on.
-pub(crate) struct Kernels {
+pub(crate) struct KernelTiming {
     /// The file of CUPTI's library, if the program has named one.
     path: Option<PathBuf>,
-    stack: Arc<dyn Stack>,
+    stack: Arc<dyn SpanStack>,
     shared: Arc<Shared>,
     /// This lock is never held during a call into CUPTI, so `flush` and `finish` keep their
     /// deadlines even if CUPTI hangs.
@@ -48,7 +48,7 @@ pub(crate) struct Kernels {
     problem: Mutex<Option<String>>,
 }
 
-/// The part of [`Kernels`] that the flushing thread uses too.
+/// The part of [`KernelTiming`] that the flushing thread uses too.
 struct Shared {
     recorder: Arc<Recorder>,
     /// This lock is held while CUPTI is turned on or off, which can take seconds or hang.
@@ -76,11 +76,11 @@ struct Flusher {
     thread_end: Receiver<()>,
 }
 
-impl Kernels {
+impl KernelTiming {
     pub(crate) fn new(
         path: Option<PathBuf>,
         recorder: Arc<Recorder>,
-        stack: Arc<dyn Stack>,
+        stack: Arc<dyn SpanStack>,
     ) -> Self {
         let (switching, flush_failure, is_down, state, problem) = Default::default();
         let shared = Arc::new(Shared { recorder, switching, flush_failure, is_down });
@@ -205,7 +205,7 @@ impl Kernels {
     }
 }
 
-impl Drop for Kernels {
+impl Drop for KernelTiming {
     fn drop(&mut self) {
         // Dropping the flusher's channels would wake its thread. A forked child has no such thread,
         // and could wait for ever for a lock that the thread held at the fork.

@@ -5,14 +5,14 @@ use std::sync::{Arc, Mutex};
 use super::delivery_state::DeliveryState;
 use super::graphs::Graphs;
 use super::launches::Launches;
-use crate::record::kernels::Site;
+use crate::record::kernels::LaunchSite;
 use crate::record::{Place, Recorder, VariantId};
 
 /// Gives access to the calling thread's stack of entered spans, which `layer/` keeps. While that
 /// thread is inside one of our own hooks, these methods find nothing and do nothing.
-pub(crate) trait Stack: Send + Sync {
+pub(crate) trait SpanStack: Send + Sync {
     /// The thread's innermost entry and the time, for a launch that it is making now.
-    fn site(&self) -> Option<Site>;
+    fn site(&self) -> Option<LaunchSite>;
 
     /// All the entries that the thread is in, the outermost first.
     fn entries(&self) -> Vec<(VariantId, Place)>;
@@ -24,7 +24,7 @@ pub(crate) trait Stack: Send + Sync {
 /// Its methods for calls to the driver are in `calls.rs`, and those for records in `deliveries.rs`.
 pub(crate) struct Attribution {
     pub(crate) recorder: Arc<Recorder>,
-    pub(super) stack: Arc<dyn Stack>,
+    pub(super) stack: Arc<dyn SpanStack>,
     pub(super) launches: Launches,
     pub(super) graphs: Graphs,
     /// A launch never takes this lock.
@@ -32,7 +32,7 @@ pub(crate) struct Attribution {
 }
 
 impl Attribution {
-    pub(crate) fn new(recorder: Arc<Recorder>, stack: Arc<dyn Stack>) -> Self {
+    pub(crate) fn new(recorder: Arc<Recorder>, stack: Arc<dyn SpanStack>) -> Self {
         let (graphs, delivery_state) = Default::default();
         Self { recorder, stack, launches: Launches::new(), graphs, delivery_state }
     }

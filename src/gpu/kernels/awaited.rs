@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 
 use super::generations::Generations;
 use super::launches::{Launches, RING_SIZE};
-use crate::record::kernels::Site;
+use crate::record::kernels::LaunchSite;
 
 /// The most launches that are waited for. At least as many copies of launches are kept.
 const MAX_AWAITED: usize = 1 << 16;
@@ -30,13 +30,18 @@ pub(super) struct Awaited {
     /// is the time at which we began to wait for it.
     since_ns: BTreeMap<(u64, u32), u64>,
     /// Copies of launches that are still needed after the table has overwritten them, by id.
-    sites: Generations<u32, Site, MAX_AWAITED>,
+    sites: Generations<u32, LaunchSite, MAX_AWAITED>,
 }
 
 impl Awaited {
     /// Notes that a record of launch `id` has come, and returns where that launch was made. The
     /// launch of a graph has a record for each node, so we keep a copy of it for the later records.
-    pub(super) fn receive(&mut self, launches: &Launches, id: u32, is_graph: bool) -> Option<Site> {
+    pub(super) fn receive(
+        &mut self,
+        launches: &Launches,
+        id: u32,
+        is_graph: bool,
+    ) -> Option<LaunchSite> {
         let site = launches.find(id).or_else(|| self.sites.get(id))?;
         launches.mark_done(id);
         self.since_ns.remove(&(site.origin.launch_ns, id));

@@ -1,6 +1,6 @@
 //! Finds the launch of each record that CUPTI delivers, and adds the record's work to the totals.
 //!
-//! A record gives up to two things. A [`Run`] is work that is credited to a span. An [`Event`] goes
+//! A record gives up to two things. A [`GpuOperation`] is work that is credited to a span. An [`Event`] goes
 //! to the search for the device's idle time. It says either when the device was busy, or that work
 //! was launched whose times are lost, so that the gaps after that launch may not be real.
 
@@ -11,7 +11,9 @@ use super::launches::CLEARS_MASK;
 use crate::base::sync::lock;
 use crate::record::Control;
 use crate::record::kernels::idle::{Event, EventKind};
-use crate::record::kernels::{Batch, Began, Device, MAX_AHEAD_NS, MAX_LEAD_NS, NameId, Run, Site};
+use crate::record::kernels::{
+    Batch, Began, Device, GpuOperation, LaunchSite, MAX_AHEAD_NS, MAX_LEAD_NS, NameId,
+};
 use crate::snapshot::KernelKind;
 
 /// Ids wrap round. So if the launch that has a record's id is older than this, we take it for an
@@ -70,7 +72,7 @@ impl Arrival {
     /// Whether work belongs in the totals. It does if it was launched since the last clear, while
     /// the profiler was enabled. If its launch was not seen, it does if the profiler is enabled
     /// now.
-    fn counts(&self, site: Option<Site>) -> bool {
+    fn counts(&self, site: Option<LaunchSite>) -> bool {
         match site {
             Some(site) => site.clears == Some(self.control.clears & CLEARS_MASK),
             None => self.control.enabled,
@@ -79,12 +81,12 @@ impl Arrival {
 
     /// The event which says that the device was busy with a run. It is `None` if the run's times on
     /// our clock are unknown or cannot be true.
-    fn work_event(&self, run: &Run, site: Option<Site>) -> Option<Event> {
+    fn work_event(&self, run: &GpuOperation, site: Option<LaunchSite>) -> Option<Event> {
         // If CUPTI's clock has been set, we cannot tell which records were stamped before that.
         if self.offset.is_some_and(|offset| offset.has_jumped) {
             return None;
         }
-        let (start_ns, launch) = (run.began.known_ns()?, site.map(Site::launch));
+        let (start_ns, launch) = (run.began.known_ns()?, site.map(LaunchSite::launch));
         let end_ns = start_ns.saturating_add(run.ns);
         let earliest_ns = launch.map_or(0, |launch| launch.ns.saturating_sub(MAX_LEAD_NS));
         (earliest_ns <= start_ns && end_ns <= self.now_ns.saturating_add(MAX_AHEAD_NS))
@@ -103,7 +105,7 @@ impl Arrival {
 
 /// What the records of one delivery add to the totals.
 struct Additions {
-    runs: Vec<Run>,
+    runs: Vec<GpuOperation>,
     /// An event with no device is for all CUDA devices.
     events: Vec<(Option<Device>, Event)>,
     /// How many records had no length that can be true.
@@ -177,7 +179,7 @@ impl Attribution {
         state: &mut DeliveryState,
         additions: &mut Additions,
     ) {
-        let age_ns = |site: Site| arrival.now_ns.saturating_sub(site.origin.launch_ns);
+        let age_ns = |site: LaunchSite| arrival.now_ns.saturating_sub(site.origin.launch_ns);
         let site = state.awaited.receive(&self.launches, record.launch, record.graph_node != 0);
         let site = site.filter(|&site| age_ns(site) < MAX_LAUNCH_AGE_NS);
         let (device, began) = (Some(Device::Cuda(record.device)), arrival.began(record));
@@ -207,16 +209,22 @@ impl Attribution {
         additions.runs.push(run);
     }
 
-    fn make_run(&self, record: &Record, site: Option<Site>, began: Began, ns: u64) -> Run {
+    fn make_run(
+        &self,
+        record: &Record,
+        site: Option<LaunchSite>,
+        began: Began,
+        ns: u64,
+    ) -> GpuOperation {
         let place = site.and_then(|site| match record.graph_node {
             0 => site.place,
             node => self.graphs.place_of(&self.recorder, node, site.place),
         });
-        Run {
+        GpuOperation {
             name: record.name,
             kind: record.kind,
             place,
-            origin: site.and_then(Site::origin_in_a_span),
+            origin: site.and_then(LaunchSite::origin_in_a_span),
             device: Device::Cuda(record.device),
             stream: record.stream,
             start_ns: Some(record.start_ns),

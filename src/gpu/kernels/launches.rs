@@ -9,7 +9,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use crate::record::kernels::idle::Bookmark;
-use crate::record::kernels::{Origin, Site};
+use crate::record::kernels::{LaunchSite, Origin};
 use crate::record::timeline::SpanKey;
 use crate::record::{Inherited, Place, SeriesId};
 
@@ -64,7 +64,7 @@ impl Launches {
 
     /// Notes where the launch with this id was made.
     #[inline]
-    pub(super) fn note(&self, id: u32, Site { place, origin, bookmark, clears }: Site) {
+    pub(super) fn note(&self, id: u32, LaunchSite { place, origin, bookmark, clears }: LaunchSite) {
         let [first, rest @ ..] = self.words(id);
         let Place { series, for_children, is_folded } = place.unwrap_or(Place::NOWHERE);
         let Bookmark { shard, steps } = bookmark.unwrap_or(Bookmark { shard: 0, steps: 0 });
@@ -97,7 +97,7 @@ impl Launches {
     }
 
     /// Where the launch with this id was made, if it is still in the table.
-    pub(super) fn find(&self, id: u32) -> Option<Site> {
+    pub(super) fn find(&self, id: u32) -> Option<LaunchSite> {
         let cells = self.words(id);
         let [first, for_children, series_and_span, thread, entry_start_ns, launch_ns, shard, steps] =
             cells.each_ref().map(|cell| cell.load(Acquire));
@@ -108,7 +108,7 @@ impl Launches {
         let (series, for_children) =
             (SeriesId((series_and_span >> 32) as u32), Inherited(for_children));
         let place = Place { series, for_children, is_folded: first & IS_FOLDED != 0 };
-        Some(Site {
+        Some(LaunchSite {
             place: (first & IS_IN_SPAN != 0).then_some(place),
             origin: Origin {
                 thread,

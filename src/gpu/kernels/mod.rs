@@ -21,7 +21,7 @@ mod generations;
 mod graphs;
 mod launches;
 
-pub(crate) use self::attribution::{Attribution, Stack};
+pub(crate) use self::attribution::{Attribution, SpanStack};
 pub(crate) use self::calls::WatchedFunction;
 pub(crate) use self::clocks::ClockComparison;
 pub(crate) use self::deliveries::{Delivery, Record};

@@ -9,7 +9,7 @@ use crate::base::sync::lock;
 use crate::layer::Tracker;
 use crate::record::SeriesId;
 use crate::record::timeline::named_details;
-use crate::snapshot::{Identity, OPEN_CALLS_A_SERIES, OpenCall, Series, Snapshot};
+use crate::snapshot::{Identity, MAX_OPEN_CALLS_PER_SERIES, OpenCall, Series, Snapshot};
 
 /// What has been found of one series.
 #[derive(Default)]
@@ -103,8 +103,8 @@ impl<'a> Tally<'a> {
         self.oldest_ns = self.oldest_ns.max(age_ns);
         let rank = |listed: &Listed<'_>| (!listed.is_stuck, listed.call.start);
         let at = self.listed.partition_point(|known| rank(known) <= rank(&new));
-        if at < OPEN_CALLS_A_SERIES {
-            self.listed.truncate(OPEN_CALLS_A_SERIES - 1);
+        if at < MAX_OPEN_CALLS_PER_SERIES {
+            self.listed.truncate(MAX_OPEN_CALLS_PER_SERIES - 1);
             self.listed.insert(at, new);
         }
     }

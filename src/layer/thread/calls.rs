@@ -35,8 +35,8 @@ impl<'a> Thread<'a> {
         self.hand_in(slot);
         if leaves_parent {
             if slot.inherited().is_none() {
-                let (inherited, route) = self.inherit_from_parent(slot);
-                slot.set_inherited_route(route);
+                let (inherited, stream_choice) = self.inherit_from_parent(slot);
+                slot.set_inherited_stream_choice(stream_choice);
                 slot.set_inherited(inherited);
             }
             slot.forget_parent();

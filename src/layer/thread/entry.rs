@@ -42,7 +42,7 @@ impl<'a> Thread<'a> {
         self.frames.push(Frame { from, is_counted: true, began_in_a_panic, ..frame });
         let top = self.frames.last_mut()?;
         slot.set_inherited(from.inherited);
-        if self.has_tool || state.has_extras() || self.timer.may_time(from.route) {
+        if self.has_tool || state.has_extras() || self.timer.may_time(from.stream_choice) {
             self.begin_in_sources();
         } else {
             let start = top.start_clock(&self.recorder.clock);

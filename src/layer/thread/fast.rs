@@ -71,7 +71,7 @@ impl Thread<'_> {
             None if slot.parent_id() == 0 => Inheritance::nothing(),
             None => self.inherit_from_parent_fast(slot)?,
         };
-        slot.set_inherited_route(from.route);
+        slot.set_inherited_stream_choice(from.stream_choice);
         let cells = *self.cache.recent_cells(from.inherited, state.variant())?;
         self.begin(id, slot, state, from, cells, false)
     }
@@ -85,7 +85,11 @@ impl Thread<'_> {
             return None;
         }
         let inherited = self.cache.recent_cells(inherited, state.variant())?.place.for_children;
-        Some(Inheritance { inherited, route: parent.inherited_route(), ..Inheritance::nothing() })
+        Some(Inheritance {
+            inherited,
+            stream_choice: parent.inherited_stream_choice(),
+            ..Inheritance::nothing()
+        })
     }
 
     /// Ends an entry that no panic is unwinding through.

@@ -7,7 +7,7 @@ use super::{Frame, Thread};
 use crate::base::value::Value;
 use crate::layer::pending::Given;
 use crate::layer::slots::{IGNORED, Parent, Sharing};
-use crate::record::Part;
+use crate::record::VariantPart;
 
 impl Thread<'_> {
     /// Gives a new span its slot, and returns its plan's number if it has fields that we read.
@@ -28,7 +28,13 @@ impl Thread<'_> {
     }
 
     /// Sets a span's label or name. `text` is `value`, formatted.
-    pub(in crate::layer) fn set(&mut self, id: u64, part: Part, value: Value<'_>, text: &str) {
+    pub(in crate::layer) fn set(
+        &mut self,
+        id: u64,
+        part: VariantPart,
+        value: Value<'_>,
+        text: &str,
+    ) {
         if let Some(slot) = self.slot(id) {
             slot.change_variant(|old| self.cache.variant(old, part, value, text));
         }

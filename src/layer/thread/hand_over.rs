@@ -18,19 +18,26 @@ impl Thread<'_> {
     /// Considers the entry at `level`, which has just been added to the totals.
     #[inline(always)]
     pub(super) fn consider_entry(&self, level: usize, now: u64, ns: u64) {
-        let pace_ns = self.frames[level].cells.series.pace[LengthKind::Entry as usize].add(ns);
-        if ns >= SHORTEST_KEPT_NS || pace_ns.is_none() {
-            self.consider_long_entry(level, now, ns, pace_ns);
+        let recent_average_ns =
+            self.frames[level].cells.series.recent_average[LengthKind::Entry as usize].add(ns);
+        if ns >= SHORTEST_KEPT_NS || recent_average_ns.is_none() {
+            self.consider_long_entry(level, now, ns, recent_average_ns);
         }
     }
 
     #[cold]
     #[inline(never)]
-    fn consider_long_entry(&self, level: usize, end_ns: u64, ns: u64, pace_ns: Option<f64>) {
+    fn consider_long_entry(
+        &self,
+        level: usize,
+        end_ns: u64,
+        ns: u64,
+        recent_average_ns: Option<f64>,
+    ) {
         let Frame { id, slot, cells, start, .. } = self.frames[level];
         let (series, span) = (cells.place.series, SpanKey::of(id));
         let entry = Entry { kind: Kind::Entry, series, span, end_ns, ns, self_ns: ns };
-        self.hand_over(entry, pace_ns, slot, &self.frames[..level], |call| {
+        self.hand_over(entry, recent_average_ns, slot, &self.frames[..level], |call| {
             call.owns_its_span = slot.call.first_enter() == Some(start);
             let fresh =
                 |frame: &Frame<'_>| Some(frame.slot.extras()?.links.fresh(SpanKey::of(frame.id)));
@@ -44,11 +51,12 @@ impl Thread<'_> {
     #[inline(never)]
     pub(super) fn consider_call(&self, id: u64, slot: &Slot, cells: Cells<'_>, ended: &EndedCall) {
         let entry = ended.as_record(id, cells.place.series);
-        let pace_ns = cells.series.pace[LengthKind::Lifetime as usize].add(entry.ns);
-        if entry.ns < SHORTEST_KEPT_NS && pace_ns.is_some() {
+        let recent_average_ns =
+            cells.series.recent_average[LengthKind::Lifetime as usize].add(entry.ns);
+        if entry.ns < SHORTEST_KEPT_NS && recent_average_ns.is_some() {
             return;
         }
-        self.hand_over(entry, pace_ns, slot, &[], |call| {
+        self.hand_over(entry, recent_average_ns, slot, &[], |call| {
             if entry.kind == Kind::Call {
                 call.entry.self_ns =
                     slot.call.busy_ns(ended.start, self.control.clears).min(entry.ns);
@@ -62,7 +70,7 @@ impl Thread<'_> {
     fn hand_over(
         &self,
         entry: Entry,
-        pace_ns: Option<f64>,
+        recent_average_ns: Option<f64>,
         slot: &Slot,
         below: &[Frame<'_>],
         complete: impl FnOnce(&mut LongCall),
@@ -70,13 +78,21 @@ impl Thread<'_> {
         let Some((timeline, writer)) = self.recorder.timeline().zip(self.writer.as_ref()) else {
             return;
         };
-        let gate = timeline.inbox.gate((entry.series, entry.measure()));
-        let (is_first, pace_ns) = (pace_ns.is_none(), pace_ns.unwrap_or(0.0) as u64);
-        let is_suspect = timeline.inbox.suspects(gate, entry.start_ns(), entry.ns, pace_ns);
+        let series_inbox = timeline.inbox.of_series((entry.series, entry.length_kind()));
+        let (is_first, recent_average_ns) =
+            (recent_average_ns.is_none(), recent_average_ns.unwrap_or(0.0) as u64);
+        let may_be_stall = timeline.inbox.may_be_stall(
+            series_inbox,
+            entry.start_ns(),
+            entry.ns,
+            recent_average_ns,
+        );
         if is_first {
-            gate.note_first_end(entry.end_ns);
+            series_inbox.note_first_end(entry.end_ns);
         }
-        if !is_suspect && (entry.ns < SHORTEST_KEPT_NS || gate.beaten_by(entry.ns).is_none()) {
+        if !may_be_stall
+            && (entry.ns < SHORTEST_KEPT_NS || series_inbox.beaten_by(entry.ns).is_none())
+        {
             return;
         }
 
@@ -90,18 +106,18 @@ impl Thread<'_> {
         let around = on_the_stack.chain(slots.ancestor_ids(slot).take(MAX_ANCESTORS));
         let mut call = LongCall {
             entry,
-            pace_ns,
+            recent_average_ns,
             clears: self.control.clears,
             thread: writer.thread(),
             shard: self.shard_number,
             depth: below.len(),
             owns_its_span: true,
-            is_suspect,
+            may_be_stall,
             links: LinkRange::default(),
             around: Around::from_iter(around.map(SpanKey::of)),
         };
         complete(&mut call);
-        if !timeline.inbox.put(gate, &call, &details) {
+        if !timeline.inbox.put(series_inbox, &call, &details) {
             self.shard.count(Loss::SlowCallsSkipped);
         }
     }

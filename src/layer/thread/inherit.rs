@@ -5,7 +5,7 @@
 //! with `parent:`, as for a stolen job, and when the stack is empty, as for a spawned task.
 
 use super::{Frame, Thread};
-use crate::gpu::Route;
+use crate::gpu::StreamChoice;
 use crate::layer::slots::{Slot, State};
 use crate::record::{Cells, Inherited, StreamLabels};
 
@@ -14,7 +14,7 @@ use crate::record::{Cells, Inherited, StreamLabels};
 pub(super) struct Inheritance {
     /// Its parent in the tree and its labels, with those of its stream.
     pub(super) inherited: Inherited,
-    pub(super) route: Route,
+    pub(super) stream_choice: StreamChoice,
     pub(super) stream_labels: Option<StreamLabels>,
     /// Whether it comes from the frame below, rather than from the span's parent.
     pub(super) is_stacked: bool,
@@ -26,7 +26,7 @@ impl Inheritance {
     pub(super) fn nothing() -> Self {
         Self {
             inherited: Inherited::NOTHING,
-            route: Route(0),
+            stream_choice: StreamChoice(0),
             stream_labels: None,
             is_stacked: false,
         }
@@ -38,8 +38,8 @@ impl Frame<'_> {
     #[inline(always)]
     pub(super) fn pass_on(&mut self) -> Inheritance {
         self.has_children = true;
-        let (inherited, route) = (self.cells.place.for_children, self.from.route);
-        Inheritance { inherited, route, stream_labels: None, is_stacked: true }
+        let (inherited, stream_choice) = (self.cells.place.for_children, self.from.stream_choice);
+        Inheritance { inherited, stream_choice, stream_labels: None, is_stacked: true }
     }
 }
 
@@ -53,13 +53,13 @@ impl<'a> Thread<'a> {
                 from = below.pass_on();
             }
             _ if slot.parent_id() == 0 => {}
-            _ => (from.inherited, from.route) = self.inherit_from_parent(slot),
+            _ => (from.inherited, from.stream_choice) = self.inherit_from_parent(slot),
         }
-        slot.set_inherited_route(from.route);
+        slot.set_inherited_stream_choice(from.stream_choice);
         if state.has_extras() {
-            from.route = slot.route_within(from.route);
+            from.stream_choice = slot.stream_choice_within(from.stream_choice);
         }
-        from.stream_labels = self.timer.stream_labels(from.route);
+        from.stream_labels = self.timer.stream_labels(from.stream_choice);
         if let Some(labels) = from.stream_labels {
             from.inherited = self.cache.on_stream(from.inherited, labels);
         }
@@ -67,7 +67,7 @@ impl<'a> Thread<'a> {
     }
 
     #[inline(never)]
-    pub(super) fn inherit_from_parent(&mut self, slot: &Slot) -> (Inherited, Route) {
+    pub(super) fn inherit_from_parent(&mut self, slot: &Slot) -> (Inherited, StreamChoice) {
         let mut place = |inherited, variant| self.cache.cells(inherited, variant).place;
         self.tracker.slots.inherited_from_parent(slot, &mut place)
     }

@@ -7,7 +7,7 @@ use super::{Frame, Thread};
 use crate::layer::{Tracker, local};
 use crate::record::Place;
 use crate::record::kernels::idle::Whereabouts;
-use crate::record::kernels::{Origin, Site};
+use crate::record::kernels::{LaunchSite, Origin};
 use crate::record::timeline::SpanKey;
 
 impl<'a> Thread<'a> {
@@ -78,7 +78,7 @@ impl<'a> Thread<'a> {
 impl Tracker {
     /// The calling thread's innermost entry. It gives `None` during one of our own hooks.
     #[inline]
-    pub(crate) fn launch_site(self: &Arc<Self>) -> Option<Site> {
+    pub(crate) fn launch_site(self: &Arc<Self>) -> Option<LaunchSite> {
         local::with(self, |thread| {
             let bookmark = thread.history.as_mut().map(|history| history.bookmark());
             let innermost = thread.innermost_placed();
@@ -89,14 +89,14 @@ impl Tracker {
                 launch_ns: thread.recorder.clock.now(),
             };
             let clears = thread.control.enabled.then_some(thread.control.clears);
-            Site { place: innermost.map(|frame| frame.cells.place), origin, bookmark, clears }
+            LaunchSite { place: innermost.map(|frame| frame.cells.place), origin, bookmark, clears }
         })
     }
 }
 
 #[cfg(feature = "kernels")]
-impl crate::gpu::kernels::Stack for Arc<Tracker> {
-    fn site(&self) -> Option<Site> {
+impl crate::gpu::kernels::SpanStack for Arc<Tracker> {
+    fn site(&self) -> Option<LaunchSite> {
         self.launch_site()
     }
 

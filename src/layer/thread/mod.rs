@@ -28,7 +28,7 @@ use super::slots::Slot;
 use crate::gpu;
 use crate::nvtx;
 use crate::record::kernels::idle;
-use crate::record::timeline::Writer;
+use crate::record::timeline::RingWriter;
 use crate::record::{Control, Epoch, Recorder, Shard};
 use crate::snapshot::Loss;
 
@@ -54,9 +54,9 @@ pub(crate) struct Thread<'a> {
     deferred: Vec<repair::Deferred<'a>>,
     timer: gpu::Timer<'a>,
     /// It is `None` while the flight recorder is off.
-    writer: Option<Writer<'a>>,
+    writer: Option<RingWriter<'a>>,
     /// It is `None` unless the GPU's idle time is being explained.
-    history: Option<idle::Writer<'a>>,
+    history: Option<idle::HistoryWriter<'a>>,
 
     /// The time from which `history` was last asked for.
     history_since_ns: Option<u64>,

@@ -33,7 +33,7 @@ impl<'a> Thread<'a> {
     #[inline(never)]
     pub(super) fn begin_in_sources(&mut self) {
         let level = self.frames.len() - 1;
-        let Frame { slot, variant, from: Inheritance { route, .. }, cells, .. } =
+        let Frame { slot, variant, from: Inheritance { stream_choice, .. }, cells, .. } =
             self.frames[level];
         let (key, feeds) = (self.new_key(), self.feeds_of(slot));
         self.frames[level].key = key;
@@ -41,10 +41,10 @@ impl<'a> Thread<'a> {
             let state = slot.extras().map(|extras| &extras.nvtx);
             self.ranges.push(tool, self.recorder, key, variant, state);
         }
-        if self.timer.may_time(route) {
+        if self.timer.may_time(stream_choice) {
             let callsite = self.recorder.variants.callsite(variant);
             let span = TimedSpan { callsite, place: cells.place };
-            self.timer.start(key, route, Some(span), &feeds.metrics, self.control.clears);
+            self.timer.start(key, stream_choice, Some(span), &feeds.metrics, self.control.clears);
         }
         let start = self.frames[level].start_clock(&self.recorder.clock);
         if !feeds.is_empty() {
@@ -99,9 +99,10 @@ impl<'a> Thread<'a> {
         if let (Some(tool), Some((name, color))) = (&self.tracker.nvtx, range) {
             self.ranges.push_named(tool, key, name, color);
         }
-        let route = self.frames.last().map(|top| top.from.route).unwrap_or_default();
-        if !feeds.metrics.is_empty() && self.timer.may_time(route) {
-            self.timer.start(key, route, None, &feeds.metrics, self.control.clears);
+        let stream_choice =
+            self.frames.last().map(|top| top.from.stream_choice).unwrap_or_default();
+        if !feeds.metrics.is_empty() && self.timer.may_time(stream_choice) {
+            self.timer.start(key, stream_choice, None, &feeds.metrics, self.control.clears);
         }
         self.scopes.push(key, feeds, self.recorder.clock.now());
         self.note_move_now();

@@ -21,7 +21,7 @@ const ADDRESS_MAPS: usize = 64;
 const MAX_ADDRESSES: usize = 1 << 22;
 
 /// One allocation that has not been freed.
-pub(crate) struct Held {
+pub(crate) struct HeldAllocation {
     pub(crate) kind: MemoryKind,
     pub(crate) bytes: u64,
     accounts: Option<Accounts>,
@@ -35,7 +35,7 @@ struct Counters {
     allocations: AtomicU64,
 }
 
-type AddressMap = Mutex<HashMap<(MemoryKind, u64), Held>>;
+type AddressMap = Mutex<HashMap<(MemoryKind, u64), HeldAllocation>>;
 
 #[derive(Default)]
 pub(crate) struct MemoryTable {
@@ -54,7 +54,7 @@ impl MemoryTable {
         kind: MemoryKind,
         bytes: u64,
         accounts: impl FnOnce() -> Option<(Accounts, u64)>,
-    ) -> Held {
+    ) -> HeldAllocation {
         let counters = &self.kinds[kind as usize];
         let current = counters.current_bytes.fetch_add(bytes, Relaxed).wrapping_add(bytes);
         let mut charged = None;
@@ -69,10 +69,10 @@ impl MemoryTable {
                 charged = Some(accounts);
             }
         }
-        Held { kind, bytes, accounts: charged }
+        HeldAllocation { kind, bytes, accounts: charged }
     }
 
-    pub(crate) fn free(&self, held: &Held) {
+    pub(crate) fn free(&self, held: &HeldAllocation) {
         self.kinds[held.kind as usize].current_bytes.fetch_sub(held.bytes, Relaxed);
         if let Some(accounts) = &held.accounts {
             for (account, _) in accounts.iter() {
@@ -87,7 +87,7 @@ impl MemoryTable {
         &self,
         recorder: &Recorder,
         key: (MemoryKind, u64),
-        allocate: impl FnOnce() -> Held,
+        allocate: impl FnOnce() -> HeldAllocation,
     ) {
         unless_reentered(|| {
             let mut map = lock(self.map_for(key.1));

@@ -11,12 +11,12 @@ use crate::record::Recorder;
 use crate::snapshot::{MetricTotals, OVERFLOW_NAME};
 
 /// The most metrics that one span or guard may add its time to.
-pub(crate) const MAX_METRICS_A_SCOPE: usize = 16;
+pub(crate) const MAX_METRICS_PER_SCOPE: usize = 16;
 /// The number that stands for all the metrics past the limit on names.
 pub(crate) const OVERFLOW_METRIC: u32 = 0;
 
 /// The numbers of the metrics that one span or guard adds its time to, each listed once.
-pub(crate) type MetricList = ArrayVec<u32, MAX_METRICS_A_SCOPE>;
+pub(crate) type MetricList = ArrayVec<u32, MAX_METRICS_PER_SCOPE>;
 
 /// How detailed a metric is. A metric whose level is above
 /// [`Builder::metric_level`](crate::Builder::metric_level) records nothing.

@@ -10,9 +10,9 @@ mod stats;
 mod timers;
 
 pub(crate) use self::account::{Account, Accounts};
-pub(crate) use self::memory::Held;
+pub(crate) use self::memory::HeldAllocation;
 pub use self::metrics::MetricLevel;
-pub(crate) use self::metrics::{MAX_METRICS_A_SCOPE, MetricList, Metrics, OVERFLOW_METRIC};
+pub(crate) use self::metrics::{MAX_METRICS_PER_SCOPE, MetricList, Metrics, OVERFLOW_METRIC};
 pub(crate) use self::resources::Change;
 pub(crate) use self::timers::{TimerKey, timer_key};
 use super::Recorder;

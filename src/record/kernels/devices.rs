@@ -7,7 +7,7 @@ use super::busy::BusyTime;
 use super::idle::{DueGaps, Event, EventKind, IdleTime};
 use super::queues::QueueStates;
 use super::stopwatch::Stopwatch;
-use super::{Device, QueueId, Run};
+use super::{Device, GpuOperation, QueueId};
 use crate::record::Recorder;
 use crate::snapshot::KernelDevice;
 
@@ -56,7 +56,7 @@ impl Devices {
         Some(self.times.entry(device).or_default())
     }
 
-    pub(super) fn add_run(&mut self, run: &Run) {
+    pub(super) fn add_run(&mut self, run: &GpuOperation) {
         if let Some(times) = self.times_of(run.device) {
             times.has_run = true;
             times.busy.add(run.start_ns, run.ns);

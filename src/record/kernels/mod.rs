@@ -1,5 +1,5 @@
 //! The totals of the GPU's work: kernels, copies and sets of memory. One such piece of work is a
-//! [`Run`].
+//! [`GpuOperation`].
 //!
 //! The work is reported by CUPTI, or by the program itself for a queue from `Profiler::gpu_queue`.
 //! Reports arrive late and on any thread, so the totals are not in the threads' shards, but in maps
@@ -34,7 +34,7 @@ pub(crate) use self::names::MAX_NAME_BYTES;
 pub(crate) use self::names::{KernelNames, NameId};
 use self::queues::Queues;
 pub(crate) use self::queues::{Outcome, QueueId, Ticket};
-pub(crate) use self::run::{Began, Device, Origin, Run, Site};
+pub(crate) use self::run::{Began, Device, GpuOperation, LaunchSite, Origin};
 use super::collect::Sums;
 use super::places::NodeId;
 use super::{Recorder, SeriesId};
@@ -62,7 +62,7 @@ pub(crate) const MAX_LEAD_NS: u64 = 1_000_000_000;
 /// The pieces of work that were reported together, and the counts of what was lost with them.
 #[derive(Default)]
 pub(crate) struct Batch<'a> {
-    pub(crate) runs: &'a [Run],
+    pub(crate) runs: &'a [GpuOperation],
     /// The events from which the gaps between pieces of work are found. An event with no device
     /// applies to every CUDA device.
     pub(crate) events: &'a [(Option<Device>, Event)],
@@ -174,7 +174,7 @@ impl WorkTotals {
     }
 
     /// Adds a piece of work, and returns whether it went to an overflow row.
-    fn add_run(&mut self, run: &Run) -> bool {
+    fn add_run(&mut self, run: &GpuOperation) -> bool {
         self.devices.add_run(run);
         if let Some(place) = run.place {
             let has_room = self.places.len() < MAX_PLACES || !place.is_folded;
@@ -192,7 +192,7 @@ impl WorkTotals {
     }
 }
 
-fn sums_of(run: &Run) -> KernelSums {
+fn sums_of(run: &GpuOperation) -> KernelSums {
     let only = |kind: KernelKind, amount: u64| Some(if run.kind == kind { amount } else { 0 });
     KernelSums {
         gpu_operations: 1,
@@ -252,7 +252,7 @@ impl Recorder {
         lock(&self.kernels.totals).devices.count_gaps(self, DueGaps::All);
     }
 
-    fn write_runs_to_timeline(&self, runs: &[Run]) {
+    fn write_runs_to_timeline(&self, runs: &[GpuOperation]) {
         if let Some(timeline) = self.timeline() {
             timeline.add_kernels(self, runs);
         }

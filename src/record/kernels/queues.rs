@@ -4,7 +4,7 @@
 //! A piece of work is *pending* from `begin_work` until `end_work`. Its [`Ticket`] carries all that
 //! is known of its launch, so the queue only has to count the pending pieces. A calibrated queue
 //! also lists when they were launched, since pending work may yet fill any gap after its launch.
-//! Finished work becomes a [`Run`], just as a kernel from CUPTI does.
+//! Finished work becomes a [`GpuOperation`], just as a kernel from CUPTI does.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Mutex;
@@ -15,7 +15,7 @@ use super::devices::Devices;
 use super::idle::{DueGaps, Event, EventKind};
 use super::queue_clock::{QueueClock, WorkTimes};
 use super::stopwatch::Stopwatch;
-use super::{Batch, Began, Device, MAX_AHEAD_NS, NameId, Run, Site};
+use super::{Batch, Began, Device, GpuOperation, LaunchSite, MAX_AHEAD_NS, NameId};
 use crate::base::interner::Names;
 use crate::base::sync::{OnceLock, lock};
 use crate::base::text::{MAX_BYTES, within};
@@ -44,7 +44,7 @@ pub(crate) struct Ticket {
     round: u32,
     name: NameId,
     /// It is `None` if the thread's spans could not be read.
-    site: Option<Site>,
+    site: Option<LaunchSite>,
     /// Its launch time as listed in `PendingWork::launches`. It is `None` if the queue was not
     /// calibrated then.
     listed_ns: Option<u64>,
@@ -264,7 +264,7 @@ impl Recorder {
         &self,
         queue: QueueId,
         name: &str,
-        site: impl FnOnce() -> Option<Site>,
+        site: impl FnOnce() -> Option<LaunchSite>,
     ) -> Option<Ticket> {
         let kernels = &self.kernels;
         if !self.is_enabled() || kernels.queues.is_finished() {
@@ -326,11 +326,11 @@ impl Recorder {
             None => (Began::Unknown, None),
         };
         self.add_queue_event(&mut totals.devices, queue, event.or(lost));
-        let runs = &[Run {
+        let runs = &[GpuOperation {
             name,
             kind: KernelKind::Kernel,
             place: site.and_then(|site| site.place),
-            origin: site.and_then(Site::origin_in_a_span),
+            origin: site.and_then(LaunchSite::origin_in_a_span),
             device,
             stream: 0,
             start_ns,
@@ -399,7 +399,7 @@ fn convert_to_host_clock(
     devices: &mut Devices,
     queue: QueueId,
     times: WorkTimes,
-    mut site: Option<Site>,
+    mut site: Option<LaunchSite>,
 ) -> (Began, Option<Event>) {
     let Some(QueueState { clock, .. }) = devices.queues.states.get_mut(&queue) else {
         return (Began::Unknown, None);
@@ -418,12 +418,12 @@ fn convert_to_host_clock(
 }
 
 /// The event for a piece of work, if its start on the host's clock is known and plausible.
-fn work_event(began: Began, times: WorkTimes, site: Option<Site>) -> Option<Event> {
+fn work_event(began: Began, times: WorkTimes, site: Option<LaunchSite>) -> Option<Event> {
     let start_ns = began.known_ns()?;
     let end_ns = start_ns.saturating_add(times.end_ns - times.start_ns);
     // Some programs call `work` only after the work has run. That call is not the work's launch.
     let is_launch = times.launch_ns <= end_ns || times.could_have_run_since_launch();
-    let launch = site.filter(|_| is_launch).map(Site::launch);
+    let launch = site.filter(|_| is_launch).map(LaunchSite::launch);
     (end_ns <= times.done_ns.saturating_add(MAX_AHEAD_NS))
         .then_some(Event { ns: start_ns, kind: EventKind::Work { end_ns, launch } })
 }

@@ -9,7 +9,7 @@ use crate::snapshot::KernelKind;
 /// One kernel, copy or set of memory that the GPU has run. Work on a program's own queue counts as
 /// a kernel.
 #[derive(Clone, Copy)]
-pub(crate) struct Run {
+pub(crate) struct GpuOperation {
     pub(crate) name: NameId,
     pub(crate) kind: KernelKind,
     /// Where it is counted. It is `None` if it was launched in no span, or if its launch was not
@@ -74,7 +74,7 @@ impl Began {
 
 /// What is known of a thread at the moment when it launches work for the GPU.
 #[derive(Clone, Copy)]
-pub(crate) struct Site {
+pub(crate) struct LaunchSite {
     /// The place of the thread's innermost entry, if it is in any.
     pub(crate) place: Option<Place>,
     pub(crate) origin: Origin,
@@ -84,7 +84,7 @@ pub(crate) struct Site {
     pub(crate) clears: Option<u64>,
 }
 
-impl Site {
+impl LaunchSite {
     pub(crate) fn launch(self) -> Launch {
         Launch { ns: self.origin.launch_ns, bookmark: self.bookmark }
     }

@@ -12,7 +12,7 @@ use super::{Timeline, start_block};
 use crate::base::interner::Names;
 use crate::base::sync::lock;
 use crate::record::cell::Cell;
-use crate::record::kernels::{Began, Device, NameId, Origin, Run};
+use crate::record::kernels::{Began, Device, GpuOperation, NameId, Origin};
 use crate::record::{Place, Recorder, SeriesId};
 use crate::snapshot::{IdleCause, Loss};
 
@@ -60,12 +60,12 @@ pub(crate) struct GpuInterval {
     ///   reported.
     /// - For a part of a gap, when that part ended.
     pub(crate) host_ns: u64,
-    pub(crate) what: What,
+    pub(crate) what: GpuIntervalKind,
 }
 
 /// What a [`GpuInterval`] stands for.
 #[derive(Clone, Copy)]
-pub(crate) enum What {
+pub(crate) enum GpuIntervalKind {
     /// The GPU time of an entry that was timed on a stream.
     Entry {
         self_ns: u64,
@@ -103,15 +103,15 @@ impl GpuInterval {
             Began::Unknown => 0,
         }]);
         let self_ns = match what {
-            What::Entry { self_ns } => self_ns,
-            What::Kernel { name, origin } => {
+            GpuIntervalKind::Entry { self_ns } => self_ns,
+            GpuIntervalKind::Kernel { name, origin } => {
                 tail_words.push(name.0.into());
                 if let Some(from) = origin {
                     tail_words.extend([from.thread, from.span.0.into(), from.entry_start_ns]);
                 }
                 0
             }
-            What::Idle(part) => {
+            GpuIntervalKind::Idle(part) => {
                 tail_words.extend(match part {
                     IdlePart::Cause(cause) => [0, cause as u64],
                     IdlePart::Span(series) => [1, series.0.into()],
@@ -126,11 +126,14 @@ impl GpuInterval {
 
     /// Decodes a record of the kind `Gpu`. It is the inverse of `words`.
     pub(super) fn read((entry, tail): (Entry, Tail<'_>)) -> Self {
-        let kernel = |name: u64, origin| What::Kernel { name: NameId(name as u32), origin };
+        let kernel =
+            |name: u64, origin| GpuIntervalKind::Kernel { name: NameId(name as u32), origin };
         let what = match *tail.ancestors {
             [_, name] => kernel(name, None),
-            [_, 0, cause] => What::Idle(IdlePart::Cause(IDLE_CAUSES[(cause as usize).min(2)])),
-            [_, _, series] => What::Idle(IdlePart::Span(SeriesId(series as u32))),
+            [_, 0, cause] => {
+                GpuIntervalKind::Idle(IdlePart::Cause(IDLE_CAUSES[(cause as usize).min(2)]))
+            }
+            [_, _, series] => GpuIntervalKind::Idle(IdlePart::Span(SeriesId(series as u32))),
             [_, name, thread, span, entry_start_ns] => kernel(
                 name,
                 Some(Origin {
@@ -140,7 +143,7 @@ impl GpuInterval {
                     launch_ns: entry.end_ns,
                 }),
             ),
-            _ => What::Entry { self_ns: entry.self_ns },
+            _ => GpuIntervalKind::Entry { self_ns: entry.self_ns },
         };
         let began = match tail.ancestors.first() {
             None | Some(0) => Began::Unknown,
@@ -220,7 +223,7 @@ impl Timeline {
         oldest_first.flat_map(read_block).filter(move |(position, _)| *position > after)
     }
 
-    pub(in crate::record) fn add_kernels(&self, recorder: &Recorder, runs: &[Run]) {
+    pub(in crate::record) fn add_kernels(&self, recorder: &Recorder, runs: &[GpuOperation]) {
         let writer = &mut *lock(&self.gpu.writer);
         for run in runs {
             let work = GpuInterval {
@@ -229,7 +232,7 @@ impl Timeline {
                 began: run.began,
                 ns: run.ns,
                 host_ns: run.origin.map_or_else(|| recorder.clock.now(), |origin| origin.launch_ns),
-                what: What::Kernel { name: run.name, origin: run.origin },
+                what: GpuIntervalKind::Kernel { name: run.name, origin: run.origin },
             };
             self.write_gpu(recorder, writer, &work);
         }
@@ -246,7 +249,8 @@ impl Timeline {
         let (series, stream) =
             (Place::NOWHERE.series, self.stream_of(recorder, writer, (device, None)));
         for &(part, start_ns, ns) in parts {
-            let (began, host_ns, what) = (Began::At(start_ns), start_ns + ns, What::Idle(part));
+            let (began, host_ns, what) =
+                (Began::At(start_ns), start_ns + ns, GpuIntervalKind::Idle(part));
             self.write_gpu(
                 recorder,
                 writer,

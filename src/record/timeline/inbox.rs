@@ -17,7 +17,7 @@ use crate::record::SeriesId;
 /// make.
 pub(crate) const SHORTEST_KEPT_NS: u64 = 100_000;
 /// How many of a series' longest calls are kept.
-pub(crate) const LONGEST: usize = 3;
+pub(crate) const LONGEST_CALLS_KEPT: usize = 3;
 /// A stall takes at least this much longer than a usual call. Any less could be the scheduler's
 /// doing, since it can hold up any call for one of its ticks, which are 4 ms on most systems.
 pub(crate) const LEAST_STALL_NS: u64 = 5_000_000;
@@ -50,8 +50,8 @@ pub(crate) struct SeriesInbox {
     first_end_ns: AtomicU64,
     /// The lengths of the longest calls. They stay here after the calls have been taken from
     /// `longest`.
-    longest_ns: [AtomicU64; LONGEST],
-    longest: [CallBox; LONGEST],
+    longest_ns: [AtomicU64; LONGEST_CALLS_KEPT],
+    longest: [CallBox; LONGEST_CALLS_KEPT],
     /// How many of the calls in the shared queue are from this series.
     queued: AtomicUsize,
 }
@@ -96,7 +96,7 @@ impl Inbox {
     }
 
     /// The inbox of a series, which is made when the first of its calls ends.
-    pub(crate) fn gate(&self, (series, length_kind): Peers) -> &SeriesInbox {
+    pub(crate) fn of_series(&self, (series, length_kind): Peers) -> &SeriesInbox {
         let cell = &self.by_series.at(series.0)[length_kind as usize];
         cell.get().unwrap_or_else(|| {
             // It is allocated before `get_or_init`, and not inside it. The program's allocator may
@@ -113,7 +113,7 @@ impl Inbox {
     }
 
     /// The inbox of every series that has one.
-    pub(crate) fn gates(&self) -> impl Iterator<Item = (Peers, &SeriesInbox)> {
+    pub(crate) fn all_series(&self) -> impl Iterator<Item = (Peers, &SeriesInbox)> {
         self.by_series.iter().flat_map(|(series, inboxes)| {
             let both = [LengthKind::Entry, LengthKind::Lifetime].into_iter().zip(inboxes);
             both.filter_map(move |(length_kind, inbox)| {
@@ -122,15 +122,15 @@ impl Inbox {
         })
     }
 
-    /// Whether a call may be a stall. `pace_ns` is the recent average of its series on its thread.
+    /// Whether a call may be a stall. `recent_average_ns` is the recent average of its series on its thread.
     /// A call that began before any call of its series had ended belongs to the warm-up, and is no
     /// stall.
-    pub(crate) fn suspects(
+    pub(crate) fn may_be_stall(
         &self,
         series: &SeriesInbox,
         start_ns: u64,
         ns: u64,
-        pace_ns: u64,
+        recent_average_ns: u64,
     ) -> bool {
         let threshold_ns = series.threshold_ns.load(Relaxed);
         if ns < threshold_ns.max(LEAST_STALL_NS) || start_ns < series.first_end_ns.load(Relaxed) {
@@ -141,7 +141,7 @@ impl Inbox {
         // average rises with each call in the queue. That leaves room for real stalls.
         let taken = series.queued.load(Relaxed) + self.queued.load(Relaxed);
         let crowding = if threshold_ns == 0 { taken.saturating_sub(QUEUE_LEN / 2) / 32 } else { 0 };
-        ns / (LEAST_STALL_FACTOR + crowding as u64) >= pace_ns
+        ns / (LEAST_STALL_FACTOR + crowding as u64) >= recent_average_ns
     }
 
     /// Leaves a call for the thread of `slow/`. It returns false if a slow call may be lost for
@@ -150,7 +150,7 @@ impl Inbox {
         let (ns, beaten) = (call.entry.ns, series.beaten_by(call.entry.ns));
         // A possible stall goes to the queue if there is room. In a box for the longest calls, a
         // still longer call could replace it before it was taken.
-        if call.is_suspect && self.enqueue(series, call, details) {
+        if call.may_be_stall && self.enqueue(series, call, details) {
             if let Some(position) = beaten {
                 series.longest_ns[position].fetch_max(ns, Relaxed);
             }
@@ -161,7 +161,7 @@ impl Inbox {
         if is_boxed {
             self.has_longest.store(true, Release);
         }
-        if call.is_suspect {
+        if call.may_be_stall {
             return false;
         }
         // If the call is still among the longest, another thread was using its box, so try the
@@ -203,12 +203,12 @@ impl Inbox {
         let mut calls = Vec::new();
         if self.has_longest.swap(false, Acquire) {
             calls.extend(
-                self.gates().flat_map(|(_, series)| &series.longest).filter_map(CallBox::take),
+                self.all_series().flat_map(|(_, series)| &series.longest).filter_map(CallBox::take),
             );
         }
         if self.queued.load(Relaxed) > 0 {
             for (call, details) in self.queue.iter().filter_map(CallBox::take) {
-                self.uncount_queued_call(self.gate(call.peers()));
+                self.uncount_queued_call(self.of_series(call.peers()));
                 calls.push((call, details));
             }
         }
@@ -218,7 +218,7 @@ impl Inbox {
 
     /// Forgets every series' threshold, first call and longest lengths, for a `clear`.
     pub(in crate::record) fn reset(&self) {
-        for (_, series) in self.gates() {
+        for (_, series) in self.all_series() {
             series.set_threshold(0);
             series.first_end_ns.store(u64::MAX, Relaxed);
             for length in &series.longest_ns {

@@ -11,7 +11,7 @@ use crate::record::{Recorder, Shard};
 /// A reader of the records that were written for one shard. Those are one thread's records, or
 /// those of several threads if the shard has passed from one to the next.
 #[derive(Clone, Copy)]
-pub(crate) struct Lane<'a> {
+pub(crate) struct ShardReader<'a> {
     pub(crate) shard_number: u32,
     timeline: &'a Timeline,
     recorder: &'a Recorder,
@@ -27,17 +27,17 @@ pub(crate) enum Direction {
 }
 
 impl Recorder {
-    pub(crate) fn lanes(&self) -> impl Iterator<Item = Lane<'_>> {
+    pub(crate) fn lanes(&self) -> impl Iterator<Item = ShardReader<'_>> {
         (0..self.shards.len() as u32).filter_map(|number| self.lane(number))
     }
 
-    pub(crate) fn lane(&self, shard_number: u32) -> Option<Lane<'_>> {
+    pub(crate) fn lane(&self, shard_number: u32) -> Option<ShardReader<'_>> {
         let (timeline, shard) = (self.timeline()?, self.shards.get(shard_number)?);
-        Some(Lane { shard_number, timeline, recorder: self, shard })
+        Some(ShardReader { shard_number, timeline, recorder: self, shard })
     }
 }
 
-impl<'a> Lane<'a> {
+impl<'a> ShardReader<'a> {
     /// The thread that has the shard now.
     pub(crate) fn thread(&self) -> ThreadName {
         ThreadName::of(self.shard)

@@ -42,7 +42,7 @@ pub(crate) struct LongCall {
     pub(crate) entry: Entry,
     /// The recent average length of the series' calls on this thread, before this call. It is zero
     /// if there were none.
-    pub(crate) pace_ns: u64,
+    pub(crate) recent_average_ns: u64,
     /// How many times the totals had been cleared when it ended.
     pub(crate) clears: u64,
     /// The thread on which it ended, and the number of that thread's shard.
@@ -54,7 +54,7 @@ pub(crate) struct LongCall {
     /// program stores the span and enters it again for unrelated work.
     pub(crate) owns_its_span: bool,
     /// Whether the hook found that it may be a stall, and not merely one of the longest calls.
-    pub(crate) is_suspect: bool,
+    pub(crate) may_be_stall: bool,
     /// The call's own links. If it has none, the links of the nearest entry around it that has any.
     pub(crate) links: LinkRange,
     pub(crate) around: Around,
@@ -62,14 +62,14 @@ pub(crate) struct LongCall {
 
 impl Entry {
     /// Which kind of length this record's `ns` is.
-    pub(crate) fn measure(&self) -> LengthKind {
+    pub(crate) fn length_kind(&self) -> LengthKind {
         if self.kind.is_entry() { LengthKind::Entry } else { LengthKind::Lifetime }
     }
 }
 
 impl LongCall {
     pub(crate) fn peers(&self) -> Peers {
-        (self.entry.series, self.entry.measure())
+        (self.entry.series, self.entry.length_kind())
     }
 
     /// Whether `span` is the call's own span, or one of the spans around it.
@@ -82,8 +82,8 @@ impl LongCall {
         let LinkRange { span, since_ns, first, count } = self.links;
         let mut words = Words::from_iter(self.entry.head());
         words.extend(self.thread.0);
-        words.extend([self.pace_ns, self.clears, self.shard.into(), self.depth as u64]);
-        words.extend([self.owns_its_span.into(), self.is_suspect.into()]);
+        words.extend([self.recent_average_ns, self.clears, self.shard.into(), self.depth as u64]);
+        words.extend([self.owns_its_span.into(), self.may_be_stall.into()]);
         words.extend([span.0.into(), since_ns, first, count, self.around.len() as u64]);
         words.extend(self.around.iter().map(|key| u64::from(key.0)));
         words.extend(details.iter().copied());
@@ -94,19 +94,19 @@ impl LongCall {
     fn read(words: &[u64]) -> Option<(Self, Vec<u64>)> {
         let (head, words) = words.split_first_chunk::<4>()?;
         let (&thread, words) = words.split_first_chunk()?;
-        let (&[pace_ns, clears, shard, depth, owns_its_span, is_suspect], words) =
+        let (&[recent_average_ns, clears, shard, depth, owns_its_span, may_be_stall], words) =
             words.split_first_chunk()?;
         let (&[span, since_ns, first, count, around], words) = words.split_first_chunk()?;
         let (around, details) = words.split_at_checked(around as usize)?;
         let call = Self {
             entry: records(head).next()?.0,
-            pace_ns,
+            recent_average_ns,
             clears,
             thread: ThreadName(thread),
             shard: shard as u32,
             depth: depth as usize,
             owns_its_span: owns_its_span != 0,
-            is_suspect: is_suspect != 0,
+            may_be_stall: may_be_stall != 0,
             links: LinkRange { span: SpanKey(span as u32), since_ns, first, count },
             around: around.iter().map(|&key| SpanKey(key as u32)).collect(),
         };

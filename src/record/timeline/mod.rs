@@ -26,13 +26,13 @@ pub(crate) use self::entry::{Ancestor, Entry, Kind, MAX_ANCESTORS, SpanKey, Tail
 use self::gpu::GpuChain;
 #[cfg(feature = "timeline")]
 pub(crate) use self::gpu::GpuPosition;
-pub(crate) use self::gpu::{GpuInterval, IdlePart, What};
+pub(crate) use self::gpu::{GpuInterval, GpuIntervalKind, IdlePart};
 use self::inbox::Inbox;
 pub(crate) use self::inbox::SHORTEST_KEPT_NS;
 #[cfg(feature = "timeline")]
-pub(crate) use self::inbox::{LEAST_STALL_FACTOR, LEAST_STALL_NS, LONGEST};
+pub(crate) use self::inbox::{LEAST_STALL_FACTOR, LEAST_STALL_NS, LONGEST_CALLS_KEPT};
 #[cfg(feature = "timeline")]
-pub(crate) use self::lanes::{Direction, Lane};
+pub(crate) use self::lanes::{Direction, ShardReader};
 pub(crate) use self::links::{LinkRange, SpanLinks};
 #[cfg(feature = "timeline")]
 pub(crate) use self::long_call::Peers;
@@ -50,7 +50,7 @@ pub(crate) struct Timeline {
 }
 
 /// The handle through which one thread writes to the ring.
-pub(crate) struct Writer<'a> {
+pub(crate) struct RingWriter<'a> {
     ring: &'a Ring,
     cursor: Cursor,
     shard: &'a Shard,
@@ -68,12 +68,12 @@ impl Timeline {
     }
 
     /// A writer for the calling thread, which has just taken `shard`.
-    pub(crate) fn writer<'a>(&'a self, shard: &'a Shard) -> Writer<'a> {
+    pub(crate) fn writer<'a>(&'a self, shard: &'a Shard) -> RingWriter<'a> {
         let thread = ThreadName::current();
         for (cell, word) in shard.timeline.thread.iter().zip(thread.0) {
             cell.set(word);
         }
-        Writer { ring: &self.ring, cursor: Cursor::default(), shard, thread }
+        RingWriter { ring: &self.ring, cursor: Cursor::default(), shard, thread }
     }
 }
 
@@ -95,7 +95,7 @@ fn start_block<const PIECES: usize>(
     is_written
 }
 
-impl Writer<'_> {
+impl RingWriter<'_> {
     pub(crate) fn thread(&self) -> ThreadName {
         self.thread
     }
@@ -126,7 +126,7 @@ impl Writer<'_> {
     }
 }
 
-impl Drop for Writer<'_> {
+impl Drop for RingWriter<'_> {
     fn drop(&mut self) {
         self.ring.release(&mut self.cursor);
     }

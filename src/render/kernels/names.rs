@@ -66,7 +66,7 @@ impl<'a> KernelNames<'a> {
 /// A short form that depends on nothing but the name, and so is the same in every process, as the
 /// label of an exported metric must be.
 #[cfg(any(feature = "otel", feature = "otlp", feature = "live"))]
-pub(crate) fn alone(name: &str, bytes: usize) -> String {
+pub(crate) fn stable_short_name(name: &str, bytes: usize) -> String {
     let form = printable(&bare(name));
     if form == name && name.len() <= bytes { form } else { with_hash(&form, name, bytes) }
 }

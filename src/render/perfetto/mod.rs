@@ -28,7 +28,7 @@ impl SlowCall {
     pub fn to_pftrace(&self) -> Vec<u8> {
         let track =
             |name: &str| Track { name: name.to_owned(), kind: TrackKind::Other, moved_ns: 0 };
-        let slice = |&SlowSlice(part, track, offset_ns, ns): &SlowSlice| TraceSlice {
+        let slice = |&SlowSlice { part, track, offset_ns, ns }: &SlowSlice| TraceSlice {
             track: track as u32,
             series: part as u32,
             start_ns: self.start_unix_ns.saturating_add(offset_ns),
@@ -44,7 +44,12 @@ impl SlowCall {
         };
         // An async call is not an entry, and so is not among the slices. The call itself therefore
         // gets a slice too, on a track of its own.
-        let whole = slice(&SlowSlice(self.parts.len(), self.tracks.len(), 0, self.duration_ns));
+        let whole = slice(&SlowSlice {
+            part: self.parts.len(),
+            track: self.tracks.len(),
+            offset_ns: 0,
+            ns: self.duration_ns,
+        });
         let details = self.details.clone().into_iter().collect();
         trace.slices.insert(0, TraceSlice { details, ..whole });
         trace.series.push(self.id.clone());

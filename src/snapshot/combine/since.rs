@@ -45,7 +45,7 @@ impl Snapshot {
     pub fn since(&self, earlier: &Self) -> Result<Self, Error> {
         let problem = if self.processes != earlier.processes {
             "the snapshots are of different processes"
-        } else if self.age() < earlier.age() {
+        } else if self.sequence_key() < earlier.sequence_key() {
             "the snapshot given as the earlier is the later"
         } else if self.clears != earlier.clears {
             "the totals were cleared between the snapshots"

@@ -193,7 +193,8 @@ impl SeriesReader<'_> {
     /// timed by that, and otherwise its host time again.
     fn lengths_ns(&self, series: &Series) -> BusyAndLatency {
         let latency_ns = series.lifetime_ns.filter(|_| self.has_latency(series));
-        [series.busy_ns(), latency_ns.unwrap_or(series.busy_ns())].map(|ns| ns as f64)
+        [series.host_and_open_ns(), latency_ns.unwrap_or(series.host_and_open_ns())]
+            .map(|ns| ns as f64)
     }
 }
 

@@ -43,7 +43,7 @@ impl<'a, 'b> Unmatched<'a, 'b> {
             // A wait is never entered, and so is not in the call tree. Nothing shows whether some
             // span holds it, so it is given the benefit of the doubt and counts as its own holder.
             let is_wait =
-                row.series.busy_ns() == 0 && row.series.closed > 0 && row.parent.is_none();
+                row.series.host_and_open_ns() == 0 && row.series.closed > 0 && row.parent.is_none();
             let holder = if is_on_both_sides || is_wait {
                 Some(row.span())
             } else {

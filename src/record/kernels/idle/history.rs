@@ -131,13 +131,18 @@ struct LongRing {
 impl SpanHistories {
     /// Starts the history of the thread that has this shard. The thread has been at `whereabouts`
     /// since `since_ns`, and nothing is known of the time before.
-    pub(crate) fn writer(&self, shard: u32, since_ns: u64, whereabouts: Whereabouts) -> Writer<'_> {
+    pub(crate) fn writer(
+        &self,
+        shard: u32,
+        since_ns: u64,
+        whereabouts: Whereabouts,
+    ) -> HistoryWriter<'_> {
         let history = &**self.all.at(shard).get_or_init(|| {
             let (written, has_launched, long) = Default::default();
             Box::new(SpanHistory { written, has_launched, short: zeros(SHORT_STEPS), long })
         });
         let written = history.written.load(Relaxed);
-        let mut writer = Writer {
+        let mut writer = HistoryWriter {
             ring: history.steps(),
             written,
             next_upkeep: written,
@@ -291,7 +296,7 @@ impl SpanHistory {
 }
 
 /// The handle through which a thread writes its own history.
-pub(crate) struct Writer<'a> {
+pub(crate) struct HistoryWriter<'a> {
     ring: &'a [Pair],
     written: u64,
     /// The number of the step after which `do_upkeep` has to run.
@@ -302,7 +307,7 @@ pub(crate) struct Writer<'a> {
     shard: u32,
 }
 
-impl Writer<'_> {
+impl HistoryWriter<'_> {
     /// Notes where the thread is from `ns` on.
     #[inline]
     pub(crate) fn note(&mut self, ns: u64, whereabouts: Whereabouts) {

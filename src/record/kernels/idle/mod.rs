@@ -21,7 +21,7 @@ use std::collections::VecDeque;
 
 pub(crate) use self::gaps::{Event, EventKind, Launch};
 use self::gaps::{GapAndWork, GapFinder};
-pub(crate) use self::history::{Bookmark, SpanHistories, Whereabouts, Writer};
+pub(crate) use self::history::{Bookmark, HistoryWriter, SpanHistories, Whereabouts};
 use self::sums::IdleSums;
 use super::Device;
 use crate::record::Recorder;

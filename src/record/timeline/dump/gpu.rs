@@ -10,7 +10,7 @@ use foldhash::HashMap;
 
 use super::key_of;
 use crate::record::kernels::MAX_LEAD_NS;
-use crate::record::timeline::{Entry, GpuInterval, SpanKey, What};
+use crate::record::timeline::{Entry, GpuInterval, GpuIntervalKind, SpanKey};
 
 /// The most timed entries that are remembered until their GPU time is drawn.
 const MAX_TIMED: usize = 16_384;
@@ -37,7 +37,7 @@ pub(super) struct SliceLayout {
 
 /// When a kernel was launched, if that was seen.
 fn launch_ns(work: &GpuInterval) -> Option<u64> {
-    matches!(work.what, What::Kernel { origin: Some(_), .. }).then_some(work.host_ns)
+    matches!(work.what, GpuIntervalKind::Kernel { origin: Some(_), .. }).then_some(work.host_ns)
 }
 
 /// When the work began according to the GPU. It is `None` if that is not known, or is too long
@@ -79,15 +79,15 @@ impl GpuLayout {
         let reported_start_ns = reported_start_ns(work);
         let guess_ns = launch_ns(work).unwrap_or(work.host_ns.saturating_sub(work.ns));
         let (start_ns, from) = match work.what {
-            What::Kernel { origin, .. } => {
+            GpuIntervalKind::Kernel { origin, .. } => {
                 let moved_ns =
                     reported_start_ns.map(|ns| ns.saturating_add(self.moved_ns(work.stream)));
                 let in_a_span = origin.filter(|from| from.span != SpanKey::of(0));
                 let from = in_a_span.map(|from| key_of(from.span, from.entry_start_ns));
                 (moved_ns.unwrap_or(guess_ns), from)
             }
-            What::Idle(_) => (reported_start_ns.unwrap_or(guess_ns), None),
-            What::Entry { .. } => {
+            GpuIntervalKind::Idle(_) => (reported_start_ns.unwrap_or(guess_ns), None),
+            GpuIntervalKind::Entry { .. } => {
                 let entry = self.take_timed_entry(work);
                 // An idle GPU can reach the event at an entry's start just before the host reads
                 // its clock for that entry. So the GPU time is drawn from a nanosecond after the

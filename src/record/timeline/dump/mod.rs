@@ -27,7 +27,7 @@ pub(crate) use self::unfinished::UnfinishedCall;
 use self::unfinished::{OpenDetails, Unfinished, UnfinishedSlice};
 use super::entry::{Entry, Kind, SpanKey, Tail, ThreadName, records};
 use super::ring::BlockCopy;
-use super::{GpuInterval, Timeline, What, details};
+use super::{GpuInterval, GpuIntervalKind, Timeline, details};
 use crate::record::kernels::FunctionId;
 use crate::record::{Control, Recorder};
 use crate::snapshot::{Trace, TraceSlice};
@@ -225,9 +225,9 @@ impl Dump {
 
     fn gpu_slice(&mut self, work: &GpuInterval) -> TraceSlice {
         let (name, is_timed) = match work.what {
-            What::Entry { .. } => (NameKey::Series(work.series), true),
-            What::Kernel { name, .. } => (NameKey::Kernel(name), false),
-            What::Idle(part) => (NameKey::Idle(part), false),
+            GpuIntervalKind::Entry { .. } => (NameKey::Series(work.series), true),
+            GpuIntervalKind::Kernel { name, .. } => (NameKey::Kernel(name), false),
+            GpuIntervalKind::Idle(part) => (NameKey::Idle(part), false),
         };
         let (mut slice, layout) =
             (self.slice(TrackKey::Stream(work.stream), name, &[]), self.gpu.lay_out(work));

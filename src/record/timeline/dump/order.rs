@@ -16,7 +16,7 @@ use super::unfinished::Unfinished;
 use super::{Drawn, drawn_records};
 use crate::record::timeline::entry::ThreadName;
 use crate::record::timeline::ring::{BlockCopy, Ring};
-use crate::record::timeline::{GpuInterval, What};
+use crate::record::timeline::{GpuInterval, GpuIntervalKind};
 
 /// Which of a block's records a visit reads, and what it does with them. Of visits that are due at
 /// the same time, the one whose purpose is listed last here is made first.
@@ -32,8 +32,8 @@ impl Purpose {
     /// The purpose of the visit that draws this interval. Gaps are drawn with the kernels.
     pub(super) fn to_draw(work: &GpuInterval) -> Self {
         match work.what {
-            What::Entry { .. } => Self::DrawGpuTimes,
-            What::Kernel { .. } | What::Idle(_) => Self::DrawKernels,
+            GpuIntervalKind::Entry { .. } => Self::DrawGpuTimes,
+            GpuIntervalKind::Kernel { .. } | GpuIntervalKind::Idle(_) => Self::DrawKernels,
         }
     }
 }

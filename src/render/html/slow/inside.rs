@@ -58,15 +58,14 @@ fn parts_table(report: &Report<'_>, call: &SlowCall, parts: &[SlowPart]) -> Opti
 /// The rows of the waterfall. Each track's slices are sorted by their starts, with an outer slice
 /// before those inside it.
 fn tracks(report: &Report<'_>, call: &SlowCall) -> Value {
-    let slices = call.slices.iter().filter(|slice| slice.0 < MAX_PARTS).take(MAX_SLICES);
+    let slices = call.slices.iter().filter(|slice| slice.part < MAX_PARTS).take(MAX_SLICES);
     let mut slices: Vec<SlowSlice> = slices.copied().collect();
-    slices.sort_by_key(|&SlowSlice(_, track, start_ns, ns)| (track, start_ns, Reverse(ns)));
+    slices.sort_by_key(|slice| (slice.track, slice.offset_ns, Reverse(slice.ns)));
     let track = |slices: &[SlowSlice]| {
-        let each =
-            slices.iter().map(|&SlowSlice(part, _, start_ns, ns)| json!([part, start_ns, ns]));
-        json!({"name": report.names.text(&call.tracks[slices[0].1]), "slices": Value::from_iter(each)})
+        let each = slices.iter().map(|slice| json!([slice.part, slice.offset_ns, slice.ns]));
+        json!({"name": report.names.text(&call.tracks[slices[0].track]), "slices": Value::from_iter(each)})
     };
-    slices.chunk_by(|a, b| a.1 == b.1).map(track).collect()
+    slices.chunk_by(|a, b| a.track == b.track).map(track).collect()
 }
 
 /// The call's file for Perfetto, in hexadecimal.

@@ -16,12 +16,12 @@ pub(crate) const MAX_STREAM_NAMES: usize = 1000;
 /// The top bit is [`UNTIMED`]. The other bits are zero for the thread's attached stream, and
 /// otherwise one more than the number of a stream's name.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub(crate) struct Route(pub(crate) u32);
+pub(crate) struct StreamChoice(pub(crate) u32);
 
 /// The bit that `gpu.timing = false` sets.
 const UNTIMED: u32 = 1 << 31;
 
-impl Route {
+impl StreamChoice {
     /// The number of the stream's name, or `None` for the thread's attached stream.
     #[inline]
     pub(super) fn name_number(self) -> Option<u32> {
@@ -43,11 +43,11 @@ impl Route {
 
 /// What a span's own fields say of its stream. It is atomic, since any thread may record a field.
 #[derive(Default)]
-pub(crate) struct SpanRoute(AtomicU32);
+pub(crate) struct SpanStreamChoice(AtomicU32);
 
-impl SpanRoute {
-    pub(crate) fn get(&self) -> Route {
-        Route(self.0.load(Relaxed))
+impl SpanStreamChoice {
+    pub(crate) fn get(&self) -> StreamChoice {
+        StreamChoice(self.0.load(Relaxed))
     }
 
     pub(crate) fn reset(&self) {
@@ -57,12 +57,12 @@ impl SpanRoute {
 
 /// One of the span fields `gpu.stream` and `gpu.timing`.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Field {
+pub(crate) enum StreamField {
     Stream,
     Timing,
 }
 
-impl Field {
+impl StreamField {
     /// The field of this name. A build that can have no stream ignores both fields.
     pub(crate) fn named(name: &str) -> Option<Self> {
         match name {
@@ -76,30 +76,35 @@ impl Field {
 
 /// Gives each name of a stream a number. A span may use a name before `name_stream` has given it
 /// to a stream, so the name gets its number from whichever of the two comes first.
-pub(crate) struct Routes(Names<()>);
+pub(crate) struct StreamNames(Names<()>);
 
-impl Default for Routes {
+impl Default for StreamNames {
     fn default() -> Self {
         Self(Names::new(MAX_STREAM_NAMES, []))
     }
 }
 
-impl Routes {
+impl StreamNames {
     /// The number of a name, or `None` if the name is new and there is no room for more.
     pub(crate) fn number(&self, name: &str) -> Option<u32> {
         self.0.number(name, || ())
     }
 
     /// Applies one field to a span. It returns false if the field cannot have that value.
-    pub(crate) fn set(&self, span: &SpanRoute, field: Field, value: Value<'_>) -> bool {
+    pub(crate) fn set(
+        &self,
+        span: &SpanStreamChoice,
+        field: StreamField,
+        value: Value<'_>,
+    ) -> bool {
         let old = span.get().0;
         // A name past the limit gets a number that no stream has, so the span's entries are counted
         // as being on an unknown stream.
         let stream_bits = |name: &str| self.number(name).unwrap_or(MAX_STREAM_NAMES as u32) + 1;
         let with_timing = |on: bool| if on { old & !UNTIMED } else { old | UNTIMED };
         let new = match field {
-            Field::Stream => value.read(|name| Some(old & UNTIMED | stream_bits(name))),
-            Field::Timing => value.read(|text| text.parse().ok()).map(with_timing),
+            StreamField::Stream => value.read(|name| Some(old & UNTIMED | stream_bits(name))),
+            StreamField::Timing => value.read(|text| text.parse().ok()).map(with_timing),
         };
         let Some(new) = new else { return false };
         span.0.store(new, Relaxed);
