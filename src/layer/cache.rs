@@ -189,12 +189,7 @@ impl<'a> Cache<'a> {
         }
     }
 
-    /// What `callsite` gives, if the thread has asked that lately.
     #[inline(always)]
-    pub(super) fn recent_callsite(&self, metadata: &Metadata<'_>) -> Option<&NewSpan> {
-        self.callsites.recent(address(metadata))
-    }
-
     pub(super) fn callsite(&mut self, metadata: &'static Metadata<'static>) -> NewSpan {
         let find = || {
             if !self.tracker.filter.wants(metadata) {

@@ -1,6 +1,7 @@
 //! The hooks: what happens when a span is made, given a value, entered, exited or closed.
 //!
-//! All of those but `record` try the fast way first, and take the general way if that gives `None`.
+//! Each hook finds the calling thread's state and leaves the work to `thread/`. `enter` tries the fast
+//! way first, and takes the general way if that gives `None`.
 
 use std::sync::Arc;
 
@@ -9,7 +10,6 @@ use tracing_core::{Event, Metadata};
 
 use super::fields::Reader;
 use super::slots::{IGNORED, Parent, Sharing};
-use super::thread::Thread;
 use super::{Tracker, local};
 use crate::base::threads::is_unprofiled;
 use crate::snapshot::Loss;
@@ -39,33 +39,24 @@ impl Tracker {
 
     #[inline(always)]
     pub(super) fn open(self: &Arc<Self>, attrs: &Attributes<'_>, span: u64, spans: &impl Spans) {
-        match local::with_latest(
+        let plan_to_read = local::with(
             self,
             #[inline(always)]
-            |thread| thread.open_fast(span, attrs),
-        ) {
-            Some(None) => {}
-            Some(Some(plan)) => self.read_new_fields(attrs, span, plan),
-            None => self.open_in_general(attrs, span, spans),
-        }
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn open_in_general(self: &Arc<Self>, attrs: &Attributes<'_>, span: u64, spans: &impl Spans) {
-        let open = |thread: &mut Thread<'_>| {
-            let parent = match thread.current_span().filter(|_| attrs.is_contextual()) {
-                Some(id) => Parent { id, is_named: false },
-                None => self.find_parent(attrs, span, spans),
-            };
-            thread.open(span, attrs.metadata(), parent)
-        };
-        if let Some(Some(plan)) = local::with(self, open) {
+            |thread| {
+                let parent = match thread.current_span() {
+                    Some(id) if attrs.is_contextual() => Parent { id, is_named: false },
+                    _ => self.find_parent(attrs, span, spans),
+                };
+                thread.open(span, attrs.metadata(), parent)
+            },
+        );
+        if let Some(Some(plan)) = plan_to_read {
             self.read_new_fields(attrs, span, plan);
         }
     }
 
     /// The parent of a span that names one, or whose thread may be in a span that we cannot see.
+    #[inline(never)]
     fn find_parent(&self, attrs: &Attributes<'_>, span: u64, spans: &impl Spans) -> Parent {
         let id = match attrs.parent().map(Id::into_u64) {
             Some(named) if self.slots.get(named).is_some() => named,
@@ -140,18 +131,11 @@ impl Tracker {
 
     #[inline(always)]
     pub(super) fn exit(self: &Arc<Self>, span: u64) {
-        local::with_latest(
+        local::with(
             self,
             #[inline(always)]
-            |thread| thread.exit_fast(span),
-        )
-        .unwrap_or_else(|| self.exit_in_general(span));
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn exit_in_general(self: &Arc<Self>, span: u64) {
-        local::with(self, |thread| thread.exit(span));
+            |thread| thread.exit(span),
+        );
     }
 
     /// Ends the call of a span that has lost its last handle, and that still has children.
@@ -171,26 +155,20 @@ impl Tracker {
     /// It returns the id of the span's parent, if that may be about to close because of this span.
     #[inline(always)]
     pub(super) fn close(self: &Arc<Self>, span: u64, spans: &impl Spans) -> Option<u64> {
-        match local::with_latest(
+        let closed = local::with(
             self,
             #[inline(always)]
-            |thread| thread.close_fast(span),
-        ) {
-            Some(()) => None,
-            None => self.close_in_general(span, spans),
+            |thread| thread.close(span, spans),
+        );
+        if let Some(parent) = closed {
+            return parent;
         }
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn close_in_general(self: &Arc<Self>, span: u64, spans: &impl Spans) -> Option<u64> {
-        local::with(self, |thread| thread.close(span, spans)).unwrap_or_else(|| {
-            // A span may close on a thread whose state is out of reach. Its slot is freed even so.
-            let slot = self.slots.get(span)?;
+        // A span may close on a thread whose state is out of reach. Its slot is freed even so.
+        if let Some(slot) = self.slots.get(span) {
             slot.empty();
             slot.close(span);
-            None
-        })
+        }
+        None
     }
 
     /// `our_id` gives our id for the parent that the event may name.

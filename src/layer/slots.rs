@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 use super::call::CallTimes;
 use super::extras::Extras;
 use super::pending::Pending;
-use super::table::{INDEX_MASK, SPARE_BIT, SpanTable};
+use super::table::{SPARE_BIT, SpanTable};
 use crate::base::sync::OnceLock;
 use crate::gpu::StreamChoice;
 use crate::record::timeline::{Details, SpanDetails};
@@ -146,7 +146,7 @@ pub(super) struct Slots {
 
 impl Slots {
     pub(super) fn new() -> Self {
-        let vacant = Slot { id: (INDEX_MASK | CLOSED).into(), ..Slot::default() };
+        let vacant = Slot { id: CLOSED.into(), ..Slot::default() };
         Self { table: SpanTable::default(), vacant }
     }
 
@@ -228,12 +228,6 @@ impl Slot {
         let result = read()?;
         fence(Acquire);
         self.is_of(id).then_some((id, result))
-    }
-
-    /// Whether a new span belongs here. A subscriber tends to reuse the position it freed last.
-    #[inline]
-    pub(super) fn has_position_of(&self, id: u64) -> bool {
-        (self.id.load(Relaxed) ^ id) & INDEX_MASK == 0
     }
 
     /// Gives an empty slot to a new span.

@@ -15,8 +15,6 @@ const THREADS: u64 = if usize::BITS == 64 { 4096 } else { 128 };
 /// A thread's live spans would fill the address space, or half a terabyte, before they got this many.
 const SPANS_PER_THREAD: u64 = if usize::BITS == 64 { 1 << 32 } else { 1 << 22 };
 
-/// The bits of an id that choose its element.
-pub(super) const INDEX_MASK: u64 = (THREADS - 1) << POSITION_BITS | (SPANS_PER_THREAD - 1);
 /// A bit that no id has, since no slab grows that far.
 pub(super) const SPARE_BIT: u64 = 1 << (POSITION_BITS - 1);
 

@@ -45,6 +45,7 @@ impl<'a> Thread<'a> {
 
     /// Ends a span's call if that is still in flight, and frees its slot. It returns the id of
     /// the span's parent, if that may be about to close because of this span.
+    #[inline(always)]
     pub(in crate::layer) fn close(&mut self, id: u64, spans: &impl Spans) -> Option<u64> {
         let slot = self.slot(id)?;
         self.count_call(id, slot, || spans.is_closed_by_a_child(id));

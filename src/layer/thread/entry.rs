@@ -1,26 +1,10 @@
-//! Where an entry begins and ends, on both the fast way and the general way.
+//! Where a counted entry begins, on both the fast way and the general way, and where it ends.
 
 use super::{Frame, Inheritance, Thread};
 use crate::layer::slots::{Slot, State};
-use crate::record::{Cells, SeriesCells, VariantId};
+use crate::record::{Cells, SeriesCells};
 
 impl<'a> Thread<'a> {
-    /// Begins an entry while the profiler is disabled. It gives `None` if the stack has no room.
-    #[inline(always)]
-    pub(super) fn begin_uncounted(
-        &mut self,
-        id: u64,
-        slot: &'a Slot,
-        variant: VariantId,
-    ) -> Option<()> {
-        if self.is_full() {
-            return None;
-        }
-        self.frames.push(Frame::uncounted(id, slot, variant, self.cache.nowhere, self.self_ns));
-        slot.call.stop_counting();
-        Some(())
-    }
-
     /// Begins an entry that is counted in `cells`. It gives `None` if the stack has no room.
     #[inline(always)]
     pub(super) fn begin(

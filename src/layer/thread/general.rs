@@ -11,6 +11,7 @@ use crate::record::VariantPart;
 
 impl Thread<'_> {
     /// Gives a new span its slot, and returns its plan's number if it has fields that we read.
+    #[inline(always)]
     pub(in crate::layer) fn open(
         &mut self,
         id: u64,
@@ -66,7 +67,9 @@ impl Thread<'_> {
             self.make_ready();
         }
         if !self.control.enabled {
-            self.begin_uncounted(id, slot, state.variant());
+            let nowhere = self.cache.nowhere;
+            self.frames.push(Frame::uncounted(id, slot, state.variant(), nowhere, self.self_ns));
+            slot.call.stop_counting();
         } else if !self.cache.is_wanted(state.variant()) {
             self.leave_out(id, slot);
         } else {
@@ -77,9 +80,44 @@ impl Thread<'_> {
         true
     }
 
-    /// Ends an entry. The fast way comes first, since the hook may only have had to catch up.
+    /// Ends an entry.
+    #[inline(always)]
     pub(in crate::layer) fn exit(&mut self, id: u64) {
         self.fail_if_unwinding(id);
-        self.exit_innermost(id).unwrap_or_else(|| self.exit_and_repair(id));
+        if self.exit_innermost(id).is_none() {
+            self.exit_and_repair(id);
+        }
+    }
+
+    /// Ends the innermost entry, if it still has the labels that it was placed by.
+    #[inline(always)]
+    fn exit_innermost(&mut self, id: u64) -> Option<()> {
+        let (top, below) = self.frames.split_last()?;
+        let (slot, level) = (top.slot, below.len());
+        if top.id != id {
+            return None;
+        }
+        self.slot = slot;
+        if !top.is_counted {
+            self.frames.truncate(level);
+            if slot.state().has_quantities() {
+                slot.pending.discard();
+            }
+            self.note_move(|thread| thread.recorder.clock.now());
+        } else if slot.variant() == top.variant {
+            let now = self.recorder.clock.now();
+            let top = &self.frames[level];
+            let children_ns = self.self_ns.wrapping_sub(top.self_ns_before);
+            let self_ns = now.saturating_sub(top.start).saturating_sub(children_ns);
+            self.finish(level, now, self_ns);
+            self.frames.truncate(level);
+            self.note_move(|_| now);
+        } else {
+            return None;
+        }
+        if !self.deferred.is_empty() {
+            self.settle_deferred();
+        }
+        Some(())
     }
 }

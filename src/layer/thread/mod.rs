@@ -1,7 +1,7 @@
 //! One thread's stack of entered spans, and the counting of its entries.
 //!
-//! Making, entering, exiting and closing a span each try the fast way of `fast.rs`, and otherwise take
-//! the general way of `general.rs`. Both begin and end an entry in `entry.rs`.
+//! `general.rs` serves every span. Entering a span and setting a label first try the fast way of
+//! `fast.rs`. Both ways begin an entry in `entry.rs`.
 
 mod calls;
 mod entry;
