@@ -1,4 +1,8 @@
-//! A thread's own copies of answers that take long to work out from the shared tables.
+//! One thread's cache of answers that are slow to work out from the shared tables.
+//!
+//! The main ones are what a callsite's fields mean, which variant a span becomes when a label is
+//! set, and in which cells an entry is counted. A *variant* is a callsite together with a
+//! `gpu.name` and the values of the span's own labels.
 
 use std::convert::identity;
 use std::hash::Hash;
@@ -12,13 +16,14 @@ use super::slots::IGNORED;
 use crate::base::value::Value;
 use crate::record::{Cells, Inherited, Place, Shard, StreamLabels, VariantId, VariantPart};
 
-/// The most answers that one map keeps. Later ones are worked out again, which takes no lock.
+/// The most answers that one map keeps. Answers that do not fit are looked up in the shared tables
+/// again, which takes no lock.
 const CAPACITY: usize = 7000;
-/// 2^64 over the golden ratio. Its products differ most in their top bits.
+/// 2^64 divided by the golden ratio. Multiplying by it is a cheap hash whose top bits are the best.
 const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
 
 trait Key: Copy + Eq + Hash {
-    /// Its place in the table of recent answers.
+    /// The key's position in the table of recent answers.
     fn index(self) -> u8;
 }
 
@@ -29,25 +34,30 @@ impl Key for usize {
     }
 }
 
-/// The number is a variant's, or that of a stream's labels.
+/// The `u32` is the number of a variant, or that of a stream's labels.
 impl Key for (Inherited, u32) {
-    /// Nodes and variants are both numbered in a row, and a node all but fixes its labels.
+    /// Nodes and variants are both numbered consecutively, so this spreads them well. The inherited
+    /// labels are left out, since the node nearly always determines them.
     #[inline(always)]
     fn index(self) -> u8 {
         self.0.node().0.wrapping_mul((GOLDEN >> 56) as u32 + 1).wrapping_add(self.1) as u8
     }
 }
 
-/// A new value of at most 16 bytes for one part of a variant, in a form that compares without a call.
+/// A new value of at most 16 bytes for a span's name or one of its labels. It is packed in three
+/// words, so that it can be compared with no call to `memcmp`.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct ShortChange {
-    /// The part, and a text's length. As a key, it also has the variant that is changed.
+    /// From the lowest byte up: the length of a text, or 255 for any other value; which label is
+    /// set, or that the name is; and, once `applied_to` has added it, the variant that is changed.
     header: u64,
-    /// The start and the end of a text, which overlap or meet; or a number and its type.
+    /// For a text, its first bytes and its last bytes, which between them cover all of it. For any
+    /// other value, the value and a code for its type.
     ends: (u64, u64),
 }
 
 impl ShortChange {
+    /// It returns `None` for a long text, and for a value that has to be formatted first.
     #[inline(always)]
     pub(super) fn new(part: VariantPart, value: Value<'_>) -> Option<Self> {
         let (kind, ends) = match value {
@@ -60,6 +70,7 @@ impl ShortChange {
         Some(Self { header: u64::from(part.0) << 8 | kind, ends })
     }
 
+    /// The key under which the result of making this change to `variant` is cached.
     #[inline(always)]
     fn of(self, variant: VariantId) -> Self {
         Self { header: u64::from(variant.0) << 16 | self.header, ..self }
@@ -100,7 +111,7 @@ struct Memo<K, V> {
 }
 
 impl<K: Key, V: Copy> Memo<K, V> {
-    /// `unused` has a key that is never asked for.
+    /// `unused` fills the table of recent answers at first. Its key must never be asked for.
     fn new(unused: (K, V)) -> Self {
         Self { recent: [unused; 1 << u8::BITS], all: HashMap::default() }
     }
@@ -147,11 +158,11 @@ impl<K: Key, V: Copy> Memo<K, V> {
     }
 }
 
-/// What a new span needs of its callsite's plan.
+/// What the hook for a new span needs to know about its callsite.
 #[derive(Clone, Copy)]
 pub(super) struct NewSpan {
     pub(super) variant: VariantId,
-    /// The plan's number, if the callsite has fields that we read.
+    /// The callsite's number, if it has fields that we read.
     pub(super) plan_to_read: Option<u32>,
 }
 
@@ -163,9 +174,13 @@ pub(super) struct Cache<'a> {
     shard: &'a Shard,
     /// The cells of an entry that is not counted.
     pub(super) nowhere: Cells<'a>,
+    /// The key is the address of the callsite.
     callsites: Memo<usize, NewSpan>,
+    /// The key is what an entry inherits, and the number of its variant.
     cells: Memo<(Inherited, u32), Cells<'a>>,
+    /// The variant that a span becomes when its name or a label is set.
     changes: Memo<ShortChange, VariantId>,
+    /// The answers of [`Self::on_stream`].
     on_stream: Memo<(Inherited, u32), Inherited>,
     /// How many times the filter had been replaced when the thread last caught up.
     filter_changes: u64,
@@ -204,7 +219,8 @@ impl<'a> Cache<'a> {
         *self.callsites.get(address(metadata), find).unwrap_or(&IGNORED_SPAN)
     }
 
-    /// Whether the filter wants a span of this variant now, whatever it said when the span was made.
+    /// Whether the filter wants spans of this variant now. The program may have stored a span that
+    /// was made under an earlier filter.
     pub(super) fn is_wanted(&mut self, variant: VariantId) -> bool {
         if self.filter_changes == 0 {
             return true;
@@ -225,8 +241,9 @@ impl<'a> Cache<'a> {
         }
     }
 
-    /// What `cells` gives, if the thread has asked that lately and the filter still wants the variant.
-    /// So the fast way, which has only this function, need not ask the filter about a stored span.
+    /// The same answer as `cells`, but only if it is among the recent ones. A variant that the
+    /// filter no longer wants is never among those, so `enter_fast` need not ask the filter about a
+    /// span that was made under an earlier one.
     #[inline(always)]
     pub(super) fn recent_cells(
         &self,
@@ -236,7 +253,7 @@ impl<'a> Cache<'a> {
         self.cells.recent((inherited, variant.0))
     }
 
-    /// The thread's cells for an entry of this variant that has inherited this.
+    /// The thread's cells in which an entry of `variant` is counted, given what the entry inherits.
     #[inline]
     pub(super) fn cells(&mut self, inherited: Inherited, variant: VariantId) -> Cells<'a> {
         match self.recent_cells(inherited, variant) {
@@ -256,18 +273,19 @@ impl<'a> Cache<'a> {
         cells
     }
 
+    /// What an entry inherits once the labels of its stream have been applied to `inherited`.
     pub(super) fn on_stream(&mut self, inherited: Inherited, labels: StreamLabels) -> Inherited {
         let find = || Some(self.tracker.recorder.places.on_stream(inherited, labels));
         *self.on_stream.get((inherited, labels.0.get()), find).unwrap_or(&inherited)
     }
 
-    /// The variant that a change makes of `from`, if the thread has met that change lately.
+    /// The variant that `from` becomes through `change`, if that answer is among the recent ones.
     #[inline(always)]
     pub(super) fn recent_variant(&self, from: VariantId, change: ShortChange) -> Option<VariantId> {
         self.changes.recent(change.of(from)).copied()
     }
 
-    /// The variant that is `from` with one part replaced. `text` is `value`, formatted.
+    /// The variant that `from` becomes when `part` is set to `value`. `text` is `value`, formatted.
     pub(super) fn variant(
         &mut self,
         from: VariantId,
@@ -281,7 +299,8 @@ impl<'a> Cache<'a> {
         let Some(key) = short(value).or_else(|| short(Value::Text(text))) else {
             return change().unwrap_or_else(identity);
         };
-        // An overflow is not remembered, since a flood of values would push out everything else.
+        // Past the limit on variants, `change` fails with the callsite's overflow variant. That
+        // answer is not cached, since a flood of new values would push out all the others.
         let mut overflow = from;
         self.changes
             .get(key, || change().map_err(|variant| overflow = variant).ok())

@@ -1,8 +1,8 @@
-//! When a span's call began, and what has happened in it since.
+//! The times of a span's call, which are kept in the span's slot.
 //!
-//! A *call* is one span, from its first enter until the program drops its last handle. This is the
-//! part of a slot that times it. `thread/calls.rs` counts the call when it ends, and `in_flight/`
-//! reads the calls that have not ended.
+//! A *call* lasts from a span's first enter until the program drops its last handle. It is *in
+//! flight* until then. `thread/calls.rs` counts the call when it ends, and `in_flight/` reads the
+//! calls that have not ended.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -11,22 +11,26 @@ use crate::record::Control;
 
 /// The value of a time that has not come yet.
 const NOT_YET: u64 = u64::MAX;
-/// The start of a call that is not to be counted, or that has been counted already.
+/// The value of `first_enter` for a call that is not to be counted, or has been counted already.
 const NO_CALL: u64 = NOT_YET - 1;
 
-// The parts of `marks`, from the lowest bits up.
-/// The number of clears before the last exit, as far as it fits.
+// The three parts of `CallTimes::packed`, from the lowest bits up.
+
+/// The low bits of how many times the totals had been cleared at the span's last exit.
 const CLEARS: u64 = (1 << 14) - 1;
+/// Set once the span has been entered more than once.
 const IS_ENTERED_AGAIN: u64 = 1 << 14;
-/// The time of the entries that have exited, which is kept only by the flight recorder, and only
-/// from the second entry on. It has room for six days.
+/// The remaining bits hold the *busy time*, which is the sum of the entries that have exited. It is
+/// kept only while the flight recorder is on, and only from the second entry on. There is room for
+/// six days.
 const BUSY_SHIFT: u32 = 15;
 
 #[derive(Default)]
 pub(super) struct CallTimes {
     first_enter: AtomicU64,
     last_exit: AtomicU64,
-    /// Three things share this word, so that a poll needs only the first cache line of its slot.
+    /// The three parts that are described above. They share this word so that polling a future
+    /// touches only the first cache line of its slot.
     marks: AtomicU64,
 }
 
@@ -51,14 +55,16 @@ impl CallTimes {
     /// Notes the exit of the entry that began at `start`, which is 0 if that is not known.
     #[inline]
     pub(super) fn exited(&self, start: u64, now: u64, control: &Control) {
-        // An exit on another thread may have written over the mark that this entry's enter left.
+        // Set the flag again, since an exit on another thread may have written over the flag that
+        // this entry's enter had set.
         let again = if start > self.start(control) { IS_ENTERED_AGAIN } else { 0 };
         let kept = self.marks.load(Relaxed) & !CLEARS;
         self.marks.store(kept | again | (control.clears & CLEARS), Relaxed);
         self.last_exit.store(now, Release);
     }
 
-    /// Adds the time of an entry that is not the span's only one. It comes before `exited`.
+    /// Adds an entry of a span that has been entered more than once to the busy time. Call it
+    /// before `exited`.
     #[inline]
     pub(super) fn add_busy(&self, ns: u64, control: &Control) {
         let busy_ns = self.busy_ns(self.start(control), control.clears).saturating_add(ns);
@@ -68,7 +74,8 @@ impl CallTimes {
         self.marks.store((stored << BUSY_SHIFT) | kept, Relaxed);
     }
 
-    /// The time of the entries that have exited, in a call that counts from `start`.
+    /// The busy time of a call that counts from `start`. Until a second entry has exited none is
+    /// stored, and it is the length of the first entry.
     #[inline]
     pub(super) fn busy_ns(&self, start: u64, clears: u64) -> u64 {
         let Some(last_exit) = self.last_exit(clears) else { return 0 };
@@ -76,13 +83,14 @@ impl CallTimes {
         (self.marks.load(Relaxed) >> BUSY_SHIFT).checked_sub(1).unwrap_or(of_the_first_entry)
     }
 
-    /// When the call began to count. It is far in the future for a call that does not.
+    /// The time from which the call counts: its first enter, or the last clear if that was later.
+    /// It is far in the future for a call that is not counted.
     #[inline]
     fn start(&self, control: &Control) -> u64 {
         self.first_enter.load(Relaxed).max(control.cleared_at)
     }
 
-    /// Takes the call out of flight, and keeps it from being counted from now on.
+    /// Marks the call as no longer in flight, and keeps it from being counted from now on.
     #[inline]
     pub(super) fn stop_counting(&self) {
         self.first_enter.store(NO_CALL, Release);
@@ -110,7 +118,8 @@ impl CallTimes {
         self.last_exit.load(Acquire) != NOT_YET
     }
 
-    /// When the span last exited, if that was after clear number `clears`.
+    /// When the span last exited, unless the totals have been cleared since. `clears` is how many
+    /// times they have been cleared by now.
     #[inline]
     pub(super) fn last_exit(&self, clears: u64) -> Option<u64> {
         let at = self.last_exit.load(Acquire);

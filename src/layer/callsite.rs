@@ -1,4 +1,5 @@
-//! Works out once for each callsite what its fields mean, so that no span compares names.
+//! Works out once for each callsite what its fields mean, so that no hook has to compare the names
+//! of fields.
 
 use tracing_core::Metadata;
 
@@ -10,8 +11,11 @@ use crate::record::{VariantId, VariantPart};
 /// What one field is used for. It may be several things, such as a label and an NVTX category.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(super) struct FieldRole {
+    /// The field's position among the profiler's labels, if it is a label.
     pub(super) label: Option<VariantPart>,
+    /// The field's position among the profiler's quantities, if it is a quantity.
     pub(super) quantity: Option<u8>,
+    /// The field's position among the profiler's details, if it is a detail.
     pub(super) detail: Option<u8>,
     pub(super) special: Option<Special>,
 }
@@ -19,7 +23,9 @@ pub(super) struct FieldRole {
 /// A field whose name has a fixed meaning.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Special {
+    /// `gpu.name`, which replaces the span's name.
     Name,
+    /// `otel.status_code`, which can say that the span has failed.
     Status,
     StreamChoice(gpu::StreamField),
     Feed(feeds::Field),
@@ -29,20 +35,21 @@ pub(super) enum Special {
 /// What the spans of one callsite have in common.
 pub(super) struct Plan {
     pub(super) metadata: &'static Metadata<'static>,
-    /// What such a span is before any field is read.
+    /// The variant that a span of this callsite has before any field is read. A *variant* is a
+    /// callsite together with a `gpu.name` and the values of the span's own labels.
     pub(super) variant: VariantId,
     /// The role of each field. It is empty if we read none of them.
     pub(super) roles: Box<[FieldRole]>,
 }
 
-/// The address of a callsite's metadata, which tells it from every other.
+/// The address of a callsite's metadata, which identifies the callsite.
 #[inline]
 pub(super) fn address(metadata: &Metadata<'_>) -> usize {
     std::ptr::from_ref(metadata).addr()
 }
 
 impl Tracker {
-    /// The number of a callsite's plan, which is made at its first span.
+    /// The callsite's number in `callsites`. The callsite is added there at its first span.
     pub(super) fn plan_number(&self, metadata: &'static Metadata<'static>) -> u32 {
         let is_it = |plan: &Plan| std::ptr::eq(plan.metadata, metadata);
         self.plans
@@ -50,13 +57,14 @@ impl Tracker {
             .unwrap_or(0)
     }
 
-    /// The role of each field of a callsite, or nothing if we read none of them.
+    /// The role of each field of a callsite. It is empty if we read none of the fields.
     #[inline]
     pub(super) fn roles(&self, plan_number: u32) -> &[FieldRole] {
         self.plans.values.get(plan_number).map_or(&[], |plan| &plan.roles)
     }
 
-    /// The plan of a variant's callsite. Each plan adds one callsite, so the two have one number.
+    /// The callsite of a variant. `add_callsite` below adds each callsite to the recorder's table
+    /// as it is added to ours, so a callsite has the same number in both.
     pub(super) fn plan_of(&self, variant: VariantId) -> Option<&Plan> {
         self.plans.values.get(self.recorder.variants.callsite(variant))
     }

@@ -1,4 +1,9 @@
-//! What only some spans need, and what their slots therefore keep behind a pointer.
+//! The state that only a few spans need, such as a stream or an NVTX colour. It is kept behind a
+//! pointer in the span's slot, so that slots stay small.
+//!
+//! This includes the span's *unmatched exits*. Say that thread A enters a span and thread B drops
+//! the guard. B has no entry to end, so it notes the exit here. At A's next hook, A claims that
+//! exit and gives up its entry.
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
@@ -17,16 +22,18 @@ pub(super) struct Extras {
     pub(super) stream_choice: SpanStreamChoice,
     pub(super) feeds: SpanFeeds,
     pub(super) links: SpanLinks,
-    /// They are in use apart from the rest, as `Slot::details` says.
+    /// A span may use these and none of the other extras. The slot's flags say which details are
+    /// set, so the slot resets them.
     pub(super) details: SpanDetails,
-    /// Whether there is an `account`, which spares other spans its lock.
+    /// Whether `account` is set. It spares the spans that have no account from taking the lock.
     has_account: AtomicBool,
+    /// The tracked memory that has been allocated inside the span.
     account: Mutex<Option<Arc<Account>>>,
-    /// The number of *strays*: exits on a thread that had not entered the span, which no thread has
-    /// matched to its own entry yet.
+    /// How many unmatched exits no thread has claimed yet.
     strays: AtomicU32,
     last_stray_at: AtomicU64,
-    /// The exits that are still to come for entries that were cut short.
+    /// How many entries were ended early because a thread's stack was full. Their real exits are
+    /// still to come, and must not be taken for unmatched ones.
     exits_owed: AtomicU32,
 }
 
@@ -46,7 +53,7 @@ impl Extras {
     }
 
     pub(super) fn account(&self) -> Option<Arc<Account>> {
-        self.has_account.load(Acquire).then(|| lock(&self.account).clone())?
+        if self.has_account.load(Acquire) { lock(&self.account).clone() } else { None }
     }
 
     pub(super) fn account_or_init(&self) -> Arc<Account> {
@@ -62,8 +69,8 @@ impl Extras {
         take_one(&self.exits_owed)
     }
 
-    /// Leaves an exit for the thread that has its entry, which began by `now`. With `None`, it
-    /// gives back one that was claimed by mistake.
+    /// Notes an exit at `now` on a thread that had not entered the span. With `None`, it gives back
+    /// an unmatched exit that the calling thread had claimed by mistake.
     pub(super) fn add_stray(&self, now: Option<u64>) {
         if let Some(now) = now {
             self.last_stray_at.store(now, Relaxed);
@@ -71,20 +78,22 @@ impl Extras {
         self.strays.fetch_add(1, AcqRel);
     }
 
-    /// Whether a stray exit may be that of an entry which began at `start`.
+    /// Whether there is an unmatched exit that may belong to an entry which began at `start`.
     pub(super) fn has_stray(&self, start: u64) -> bool {
         self.strays.load(Acquire) > 0 && start <= self.last_stray_at.load(Relaxed)
     }
 
-    /// Matches a stray exit to an entry that began at `start`.
+    /// Takes an unmatched exit for an entry that began at `start`, and returns whether there was
+    /// one.
     ///
-    /// If several threads have the span entered, the wrong one may claim it. That thread gives it
-    /// back when its own exit comes.
+    /// If several threads have the span entered, the wrong thread may claim the exit. That thread
+    /// gives it back when its own exit comes.
     pub(super) fn claim_stray(&self, start: u64) -> bool {
         self.has_stray(start) && take_one(&self.strays)
     }
 }
 
+/// Subtracts one from `count` unless it is zero, and returns whether it did.
 fn take_one(count: &AtomicU32) -> bool {
     count.fetch_update(AcqRel, Acquire, |count| count.checked_sub(1)).is_ok()
 }

@@ -1,4 +1,5 @@
-//! The fields `gpu.metrics` and `gpu.wait`.
+//! The span fields `gpu.metrics`, which names the metrics that a span adds its time to, and
+//! `gpu.wait`, which says that its time is spent waiting.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
@@ -8,7 +9,7 @@ use crate::base::value::Value;
 use crate::record::Recorder;
 use crate::record::instruments::{MAX_METRICS_PER_SCOPE, MetricList, Metrics};
 
-/// What a span or a guard does to metrics.
+/// The metrics that a span or a metric guard adds its time to, and whether that time is a wait.
 #[derive(Clone, Default, PartialEq)]
 pub(crate) struct Feeds {
     pub(crate) metrics: MetricList,
@@ -37,24 +38,26 @@ impl Field {
     }
 }
 
-/// A span's `Feeds`, which any thread may read with no lock.
+/// A span's [`MetricOptions`], stored so that any thread may read and write them with no lock.
 #[derive(Default)]
 pub(super) struct SpanFeeds {
     len: AtomicUsize,
     metrics: [AtomicU32; MAX_METRICS_PER_SCOPE],
     is_wait: AtomicBool,
-    /// One more than the time at which it became a wait, or zero if the profiler was disabled then.
+    /// One more than the time at which the span became a wait, or zero if the profiler was disabled
+    /// then.
     wait_began: AtomicU64,
 }
 
 impl SpanFeeds {
-    /// What the span feeds, without the metrics whose level is off.
+    /// The span's options, without the metrics whose level is off.
     pub(super) fn get(&self, all: &Metrics) -> Feeds {
         let mut metrics = MetricList::new();
         for metric in
             self.metrics.iter().take(self.len.load(Acquire)).map(|metric| metric.load(Relaxed))
         {
-            // A record on another thread can leave us halfway between two lists.
+            // If another thread is recording a new list, we may read parts of both lists, and so
+            // meet a metric twice.
             if all.is_on(metric) && !metrics.contains(&metric) {
                 metrics.push(metric);
             }
@@ -62,17 +65,19 @@ impl SpanFeeds {
         Feeds { metrics, is_wait: self.is_wait.load(Relaxed) }
     }
 
-    /// Applies one field. It gives `None` if the value means nothing.
+    /// Applies the value of one field. It returns `None` if the value cannot be used.
     pub(super) fn set(&self, recorder: &Recorder, field: Field, value: Value<'_>) -> Option<()> {
         let metrics = |names: &str| recorder.instruments.metrics.parse(recorder, names);
         match (field, value) {
             (Field::Wait, _) => self.set_wait(recorder, value.read(|text| text.parse().ok())?),
-            // A list may be longer than any one name.
+            // Text is parsed where it is, since a list of names may be too long for a `Bounded`.
             (Field::Metrics, Value::Text(names)) => self.set_metrics(&metrics(names)?),
             (Field::Metrics, _) => {
-                // If it were cut short, its last name would be that of another metric.
                 let mut names = Bounded::default();
-                (value.write(&mut names) && !names.was_cut()).then_some(())?;
+                // A list that was cut short is refused, since its last name would be a wrong one.
+                if !value.write(&mut names) || names.was_cut() {
+                    return None;
+                }
                 self.set_metrics(&metrics(names.as_str().trim_matches('"'))?);
             }
         }
@@ -93,7 +98,9 @@ impl SpanFeeds {
     }
 
     fn set_metrics(&self, metrics: &[u32]) {
-        self.metrics.iter().zip(metrics).for_each(|(slot, &metric)| slot.store(metric, Relaxed));
+        for (stored, &metric) in self.metrics.iter().zip(metrics) {
+            stored.store(metric, Relaxed);
+        }
         self.len.store(metrics.len(), Release);
     }
 

@@ -1,7 +1,8 @@
-//! Reads a span's fields into its slot.
+//! Reads the values of a span's fields, and stores them in the span's slot.
 //!
-//! Formatting a value runs the application's `Debug`, which may make spans of its own. So that is
-//! done with no lock held, and outside the thread's state.
+//! Formatting a value runs the application's `Debug`, which may make spans of its own and so call
+//! the hooks again. Values are therefore formatted with no lock held, and while the thread's state
+//! is not in use.
 
 use std::sync::Arc;
 
@@ -17,7 +18,7 @@ use crate::record::VariantPart;
 use crate::record::timeline::MAX_DETAIL_BYTES;
 use crate::snapshot::Loss;
 
-/// The span whose fields are being read.
+/// Reads field values into the slot of one span.
 #[derive(Clone, Copy)]
 pub(super) struct Reader<'a> {
     pub(super) tracker: &'a Arc<Tracker>,
@@ -60,14 +61,17 @@ impl Reader<'_> {
     fn set(&self, part: VariantPart, value: Value<'_>) {
         let Self { tracker, span, sharing } = *self;
         let Some(change) = ShortChange::new(part, value) else {
-            return self.format_and_set(part, value);
+            self.format_and_set(part, value);
+            return;
         };
-        local::with_latest(
+        let done = local::with_latest(
             tracker,
             #[inline(always)]
             |thread| thread.set_fast(span, sharing, change),
-        )
-        .unwrap_or_else(|| self.format_and_set(part, value));
+        );
+        if done.is_none() {
+            self.format_and_set(part, value);
+        }
     }
 
     #[cold]
@@ -77,7 +81,8 @@ impl Reader<'_> {
         let is_readable = value.write(&mut text);
         local::with(self.tracker, |thread| {
             if !is_readable {
-                return thread.count(Loss::ValuesRefused);
+                thread.count(Loss::ValuesRefused);
+                return;
             }
             if text.was_cut() {
                 thread.count(Loss::TextCut);
@@ -86,7 +91,8 @@ impl Reader<'_> {
         });
     }
 
-    /// A quantity's sum is exported as a counter, so a value may not be negative.
+    /// Adds an amount to one of the span's quantities. A negative amount is refused, because a
+    /// quantity's sum is exported as a counter.
     #[inline(never)]
     fn add_quantity(&self, quantity: u8, value: &Value<'_>) {
         let amount = value.number().filter(|amount| amount.is_finite() && *amount >= 0.0);
@@ -102,7 +108,8 @@ impl Reader<'_> {
         let Tracker { slots, recorder, .. } = &**self.tracker;
         let mut text = Bounded::default();
         if !value.write(&mut text) {
-            return recorder.count(Loss::ValuesRefused);
+            recorder.count(Loss::ValuesRefused);
+            return;
         }
         let kept = cut(text.as_str(), MAX_DETAIL_BYTES);
         if kept.len() < text.as_str().len() {
@@ -122,7 +129,10 @@ impl Reader<'_> {
         let Tracker { slots, gpu, nvtx, recorder, .. } = &**self.tracker;
         let Some(slot) = slots.get(self.span) else { return };
         let is_usable = match special {
-            Special::Name => return self.set(VariantPart::NAME, *value),
+            Special::Name => {
+                self.set(VariantPart::NAME, *value);
+                true
+            }
             Special::Status => {
                 if value.read(|text| Some(text.eq_ignore_ascii_case("error"))) == Some(true) {
                     local::with(self.tracker, |thread| thread.fail_span(self.span));
@@ -135,9 +145,10 @@ impl Reader<'_> {
             Special::Feed(field) => {
                 slot.extras_or_init().feeds.set(recorder, field, *value).is_some()
             }
-            Special::Nvtx(field) => {
-                nvtx.iter().all(|tool| tool.set_field(&slot.extras_or_init().nvtx, field, *value))
-            }
+            Special::Nvtx(field) => match nvtx {
+                Some(tool) => tool.set_field(&slot.extras_or_init().nvtx, field, *value),
+                None => true,
+            },
         };
         if !is_usable {
             recorder.count(Loss::ValuesRefused);

@@ -15,9 +15,10 @@ use tracing_subscriber::layer::{Context, Filter};
 use super::callsite::address;
 use crate::base::once_map::OnceMap;
 
-/// The crates whose spans are the insides of a transport or an exporter. One HTTP/2 client would
-/// otherwise make most of a service's series. A target is matched by its start, so the colons keep
-/// `tower` from matching `tower_http`, whose `request` is the span that users want most.
+/// The crates whose spans are the insides of a transport or an exporter. They are left out by
+/// default, since one HTTP/2 client would otherwise make most of a service's series. A target is
+/// matched by its start, so the colons keep `tower` from matching `tower_http`, whose `request` is
+/// the span that users want most.
 const PLUMBING: [&str; 13] = [
     "h2::",
     "h3::",
@@ -51,11 +52,13 @@ pub struct SpanFilter(Arc<Shared>);
 
 struct Shared {
     targets: ArcSwap<Targets>,
-    /// For each callsite of spans, by its address: whether `targets` admits it in the lowest bit,
-    /// and above that the value of `changes` then. It spares each span a search of the targets.
+    /// Whether `targets` admits each span callsite, by the callsite's address. This spares each
+    /// span a search of the targets. The lowest bit is the answer, and the other bits are the value
+    /// that `changes` had then, which tells whether the answer is still valid.
     answers: OnceMap<(usize, AtomicU64)>,
     /// How many times `targets` has been replaced.
     changes: AtomicU64,
+    /// Whether events become NVTX marks.
     has_marks: bool,
 }
 
@@ -69,17 +72,24 @@ impl SpanFilter {
         Self::new(Targets::new(), false)
     }
 
-    /// Takes other targets, and has `tracing` ask about every callsite again.
+    /// Replaces the targets, and makes `tracing` ask about every callsite again.
     pub(crate) fn replace(&self, targets: Targets) {
         self.0.targets.store(targets.into());
         self.0.changes.fetch_add(1, SeqCst);
-        // `tracing` may ask only this thread's subscriber. If it has none, all would be turned off.
+        // A rebuild may ask only the calling thread's subscriber. If the thread has none, the
+        // rebuild would turn every callsite off.
         if dispatcher::get_default(|subscriber| subscriber.is::<NoSubscriber>()) {
             return;
         }
-        // A rebuild that began before another thread's change could store its old answers last.
+        // If another thread replaces the targets during our rebuild, our outdated answers could be
+        // stored last. So rebuild until the targets have stayed the same throughout.
         let mut rebuilt_for = None;
-        while rebuilt_for.replace(self.changes()) != rebuilt_for {
+        loop {
+            let changes = Some(self.changes());
+            if changes == rebuilt_for {
+                break;
+            }
+            rebuilt_for = changes;
             callsite::rebuild_interest_cache();
         }
     }
@@ -92,6 +102,7 @@ impl SpanFilter {
         self.0.targets.load().to_string()
     }
 
+    /// Whether the targets choose this target and level.
     fn admits(&self, metadata: &Metadata<'_>) -> bool {
         self.0.targets.load().would_enable(metadata.target(), metadata.level())
     }
@@ -119,24 +130,28 @@ impl SpanFilter {
         }
     }
 
+    /// Whether the hooks have a use for a callsite. That is a chosen span, or an event of a chosen
+    /// target that is an error or becomes an NVTX mark.
     #[inline]
     pub(crate) fn wants(&self, metadata: &Metadata<'_>) -> bool {
         let is_error = || *metadata.level() == Level::ERROR && !is_question(metadata);
         (metadata.is_span() || self.0.has_marks || is_error()) && self.admits(metadata)
     }
 
+    /// Whether an event becomes an NVTX mark.
     pub(crate) fn is_a_mark(&self, event: &Event<'_>) -> bool {
         self.0.has_marks && self.admits(event.metadata())
     }
 
-    /// Whether an event counts as an error. One that came from `log` has its target in a field.
+    /// Whether an event counts as an error. An event that came from `log` has its real target in a
+    /// field, from which `normalized_metadata` reads it.
     pub(crate) fn is_an_error(&self, event: &Event<'_>) -> bool {
         *event.metadata().level() == Level::ERROR
             && self.admits(event.normalized_metadata().as_ref().unwrap_or(event.metadata()))
     }
 
-    /// Whether a callsite is to be on for our sake. Beside other layers, a program that asks
-    /// `enabled!` gets the answer that it would get without us.
+    /// Whether a callsite is to be on for our sake. We never turn on an `enabled!` macro, so that
+    /// beside other layers it gives the answer that it would give without us.
     pub(crate) fn turns_on(&self, metadata: &Metadata<'_>) -> bool {
         self.wants(metadata) && !is_question(metadata)
     }
@@ -154,29 +169,33 @@ impl fmt::Debug for SpanFilter {
     }
 }
 
-/// Whether a callsite is the question of an `enabled!` macro, which only its name tells.
+/// Whether a callsite is that of an `enabled!` macro. Only its name shows this, which is "enabled "
+/// followed by its file and line.
 fn is_question(metadata: &Metadata<'_>) -> bool {
     let place = metadata.name().strip_prefix("enabled ");
     place.zip(metadata.file()).is_some_and(|(place, file)| place.starts_with(file))
 }
 
-// tracing-subscriber keeps each filter's last answer in one flag for the thread, from the question
-// until the span or event is made. An argument that makes a span of its own, or an `enabled!` that
-// makes nothing, leaves that flag to the wrong callsite. These methods are written around that.
+// tracing-subscriber keeps each filter's last answer in one flag for the thread, from the call of
+// `enabled` until the span or event is made. The flag can end up applying to the wrong callsite:
+// when a field's expression makes a span of its own in between, or when an `enabled!` asks and then
+// makes nothing. These methods are written so that this does no harm.
 impl<S> Filter<S> for SpanFilter {
-    /// It says no only to a span that is about to be made, which takes the answer away again. A yes
-    /// turns nothing on, since it is asked only about callsites that another layer wants.
+    /// This says no only to a span that is about to be made, because making the span resets the
+    /// flag. Saying yes to anything else turns nothing on: a callsite that we do not want gets here
+    /// only if another layer wants it.
     fn enabled(&self, metadata: &Metadata<'_>, _: &Context<'_, S>) -> bool {
         !metadata.is_span() || self.admits_span(metadata) || is_question(metadata)
     }
 
-    /// An event is refused here, after its arguments have been evaluated.
+    /// Unwanted events are refused here and not in `enabled`, since their fields have been
+    /// evaluated by now.
     fn event_enabled(&self, event: &Event<'_>, _: &Context<'_, S>) -> bool {
         self.is_a_mark(event) || self.is_an_error(event)
     }
 
-    /// With `always`, a span would be made without asking any filter, and so would get the answers
-    /// that were left by another callsite.
+    /// This never answers `always`. With `always`, a span would be made without asking any filter,
+    /// and so would get the flags that another callsite had left.
     fn callsite_enabled(&self, metadata: &'static Metadata<'static>) -> Interest {
         if metadata.is_span() {
             self.store_answer(metadata);
@@ -189,7 +208,8 @@ impl<S> Filter<S> for SpanFilter {
     }
 }
 
-/// Parses `Targets` syntax, and refuses what `Targets` would take and then never match.
+/// Parses directives in the syntax of `Targets`. It refuses those that `Targets` would accept and
+/// then never match, such as `EnvFilter`'s `[span]`.
 pub(crate) fn parse_targets(directives: &str) -> Result<Targets, String> {
     let parts: Vec<&str> = directives.split(',').map(str::trim).filter(|d| !d.is_empty()).collect();
     if parts.is_empty() {
@@ -209,10 +229,11 @@ pub(crate) fn parse_targets(directives: &str) -> Result<Targets, String> {
 
 #[cfg(feature = "live")]
 impl super::Tracker {
-    /// Says why these directives look like a mistake, going by the spans that have reached us so far.
+    /// Returns a warning if these directives look like a mistake, judging by the callsites that the
+    /// hooks have met so far.
     ///
-    /// A `target=level` beside others gets no warning, since the earlier filter may be the reason
-    /// that we know none of its spans.
+    /// An unknown `target=level` gets no warning if another directive matches something. The
+    /// earlier filter may be the only reason that we have met none of that target's spans.
     pub(crate) fn doubt_filter(&self, directives: &str) -> Option<String> {
         use crate::base::text::excerpt;
 

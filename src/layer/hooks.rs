@@ -1,7 +1,9 @@
 //! The hooks: what happens when a span is made, given a value, entered, exited or closed.
 //!
-//! Each hook finds the calling thread's state and leaves the work to `thread/`. `enter` tries the fast
-//! way first, and takes the general way if that gives `None`.
+//! Each hook finds the calling thread's state and leaves the work to `thread/`. `enter` first tries
+//! the shortcut of `thread/fast.rs`, and falls back on the general code if that returns `None`.
+//!
+//! A span is named here by its id as a `u64`, and zero means no span.
 
 use std::sync::Arc;
 
@@ -14,18 +16,19 @@ use super::{Tracker, local};
 use crate::base::threads::is_unprofiled;
 use crate::snapshot::Loss;
 
-/// What the hooks now and then ask of the subscriber that keeps the spans.
+/// The questions that the hooks sometimes have to ask the subscriber about its spans.
 pub(super) trait Spans {
     /// Whether the calling thread is known to be in no span.
     fn is_outside(&self) -> bool;
 
-    /// The nearest ancestor that a per-layer filter does not keep from us, or zero.
+    /// The span's nearest ancestor that no per-layer filter hides from us, or zero if it has none.
     fn parent(&self, span: u64) -> u64;
 
     fn metadata(&self, span: u64) -> Option<&'static Metadata<'static>>;
 
-    /// Whether a span that is closing lost its last handle earlier, and closes only because its
-    /// last child has. Our own subscribers never say so, since they end a call with its handles.
+    /// Whether a span that is closing lost its last handle earlier, and closes now only because its
+    /// last child has closed. Our own subscribers need not answer, since they end a span's call as
+    /// soon as its last handle is dropped.
     fn is_closed_by_a_child(&self, _span: u64) -> bool {
         false
     }
@@ -37,6 +40,7 @@ impl Tracker {
         local::with(self, |thread| thread.plan_to_read(metadata)).flatten().is_some()
     }
 
+    /// The hook for a new span. It gives the span a slot for its state, and reads its fields.
     #[inline(always)]
     pub(super) fn open(self: &Arc<Self>, attrs: &Attributes<'_>, span: u64, spans: &impl Spans) {
         let plan_to_read = local::with(
@@ -55,7 +59,8 @@ impl Tracker {
         }
     }
 
-    /// The parent of a span that names one, or whose thread may be in a span that we cannot see.
+    /// Finds a new span's parent when the thread's stack cannot tell. That is so if the span was
+    /// made with `parent:`, or if the thread may be in a span that a filter hides from us.
     #[inline(never)]
     fn find_parent(&self, attrs: &Attributes<'_>, span: u64, spans: &impl Spans) -> Parent {
         let id = match attrs.parent().map(Id::into_u64) {
@@ -72,12 +77,13 @@ impl Tracker {
         attrs.record(&mut reader.visitor(self.roles(plan)));
     }
 
+    /// The hook for `Span::record`.
     pub(super) fn record(self: &Arc<Self>, span: u64, values: &Record<'_>, spans: &impl Spans) {
         let Some(metadata) = spans.metadata(span) else { return };
         if let Some(Some(plan)) = local::with(self, |thread| thread.plan_to_read(metadata)) {
             match self.slots.get(span) {
                 None => _ = self.adopt(span, spans),
-                // It was made under another filter.
+                // The filter wants the callsite now, but left this span out when it was made.
                 Some(slot) if slot.variant() == IGNORED => return,
                 Some(_) => {}
             }
@@ -87,7 +93,9 @@ impl Tracker {
         }
     }
 
-    /// `our_ids` gives our ids for a span and for the one that it follows from.
+    /// The hook for `Span::follows_from`. Only the flight recorder uses such links, so the ids are
+    /// looked up only if it is on. `our_ids` returns our id for the span, and then our id for the
+    /// span that it follows from.
     pub(super) fn follows_from(self: &Arc<Self>, our_ids: impl FnOnce() -> [u64; 2]) {
         if self.recorder.timeline().is_some() {
             let [span, follows] = our_ids();
@@ -97,12 +105,14 @@ impl Tracker {
 
     #[inline(always)]
     pub(super) fn enter(self: &Arc<Self>, span: u64, spans: &impl Spans) {
-        local::with_latest(
+        let entered = local::with_latest(
             self,
             #[inline(always)]
             |thread| thread.enter_fast(span),
-        )
-        .unwrap_or_else(|| self.enter_in_general(span, spans));
+        );
+        if entered.is_none() {
+            self.enter_in_general(span, spans);
+        }
     }
 
     #[cold]
@@ -117,7 +127,9 @@ impl Tracker {
         }
     }
 
-    /// Takes up a span that the layer did not see made, as when it was added through `reload`.
+    /// Gives a slot to a span that was made before the layer was there, as happens when the layer
+    /// is added through `reload`. The values that its fields had are lost, which is counted if we
+    /// would have read them.
     #[cold]
     fn adopt(self: &Arc<Self>, span: u64, spans: &impl Spans) -> Option<()> {
         let metadata = spans.metadata(span)?;
@@ -152,7 +164,8 @@ impl Tracker {
         }
     }
 
-    /// It returns the id of the span's parent, if that may be about to close because of this span.
+    /// The hook for a span's close. It returns the id of the span's parent if this close may make
+    /// the parent close too.
     #[inline(always)]
     pub(super) fn close(self: &Arc<Self>, span: u64, spans: &impl Spans) -> Option<u64> {
         let closed = local::with(
@@ -171,7 +184,8 @@ impl Tracker {
         None
     }
 
-    /// `our_id` gives our id for the parent that the event may name.
+    /// The hook for an event, which may count as an error of a span, or become an NVTX mark. If the
+    /// event names a parent, `our_id` turns that parent's id into our id for the same span.
     pub(super) fn event(self: &Arc<Self>, event: &Event<'_>, our_id: impl FnOnce(&Id) -> u64) {
         if self.filter.is_an_error(event) && !event.is_root() {
             let parent = event.parent().map(our_id);

@@ -1,4 +1,7 @@
-//! Finds the calling thread's state for one profiler.
+//! Finds the calling thread's state for a profiler, in thread-local storage.
+//!
+//! A process can have several profilers, and a thread has a [`Thread`] for each one that it has
+//! met. The state that was used last is the quickest to reach.
 
 use std::cell::{Cell, RefCell};
 use std::mem::ManuallyDrop;
@@ -10,7 +13,7 @@ use super::thread::Thread;
 use crate::base::threads::is_unprofiled;
 
 self_cell::self_cell! {
-    /// A thread's state, together with the tracker whose slots and cells it points at.
+    /// A thread's state, together with the shared state that it borrows from.
     struct Local {
         owner: Arc<Tracker>,
         #[covariant]
@@ -18,10 +21,11 @@ self_cell::self_cell! {
     }
 }
 
-/// The thread's state for other profilers than the one that it used last.
+/// The thread's states for all profilers but the one that it used last.
 struct Others {
     locals: Vec<Local>,
-    /// Whether there is a latest one. If `LATEST` is empty even so, a hook is using it.
+    /// Whether a state has been put in `LATEST`. If so and `LATEST` is empty, a hook is using that
+    /// state right now.
     has_latest: bool,
 }
 
@@ -32,8 +36,10 @@ impl Drop for Others {
 }
 
 thread_local! {
-    /// The state that was used last. It is empty while in use. It has no destructor, which spares
-    /// each hook a check; `OTHERS` drops it, and is always reached before this is first filled.
+    /// The state that was used last. A hook takes it out while it uses it. This cell has no
+    /// destructor, which spares each hook the check of whether that has run. The destructor of
+    /// `OTHERS` drops the state instead, and `OTHERS` is always initialised before this cell is
+    /// first filled.
     static LATEST: Cell<Option<ManuallyDrop<Local>>> = const { Cell::new(None) };
     static OTHERS: RefCell<Others> =
         const { RefCell::new(Others { locals: Vec::new(), has_latest: false }) };
@@ -52,7 +58,8 @@ pub(super) fn with<R>(tracker: &Arc<Tracker>, act: impl FnOnce(&mut Thread<'_>) 
     Some(lend(local, act))
 }
 
-/// Like [`with`], for the fast way. It also gives `None` if the state is not up to date, or if `act` does.
+/// Like [`with`], but it tries only the state that was used last. It returns `None` if that state
+/// is another profiler's or is out of date, or if `act` returns `None`.
 #[inline(always)]
 pub(super) fn with_latest<R>(
     tracker: &Tracker,
@@ -62,6 +69,8 @@ pub(super) fn with_latest<R>(
     if is_up_to_date(&local, tracker) { lend(local, act) } else { lend(local, |_| None) }
 }
 
+/// Whether the state is this profiler's and has nothing to catch up with. One comparison tells
+/// both, since no two profilers ever have the same epoch.
 #[inline(always)]
 fn is_up_to_date(local: &Local, tracker: &Tracker) -> bool {
     local.borrow_dependent().epoch() == tracker.recorder.epoch()
@@ -70,7 +79,8 @@ fn is_up_to_date(local: &Local, tracker: &Tracker) -> bool {
 /// Runs `act` on a state that has been taken out of `LATEST`, and puts it back.
 #[inline(always)]
 fn lend<R>(mut local: ManuallyDrop<Local>, act: impl FnOnce(&mut Thread<'_>) -> R) -> R {
-    // `act` runs outside this call, which the compiler would not inline with a whole hook in it.
+    // `act` is not run inside `with_dependent_mut`, because the compiler would not inline that
+    // function with a whole hook in it.
     let thread = local.with_dependent_mut(|_, thread| std::ptr::from_mut(thread).cast());
     // SAFETY: `local` is ours alone until it is put back. `act` has to work for any lifetime of the
     // state, so it can neither keep a reference into it nor give it one that is too short.
@@ -80,6 +90,8 @@ fn lend<R>(mut local: ManuallyDrop<Local>, act: impl FnOnce(&mut Thread<'_>) -> 
     result
 }
 
+/// Finds or makes the thread's state for this profiler, and lets it catch up. `latest` is the state
+/// that the caller has taken out of `LATEST`.
 #[cold]
 #[inline(never)]
 fn bring_up_to_date(
@@ -87,8 +99,11 @@ fn bring_up_to_date(
     tracker: &Arc<Tracker>,
 ) -> Option<ManuallyDrop<Local>> {
     let find = |others: &RefCell<Others>| {
-        let is_free = |others: &Others| latest.is_some() || !others.has_latest;
-        let mut others = others.try_borrow_mut().ok().filter(|others| is_free(others))?;
+        let mut others = others.try_borrow_mut().ok()?;
+        if latest.is_none() && others.has_latest {
+            // This hook has interrupted another, which is using the latest state.
+            return None;
+        }
         others.has_latest = true;
         let locals = &mut others.locals;
         locals.extend(latest.map(ManuallyDrop::into_inner));
@@ -103,14 +118,16 @@ fn bring_up_to_date(
     if is_unprofiled() { None } else { OTHERS.try_with(find).ok()? }
 }
 
+/// Drops the states of profilers whose layer has been dropped. A state stays while it has an open
+/// metric guard.
 fn drop_detached(locals: &mut Vec<Local>) {
     locals.retain(|local| {
         !local.borrow_owner().is_detached.load(Relaxed) || local.borrow_dependent().has_guards()
     });
 }
 
-/// Lets go of a tracker whose layer will get no more hooks. This thread does so now, and the others
-/// when they end or meet a new profiler.
+/// Notes that a layer will get no more hooks, so that threads drop their state for it. The calling
+/// thread does so now, and each other thread when it ends or meets a new profiler.
 pub(super) fn detach(tracker: &Tracker) {
     tracker.is_detached.store(true, Relaxed);
     let _ = OTHERS.try_with(|others| {

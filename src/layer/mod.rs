@@ -1,10 +1,15 @@
-//! Follows spans from their making to their close.
+//! Follows each span from its creation to its close, and times it.
 //!
-//! `tracing` calls the hooks of `hooks.rs`, through a `Registry` or through one of our own two
-//! subscribers. Each hook finds the calling thread's state and leaves the work to `thread/`.
+//! `tracing` calls a subscriber (`subscribers/`) when a span is made, recorded on, entered, exited
+//! or closed. The subscriber passes that call on to a function of `hooks.rs`, which we call a
+//! *hook*. Each hook finds the calling thread's state and leaves the work to `thread/`.
 //!
-//! In a steady state a hook takes no lock, allocates nothing, and writes only to its thread's
-//! shard and its span's slot. It never panics, does I/O or emits an event.
+//! An *entry* of a span lasts from one enter to its exit. A *call* lasts from the span's first
+//! enter until the program drops the span, so the call of a future has an entry for each poll.
+//!
+//! In a steady state a hook takes no lock and allocates nothing. It writes only to its thread's
+//! share of the totals and to its span's own state (`slots.rs`). A hook never panics, does I/O or
+//! emits an event.
 
 mod cache;
 mod call;
@@ -40,22 +45,26 @@ use crate::gpu::StreamTiming;
 use crate::nvtx;
 use crate::record::{Recorder, SeriesId};
 
-/// What the hooks of one layer share, on every thread.
+/// The state that the hooks of one profiler share between all threads. The hooks are its methods.
 pub(crate) struct Tracker {
     pub(crate) recorder: Arc<Recorder>,
     pub(crate) filter: SpanFilter,
     /// It is `None` unless a tool such as Nsight is attached.
     pub(crate) nvtx: Option<nvtx::AttachedTool>,
     pub(crate) gpu: StreamTiming,
+    /// The callsites that the hooks have met, by number.
     plans: Interner<Plan>,
+    /// The state of each live span.
     slots: Slots,
-    /// The series in which a snapshot has found a stuck call, each with the number of clears then.
+    /// The series in which a snapshot has found a stuck call, each with how many times the totals
+    /// had been cleared by then. Later snapshots keep a row for these series.
     were_stuck: Mutex<HashMap<SeriesId, u64>>,
-    /// Whether we know that no per-layer filter keeps a span from the hooks.
+    /// Whether we know that no per-layer filter keeps any span from the hooks.
     is_unfiltered: AtomicBool,
     /// Whether the hooks have met a span that our own filter leaves out.
     has_ignored_a_span: AtomicBool,
-    /// Whether we are told when a span loses its last handle. A mere layer is not.
+    /// Whether the hooks are told when the program drops a span's last handle. Our own subscribers
+    /// tell them, but a layer on the application's subscriber hears only of the span's close.
     sees_handles: AtomicBool,
     /// Whether the layer has been dropped.
     is_detached: AtomicBool,
@@ -83,18 +92,22 @@ impl Tracker {
         }
     }
 
-    /// Whether every span that a thread is in has a frame on its stack.
+    /// Whether no filter hides a span, so that a thread's stack has every span that the thread is
+    /// in.
     fn sees_all(&self) -> bool {
         self.is_unfiltered.load(Relaxed) && !self.has_ignored_a_span.load(Relaxed)
     }
 
+    /// Notes that our filter has left a span out. The first time, this makes every thread update
+    /// its copy of `sees_all_spans`.
     fn note_ignored_span(&self) {
         if !self.has_ignored_a_span.swap(true, Relaxed) {
             self.recorder.advance_epoch();
         }
     }
 
-    /// Whether the entry of a span that began at `start` can still exit on its own thread.
+    /// Whether the entry of `span` that began at `start` can still exit on its own thread. It
+    /// cannot if the span has closed, or if its guard was dropped on another thread.
     pub(crate) fn will_exit(&self, span: u64, start: u64) -> bool {
         let slot = self.slots.get(span);
         slot.is_some_and(|slot| slot.extras().is_none_or(|extras| !extras.has_stray(start)))
@@ -105,16 +118,18 @@ impl Tracker {
     pub(crate) fn trace(&self) -> Option<impl Iterator<Item = crate::snapshot::Trace> + use<>> {
         self.recorder.dump(|| self.calls_for_timeline(), &|span, start| {
             let mut details = Default::default();
-            self.slots
-                .get(span)
-                .filter(|_| self.will_exit(span, start))?
-                .copy_details(&mut details);
+            let slot = self.slots.get(span)?;
+            if !self.will_exit(span, start) {
+                return None;
+            }
+            slot.copy_details(&mut details);
             Some(details)
         })
     }
 
-    /// Runs `act` on the calling thread's state, for a handle that is used outside any hook. It
-    /// gives `None` if that state is out of reach, as it is inside a hook or on a thread that ends.
+    /// Runs `act` on the calling thread's state. The public API uses this from outside any hook. It
+    /// returns `None` if that state is out of reach, as it is inside a hook or while the thread
+    /// ends.
     pub(crate) fn on_this_thread<R>(
         self: &Arc<Self>,
         act: impl FnOnce(&mut Thread<'_>) -> R,

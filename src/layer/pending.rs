@@ -1,8 +1,10 @@
-//! The quantities that a span has been given, until they are added to a series.
+//! Holds the quantities that a span has been given, such as `tokens = 50`, until they are added to
+//! a series.
 //!
-//! They go to the series of the span's next exit, with one exception. Take a request that is made
-//! with `tokens = 50`, and is given its `status` label in its last poll. Its tokens belong in the
-//! row of that status, so a quantity given at creation waits while a declared label has no value.
+//! They go to the series in which the span's next exit is counted, with one exception. Take a
+//! request that is made with `tokens = 50`, and is given its `status` label in its last poll. Its
+//! tokens belong in the row of that status. So a quantity that was given at the span's creation
+//! waits as long as a label that the span declares has no value.
 
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -10,24 +12,30 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::base::sync::OnceLock;
 use crate::record::{Amount, MAX_FIELDS};
 
-/// How an amount came to be pending.
+/// How a span was given an amount.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Given {
+    /// With `Span::record`.
     ByRecord = 1,
+    /// Among the fields with which the span was made.
     AtCreation,
-    /// It was given at creation, and has been kept at an exit for lack of a label.
+    /// At creation, and the amount has since been held back at an exit because a label had no
+    /// value.
     Waiting,
 }
 
-/// A few cells, which fit in the span's slot, and a link to more for the spans that need them.
+/// A span's pending amounts. Three fit in the span's slot, and `more` links to further ones for the
+/// spans that need them.
 #[derive(Default)]
 pub(super) struct Pending {
-    /// What each cell holds: zero for nothing, or else a `Given` and a quantity's position.
+    /// What each of the `amounts` is: zero if it is unused, and otherwise a value of [`tag`].
     tags: [AtomicU8; 3],
     amounts: [Amount; 3],
     more: OnceLock<Box<Self>>,
 }
 
+/// Packs how an amount was given and the position of its quantity into one byte, which is never
+/// zero.
 fn tag(given: Given, quantity: u8) -> u8 {
     given as u8 * MAX_FIELDS as u8 + quantity
 }
@@ -40,15 +48,20 @@ impl Pending {
         for (tag, cell) in self.tags.iter().zip(&self.amounts) {
             if given == Given::AtCreation && tag.load(Relaxed) == 0 {
                 cell.add(amount);
-                return tag.store(new, Release);
+                tag.store(new, Release);
+                return;
             }
-            let claim = || tag.compare_exchange(0, new, Release, Relaxed).unwrap_or_else(|old| old);
-            if given == Given::ByRecord && (tag.load(Relaxed) == new || [0, new].contains(&claim()))
-            {
-                return cell.add_shared(amount);
+            // This takes a free cell. Another thread may have just taken it for the same quantity.
+            let claim = || match tag.compare_exchange(0, new, Release, Relaxed) {
+                Ok(_) => true,
+                Err(other) => other == new,
+            };
+            if given == Given::ByRecord && (tag.load(Relaxed) == new || claim()) {
+                cell.add_shared(amount);
+                return;
             }
         }
-        // It is allocated outside the cell, since an allocator that opens spans may come back here.
+        // Allocate before `get_or_init`, since an allocator that opens spans may come back here.
         let new = self.more.get().is_none().then(Box::default);
         self.more.get_or_init(|| new.unwrap_or_default()).add(given, quantity, amount);
     }
@@ -65,13 +78,14 @@ impl Pending {
         })
     }
 
-    /// The amounts that were given since the last exit, which stay pending.
+    /// The amounts that were given since the last exit, each with its quantity's position. They
+    /// stay pending.
     pub(super) fn since_last_exit(&self) -> impl Iterator<Item = (u8, f64)> {
         let fresh = self.cells().filter(|&(_, given, ..)| given != Given::Waiting);
         fresh.filter_map(|(_, _, quantity, amount)| Some((quantity, amount.get()?)))
     }
 
-    /// Passes to `add` what is due at an exit that counts.
+    /// Takes the amounts that are due at the exit of a counted entry, and passes each to `add`.
     #[inline]
     pub(super) fn take_at_exit(&self, lacks_a_label: bool, mut add: impl FnMut(u8, f64)) {
         for (old_tag, given, quantity, amount) in self.cells() {
@@ -83,17 +97,22 @@ impl Pending {
         }
     }
 
-    /// Drops what was given since the last exit, for an exit that does not count.
+    /// Drops the amounts that were given since the last exit. It is for the exit of an entry that
+    /// is not counted.
     pub(super) fn discard(&self) {
         let fresh = self.cells().filter(|&(_, given, ..)| given != Given::Waiting);
-        fresh.for_each(|(.., amount)| _ = amount.take_shared());
+        for (.., amount) in fresh {
+            amount.take_shared();
+        }
     }
 
-    /// Empties every cell of a span that is closing, and passes what was in it to `add`.
+    /// Empties every cell of a span that is closing, and passes each amount to `add`.
     #[inline]
     pub(super) fn take_all(&self, mut add: impl FnMut(Given, u8, f64)) {
         for (tag, given, quantity, amount) in self.cells() {
-            amount.get().into_iter().for_each(|amount| add(given, quantity, amount));
+            if let Some(amount) = amount.get() {
+                add(given, quantity, amount);
+            }
             amount.reset();
             tag.store(0, Relaxed);
         }

@@ -1,7 +1,9 @@
-//! What the layer keeps for each live span: its *slot*.
+//! The state that the layer keeps for each live span, which is called the span's *slot*. When the
+//! span closes, its slot is reused for a later span.
 //!
-//! The registry's extensions would cost a lock and an allocation a span, and two layers would
-//! collide in them. A slot costs a few loads.
+//! We do not keep this state in the `Registry`'s extensions. They would cost a lock and an
+//! allocation for each span, and the layers of two profilers would collide in them. Reaching a slot
+//! costs a few loads.
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64, fence};
@@ -15,12 +17,12 @@ use crate::gpu::StreamChoice;
 use crate::record::timeline::{Details, SpanDetails};
 use crate::record::{Inherited, Place, VariantId};
 
-/// The bit that marks the id of a closed span.
+/// The bit that is set in a slot's `id` once its span has closed.
 const CLOSED: u64 = SPARE_BIT;
-/// The value of a field that has not been set for this span.
+/// The value of a slot's `inherited` until it is set for the present span.
 const UNSET: u64 = u64::MAX;
 
-/// How far up a chain of parents we look for what they pass on.
+/// The most ancestors that are read to find the labels and details that a span inherits.
 pub(super) const MAX_ANCESTORS_READ: usize = 128;
 
 /// The variant of a span that the profiler's own filter leaves out.
@@ -29,13 +31,15 @@ pub(super) const IGNORED: VariantId = VariantId(u32::MAX);
 /// A span's parent.
 #[derive(Clone, Copy)]
 pub(super) struct Parent {
-    /// It is zero if there is none.
+    /// The parent's id, or zero if the span has no parent.
     pub(super) id: u64,
-    /// Whether it was named with `parent:`, and so outranks the thread's stack.
+    /// Whether the span was made with `parent:`. Its entries then inherit from that parent, and not
+    /// from the span that the thread happens to be in.
     pub(super) is_named: bool,
 }
 
-/// A span's variant and flags, which a hook gets in one load.
+/// A span's variant (its callsite, name and own labels) in the upper half, and its flags in the
+/// lower half. They share a word so that a hook gets both in one load.
 #[derive(Clone, Copy)]
 pub(super) struct State(u64);
 
@@ -43,15 +47,19 @@ impl State {
     const HAS_QUANTITIES: u64 = 1;
     const HAS_EXTRAS: u64 = 2;
     const HAS_NAMED_PARENT: u64 = 4;
-    /// It has failed outside any entry, and that is not counted yet.
+    /// The span has failed outside any entry, and that error has not been counted yet.
     const OWES_ERROR: u64 = 8;
     const HAS_FAILED: u64 = 16;
-    /// It has been entered elsewhere than directly inside its parent, as a spawned task is.
+    /// The span has been entered somewhere other than directly inside its parent, as a spawned task
+    /// is.
     const RUNS_APART: u64 = 32;
-    /// There is a bit for each detail that it has a value of, and this is the first.
+    /// The first of eight bits, one for each detail, which say that the span has a value for that
+    /// detail.
     const FIRST_DETAIL: u64 = 1 << 8;
     const HAS_DETAILS: u64 = Self::FIRST_DETAIL * u8::MAX as u64;
+    /// The flags that give an exit more to do than to add the entry's time.
     const NOT_BARE: u64 = Self::HAS_QUANTITIES | Self::HAS_EXTRAS | Self::OWES_ERROR;
+    /// The flags that say that the slot holds something which must not pass to its next span.
     const NOT_EMPTY: u64 = Self::NOT_BARE | Self::HAS_DETAILS | Self::HAS_FAILED;
 
     #[inline]
@@ -74,16 +82,18 @@ impl State {
         self.0 & Self::HAS_EXTRAS != 0
     }
 
-    /// Whether it has no quantities, no extras and no error to hand in.
+    /// Whether the span has quantities, extras or an uncounted error, which an exit has to deal
+    /// with.
     #[inline]
-    pub(super) fn is_bare(self) -> bool {
-        self.0 & Self::NOT_BARE == 0
+    pub(super) fn has_work_at_exit(self) -> bool {
+        self.0 & Self::NOT_BARE != 0
     }
 
     pub(super) fn has_failed(self) -> bool {
         self.0 & Self::HAS_FAILED != 0
     }
 
+    /// A bit for each detail that the span has a value for.
     fn details(self) -> u8 {
         (self.0 / Self::FIRST_DETAIL) as u8
     }
@@ -92,13 +102,14 @@ impl State {
         self.0 & Self::RUNS_APART != 0
     }
 
-    /// Whether it is bare, has no details, and has not failed.
+    /// Whether the span has no quantities, extras or details, and has not failed.
     #[inline]
     pub(super) fn is_empty(self) -> bool {
         self.0 & Self::NOT_EMPTY == 0
     }
 
-    /// Whether it names no parent and has no extras, which could name a stream.
+    /// Whether an entry of the span simply takes what the entry around it passes on. That is so
+    /// unless the span names a parent, or has extras, which could name a stream.
     #[inline]
     pub(super) fn inherits_plainly(self) -> bool {
         self.0 & (Self::HAS_EXTRAS | Self::HAS_NAMED_PARENT) == 0
@@ -110,37 +121,44 @@ impl State {
     }
 }
 
-/// Who else may be using a slot.
+/// Whether other threads may be using a slot while the caller changes it.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Sharing {
     /// The span is being made, so no other thread has it, and a plain store will do.
     Alone,
+    /// Other threads may have the span, so a change has to be an atomic read-modify-write.
     Shared,
 }
 
-/// One span's state. Any thread may enter or record a span, so every field is atomic. Plain loads
-/// and stores mostly do, since threads that race on one span all write true values. Its neighbours
-/// may be another thread's, so it shares no cache line.
+/// One span's state.
+///
+/// Any thread may enter a span or record on it, so every field is atomic. Plain loads and stores
+/// are mostly enough: when threads race on one span, each of them writes a true value, and it does
+/// not matter which one stays. A slot shares no cache line, since the slots next to it may be in
+/// use on other threads.
 #[derive(Default)]
 #[repr(C, align(64))]
 pub(super) struct Slot {
-    /// The id of its latest span.
+    /// The id of the slot's latest span, with [`CLOSED`] set once that span has closed.
     id: AtomicU64,
+    /// The bits of a [`State`].
     state: AtomicU64,
     parent: AtomicU64,
-    /// What the span inherited in the counted entry that began or ended last.
+    /// The [`Inherited`] tree node and labels of the span's counted entry that began or ended last.
     inherited: AtomicU64,
     pub(super) call: CallTimes,
-    /// The route that the span inherited in its latest entry, for children on other threads.
+    /// The [`StreamChoice`] that the span inherited in its latest entry. Children on other threads
+    /// read it.
     inherited_stream_choice: AtomicU32,
     pub(super) pending: Pending,
-    /// It is kept for the slot's later spans, so that a steady state allocates nothing.
+    /// Once allocated, the extras stay for the slot's later spans, so that a steady state allocates
+    /// nothing. `HAS_EXTRAS` says whether the present span uses them.
     extras: OnceLock<Box<Extras>>,
 }
 
 pub(super) struct Slots {
     pub(super) table: SpanTable<Slot>,
-    /// A slot that no span ever has.
+    /// A slot that matches no id. A new thread starts with it as the slot that it used last.
     pub(super) vacant: Slot,
 }
 
@@ -160,26 +178,30 @@ impl Slots {
         Some(slot.parent_id()).filter(|&id| id != 0).and_then(|id| self.get(id))
     }
 
-    /// A span's parent, that one's parent, and so on.
+    /// The slots of a span's parent, of its grandparent, and so on.
     pub(super) fn ancestors(&self, slot: &Slot) -> impl Iterator<Item = &Slot> + use<'_> {
         std::iter::successors(self.parent_of(slot), |slot| self.parent_of(slot))
             .take(MAX_ANCESTORS_READ)
     }
 
-    /// The ids of those ancestors.
+    /// The ids of a span's parent, of its grandparent, and so on.
     pub(super) fn ancestor_ids<'a>(&'a self, slot: &'a Slot) -> impl Iterator<Item = u64> + 'a {
         let children = [slot].into_iter().chain(self.ancestors(slot));
         children.map(Slot::parent_id).take_while(|&parent| parent != 0)
     }
 
-    /// Adds a span's details, and for each field that it lacks, the value of its nearest ancestor.
+    /// Adds a span's details to `to`. For each detail that the span lacks, it adds the value of the
+    /// nearest ancestor that has one.
     pub(super) fn copy_inherited_details(&self, slot: &Slot, to: &mut Details) {
         slot.copy_details(to);
-        self.ancestors(slot).for_each(|ancestor| ancestor.copy_details(to));
+        for ancestor in self.ancestors(slot) {
+            ancestor.copy_details(to);
+        }
     }
 
-    /// What a span's parent passes on to it, even if the parent has never been entered. `place`
-    /// gives the place of a variant that has inherited something.
+    /// The tree node, labels and stream that a span inherits from its parent, even if that parent
+    /// has never been entered. `place` says where a span of a given variant is counted, given what
+    /// that span has inherited.
     pub(super) fn inherited_from_parent(
         &self,
         slot: &Slot,
@@ -188,6 +210,7 @@ impl Slots {
         self.inherited_within(MAX_ANCESTORS_READ, slot, place)
     }
 
+    /// The same as `inherited_from_parent`, reading no more than `reach` ancestors.
     fn inherited_within(
         &self,
         reach: usize,
@@ -211,18 +234,21 @@ impl Slots {
 }
 
 impl Slot {
+    /// Whether the slot belongs to the span with this id, and that span has not closed.
     #[inline]
     pub(super) fn is_of(&self, id: u64) -> bool {
         self.id.load(Acquire) == id
     }
 
-    /// Whether a span has it now.
+    /// Whether the slot belongs to a span that has not closed.
     pub(super) fn is_live(&self) -> bool {
         self.read_if_live(|| Some(())).is_some()
     }
 
-    /// Reads the slot of a span that the caller has no handle to, and that may close at any moment.
-    /// It gives the span's id with the result, or `None` if `read` may have seen parts of two spans.
+    /// Runs `read` on the slot of a span that the caller has no handle to, and that may therefore
+    /// close at any moment. It returns the span's id with the result. It returns `None` if the slot
+    /// has no live span, or if the span closed meanwhile, since `read` may then have seen parts of
+    /// two spans.
     pub(super) fn read_if_live<T>(&self, read: impl FnOnce() -> Option<T>) -> Option<(u64, T)> {
         let id = Some(self.id.load(Acquire)).filter(|&id| id != 0 && id & CLOSED == 0)?;
         let result = read()?;
@@ -233,7 +259,8 @@ impl Slot {
     /// Gives an empty slot to a new span.
     #[inline]
     pub(super) fn open(&self, id: u64, variant: VariantId, parent: Parent) {
-        // `read_if_live` must see that the last span has closed, once it sees any of these stores.
+        // Once `read_if_live` sees any of the stores below, it must also see that the slot's
+        // previous span has closed.
         fence(Release);
         self.parent.store(parent.id, Relaxed);
         self.inherited.store(UNSET, Relaxed);
@@ -248,14 +275,18 @@ impl Slot {
         self.id.store(id | CLOSED, Release);
     }
 
-    /// Drops the quantities, the extras and the details of a span that is closing, or that is gone.
+    /// Drops the quantities, the extras and the details of a span that is closing or has closed.
     #[inline(never)]
     pub(super) fn empty(&self) {
         if self.state().has_quantities() {
             self.pending.take_all(|_, _, _| {});
         }
-        self.details().into_iter().for_each(|details| details.reset(self.state().details()));
-        self.extras().into_iter().for_each(Extras::reset);
+        if let Some(details) = self.details() {
+            details.reset(self.state().details());
+        }
+        if let Some(extras) = self.extras() {
+            extras.reset();
+        }
         self.state.store(self.state().0 & !State::NOT_EMPTY, Release);
     }
 
@@ -284,7 +315,8 @@ impl Slot {
         self.change_state(Sharing::Shared, |state| state.with_variant(change(state.variant())));
     }
 
-    /// Gives it a new variant, and returns true, unless another thread has changed its state from `old`.
+    /// Gives the span a new variant. It returns false, and changes nothing, if another thread has
+    /// changed the state since `old` was read.
     #[inline(always)]
     pub(super) fn replace_variant(&self, sharing: Sharing, old: State, variant: VariantId) -> bool {
         let new = old.with_variant(variant).0;
@@ -295,13 +327,13 @@ impl Slot {
         new == old.0 || self.state.compare_exchange(old.0, new, AcqRel, Acquire).is_ok()
     }
 
-    /// Notes that `pending` has been given something.
+    /// Notes that an amount has been added to `pending`.
     #[inline]
     pub(super) fn note_quantities(&self, sharing: Sharing) {
         self.change_state(sharing, |state| State(state.0 | State::HAS_QUANTITIES));
     }
 
-    /// Notes an entry that is about to begin outside the span's parent.
+    /// Notes that the span is being entered somewhere other than directly inside its parent.
     #[inline]
     pub(super) fn note_entry_apart(&self) {
         if !self.state().runs_apart() {
@@ -309,22 +341,28 @@ impl Slot {
         }
     }
 
-    /// Notes a failure that an entry in progress will count.
+    /// Notes that the span has failed during an entry. That entry counts the error when it exits.
     pub(super) fn fail_in_entry(&self) {
         self.change_state(Sharing::Shared, |state| {
             State(state.0 & !State::OWES_ERROR | State::HAS_FAILED)
         });
     }
 
-    /// Notes a failure outside any entry. If the span has failed before, it is taken to be the same one.
+    /// Notes that the span has failed outside any entry, so that its next exit or its close counts
+    /// an error. If the span has failed before, this is taken to be the same failure, and is not
+    /// counted again.
     pub(super) fn fail_outside(&self) {
-        self.change_state(Sharing::Shared, |state| match state.0 & State::HAS_FAILED {
-            0 => State(state.0 | State::OWES_ERROR | State::HAS_FAILED),
-            _ => state,
+        self.change_state(Sharing::Shared, |state| {
+            if state.has_failed() {
+                state
+            } else {
+                State(state.0 | State::OWES_ERROR | State::HAS_FAILED)
+            }
         });
     }
 
-    /// Whether the caller is to count an error that no entry has.
+    /// Returns true if the span failed outside any entry and the caller is now to count that error.
+    /// Only one caller gets true.
     #[inline]
     pub(super) fn take_error(&self) -> bool {
         self.state().0 & State::OWES_ERROR != 0
@@ -333,34 +371,40 @@ impl Slot {
 
     #[inline]
     pub(super) fn extras(&self) -> Option<&Extras> {
-        self.state().has_extras().then(|| self.extras.get().map(Box::as_ref))?
+        if self.state().has_extras() { self.extras.get().map(Box::as_ref) } else { None }
     }
 
     pub(super) fn extras_or_init(&self) -> &Extras {
         self.start_using(State::HAS_EXTRAS, Sharing::Shared)
     }
 
-    /// Details are kept with the extras. An exit has nothing to do for them, so they leave a slot bare.
+    /// The span's details, if it has any. They are stored in the same allocation as the extras, but
+    /// do not set `HAS_EXTRAS`, because an exit has nothing to do for them.
     fn details(&self) -> Option<&SpanDetails> {
-        self.has_details().then(|| Some(&self.extras.get()?.details))?
+        if self.has_details() { Some(&self.extras.get()?.details) } else { None }
     }
 
     pub(super) fn has_details(&self) -> bool {
         self.state().0 & State::HAS_DETAILS != 0
     }
 
+    /// Marks the detail at `position` as set, and returns the storage for the caller to write it
+    /// in.
     pub(super) fn details_to_set(&self, position: u8, sharing: Sharing) -> &SpanDetails {
         &self.start_using(State::FIRST_DETAIL << position, sharing).details
     }
 
-    /// Adds the values of the fields that `to` has none for.
+    /// Adds the span's own details to `to`, except those for which `to` has a value already.
     pub(super) fn copy_details(&self, to: &mut Details) {
-        self.details().into_iter().for_each(|details| details.copy_to(self.state().details(), to));
+        if let Some(details) = self.details() {
+            details.copy_to(self.state().details(), to);
+        }
     }
 
+    /// Returns the extras, allocating them if need be, and sets `flag` in the span's state.
     #[inline]
     fn start_using(&self, flag: u64, sharing: Sharing) -> &Extras {
-        // It is allocated outside the cell, since an allocator that reports to us may come back here.
+        // Allocate before `get_or_init`, since an allocator that reports to us may come back here.
         let new = self.extras.get().is_none().then(Box::default);
         let extras = self.extras.get_or_init(|| new.unwrap_or_default());
         self.change_state(sharing, |state| State(state.0 | flag));
@@ -376,7 +420,8 @@ impl Slot {
         self.parent.store(0, Relaxed);
     }
 
-    /// What the span inherited, or `None` if no entry of it has counted.
+    /// The tree node and labels that the span inherited, or `None` if none of its entries has been
+    /// counted.
     #[inline]
     pub(super) fn inherited(&self) -> Option<Inherited> {
         Some(self.inherited.load(Acquire)).filter(|&bits| bits != UNSET).map(Inherited)
@@ -387,7 +432,7 @@ impl Slot {
         self.inherited.store(inherited.0, Release);
     }
 
-    /// It means nothing while `inherited` gives `None`.
+    /// The stream that the span inherited. It is valid only while `inherited` returns `Some`.
     pub(super) fn inherited_stream_choice(&self) -> StreamChoice {
         StreamChoice(self.inherited_stream_choice.load(Relaxed))
     }
@@ -397,13 +442,13 @@ impl Slot {
         self.inherited_stream_choice.store(stream_choice.0, Relaxed);
     }
 
-    /// The route of a span that has inherited one, once its own fields are applied.
+    /// The span's stream: the `inherited` choice, with the span's own fields applied to it.
     pub(super) fn stream_choice_within(&self, inherited: StreamChoice) -> StreamChoice {
         self.extras().map_or(inherited, |extras| extras.stream_choice.get().within(inherited))
     }
 
-    /// When the span was made, if it is a wait that has never been entered. A wait such as the
-    /// time in a queue has no code to run, so its call begins with its making.
+    /// When the span's call began, if it is a `gpu.wait` span that has never been entered. A wait
+    /// such as the time in a queue has no code to run, so its call begins when the span is made.
     pub(super) fn wait_began(&self) -> Option<u64> {
         self.extras()?.feeds.wait_began().filter(|_| self.call.is_never_entered())
     }

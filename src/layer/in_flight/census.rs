@@ -11,13 +11,14 @@ use crate::record::SeriesId;
 use crate::record::timeline::named_details;
 use crate::snapshot::{Identity, MAX_OPEN_CALLS_PER_SERIES, OpenCall, Series, Snapshot};
 
-/// What has been found of one series.
+/// The counts of one series' calls in flight.
 #[derive(Default)]
 struct Tally<'a> {
     in_flight: u64,
     stuck: u64,
     oldest_ns: u64,
-    /// The stuck calls come first, and then the oldest.
+    /// The few calls that the snapshot lists. The stuck ones come first, and within each group the
+    /// oldest.
     listed: Vec<Listed<'a>>,
 }
 
@@ -28,7 +29,8 @@ pub(super) struct Listed<'a> {
 }
 
 impl Tracker {
-    /// Adds the calls in flight to a snapshot that has the totals. The caller must `hold_still`.
+    /// Adds the calls in flight to a snapshot that has the totals. The caller must have the guard
+    /// of `Recorder::hold_still`.
     pub(crate) fn add_calls_in_flight(&self, snapshot: &mut Snapshot) {
         let stacks = Stacks::read(self);
         let mut judge = Judge::new(self, &stacks, &snapshot.spans);
@@ -56,8 +58,11 @@ impl Tracker {
         }
     }
 
-    /// A wait that is given a label at its end leaves nothing behind in the row that it waited in.
-    /// That row must stay even so, or a store would go on showing its last count of stuck calls.
+    /// Adds an empty tally for each series that has had a stuck call since the last clear.
+    ///
+    /// Say that a stuck wait is given a label just before it ends. It is then counted in another
+    /// series, and the series that it was stuck in has no figures left. That row must stay even so,
+    /// or a metrics store would go on showing its last count of stuck calls.
     fn keep_rows_that_were_stuck(&self, tallies: &mut HashMap<SeriesId, Tally<'_>>, clears: u64) {
         let were_stuck = &mut *lock(&self.were_stuck);
         were_stuck.retain(|_, at_clears| *at_clears == clears);
@@ -68,6 +73,8 @@ impl Tracker {
         }
     }
 
+    /// Turns calls into the [`OpenCall`]s of a snapshot. A call whose span has closed meanwhile is
+    /// left out.
     pub(super) fn describe(
         &self,
         listed: &[Listed<'_>],

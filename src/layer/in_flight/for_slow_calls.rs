@@ -13,24 +13,23 @@ use crate::layer::slots::Slot;
 use crate::record::timeline::{Entry, Kind, MAX_ANCESTORS, SpanKey};
 use crate::snapshot::{OpenCall, Series};
 
-/// The most stuck calls that are described at a time. The others have their turn at the next look.
+/// The most stuck calls that one call of `newly_stuck` describes. The next call finds the others.
 const MAX_NEWLY_STUCK: usize = 256;
 
 impl Tracker {
-    /// A live span's ancestors, as the words of a record's tail.
+    /// A live span's ancestors, encoded as they are in a record of the flight recorder.
     pub(crate) fn ancestors_of(&self, span: u64) -> Vec<u64> {
         let ids = self.slots.get(span).into_iter().flat_map(|slot| self.slots.ancestor_ids(slot));
         ids.take(MAX_ANCESTORS).map(|id| SpanKey::of(id).0.into()).collect()
     }
 
-    /// The waits and the async calls in flight that began in `time` under this span, as the records
-    /// that they would leave if they ended with that time. It also returns how many slots it has read.
+    /// Finds the descendants of `span` that began during `time` and are still in flight, except
+    /// those that are in their first entry. It returns the record that each would leave if it ended
+    /// at `time.end`, and how many slots it has read.
     pub(crate) fn unfinished_under(&self, span: SpanKey, time: Range<u64>) -> (Vec<Entry>, usize) {
-        let is_under = |slot: &&Slot| {
-            slot.call
-                .first_enter()
-                .or_else(|| slot.wait_began())
-                .is_some_and(|ns| time.contains(&ns))
+        let is_under = |slot: &Slot| {
+            let start = slot.call.first_enter().or_else(|| slot.wait_began());
+            start.is_some_and(|ns| time.contains(&ns))
                 && self
                     .slots
                     .ancestor_ids(slot)
@@ -38,8 +37,13 @@ impl Tracker {
                     .any(|id| SpanKey::of(id) == span)
         };
         let (mut found, mut slots_read) = (Vec::new(), 0);
-        let slots = self.slots.table.iter().inspect(|_| slots_read += 1);
-        for call in slots.filter(is_under).filter_map(self.call_reader()) {
+        let mut read_call = self.call_reader();
+        for slot in self.slots.table.iter() {
+            slots_read += 1;
+            if !is_under(slot) {
+                continue;
+            }
+            let Some(call) = read_call(slot) else { continue };
             let kind = match call.stage {
                 Stage::InFirstEntry => continue,
                 Stage::Waiting => Kind::Wait,
@@ -58,8 +62,11 @@ impl Tracker {
         (found, slots_read)
     }
 
-    /// The stuck calls that are not among those `known` by their span and start, and not inside
-    /// another stuck call. It adds them there. The caller must `hold_still`.
+    /// The stuck calls that have not been reported yet, except those inside another stuck call.
+    ///
+    /// `known` has the span and the start of each call that has been reported. The new calls are
+    /// added to it, and the calls that have ended are removed. The caller must have the guard of
+    /// `Recorder::hold_still`.
     pub(crate) fn newly_stuck(
         &self,
         totals: &[Series],
@@ -79,7 +86,8 @@ impl Tracker {
                 new.push(Listed { call, is_stuck: true });
             }
         }
-        // A call that holds a thread comes first, since the others are likely to be waiting for it.
+        // A call that a thread is inside comes first, since the others are likely to be waiting for
+        // it.
         new.sort_by_key(|Listed { call, .. }| (!stacks.is_entered(call.id), call.start));
         self.describe(&new, &stacks, &mut judge)
     }

@@ -1,7 +1,9 @@
-//! Reads the calls that have begun and not ended from the slots of the live spans.
+//! Finds the calls *in flight*, which have begun and not ended, by reading the slots of the live
+//! spans.
 //!
-//! The hooks do nothing for this, and never wait for it. `census` counts the calls for a snapshot,
-//! `stuck` judges them, and `whereabouts` says where the oldest of them are waiting.
+//! The hooks do nothing for this, and never wait for it. `for_snapshots.rs` counts the calls,
+//! `stuck.rs` decides which are stuck, and `paths.rs` finds the span inside a call that it is
+//! waiting in. `for_slow_calls.rs` answers the thread of `slow/`.
 
 mod census;
 #[cfg(feature = "timeline")]
@@ -18,24 +20,25 @@ use super::slots::{IGNORED, Slot};
 use crate::record::timeline::Details;
 use crate::record::{Inherited, Place, SeriesId, VariantId};
 
-/// A call in flight. Its span may close at any moment, and its slot then passes to another.
+/// A call in flight. Its span may close at any moment, and its slot then passes to another span.
 #[derive(Clone, Copy)]
 struct Call<'a> {
     id: u64,
     slot: &'a Slot,
     variant: VariantId,
     series: SeriesId,
-    /// It is no earlier than the last clear.
+    /// When the call began, or when the totals were last cleared if that was later.
     start: u64,
     stage: Stage,
 }
 
+/// How far a call in flight has got.
 #[derive(Clone, Copy, PartialEq)]
 enum Stage {
-    /// It is a wait, and has never been entered.
+    /// The span is a `gpu.wait` that has never been entered.
     Waiting,
     InFirstEntry,
-    /// Its only entry so far has exited.
+    /// The span has been entered once, and has exited.
     AfterFirstEntry,
     EnteredAgain,
 }
@@ -48,7 +51,8 @@ impl Tracker {
         self.slots.table.iter().take_while(move |_| is_attached).filter_map(self.call_reader())
     }
 
-    /// A function that gives a slot's call, if that is in flight.
+    /// Returns a function that reads a slot's call, if the slot has one in flight. The function
+    /// caches the series that it has looked up.
     fn call_reader<'a>(&'a self) -> impl FnMut(&'a Slot) -> Option<Call<'a>> {
         let cleared_at = self.recorder.control().cleared_at;
         let mut places: HashMap<(Inherited, VariantId), Place> = HashMap::default();
@@ -63,23 +67,29 @@ impl Tracker {
                 let from_parent = || self.slots.inherited_from_parent(slot, &mut place).0;
                 Some((start, stage, slot.variant(), slot.inherited().unwrap_or_else(from_parent)))
             })?;
-            let series = (variant != IGNORED).then(|| place(inherited, variant).series)?;
+            if variant == IGNORED {
+                return None;
+            }
+            let series = place(inherited, variant).series;
             Some(Call { id, slot, variant, series, start: start.max(cleared_at), stage })
         }
     }
 
-    /// The details of a call, with those that it inherits. It gives `None` if it has closed.
+    /// The details of a call, with those that it inherits. It returns `None` if the call's span has
+    /// closed.
     fn details_of(&self, call: &Call<'_>) -> Option<Vec<u64>> {
         let mut details = Details::new();
         self.slots.copy_inherited_details(call.slot, &mut details);
         call.slot.is_of(call.id).then(|| details.to_vec())
     }
 
-    /// The calls that the timeline draws as open slices. A call in its first entry has one already.
+    /// The calls that the timeline draws as unfinished slices. A call in its first entry is left
+    /// out, since that open entry is drawn already.
     #[cfg(feature = "timeline")]
     pub(super) fn calls_for_timeline(&self) -> crate::record::timeline::CallsInFlight {
         use crate::record::timeline::{CallsInFlight, UnfinishedCall};
-        /// Each of them needs a lane of its own in Perfetto.
+        /// Only this many of the oldest calls are drawn, since each needs a track of its own in
+        /// Perfetto.
         const MAX_CALLS: usize = 10_000;
 
         let (mut oldest, mut left_out) = (Vec::new(), 0);

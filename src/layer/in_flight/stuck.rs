@@ -1,4 +1,5 @@
-//! Decides which calls in flight are stuck.
+//! Decides which calls in flight are *stuck*, which means far older than the finished calls of
+//! their series ever got.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -10,24 +11,31 @@ use crate::layer::Tracker;
 use crate::record::SeriesId;
 use crate::snapshot::{Figures, Series};
 
-/// No younger call is stuck, since a busy machine can hold up any call for a moment.
+/// A call that is younger than this is never stuck, since a busy machine can hold up any call for a
+/// moment.
 const YOUNGEST_STUCK_NS: u64 = 2_000_000_000;
 
-/// What the finished calls of a series say of one that is in flight.
+/// What the finished calls of a series lead us to expect of a call that is in flight.
 #[derive(Clone, Copy)]
 pub(super) struct FinishedCalls {
+    /// Their median length.
     pub(super) usual_ns: u64,
+    /// The age from which a call may be stuck.
     stuck_after_ns: u64,
-    /// Whether a fair share of them went on after their first entry had exited.
+    /// Whether more than a tenth of them were entered again after their first entry.
     outlast_an_entry: bool,
+    /// Whether their spans look like those that a model stores and enters for each request.
     may_be_stored: bool,
 }
 
 impl FinishedCalls {
-    /// It gives `None` if no call has finished, as with a stored span or a task that runs for ever.
+    /// Sums the finished calls of `rows`. It returns `None` if no call has finished, as with a
+    /// stored span or a task that runs for ever.
     fn of<'a>(rows: impl Iterator<Item = &'a Series>) -> Option<Self> {
         let mut all = Series::default();
-        rows.for_each(|row| all.add(row));
+        for row in rows {
+            all.add(row);
+        }
         let (lengths, calls) = (&all.lifetime_distribution, all.closed);
         // The very longest calls are left out, so that a hang which has ended hides no later one.
         let left_out = (calls / 20).min(10).max(calls / 1000);
@@ -50,9 +58,11 @@ pub(super) struct Judge<'a> {
     clears: u64,
     /// The snapshot's series by their target and name.
     by_name: HashMap<(&'a str, &'a str), Vec<&'a Series>>,
-    /// By series, and by whether a label is still to come.
+    /// The answers of [`Self::finished`], by the call's series and by whether it still lacks a
+    /// label.
     finished: HashMap<(SeriesId, bool), Option<FinishedCalls>>,
-    /// The spans that a descendant may be keeping open. They are looked for only when needed.
+    /// The spans that may be open only because of a descendant. They are looked for when they are
+    /// first needed.
     kept_open: Option<HashSet<u64>>,
 }
 
@@ -78,9 +88,11 @@ impl<'a> Judge<'a> {
         self.now.saturating_sub(call.start)
     }
 
-    /// The finished calls that a call is held against. Take a request that is given its `status`
-    /// label as its last act. Until then it is in the row with no status, where hardly any call
-    /// ends. So a call that lacks a label is held against every row that it may yet end in.
+    /// The finished calls that a call is compared with.
+    ///
+    /// Take a request that is given its `status` label as its last act. Until then it is in the row
+    /// with no status, where hardly any call ends. So a call that lacks a label is compared with
+    /// every row that it may yet end in.
     pub(super) fn finished(&mut self, call: &Call<'_>) -> Option<FinishedCalls> {
         let recorder = &self.tracker.recorder;
         let lacks_a_label = recorder.variants.lacks_a_label(call.variant);
@@ -105,22 +117,27 @@ impl<'a> Judge<'a> {
         ancestors.any(|ancestor| self.is_stuck(&ancestor))
     }
 
+    /// Whether a call has been in flight for much longer than its series' finished calls took.
     fn is_overdue(&mut self, call: &Call<'_>) -> bool {
         let age_ns = self.age_ns(call);
         if age_ns < YOUNGEST_STUCK_NS {
             return false;
         }
         let Some(finished) = self.finished(call) else { return false };
-        // A function may keep its span long after the only entry, and the call is just that entry.
+        // A function may keep its span long after the only entry. If the series' spans are seldom
+        // entered again, the call most likely ended with that entry.
         let is_only_kept = call.stage == Stage::AfterFirstEntry && !finished.outlast_an_entry;
-        // A model that is in use may live far longer than the one that it has replaced.
+        // A model may live far longer than the model that it replaced. Its stored spans are not
+        // stuck as long as they have exited in the later half of their life.
         let used_ns = call.slot.call.last_exit(self.clears).unwrap_or(0).saturating_sub(call.start);
         let is_a_model_in_use = finished.may_be_stored && used_ns > age_ns / 2;
         age_ns >= finished.stuck_after_ns && !is_only_kept && !is_a_model_in_use
     }
 
-    /// A layer is not told when a span loses its last handle. So a span that has spawned a task
-    /// may be waiting for that task, or may have ended long ago. We do not call such a span stuck.
+    /// Whether the call may have ended without our knowing.
+    ///
+    /// A layer is not told when a span loses its last handle. So a span that has spawned a task may
+    /// be waiting for that task, or may have ended long ago. We do not call such a span stuck.
     fn may_have_ended(&mut self, call: &Call<'_>) -> bool {
         if self.tracker.sees_handles.load(Relaxed) || self.stacks.is_entered(call.id) {
             return false;
@@ -129,8 +146,9 @@ impl<'a> Judge<'a> {
         self.kept_open.insert(kept_open).contains(&call.id)
     }
 
-    /// The ancestors of every span that has a life of its own. That is a task which has run outside
-    /// its parent, a span which is still to be entered, or a wait which is not overdue itself.
+    /// The ancestors of every span that may outlive its parent's call. Such a span is a task that
+    /// has run outside its parent, a span that has no call in flight, or a wait that is not overdue
+    /// itself.
     fn find_kept_open(&mut self) -> HashSet<u64> {
         let (tracker, mut kept_open) = (self.tracker, HashSet::default());
         let mut read_call = tracker.call_reader();

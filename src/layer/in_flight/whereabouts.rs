@@ -10,9 +10,9 @@ use crate::record::SeriesId;
 
 /// The spans that the threads are in.
 pub(super) struct Stacks {
-    /// Each thread's spans, the outermost first.
+    /// Each thread's entered spans, the outermost first, with their ids and series.
     stacks: Vec<Vec<(u64, SeriesId)>>,
-    /// For each entered span, the position of a stack and its level there.
+    /// For each entered span, the index of its stack in `stacks`, and its level in that stack.
     positions: HashMap<u64, (usize, usize)>,
 }
 
@@ -41,9 +41,9 @@ impl Stacks {
 }
 
 impl Tracker {
-    /// For each of the `calls`, the series on the path to its innermost descendant in flight. The
-    /// spans that a thread has entered inside a call count too, since a stored span is not the child
-    /// of the call that runs it.
+    /// For each of the `calls`, the series of the spans from it down to its deepest descendant in
+    /// flight. The spans that a thread has entered inside a call count too, even if they are not
+    /// its descendants, since a stored span is no child of the call that enters it.
     pub(super) fn paths_inside(
         &self,
         calls: &HashSet<u64>,
@@ -66,7 +66,7 @@ impl Tracker {
     }
 
     /// For each of the `calls`, its deepest descendant in flight, with the number of spans between
-    /// the two. Of several that are as deep, it is the oldest.
+    /// the two. Of several descendants that are equally deep, the oldest is chosen.
     fn innermost_descendants(&self, calls: &HashSet<u64>) -> HashMap<u64, (usize, Call<'_>)> {
         let mut innermost: HashMap<u64, (usize, Call<'_>)> = HashMap::default();
         if calls.is_empty() {

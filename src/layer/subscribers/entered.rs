@@ -1,13 +1,13 @@
-//! The spans that the calling thread is in, as a stack.
+//! The stack of the spans that the calling thread is in, from which our subscribers answer
+//! `Span::current`.
 //!
-//! The layer's frames cannot serve: they leave out some spans and threads, and `Span::current`
-//! must not.
+//! The stack of `thread/` cannot serve for that, since it leaves out some spans and some threads.
 
 use std::cell::{Cell, RefCell};
 
-/// Few threads are ever in more spans than this.
+/// How many levels are kept in a fixed array. Few threads are ever in more spans than this.
 const LOW_LEVELS: usize = 64;
-/// Forgotten guards would grow the stack for ever. At this height it loses its middle.
+/// Forgotten guards would grow the stack for ever. At this height, its middle half is dropped.
 const MAX_HEIGHT: usize = 1 << 16;
 
 /// The height of the stack, and its lowest levels. They need no destructor and no borrow, which
@@ -20,11 +20,12 @@ struct Low {
 thread_local! {
     static LOW: Low =
         const { Low { height: Cell::new(0), spans: [const { Cell::new(0) }; LOW_LEVELS] } };
-    /// The levels above those.
+    /// The levels from `LOW_LEVELS` up.
     static HIGH: RefCell<Vec<u64>> = const { RefCell::new(Vec::new()) };
 }
 
-/// It gives `None` if the thread's storage is gone, or in an allocator that growing it has called.
+/// Runs `act` on the high levels. It returns `None` if the thread's storage has been destroyed, or
+/// if they are in use, as when growing them calls an allocator that opens spans.
 #[cold]
 #[inline(never)]
 fn with_high<R>(act: impl FnOnce(&mut Vec<u64>) -> Option<R>) -> Option<R> {
@@ -62,7 +63,7 @@ pub(super) fn remove(span: u64) {
     });
 }
 
-/// Takes out the innermost entry of a span, at any level, and moves those above it down.
+/// Removes the innermost occurrence of a span, at any level, and moves the spans above it down.
 #[cold]
 #[inline(never)]
 fn remove_in_general(span: u64) -> Option<()> {
@@ -77,16 +78,18 @@ fn remove_in_general(span: u64) -> Option<()> {
                 // A thread that is ending may have lost the high levels.
                 height.set(low.len());
             }
-            low[level..]
-                .iter()
-                .rfold(lowest_high.unwrap_or(span), |above, cell| cell.replace(above));
+            let mut above = lowest_high.unwrap_or(span);
+            for cell in low[level..].iter().rev() {
+                above = cell.replace(above);
+            }
         }
         height.set(height.get() - 1);
         Some(())
     })
 }
 
-/// It drops the spans on top that are not open, whose exits went missing.
+/// The innermost span for which `is_open` returns true. Any spans above it have closed without
+/// exiting on this thread, and are removed.
 #[inline(always)]
 pub(super) fn innermost(is_open: impl Fn(u64) -> bool) -> Option<u64> {
     let top = at_depth(0)?;
@@ -105,7 +108,7 @@ fn innermost_below(mut top: u64, is_open: impl Fn(u64) -> bool) -> Option<u64> {
     }
 }
 
-/// The span that the thread entered `depth` entries before its innermost.
+/// The span that is `depth` levels below the innermost one.
 #[inline(always)]
 pub(super) fn at_depth(depth: usize) -> Option<u64> {
     LOW.with(|Low { height, spans }| {

@@ -23,8 +23,10 @@ use crate::layer::{Tracker, local};
 /// on every `trace!` in the process.
 pub struct GpuLayer {
     pub(super) tracker: Arc<Tracker>,
+    /// Our own ids for the spans. It is used only if the subscriber is not built on a `Registry`.
     renumbered: Renumbered,
-    /// The profiler's outputs, which so go on when the application has dropped its handles.
+    /// Keeps the profiler's outputs running after the application has dropped its handles to the
+    /// profiler.
     _outputs: Arc<dyn Any + Send + Sync>,
 }
 
@@ -64,9 +66,10 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Spans for Context<'_, S> {
     }
 
     fn metadata(&self, span: u64) -> Option<&'static Metadata<'static>> {
-        match is_on_a_registry::<S>() {
-            true => Context::metadata(self, &Id::from_u64(span)),
-            false => Ids::global().metadata(span),
+        if is_on_a_registry::<S>() {
+            Context::metadata(self, &Id::from_u64(span))
+        } else {
+            Ids::global().metadata(span)
         }
     }
 
@@ -77,7 +80,8 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Spans for Context<'_, S> {
 
 impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for GpuLayer {
     fn max_level_hint(&self) -> Option<LevelFilter> {
-        // A per-layer filter answers this for its layer, so being asked shows that we have none.
+        // A per-layer filter answers this in place of its layer, so being asked shows that this
+        // layer has no such filter.
         self.tracker.is_unfiltered.store(true, Relaxed);
         None
     }

@@ -1,11 +1,13 @@
-//! Gives out span ids, and counts their handles, with no lock.
+//! Gives out the span ids of our own subscribers, and counts each span's handles, with no lock.
 //!
-//! An id is a generation and an index. Indices are dense and soon reused, which is what the layer's
-//! slots need. An id that is stale or a Registry's finds no span and changes nothing, unless its
-//! generation has come round again.
+//! An id is a generation and an index. Indices are dense and soon reused, as the table of slots
+//! needs. Each thread keeps some free indices to itself, and trades them in batches with a shared
+//! pool. A closed span's id, or an id from a `Registry`, finds no span here and changes nothing,
+//! unless the generation has come round again.
 //!
-//! Handles and children are counted apart. A span's call ends with its last handle. Its id and its
-//! slot stay until its last child has gone too, since children inherit from them.
+//! Handles and children are counted apart. A span's call ends when its last handle is dropped. Its
+//! id and its slot stay in use until its last child has closed too, since children inherit from
+//! them.
 
 use std::cell::RefCell;
 use std::num::NonZeroU64;
@@ -22,56 +24,65 @@ use crate::base::paged::{CHUNK, Chunked};
 use crate::layer::Tracker;
 use crate::layer::hooks::Spans;
 
-/// The generation is in the bits above those by which the layer finds a slot.
+/// The lowest bit of the generation, which is above the bits by which `table.rs` finds a slot.
 const GENERATION: u64 = 1 << 50;
 const GENERATION_MASK: u64 = !(GENERATION - 1);
-/// No Registry's id has this bit. A scoped one may hand its ids to the global subscriber.
+/// A bit that all our ids have, and no `Registry`'s id does. The two must be told apart, because a
+/// `Registry` that is a scoped subscriber may hand its ids to the global subscriber.
 const OURS: NonZeroU64 = NonZeroU64::new(1 << 36).unwrap();
-/// Indices pass between a thread and the pool this many at a time. A new batch is one chunk.
+/// Indices pass between a thread and the pool this many at a time. A new batch is one chunk of
+/// `Ids::states`.
 const BATCH: usize = CHUNK;
-/// A task that spawns its successor inside its own span makes a chain of parents with no end. So a
-/// span whose depth is a multiple of this lets go of its parent when its call ends.
+/// A task that spawns its successor inside its own span makes an endless chain of parents, none of
+/// which could be freed. So a span whose depth is a multiple of this lets go of its parent when its
+/// call ends.
 const LONGEST_ENDED_CHAIN: u32 = 32;
 
-/// On a cache line of its own, since neighbouring indices can end up on different threads.
+/// What is kept for one index, and so for the span that has that index now. It has a cache line of
+/// its own, since neighbouring indices can end up on different threads.
 #[derive(Default)]
 #[repr(align(64))]
 struct Entry {
-    /// The id of its latest span.
+    /// The id of the latest span that has had this index.
     id: AtomicU64,
-    /// That id's generation, and below it the number of handles.
+    /// That id's generation, and in the bits below it the number of the span's handles.
     handles: AtomicU64,
-    /// That generation again, and below it how many things keep the id and the slot in use. Each
-    /// child is one such keeper, and the call is one until it ends.
+    /// That id's generation again, and in the bits below it how many things keep the id and the
+    /// slot in use. Each child counts as one, and the span's own call counts as one until it ends.
     keepers: AtomicU64,
     parent: AtomicU64,
     /// How many ancestors the span has had.
     depth: AtomicU32,
     metadata: AtomicPtr<Metadata<'static>>,
-    /// The seat of its latest hidden span, or zero. `beside/seats.rs` explains those.
+    /// The `Registry`'s id for the placeholder of the latest hidden span that had this index, or
+    /// zero. `beside/placeholders.rs` explains placeholders.
     seat: AtomicU64,
+    /// Whether the span is hidden from the application's layers, as `beside/mod.rs` explains.
     is_hidden: AtomicBool,
-    /// In the pool: the batch's next index, or zero.
+    /// While the index is in the pool: the next index of its batch, or zero.
     next: AtomicU32,
-    /// In the pool, for a batch's first: the first index of the next batch, or zero.
+    /// While the index is the first of a batch in the pool: the first index of the next batch, or
+    /// zero.
     next_batch: AtomicU32,
 }
 
 #[derive(Default)]
 pub(super) struct Ids {
-    /// The first batch is not used, so that index zero can end a list.
+    /// The state of each index. The first batch is not used, so that index zero can end a list.
     entries: Chunked<Entry>,
+    /// How many batches have been made.
     batches: AtomicU32,
     pool: Pool,
 }
 
-/// The first index of a stack of free batches. Above it is a count of changes, so that a batch that
-/// has left and come back is not taken for one that stayed.
+/// A stack of free batches. The lower half is the first index of the top batch. The upper half
+/// counts the changes to the stack, so that a batch that has left and come back is not taken for
+/// one that stayed.
 #[derive(Default)]
 #[repr(align(64))]
 struct Pool(AtomicU64);
 
-/// Free entries that one thread has to itself.
+/// The free indices that one thread has to itself.
 #[derive(Default)]
 struct Spare(ArrayVec<&'static Entry, { 2 * BATCH }>);
 
@@ -81,11 +92,14 @@ thread_local! {
 
 impl Drop for Spare {
     fn drop(&mut self) {
-        self.0.chunks(BATCH).for_each(|batch| Ids::global().give_batch(batch));
+        for batch in self.0.chunks(BATCH) {
+            Ids::global().give_batch(batch);
+        }
     }
 }
 
-/// It gives `None` if the thread's own entries are gone or in use.
+/// Runs `act` on the thread's free indices. It returns `None` if they have been destroyed, or are
+/// in use.
 #[inline(always)]
 fn with_spare<R>(act: impl FnOnce(&mut Spare) -> Option<R>) -> Option<R> {
     SPARE.try_with(|spare| act(&mut *spare.try_borrow_mut().ok()?)).ok()?
@@ -101,14 +115,16 @@ impl Entry {
         NonZeroU64::new(self.seat.load(Relaxed)).map(Id::from_non_zero_u64)
     }
 
-    /// The count in a value of `handles` or `keepers`, if that is this span's and is not zero.
+    /// Extracts the count from a value of `handles` or `references`. It returns `None` if the count
+    /// is zero, or belongs to another span than `id`.
     #[inline(always)]
     fn count(&self, value: u64, id: u64) -> Option<u64> {
         let count = value ^ (id & GENERATION_MASK);
         (self.id.load(Relaxed) == id && (1..GENERATION).contains(&count)).then_some(count)
     }
 
-    /// Changes such a count, and returns what it was.
+    /// Adds `by` to `counter`, which is `handles` or `references`, and returns the count before
+    /// that. It changes nothing if `count` would return `None`.
     #[inline(always)]
     fn change_count(&self, counter: &AtomicU64, id: u64, by: i64) -> Option<u64> {
         let change = |value: u64| self.count(value, id).map(|_| value.wrapping_add_signed(by));
@@ -122,7 +138,8 @@ impl Ids {
         &IDS
     }
 
-    /// A span with one handle. Unless `parent` is zero, it must have been given to [`Self::add_child`].
+    /// Gives out the id for a new span, which has one handle. Unless `parent` is zero, the caller
+    /// must have passed it to [`Self::add_child`].
     #[inline(always)]
     pub(super) fn open(
         &'static self,
@@ -153,7 +170,8 @@ impl Ids {
         }
     }
 
-    /// Keeps a span for a child that is about to be made. It returns false if the span has gone.
+    /// Keeps a span open for a child that is about to be made. It returns false if the span has
+    /// closed.
     #[inline]
     pub(super) fn add_child(&self, id: u64) -> bool {
         let entry = self.entries.get(id as u32);
@@ -167,8 +185,9 @@ impl Ids {
         if entry.change_count(&entry.handles, id, -1) != Some(1) {
             return false;
         }
-        // A plain store will do. A child that names this id as its parent at this very moment gets
-        // a parent that has gone, as it would a moment later.
+        // With no children, the span closes now, and a plain store is enough for that. A child that
+        // names this id as its parent at this very moment gets a parent that has closed, as it
+        // would a moment later.
         if entry.keepers.load(Acquire) % GENERATION == 1 {
             entry.keepers.store(id & GENERATION_MASK, Relaxed);
             tracker.close(id, self);
@@ -182,6 +201,7 @@ impl Ids {
         true
     }
 
+    /// Ends the call of a span that its children keep open.
     #[inline(never)]
     fn end_before_children(&'static self, entry: &Entry, id: u64, tracker: &Arc<Tracker>) {
         let leaves_parent = entry.depth.load(Relaxed).is_multiple_of(LONGEST_ENDED_CHAIN);
@@ -197,7 +217,8 @@ impl Ids {
         while self.has_handles(id) && !self.drop_handle(id, tracker) {}
     }
 
-    /// Takes one keeper away from a span. If it was the last, the span closes and releases its own parent.
+    /// Takes one reference away from a span. If that was the last, the span closes and releases its
+    /// own parent in turn.
     #[inline(never)]
     fn release(&'static self, mut id: u64, tracker: &Arc<Tracker>) {
         while let Some(entry) = self.entries.get(id as u32)
@@ -212,11 +233,13 @@ impl Ids {
     #[inline(always)]
     fn free(&self, entry: &'static Entry) -> u64 {
         let parent = entry.parent.load(Relaxed);
-        with_spare(|spare| spare.0.try_push(entry).ok()).unwrap_or_else(|| self.give_back(entry));
+        if with_spare(|spare| spare.0.try_push(entry).ok()).is_none() {
+            self.give_back(entry);
+        }
         parent
     }
 
-    /// The entry of a span that has a handle or a child.
+    /// The state of a span that has a handle or a child.
     fn get(&self, id: u64) -> Option<&Entry> {
         self.entries
             .get(id as u32)
@@ -227,12 +250,13 @@ impl Ids {
         self.get(id).is_some_and(|entry| entry.count(entry.handles.load(Acquire), id).is_some())
     }
 
-    /// Whether an id is of our making, and not a `Registry`'s.
+    /// Whether an id was given out here, and not by a `Registry`.
     pub(super) fn is_ours(id: u64) -> bool {
         id & OURS.get() != 0
     }
 
-    /// Marks a new span as hidden, and keeps the seat that `choose` gives for the entry's last one.
+    /// Marks a new span as hidden, and stores and returns its placeholder. `choose` picks that
+    /// placeholder, given the one that was last used with the same index.
     #[inline(always)]
     pub(super) fn hide(
         &self,
@@ -241,7 +265,9 @@ impl Ids {
     ) -> Option<Id> {
         let entry = self.entries.get(id as u32)?;
         entry.is_hidden.store(true, Relaxed);
-        choose(entry.seat()).inspect(|seat| entry.seat.store(seat.into_u64(), Relaxed))
+        let seat = choose(entry.seat())?;
+        entry.seat.store(seat.into_u64(), Relaxed);
+        Some(seat)
     }
 
     /// The id by which the program knows a span, if that span is hidden.
@@ -256,8 +282,8 @@ impl Ids {
         entered::innermost(|id| self.get(id).is_some())
     }
 
-    /// Takes a batch from the pool, or makes a new one. It returns one entry, and the rest become the
-    /// thread's own, or go to the pool if it cannot keep any.
+    /// Takes a batch from the pool, or makes a new one, and returns its first index's state. The
+    /// thread keeps the other indices, or they go to the pool if it cannot keep any.
     #[cold]
     #[inline(never)]
     fn refill(&'static self) -> &'static Entry {
@@ -267,23 +293,27 @@ impl Ids {
         };
         let mut rest = Spare(std::iter::successors(next(&first), next).take(BATCH).collect());
         rest.0.reverse();
-        // An allocator that opens spans may have filled it meanwhile, and those go to the pool instead.
+        // An allocator that opens spans may have refilled the thread's indices meanwhile. Those are
+        // dropped here, which sends them to the pool.
         with_spare(|spare| Some(std::mem::replace(spare, rest)));
         first
     }
 
-    /// Links entries that have never been used, and returns the first index.
+    /// Links a batch of indices that have never been used, and returns the first.
     fn new_batch(&self) -> u32 {
         let first = (self.batches.fetch_add(1, Relaxed) + 1) * BATCH as u32;
-        (first..first + BATCH as u32).rev().fold(0, |next, index| {
+        let mut next = 0;
+        for index in (first..first + BATCH as u32).rev() {
             let entry = self.entries.at(index);
             entry.id.store(index.into(), Relaxed);
             entry.next.store(next, Relaxed);
-            index
-        })
+            next = index;
+        }
+        next
     }
 
-    /// Frees an entry for which the thread has no room. Half of the thread's own go to the pool.
+    /// Frees an index for which the thread has no room. Half of the thread's free indices go to the
+    /// pool to make room. If the thread cannot keep any, this index goes there alone.
     #[cold]
     #[inline(never)]
     fn give_back(&self, entry: &'static Entry) {
@@ -292,9 +322,12 @@ impl Ids {
             spare.0.truncate(BATCH);
             spare.0.try_push(entry).ok()
         };
-        with_spare(make_room).unwrap_or_else(|| self.give_batch(&[entry]));
+        if with_spare(make_room).is_none() {
+            self.give_batch(&[entry]);
+        }
     }
 
+    /// Takes the top batch from the pool, and returns its first index.
     fn take_batch(&self) -> Option<u32> {
         let below = |top: u64| {
             let first = self.entries.get(Some(top as u32).filter(|&index| index != 0)?)?;
@@ -303,13 +336,14 @@ impl Ids {
         self.pool.0.fetch_update(AcqRel, Acquire, below).ok().map(|top| top as u32)
     }
 
+    /// Links free indices into a batch, and puts it on top of the pool.
     #[cold]
     fn give_batch(&self, batch: &[&Entry]) {
-        let link = |next: u32, entry: &&Entry| {
-            entry.next.store(next, Relaxed);
-            entry.index()
-        };
-        let first = batch.iter().fold(0, link);
+        let mut first = 0;
+        for entry in batch {
+            entry.next.store(first, Relaxed);
+            first = entry.index();
+        }
         let _ = self.pool.0.fetch_update(AcqRel, Acquire, |top| {
             self.entries.at(first).next_batch.store(top as u32, Relaxed);
             Some(next_top(top, first))
@@ -333,6 +367,7 @@ impl Spans for Ids {
     }
 }
 
+/// The value of the [`Pool`] that follows `top`, once the batch that begins at `first` is on top.
 fn next_top(top: u64, first: u32) -> u64 {
     (top >> 32).wrapping_add(1) << 32 | u64::from(first)
 }

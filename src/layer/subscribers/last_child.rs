@@ -11,12 +11,14 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use tracing_subscriber::registry::{LookupSpan, SpanRef};
 
 thread_local! {
-    /// The parents of the spans that this thread is clearing, the latest first, and then zeros.
-    /// Layers with different filters can see different parents of one span.
+    /// The parents of the closed spans that this thread's `Registry` is clearing, the latest first,
+    /// padded with zeros. There can be several, since layers with different filters can see
+    /// different parents of one span.
     static RELEASED: Cell<[u64; 4]> = const { Cell::new([0; 4]) };
 }
 
-/// It has no size, so storing it allocates nothing in a steady state.
+/// Empties `RELEASED` when the child's extensions are dropped. It has no size, so storing it
+/// allocates nothing in a steady state.
 struct Marker;
 
 impl Drop for Marker {
@@ -25,7 +27,7 @@ impl Drop for Marker {
     }
 }
 
-/// Call it at the close of a child that may be all that keeps `parent` open.
+/// Notes that `child` is closing, and may be all that keeps `parent` open.
 pub(super) fn watch<'a, S: LookupSpan<'a>>(child: &SpanRef<'a, S>, parent: u64) {
     // `extensions_mut` panics if another layer has panicked while it held them.
     let mark = || {

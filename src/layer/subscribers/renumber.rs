@@ -1,7 +1,8 @@
 //! Gives ids of our own to the spans of a subscriber that is not built on a `Registry`.
 //!
-//! Its ids may count up for ever, and a table indexed by them would grow as long. Ours are reused,
-//! so memory follows the live spans. The price is a lock in each hook.
+//! Such a subscriber's ids may count up for ever, and a table indexed by them would grow without
+//! end. Our ids are reused, so memory grows only with the number of live spans. The price is a lock
+//! in each hook.
 
 use std::sync::Mutex;
 
@@ -19,7 +20,8 @@ use crate::base::sync::lock;
 pub(super) struct Renumbered(Mutex<HashMap<u64, u64>>);
 
 impl Renumbered {
-    /// Our id for a span, which gets one if it is new. An id that is no span's gives zero.
+    /// Our id for a span, which is given out now if the span is new. It is zero if the subscriber
+    /// has no such span.
     pub(super) fn id<S: Subscriber + for<'a> LookupSpan<'a>>(
         &self,
         span: &Id,

@@ -15,15 +15,18 @@ use super::{GpuLayer, entered};
 use crate::layer::Tracker;
 use crate::layer::hooks::Spans;
 
-/// The subscriber of `init`. Its ids are static, since a process has one global subscriber and never drops it.
+/// The subscriber of `init`. Its table of ids is static, since a process has one global subscriber
+/// and never drops it.
 pub(crate) struct Standalone {
     layer: GpuLayer,
     ids: &'static Ids,
 }
 
+/// A span that the calling thread is in.
 pub(super) struct Entered {
     pub(super) id: Id,
-    /// If it is a hidden span, the id by which the program knows it.
+    /// If the span is hidden from the application's layers (see `beside/mod.rs`), the id by which
+    /// the program knows it.
     pub(super) hidden_as: Option<Id>,
     pub(super) metadata: &'static Metadata<'static>,
 }
@@ -40,8 +43,7 @@ impl Standalone {
         &self.layer.tracker
     }
 
-    /// Marks a new span as hidden, and returns its seat. `choose` is given the seat of the last
-    /// hidden span that had the same index.
+    /// See [`Ids::hide`].
     #[inline(always)]
     pub(super) fn hide(
         &self,
@@ -69,8 +71,9 @@ impl Standalone {
     }
 }
 
-// `Builder::init` and the hooks of each call are marked inline, so that they are compiled in the
-// application's crate. A program reaches thread-local storage directly, while a library needs a call.
+// `Builder::init` and the methods that every span goes through are marked inline, so that they are
+// compiled in the application's crate. Code in an executable reaches thread-local storage directly,
+// while code in a library needs a function call for it.
 impl Subscriber for Standalone {
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
         self.tracker().filter.wants(metadata)

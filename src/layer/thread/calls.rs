@@ -1,7 +1,8 @@
-//! Where a call ends, and where its span's slot is freed.
+//! Counts a span's call when it ends, and frees the span's slot when the span closes.
 //!
-//! The two are usually one moment. They are apart if the program drops a span's last handle while
-//! the span has children, since those still read their labels and details from its slot.
+//! A call ends when the program drops the span's last handle, and the span usually closes at the
+//! same moment. But a span that still has children closes later, since they read their labels and
+//! details from its slot.
 
 use super::Thread;
 use crate::layer::hooks::Spans;
@@ -19,7 +20,7 @@ pub(super) struct EndedCall {
 }
 
 impl EndedCall {
-    /// The flight recorder's record of it, with all of its time as its own.
+    /// The flight recorder's record of the call. Its self time is set to its whole length.
     pub(super) fn as_record(&self, id: u64, series: SeriesId) -> Entry {
         let ns = self.end.saturating_sub(self.start);
         Entry { kind: self.kind, series, span: SpanKey::of(id), end_ns: self.end, ns, self_ns: ns }
@@ -27,8 +28,11 @@ impl EndedCall {
 }
 
 impl<'a> Thread<'a> {
-    /// Ends the call of a span that has lost its last handle, and whose children keep its slot.
-    /// With `leaves_parent`, the span stops reading its own parent's slot, which may then be freed.
+    /// Ends the call of a span that has lost its last handle but still has children, which keep its
+    /// slot in use.
+    ///
+    /// With `leaves_parent`, the span copies what it inherits and then forgets its parent, so that
+    /// the parent's slot can be freed.
     pub(in crate::layer) fn end_call(&mut self, id: u64, leaves_parent: bool) {
         let Some(slot) = self.slot(id) else { return };
         self.count_call(id, slot, || false);
@@ -43,8 +47,8 @@ impl<'a> Thread<'a> {
         }
     }
 
-    /// Ends a span's call if that is still in flight, and frees its slot. It returns the id of
-    /// the span's parent, if that may be about to close because of this span.
+    /// Ends a span's call if that is still in flight, and frees its slot. It returns the id of the
+    /// span's parent if this close may make the parent close too.
     #[inline(always)]
     pub(in crate::layer) fn close(&mut self, id: u64, spans: &impl Spans) -> Option<u64> {
         let slot = self.slot(id)?;
@@ -57,12 +61,14 @@ impl<'a> Thread<'a> {
         let parent = slot.parent_id();
         slot.close(id);
         if self.innermost_span() == id {
-            // Its guard was forgotten.
+            // The span is closing while it is entered, so its guard was forgotten. Drop its frame.
             self.refresh();
         }
         (parent != 0 && parent != self.innermost_span()).then_some(parent)
     }
 
+    /// Adds a span's call to the totals and to the flight recorder, if it has one that is to be
+    /// counted.
     #[inline]
     fn count_call(&mut self, id: u64, slot: &'a Slot, is_closed_by_a_child: impl FnOnce() -> bool) {
         let call = self.ended_call(slot, is_closed_by_a_child);
@@ -103,7 +109,8 @@ impl<'a> Thread<'a> {
         Some(EndedCall { kind, start: start.max(self.control.cleared_at), end })
     }
 
-    /// Moves a span's quantities and its error to the series that it would be counted in now.
+    /// Adds a span's pending quantities and its uncounted error to the series that the span would
+    /// be counted in now.
     fn hand_in(&mut self, slot: &Slot) {
         if slot.state().has_quantities() {
             slot.pending.take_all(|given, at, amount| {

@@ -1,11 +1,11 @@
-//! Where a counted entry begins, on both the fast way and the general way, and where it ends.
+//! Begins and ends the entries that are counted. Both `fast.rs` and `general.rs` lead here.
 
 use super::{Frame, Inheritance, Thread};
 use crate::layer::slots::{Slot, State};
 use crate::record::{Cells, SeriesCells};
 
 impl<'a> Thread<'a> {
-    /// Begins an entry that is counted in `cells`. It gives `None` if the stack has no room.
+    /// Begins an entry that is counted in `cells`. It returns `None` if the stack has no room.
     #[inline(always)]
     pub(super) fn begin(
         &mut self,
@@ -48,16 +48,17 @@ impl<'a> Thread<'a> {
         self.self_ns = self.self_ns.wrapping_add(self_ns);
         slot.set_inherited(frame.from.inherited);
         slot.call.exited(frame.start, now, &self.control);
-        // A series that is entered inside itself has one host time, that of its outermost entry.
+        // In a recursion, only the outermost entry of a series records a host time.
         let is_outermost = cells.end();
         cells.add_entry(host_ns, self_ns);
 
         if frame.key != 0
             || frame.has_failed
-            || !slot.state().is_bare()
+            || slot.state().has_work_at_exit()
             || self.needs_repair(frame, now)
         {
-            return self.finish_the_rest(level, now, is_outermost);
+            self.finish_the_rest(level, now, is_outermost);
+            return;
         }
         cells.series.record_host(is_outermost, host_ns, now);
         if is_outermost && self.has_timeline() {
@@ -65,7 +66,9 @@ impl<'a> Thread<'a> {
         }
     }
 
-    /// Whether an entry's host time may be another than the time from its start to `now`.
+    /// Whether recording the entry's host time takes more than subtracting its start from `now`.
+    /// That is so after exits out of order, after a late label in a recursion, or if the clock ran
+    /// backwards.
     #[inline(always)]
     fn needs_repair(&self, frame: &Frame<'_>, now: u64) -> bool {
         frame.cells.series.head_start.get() != 0
@@ -74,8 +77,9 @@ impl<'a> Thread<'a> {
             || !self.deferred.is_empty()
     }
 
-    /// Records the host time of an entry that has more to do. It then ends the entry in the sources,
-    /// and moves its span's error, quantities and memory to its series.
+    /// The rest of `finish`, for an entry that has more to do than most. It records the host time,
+    /// ends the entry's NVTX range, GPU timing and metrics, and adds the span's error, quantities
+    /// and memory to the series.
     #[cold]
     #[inline(never)]
     fn finish_the_rest(&mut self, level: usize, now: u64, is_outermost: bool) {
@@ -95,11 +99,12 @@ impl<'a> Thread<'a> {
         if let Some(extras) = slot.extras() {
             extras.links.note_exit();
         }
-        if !has_failed && slot.state().is_bare() {
+        if !has_failed && !slot.state().has_work_at_exit() {
             return;
         }
         let lacks_a_label = self.recorder.variants.lacks_a_label(slot.variant());
-        if !lacks_a_label && slot.take_error() || has_failed {
+        // An error from outside any entry waits for a missing label, as a quantity does.
+        if (!lacks_a_label && slot.take_error()) || has_failed {
             series.errors.add(1);
         }
         slot.pending

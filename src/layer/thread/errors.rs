@@ -4,14 +4,15 @@ use super::Thread;
 use crate::layer::slots::IGNORED;
 
 impl Thread<'_> {
-    /// Takes an ERROR event that names no parent.
+    /// Marks the innermost entry as failed, for an ERROR event that names no parent.
     pub(in crate::layer) fn fail_innermost(&mut self) {
         if let Some(level) = self.frames.iter().rposition(|frame| !frame.is_left_out) {
             self.fail_entry(level);
         }
     }
 
-    /// Takes an error of one span. If this thread is not in that, its next exit or its close counts it.
+    /// Marks a span as failed. If this thread is in the span, that entry counts the error.
+    /// Otherwise the span's next exit or its close does.
     pub(in crate::layer) fn fail_span(&mut self, id: u64) {
         if let Some(level) = self.frames.iter().rposition(|frame| frame.id == id) {
             self.fail_entry(level);

@@ -1,18 +1,20 @@
-//! The fast way, which sets a label or enters a span that is like those that the thread has met
-//! lately, also while a stream or a tool is attached.
+//! Shortcuts for entering a span and for setting a label, which work when the thread has done the
+//! same lately. They also work while a stream or an NVTX tool is attached.
 //!
-//! Each function here uses only what the thread has at hand. If that is not enough, it gives `None`
-//! before it has counted anything, and the hook starts again in `general.rs`. That is what makes it
-//! fast: the compiler saves registers around any call in the middle of a function, however rare.
+//! Each function here uses only the recent answers in the thread's cache. If those are not enough,
+//! it returns `None` before it has counted anything, and the hook starts again in `general.rs`.
+//! Giving up is what makes these functions fast: if they called the general code midway, however
+//! rarely, the compiler would save registers for that call every time.
 //!
-//! Making, exiting and closing a span have no fast way, since one saves under a tenth of a call there.
+//! Making, exiting and closing a span have no shortcut, since one would save less than a tenth of
+//! what a span costs.
 
 use super::{Inheritance, Thread};
 use crate::layer::cache::ShortChange;
 use crate::layer::slots::{IGNORED, Sharing, Slot};
 
 impl Thread<'_> {
-    /// Sets a span's label or name, if the value is one that the thread has met lately.
+    /// Sets a span's label or name, if the thread has lately set the same value on a span like it.
     #[inline(always)]
     pub(in crate::layer) fn set_fast(
         &mut self,
@@ -26,7 +28,8 @@ impl Thread<'_> {
         slot.replace_variant(sharing, old, new).then_some(())
     }
 
-    /// Begins an entry that inherits just what the frame below or its parent passes on.
+    /// Begins an entry that simply inherits from the frame below it, or from its span's parent if
+    /// the stack is empty.
     #[inline(always)]
     pub(in crate::layer) fn enter_fast(&mut self, id: u64) -> Option<()> {
         let slot = self.slot(id)?;

@@ -8,7 +8,7 @@ use crate::layer::slots::{IGNORED, Slot};
 use crate::record::SeriesId;
 use crate::record::timeline::{Ancestor, Details, Entry, Kind, MAX_ANCESTORS, SpanKey, Tail};
 
-/// The words of a tail's ancestors.
+/// The ancestors that are written with a record, the parent first, each encoded as one word.
 type Ancestors = ArrayVec<u64, MAX_ANCESTORS>;
 
 impl<'a> Thread<'a> {
@@ -17,7 +17,8 @@ impl<'a> Thread<'a> {
         cfg!(feature = "timeline") && self.writer.is_some()
     }
 
-    /// Writes the entry at `level`, before its slot has been told of the exit.
+    /// Writes the record of the entry at `level`. Call it before the span's slot is told of the
+    /// exit.
     #[inline(always)]
     pub(super) fn write_entry(&mut self, level: usize, now: u64, ns: u64, self_ns: u64) {
         let frame = &self.frames[level];
@@ -28,7 +29,8 @@ impl<'a> Thread<'a> {
         let is_in_parent = slot.parent_id() == 0 || slot.parent_id() == below;
         if slot.call.is_entered_again() {
             entry.kind = Kind::Again;
-            // An entry right inside another of its span, as under `in_current_span`, adds no time.
+            // An entry directly inside another of the same span, as under `in_current_span`, adds
+            // no time, since the outer entry includes it.
             slot.call.add_busy(if below == id { 0 } else { ns }, &self.control);
         }
         if frame.key != 0 || !is_in_parent || !slot.state().is_empty() {
@@ -38,7 +40,9 @@ impl<'a> Thread<'a> {
         }
     }
 
-    /// `is_in_parent` says that its place on the stack is enough to tell whose child it is.
+    /// Writes the record of an entry that may have ancestors or details, or be timed on the GPU.
+    /// `is_in_parent` says that the span has no parent or was entered directly inside it, so that a
+    /// reader needs no list of its ancestors.
     #[inline(never)]
     fn write_in_full(&mut self, slot: &Slot, mut entry: Entry, key: u64, is_in_parent: bool) {
         if key != 0 && self.timer.is_timing(key) {
@@ -53,7 +57,7 @@ impl<'a> Thread<'a> {
         }
     }
 
-    /// Writes a wait, or a call that was not just one entry.
+    /// Writes the record of a wait that was never entered, or of a call that had several entries.
     #[inline(never)]
     pub(super) fn write_call(
         &mut self,
@@ -64,7 +68,8 @@ impl<'a> Thread<'a> {
     ) {
         let (call, mut details) = (ended.as_record(id, series), Details::new());
         if call.kind == Kind::Wait {
-            // A stall may have held it up, and will then want to name the request that it was for.
+            // A stall may have held this wait up. The stall's report then names the request that
+            // was waiting, for which it needs the ancestors' series and details.
             let ancestors = self.lineage(slot.parent_id());
             self.tracker.slots.copy_inherited_details(slot, &mut details);
             self.write_with(&call, &ancestors, &details, call.end_ns);
@@ -74,7 +79,8 @@ impl<'a> Thread<'a> {
         }
     }
 
-    /// Notes that one span follows from another. If the other has closed, the link is only counted.
+    /// Records that the span `id` follows from the span `follows`. If `follows` has closed, the
+    /// link is only counted.
     pub(in crate::layer) fn link(&mut self, id: u64, follows: u64) {
         let slots = &self.tracker.slots;
         let known = |id: u64| slots.get(id).filter(|slot| slot.variant() != IGNORED);
@@ -96,6 +102,7 @@ impl<'a> Thread<'a> {
         }
     }
 
+    /// A span's ancestors, without their series.
     fn ancestor_keys(&self, slot: &Slot) -> Ancestors {
         let ids = self.tracker.slots.ancestor_ids(slot).take(MAX_ANCESTORS);
         ids.map(|id| SpanKey::of(id).0.into()).collect()

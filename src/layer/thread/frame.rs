@@ -5,31 +5,38 @@ use crate::base::clock::Clock;
 use crate::layer::slots::Slot;
 use crate::record::{Cells, VariantId};
 
-/// An entry that has not exited.
+/// An entry of a span that has not exited yet, on its thread's stack.
 #[derive(Clone, Copy)]
 pub(super) struct Frame<'a> {
+    /// The span's id.
     pub(super) id: u64,
     pub(super) slot: &'a Slot,
+    /// The span's name and own labels when `cells` was chosen.
     pub(super) variant: VariantId,
-    /// Where it is counted. A frame that began while the profiler was disabled is `nowhere` until
-    /// the profiler is enabled.
+    /// Where the entry is counted. If it began while the profiler was disabled, this is
+    /// `Cache::nowhere` until the profiler is enabled.
     pub(super) cells: Cells<'a>,
     pub(super) from: Inheritance,
     pub(super) start: u64,
-    /// The thread's `self_ns` at the start. What is added to that by the exit is its children's.
+    /// The thread's `self_ns` when the entry began. Whatever is added to that before the exit is
+    /// the time of the entry's children.
     pub(super) self_ns_before: u64,
-    /// What its range, its GPU events and its metrics are filed under, or zero if it has none.
+    /// Identifies the entry on the stacks of the NVTX ranges, the GPU timer and the metrics. It is
+    /// zero if the entry is on none of them.
     pub(super) key: u64,
-    /// If labels took it out of a series that it was nested in, the level of that outer entry.
+    /// If the entry began inside another of the same series, and a new label has since moved it out
+    /// of that series: the level of that outer entry. See `DeferredHostTime` in `repair.rs`.
     pub(super) relabeled_inside: Option<u16>,
-    /// It is false if the entry began while disabled. It then only gives its children their place.
+    /// It is false if the entry began while the profiler was disabled, or is left out. Such an
+    /// entry adds nothing to the totals, and only passes a tree node and labels on to its children.
     pub(super) is_counted: bool,
-    /// Whether `set_filter` has left its span out since that was made. It is then not counted, and
-    /// its children inherit what it did.
+    /// Whether `set_filter` has turned the span's callsite off since the span was made. The entry
+    /// is then not counted, and its children inherit what it inherited.
     pub(super) is_left_out: bool,
     pub(super) has_children: bool,
     pub(super) has_failed: bool,
-    /// Whether the thread was unwinding already when it began, as it is in a destructor.
+    /// Whether the thread was already unwinding when the entry began, as it may be in a destructor.
+    /// That panic is then no failure of this entry.
     pub(super) began_in_a_panic: bool,
 }
 
@@ -61,7 +68,8 @@ impl<'a> Frame<'a> {
         }
     }
 
-    /// Gives the entry its start. It comes last, so that our work is not in the span's time.
+    /// Reads the clock as the entry's start, and shows snapshots that the entry is open. Call it
+    /// last, so that our own work is not in the span's time.
     #[inline(always)]
     pub(super) fn start_clock(&mut self, clock: &Clock) -> u64 {
         let start = clock.now();
@@ -71,7 +79,8 @@ impl<'a> Frame<'a> {
         start
     }
 
-    /// Whether its span has closed, or has new labels.
+    /// Whether the span has closed, or has been given a new name or label, since the frame was last
+    /// updated.
     #[inline]
     pub(super) fn is_outdated(&self) -> bool {
         !self.slot.is_of(self.id) || self.slot.variant() != self.variant

@@ -1,5 +1,8 @@
-//! The general way, which serves every span. `repair.rs` has its parts that mend the stack, and
-//! `calls.rs` those that end a call and close a span.
+//! Makes, labels, enters and exits any span. It is the general code, behind the shortcuts of
+//! `fast.rs`.
+//!
+//! `repair.rs` handles the cases in which the stack has to be mended, and `calls.rs` ends a call
+//! and closes a span.
 
 use tracing_core::Metadata;
 
@@ -10,7 +13,8 @@ use crate::layer::slots::{IGNORED, Parent, Sharing};
 use crate::record::VariantPart;
 
 impl Thread<'_> {
-    /// Gives a new span its slot, and returns its plan's number if it has fields that we read.
+    /// Gives a new span its slot. It returns the callsite's number if the callsite has fields that
+    /// we read.
     #[inline(always)]
     pub(in crate::layer) fn open(
         &mut self,
@@ -20,7 +24,8 @@ impl Thread<'_> {
     ) -> Option<u32> {
         let callsite = self.cache.callsite(metadata);
         self.slot = self.tracker.slots.table.at(id);
-        // The last span's close was missed if `reload` took the layer out for a while.
+        // We may have missed the close of the slot's previous span, if `reload` took the layer out
+        // for a while.
         if !self.slot.state().is_empty() {
             self.slot.empty();
         }
@@ -41,6 +46,7 @@ impl Thread<'_> {
         }
     }
 
+    /// Adds an amount to one of a span's quantities, where it is held until an exit.
     #[inline]
     pub(in crate::layer) fn give_quantity(
         &mut self,
@@ -56,7 +62,7 @@ impl Thread<'_> {
         }
     }
 
-    /// Begins an entry. It returns false if the span is unknown.
+    /// Begins an entry. It returns false if the span has no slot, because we did not see it made.
     pub(in crate::layer) fn enter(&mut self, id: u64) -> bool {
         let Some(slot) = self.slot(id) else { return false };
         let state = slot.state();
@@ -89,7 +95,9 @@ impl Thread<'_> {
         }
     }
 
-    /// Ends the innermost entry, if it still has the labels that it was placed by.
+    /// Ends the top frame's entry, which is the usual exit. It returns `None`, having done nothing,
+    /// if the top frame is another span's, or if the span's name or labels have changed since the
+    /// frame was last updated.
     #[inline(always)]
     fn exit_innermost(&mut self, id: u64) -> Option<()> {
         let (top, below) = self.frames.split_last()?;

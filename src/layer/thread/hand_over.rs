@@ -1,6 +1,8 @@
-//! Hands a call to our thread if it may be a stall, or is among the longest of its series.
+//! Hands a call to the thread of `slow/` if it may be a stall, or is among the longest of its
+//! series.
 //!
-//! The work here is small and fixed, whatever the call held. All judging is done in `slow/`.
+//! A *stall* is a call that took far longer than is usual for its series. The work here is small
+//! and bounded, whatever happened inside the call. All judging and explaining is done in `slow/`.
 
 use super::Thread;
 use super::calls::EndedCall;
@@ -11,11 +13,12 @@ use crate::record::timeline::{Around, Details, Entry, Kind, LengthKind, LinkRang
 use crate::record::timeline::{MAX_ANCESTORS, SHORTEST_KEPT_NS, SpanKey};
 use crate::snapshot::Loss;
 
-/// How far down its thread's stack a call looks for the details that it lacks.
+/// How many of the entries around a call are searched for the details that the call itself lacks.
 const MAX_FRAMES_READ: usize = 128;
 
 impl Thread<'_> {
-    /// Considers the entry at `level`, which has just been added to the totals.
+    /// Hands over the entry at `level` if it is long enough. It has just been added to the totals,
+    /// and took `ns`.
     #[inline(always)]
     pub(super) fn consider_entry(&self, level: usize, now: u64, ns: u64) {
         let recent_average_ns =
@@ -25,6 +28,8 @@ impl Thread<'_> {
         }
     }
 
+    /// The rest of `consider_entry`, for an entry that is long enough to be kept, or is the
+    /// thread's first of its series.
     #[cold]
     #[inline(never)]
     fn consider_long_entry(
@@ -47,7 +52,8 @@ impl Thread<'_> {
         });
     }
 
-    /// Considers a wait, or a call that was not just one entry, once it is in the totals.
+    /// The same as `consider_entry`, for a wait that was never entered or a call that had several
+    /// entries.
     #[inline(never)]
     pub(super) fn consider_call(&self, id: u64, slot: &Slot, cells: Cells<'_>, ended: &EndedCall) {
         let entry = ended.as_record(id, cells.place.series);
@@ -66,7 +72,11 @@ impl Thread<'_> {
         });
     }
 
-    /// `below` are the entries around the call. `complete` is run only if the call is handed over.
+    /// Puts a call in its series' inbox, if it may be a stall or is among the longest.
+    ///
+    /// `recent_average_ns` is the average length of the thread's latest calls of the series, or
+    /// `None` if this is its first. `below` are the entries around the call. `complete` fills in
+    /// the rest of the [`LongCall`], and runs only if the call is handed over.
     fn hand_over(
         &self,
         entry: Entry,

@@ -1,8 +1,11 @@
-//! Works out what an entry inherits: its parent in the call tree, its labels and its route.
+//! Works out what an entry inherits: its parent in the call tree, its labels and its GPU stream.
 //!
-//! It takes them from the frame below it, because a stored span's parent is whatever was current
-//! when the model loaded. It takes them from its span's parent in two cases: when that was named
-//! with `parent:`, as for a stolen job, and when the stack is empty, as for a spawned task.
+//! An entry normally inherits from the entry around it on the same thread, and not from its span's
+//! parent. A model may store a span and enter it for each request, and that span's parent is merely
+//! whatever was current when the model loaded.
+//!
+//! An entry inherits from its span's parent in two cases: when the span was made with `parent:`, as
+//! for a job that another thread may steal, and when the stack is empty, as for a spawned task.
 
 use super::{Frame, Thread};
 use crate::gpu::StreamChoice;
@@ -12,11 +15,12 @@ use crate::record::{Cells, Inherited, StreamLabels};
 /// All that an entry gets from the entries or spans around it.
 #[derive(Clone, Copy)]
 pub(super) struct Inheritance {
-    /// Its parent in the tree and its labels, with those of its stream.
+    /// The entry's parent in the call tree, and its inherited labels. `stream_labels` have been
+    /// applied to those.
     pub(super) inherited: Inherited,
     pub(super) stream_choice: StreamChoice,
     pub(super) stream_labels: Option<StreamLabels>,
-    /// Whether it comes from the frame below, rather than from the span's parent.
+    /// Whether all this comes from the frame below, rather than from the span's parent.
     pub(super) is_stacked: bool,
 }
 
@@ -34,7 +38,7 @@ impl Inheritance {
 }
 
 impl Frame<'_> {
-    /// What an entry right inside this one gets from it.
+    /// Notes that this entry has a child, and returns what that child inherits.
     #[inline(always)]
     pub(super) fn pass_on(&mut self) -> Inheritance {
         self.has_children = true;
@@ -72,7 +76,7 @@ impl<'a> Thread<'a> {
         self.tracker.slots.inherited_from_parent(slot, &mut place)
     }
 
-    /// Where a span would be counted now, though it may never have been entered.
+    /// The cells in which a span would be counted now, even if it has never been entered.
     pub(super) fn cells_of(&mut self, slot: &Slot) -> Cells<'a> {
         let inherited = slot.inherited().unwrap_or_else(|| self.inherit_from_parent(slot).0);
         self.cache.cells(inherited, slot.variant())

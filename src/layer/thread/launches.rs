@@ -1,5 +1,7 @@
-//! Tells where a thread is as it launches work for the GPU or calls the driver, and keeps the history
-//! by which the GPU's idle time is explained.
+//! Tells which entry a thread is in when it launches work for the GPU or calls the driver.
+//!
+//! It also keeps the thread's *history*, which says which span the thread was in from moment to
+//! moment. The GPU's idle time is explained from that.
 
 use std::sync::Arc;
 
@@ -11,7 +13,7 @@ use crate::record::kernels::{LaunchSite, Origin};
 use crate::record::timeline::SpanKey;
 
 impl<'a> Thread<'a> {
-    /// The innermost entry that has a place.
+    /// The innermost entry that has a series and a tree node, to which a launch can be credited.
     #[inline]
     fn innermost_placed(&self) -> Option<&Frame<'a>> {
         self.frames.iter().rfind(|frame| !frame.is_left_out && frame.cells.place != Place::NOWHERE)
@@ -23,8 +25,8 @@ impl<'a> Thread<'a> {
         Whereabouts::new(place, self.scopes.is_waiting())
     }
 
-    /// Adds to the thread's history, if it keeps one. It must follow every change of the innermost
-    /// entry. `when` gives the time of that change.
+    /// Adds to the thread's history, if it keeps one. Call it after every change of the innermost
+    /// entry. `when` gives the time of that change, and runs only if there is a history.
     #[inline(always)]
     pub(super) fn note_move(&mut self, when: impl FnOnce(&Self) -> u64) {
         if self.history.is_some() {
@@ -44,8 +46,9 @@ impl<'a> Thread<'a> {
         }
     }
 
-    /// Starts or stops the thread's history. The thread has had no hook since that was asked for, so
-    /// it has been in the same span for all that time.
+    /// Starts or stops the thread's history, if that has been asked for. The thread has run no hook
+    /// since the request, so it has been in its present span for all that time, and the history can
+    /// begin back then.
     pub(super) fn follow_history_switch(&mut self) {
         let (book, whereabouts) = (&self.recorder.kernels, self.whereabouts());
         let since_ns = book.histories_since_ns();
@@ -76,7 +79,8 @@ impl<'a> Thread<'a> {
 }
 
 impl Tracker {
-    /// The calling thread's innermost entry. It gives `None` during one of our own hooks.
+    /// Where and when the calling thread is launching work: its innermost entry, and the time. It
+    /// returns `None` during one of our own hooks.
     #[inline]
     pub(crate) fn launch_site(self: &Arc<Self>) -> Option<LaunchSite> {
         local::with(self, |thread| {

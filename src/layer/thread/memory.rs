@@ -1,4 +1,7 @@
-//! Finds the spans that an allocation is made in, and moves their memory to their series.
+//! Finds the spans that a tracked allocation is made in, and adds their memory to their series.
+//!
+//! Each of those spans has an *account* of its memory. The allocation holds on to the accounts, so
+//! that freeing it needs neither the thread nor the spans.
 
 use foldhash::HashSet;
 
@@ -8,7 +11,8 @@ use crate::record::SeriesCells;
 use crate::record::instruments::Accounts;
 use crate::snapshot::MemoryUse;
 
-/// The accounts of the latest allocation, which serve the next if the stack is still the same.
+/// The accounts of the thread's latest allocation. The next allocation reuses them if the stack is
+/// still the same.
 pub(super) struct LastAccounts {
     /// The id and the start of each entry on the stack then.
     stack: Vec<(u64, u64)>,
@@ -16,9 +20,12 @@ pub(super) struct LastAccounts {
 }
 
 impl<'a> Thread<'a> {
-    /// The accounts of the spans that an allocation is now in, and the number of clears.
+    /// The accounts of the spans that an allocation made now is in, and how many times the totals
+    /// have been cleared. It returns `None` outside every span.
     pub(crate) fn accounts(&mut self) -> Option<(Accounts, u64)> {
-        self.frames.last()?;
+        if self.frames.is_empty() {
+            return None;
+        }
         let stack = self.frames.iter().map(|frame| (frame.id, frame.start));
         let is_current = |last: &LastAccounts| stack.clone().eq(last.stack.iter().copied());
         if !self.last_accounts.as_ref().is_some_and(is_current) {
@@ -28,8 +35,9 @@ impl<'a> Thread<'a> {
         Some((self.last_accounts.as_ref()?.accounts.clone(), self.control.clears))
     }
 
-    /// Like labels, accounts follow the stack down to a stolen job or a spawned task, and then that
-    /// span's parents.
+    /// An allocation is in the same spans that it would inherit labels from. Those are the entries
+    /// on the stack, down to the first that inherits from its span's parent, as a stolen job or a
+    /// spawned task does, and then that span's ancestors.
     fn find_accounts(&mut self) -> Accounts {
         let lowest = self.frames.iter().rposition(|frame| !frame.from.is_stacked).unwrap_or(0);
         let (frames, slots) = (&self.frames[lowest..], &self.tracker.slots);
@@ -39,16 +47,18 @@ impl<'a> Thread<'a> {
         let slots: Vec<&Slot> = live.chain(parents).collect();
 
         let (mut spans, mut series) = (HashSet::default(), HashSet::default());
-        let account = |slot: &Slot| {
-            let is_outermost = series.insert(self.cells_of(slot).place.series);
-            (slot.extras_or_init().account_or_init(), is_outermost)
-        };
-        let is_new =
-            |slot: &&Slot| slot.variant() != IGNORED && spans.insert(std::ptr::from_ref(*slot));
-        slots.into_iter().rev().filter(is_new).map(account).collect()
+        let mut accounts = Vec::new();
+        for slot in slots.into_iter().rev() {
+            if slot.variant() != IGNORED && spans.insert(std::ptr::from_ref(slot)) {
+                let is_outermost = series.insert(self.cells_of(slot).place.series);
+                accounts.push((slot.extras_or_init().account_or_init(), is_outermost));
+            }
+        }
+        accounts.into()
     }
 
-    /// Moves what a span has allocated to a series, which is asked for only if there is something.
+    /// Moves the memory use in a span's account to a series. `series` is called only if there is
+    /// something to move.
     #[inline]
     pub(super) fn add_memory(
         &mut self,
@@ -58,7 +68,9 @@ impl<'a> Thread<'a> {
         let Some(account) = slot.extras().and_then(|extras| extras.account()) else { return };
         let used = account.take(self.control.clears);
         if used.iter().any(|used| *used != MemoryUse::default()) {
-            series(self).memory().iter().zip(used).for_each(|(cells, used)| cells.add(used));
+            for (cells, used) in series(self).memory().iter().zip(used) {
+                cells.add(used);
+            }
         }
     }
 }

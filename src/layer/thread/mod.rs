@@ -1,7 +1,10 @@
 //! One thread's stack of entered spans, and the counting of its entries.
 //!
-//! `general.rs` serves every span. Entering a span and setting a label first try the fast way of
-//! `fast.rs`. Both ways begin an entry in `entry.rs`.
+//! An *entry* lasts from one enter of a span to its exit. While it lasts it is a [`Frame`] on the
+//! stack, and its *level* is its position there, counting from zero for the outermost.
+//!
+//! `general.rs` can serve every span. Entering a span and setting a label first try the shortcuts
+//! of `fast.rs`. Either way, a counted entry begins and ends in `entry.rs`.
 
 mod calls;
 mod entry;
@@ -32,40 +35,55 @@ use crate::record::timeline::RingWriter;
 use crate::record::{Control, Epoch, Recorder, Shard};
 use crate::snapshot::Loss;
 
-/// One thread's state for one profiler. What every call uses comes first, in a few cache lines.
+/// One thread's state for one profiler. The fields that every span uses come first, so that they
+/// take up few cache lines.
 #[repr(C)]
 pub(crate) struct Thread<'a> {
-    /// The recorder's epoch when `control` was copied.
+    /// The recorder's epoch when the thread last caught up. If the recorder's has changed, the
+    /// copies here are out of date.
     epoch: Epoch,
-    /// The slot that was used last. A call's four hooks come in a row, and look it up once.
+    /// The slot that was used last. A span is usually made, entered, exited and closed in a row, so
+    /// those four hooks look its slot up only once.
     slot: &'a Slot,
+    /// The entries that have not exited, the outermost first.
     frames: Vec<Frame<'a>>,
-    /// The self time of every entry so far.
+    /// The sum of the self times of all entries that have ended. How much it grows during an entry
+    /// is the time of that entry's children.
     self_ns: u64,
     tracker: &'a Tracker,
     recorder: &'a Recorder,
+    /// The thread's share of the totals.
     shard: &'a Shard,
-    /// Whether an empty stack means that the thread is in no span, not even one that a filter keeps from us.
+    /// Whether no filter hides any span from us, so that an empty stack means that the thread is in
+    /// no span.
     sees_all: bool,
+    /// Whether a tool such as Nsight is attached.
     has_tool: bool,
-    /// Whether the profiler is enabled, and streams give no labels.
+    /// Whether `enter_fast` may be used: the profiler is enabled, and entries get no labels from
+    /// their streams.
     counts_plainly: bool,
     control: Control,
+    /// Host times that cannot be recorded until an outer entry has ended.
     deferred: Vec<repair::Deferred<'a>>,
     timer: gpu::Timer<'a>,
-    /// It is `None` while the flight recorder is off.
+    /// Writes to the flight recorder. It is `None` while that is off.
     writer: Option<RingWriter<'a>>,
-    /// It is `None` unless the GPU's idle time is being explained.
+    /// Records which span the thread is in from moment to moment. It is `None` unless the GPU's
+    /// idle time is being explained.
     history: Option<idle::HistoryWriter<'a>>,
 
-    /// The time from which `history` was last asked for.
+    /// When the threads were asked to keep the present `history`. It shows whether they have been
+    /// asked anew.
     history_since_ns: Option<u64>,
     shard_number: u32,
-    /// The spans whose stray exits it has claimed, latest first.
+    /// The spans for which this thread has claimed an exit that came on another thread, the latest
+    /// first. `extras.rs` explains such exits.
     claimed: Vec<u64>,
+    /// The latest key that `new_key` has given out.
     last_key: u64,
     /// The keys of the metric guards that are open.
     guards: Vec<u64>,
+    /// The open entries and guards that add their time to metrics, or are waits.
     scopes: scopes::Scopes,
     ranges: nvtx::Ranges,
     last_accounts: Option<memory::LastAccounts>,
@@ -124,7 +142,8 @@ impl<'a> Thread<'a> {
         }
     }
 
-    /// The innermost entered span, or zero for none. It gives `None` if we cannot tell.
+    /// The innermost entered span, or zero if the thread is in none. It returns `None` if the stack
+    /// is empty but the thread may be in a span that a filter hides from us.
     #[inline]
     pub(super) fn current_span(&self) -> Option<u64> {
         self.frames.last().map(|top| top.id).or(self.sees_all.then_some(0))
@@ -136,7 +155,7 @@ impl<'a> Thread<'a> {
         self.frames.last().map_or(0, |top| top.id)
     }
 
-    /// Whether the stack has no room for a frame. Only the general way makes room.
+    /// Whether pushing a frame would allocate. `enter_fast` then gives up, and `enter` makes room.
     #[inline(always)]
     fn is_full(&self) -> bool {
         self.frames.len() == self.frames.capacity()
@@ -153,7 +172,7 @@ impl<'a> Thread<'a> {
         Some(self.slot)
     }
 
-    /// The number of a callsite's plan, if it has fields that we read.
+    /// A callsite's number, if it has fields that we read.
     pub(super) fn plan_to_read(&mut self, metadata: &'static Metadata<'static>) -> Option<u32> {
         self.cache.callsite(metadata).plan_to_read
     }

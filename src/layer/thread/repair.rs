@@ -1,21 +1,31 @@
-//! Keeps the stack right when spans do not nest, or when something changes in the middle of one.
+//! Keeps a thread's stack right when spans do not nest, or when something changes during an entry.
+//!
+//! Spans fail to nest when they exit out of order, or when a guard is forgotten or is dropped on
+//! another thread. The changes are a label that is recorded late, and `enable`, `disable`, `clear`
+//! and `set_filter`.
 
 use super::{Frame, Thread};
 use crate::layer::slots::{IGNORED, Slot};
 use crate::record::{Cells, Inherited, Place};
 use crate::snapshot::Loss;
 
-/// Forgotten guards would grow the stack for ever. At this height all frames but the outermost
-/// few are ended, so that the spans that matter most stay right and new ones are still counted.
+/// Forgotten guards would grow the stack for ever. At this height, all frames but the outermost
+/// [`KEPT_FRAMES`] are ended, so that the spans that matter most stay right and new ones are still
+/// counted.
 const MAX_FRAMES: usize = 4096;
 const KEPT_FRAMES: usize = 128;
-/// How many claims of stray exits a thread remembers, in case they were wrong.
+/// How many claims of unmatched exits a thread remembers, so that it can give back one that was
+/// wrong.
 const MAX_CLAIMED: usize = 16;
+/// The most host times that are deferred at once. Further ones are recorded straight away.
 const MAX_DEFERRED: usize = 256;
 
-/// A host time that is not recorded yet. Take a recursion whose calls each record a label as they
-/// return. The inner call then looks like the outermost of its new series, until the outer one gets
-/// the same label. So its time waits until that outer entry has ended.
+/// The host time of an entry that has ended, which cannot be recorded yet.
+///
+/// Only the outermost entry of a series records a host time. Take a recursion whose calls each
+/// record a label just before they return. The inner call then looks like the outermost of its new
+/// series, until the outer call gets the same label. So the inner call's time waits until the outer
+/// entry, at `outer_level`, has ended.
 pub(super) struct Deferred<'a> {
     cells: Cells<'a>,
     start: u64,
@@ -25,7 +35,9 @@ pub(super) struct Deferred<'a> {
 }
 
 impl<'a> Thread<'a> {
-    /// Follows `enable`, `disable`, `clear`, `set_filter`, and guards that were dropped on other threads.
+    /// Brings the thread's state up to date if the recorder's epoch has changed. That happens after
+    /// `enable`, `disable`, `clear` and `set_filter`, and after a guard was dropped on another
+    /// thread.
     pub(in crate::layer) fn catch_up(&mut self) {
         let epoch = self.recorder.epoch();
         if std::mem::replace(&mut self.epoch, epoch) == epoch {
@@ -38,7 +50,8 @@ impl<'a> Thread<'a> {
             self.deferred.clear();
             self.scopes.clear(control.cleared_at);
             for frame in &mut self.frames {
-                // An entry may have begun between the clear's reading of the clock and its epoch.
+                // An entry may have begun after the clear read the clock and before it changed the
+                // epoch. Such an entry keeps its own start.
                 frame.start = frame.start.max(control.cleared_at);
                 frame.self_ns_before = self.self_ns;
             }
@@ -51,8 +64,8 @@ impl<'a> Thread<'a> {
         self.follow_history_switch();
     }
 
-    /// Begins an entry that does not count, because its span was made under a filter that has since
-    /// been narrowed. The frame is there for the exit to find.
+    /// Begins an entry that is not counted, because `set_filter` has turned its span's callsite off
+    /// since the span was made. It gets a frame even so, for its exit to find.
     #[inline(never)]
     pub(super) fn leave_out(&mut self, id: u64, slot: &'a Slot) {
         slot.call.stop_counting();
@@ -61,7 +74,7 @@ impl<'a> Thread<'a> {
         self.place_again(self.frames.len() - 1);
     }
 
-    /// Gives up the entries whose exit has come on another thread.
+    /// Gives up the entries whose guards were dropped on other threads.
     fn claim_strays(&mut self) {
         let has_strayed = |frame: &Frame<'_>| {
             frame.slot.extras().is_some_and(|extras| extras.claim_stray(frame.start))
@@ -73,7 +86,8 @@ impl<'a> Thread<'a> {
         }
     }
 
-    /// Passes values that were just recorded on to the span's entries here, and to their children.
+    /// Applies the values that were just recorded on a span to its entries on this thread, and to
+    /// the entries inside those.
     pub(in crate::layer) fn follow_record(&mut self, id: u64) {
         self.follow_feeds(id);
         if self.frames.iter().any(|frame| frame.id == id && frame.is_outdated()) {
@@ -81,7 +95,8 @@ impl<'a> Thread<'a> {
         }
     }
 
-    /// Leaves the top frame up to date, with room above it.
+    /// Prepares the stack for a new frame: updates the frames that it has, and makes room for one
+    /// more.
     #[cold]
     #[inline(never)]
     pub(super) fn make_ready(&mut self) {
@@ -101,7 +116,8 @@ impl<'a> Thread<'a> {
         }
     }
 
-    /// Drops the frames whose spans have closed, and gives the others the labels that they have now.
+    /// Drops the frames whose spans have closed, and moves the others to where their present labels
+    /// say that they are counted.
     #[cold]
     #[inline(never)]
     pub(super) fn refresh(&mut self) {
@@ -118,6 +134,8 @@ impl<'a> Thread<'a> {
         self.note_move_now();
     }
 
+    /// Works out again in which series and tree node the entry at `level` is counted, and moves it
+    /// there. The frames below it must be up to date.
     fn place_again(&mut self, level: usize) {
         let old = self.frames[level];
         let state = old.slot.state();
@@ -125,13 +143,17 @@ impl<'a> Thread<'a> {
         if old.is_left_out {
             new.from = self.inherit(new.slot, state, level);
             new.cells.place.for_children = new.from.inherited;
-            return self.frames[level] = new;
-        } else if old.cells.place == Place::NOWHERE {
+            self.frames[level] = new;
+            return;
+        }
+        if old.cells.place == Place::NOWHERE {
+            // The entry began while the profiler was disabled. Its children will need its place.
             if self.control.enabled {
                 new.from = self.inherit(new.slot, state, level);
                 new.cells = self.cache.cells(new.from.inherited, new.variant);
             }
-            return self.frames[level] = new;
+            self.frames[level] = new;
+            return;
         }
         if let Some(below) = self.frames[..level].last().filter(|_| old.from.is_stacked) {
             let inherited = below.cells.place.for_children;
@@ -162,9 +184,13 @@ impl<'a> Thread<'a> {
         }
     }
 
-    /// Whether the entry at `level`, which labels have just moved out of the series of `old`, has
-    /// made a host time wrong. Entries of its old series that ended inside it recorded no time,
-    /// since they counted on this one. Entries of its new series did, and this one adds that time again.
+    /// Whether a host time is wrong now that a label has moved the entry at `level` out of the
+    /// series of `old`.
+    ///
+    /// Time is lost if an entry of the old series ended inside this entry: that one recorded no
+    /// time, because this entry's time was to include it. Time is doubled if an entry of the new
+    /// series ended inside this entry: that one did record its time, and this entry will add the
+    /// same time again.
     fn spoils_host_time(&self, level: usize, old: &Frame<'_>) -> bool {
         let new = &self.frames[level];
         let is_outermost_of = |frame: &Frame<'_>| {
@@ -175,14 +201,16 @@ impl<'a> Thread<'a> {
         !new.is_in_series_of(old) && (is_lost || is_doubled)
     }
 
-    /// Has each series and node show snapshots its outermost entry.
+    /// Tells snapshots which open entry is the outermost of each series and node. The stack is
+    /// walked from the top, so that the outermost entry is written last.
     fn show_outermost_entries(&self) {
         for frame in self.frames.iter().rev().filter(|frame| frame.is_counted) {
             frame.cells.set_outermost(frame.id, frame.start);
         }
     }
 
-    /// Takes an exit that is not that of an unchanged top frame.
+    /// Handles an exit that `exit_innermost` could not: one that is out of order, follows a new
+    /// label, or comes on a thread that had not entered the span.
     #[cold]
     #[inline(never)]
     pub(super) fn exit_and_repair(&mut self, id: u64) {
@@ -193,9 +221,12 @@ impl<'a> Thread<'a> {
         self.refresh();
         if let Some(level) = self.frames.iter().rposition(|frame| frame.id == id) {
             self.exit_at(level, now);
-            return self.show_outermost_entries();
+            self.show_outermost_entries();
+            return;
         }
-        // This thread has no entry for it.
+        // This thread has no entry of the span. Either the entry was ended early because the stack
+        // was full, or this thread gave it up for an unmatched exit that was not its own, or
+        // another thread has it.
         if self.control.enabled && slot.inherited().is_some() {
             slot.call.exited(0, now, &self.control);
         }
@@ -210,6 +241,7 @@ impl<'a> Thread<'a> {
             self.count(Loss::UnmatchedExits);
             extras.add_stray(Some(now));
         }
+        // This makes the thread that has the entry claim the exit at its next hook.
         self.recorder.advance_epoch();
     }
 
@@ -218,9 +250,11 @@ impl<'a> Thread<'a> {
         let frame = self.frames[level];
         if !frame.is_counted {
             frame.slot.pending.discard();
-            return self.remove(level);
+            self.remove(level);
+            return;
         }
-        // It stopped being the innermost when the next frame began.
+        // The entry's self time ended when the next counted entry above it began, if that one is
+        // still open.
         let above = self.frames[level + 1..].iter().find(|above| above.is_counted);
         let (end, self_ns_by_end) =
             above.map_or((now, self.self_ns), |above| (above.start, above.self_ns_before));
@@ -230,10 +264,13 @@ impl<'a> Thread<'a> {
         self.remove(level);
 
         let (below, above) = self.frames.split_at_mut(level);
+        // The entries above must not take this entry's self time for that of a child.
         for above in above.iter_mut() {
             above.self_ns_before = above.self_ns_before.wrapping_add(self_ns);
         }
-        // An entry of the same series that goes on is now the outermost, and inherits the time so far.
+        // If this was the outermost entry of its series and another is still open above it, that
+        // one is the outermost now. Its host time will have to include the time before its own
+        // start.
         if let Some(heir) = above.iter().find(|above| above.is_in_series_of(&frame))
             && !below.iter().any(|below| below.is_in_series_of(&frame))
         {
@@ -251,6 +288,7 @@ impl<'a> Thread<'a> {
         self.remove(level);
     }
 
+    /// Takes the frame at `level` off the stack.
     fn remove(&mut self, level: usize) {
         self.frames.remove(level);
         if let Some(above) = self.frames.get_mut(level) {
@@ -260,17 +298,22 @@ impl<'a> Thread<'a> {
         self.note_move_now();
     }
 
-    /// Records or defers the host time of an entry, if it is the outermost of its series as far as
-    /// is known. That takes the place of any deferred times of that series from inside it. An entry
-    /// during which the clock ran backwards has no time.
+    /// Records the host time of the entry at `level`, or defers it, if the entry is the outermost
+    /// of its series as far as is known. The deferred times of that series from inside the entry
+    /// are dropped, since its own time includes them. No time is recorded if the clock ran
+    /// backwards during the entry.
     #[cold]
     pub(super) fn record_in_general(&mut self, level: usize, is_outermost: bool, now: u64) {
         let Frame { cells, start, relabeled_inside, .. } = self.frames[level];
-        let head_start = is_outermost.then(|| cells.series.head_start.take());
+        let head_start = if is_outermost { cells.series.head_start.take() } else { 0 };
         let Some(ns) = now.checked_sub(start) else {
-            return self.shard.count(Loss::ClockBackwards);
+            self.shard.count(Loss::ClockBackwards);
+            return;
         };
-        let Some(head_start) = head_start else { return cells.series.record_host(false, ns, now) };
+        if !is_outermost {
+            cells.series.record_host(false, ns, now);
+            return;
+        }
         let host_ns = ns.wrapping_add(head_start);
         self.deferred
             .retain(|inner| inner.start < start || inner.cells.place.series != cells.place.series);
@@ -298,7 +341,8 @@ impl Frame<'_> {
         self.is_counted && self.cells.place.series == other.cells.place.series
     }
 
-    /// Takes a counted frame out of its place, and adds nothing to the totals.
+    /// Marks a counted entry as no longer open in its series and node, without adding it to their
+    /// totals.
     fn leave(&self) {
         if self.cells.end() {
             self.cells.series.head_start.set(0);
@@ -310,7 +354,9 @@ impl Frame<'_> {
 impl Drop for Thread<'_> {
     fn drop(&mut self) {
         self.catch_up();
-        (0..self.frames.len()).rev().for_each(|level| self.abandon(level));
+        for level in (0..self.frames.len()).rev() {
+            self.abandon(level);
+        }
         while self.has_guards() {
             self.abandon_last_guard();
         }

@@ -1,12 +1,20 @@
-//! One thread's stack of the spans and guards that feed metrics.
+//! Adds up one thread's time in each metric.
+//!
+//! A *scope* is an entry of a span, or a metric guard, that names metrics or is a wait. Scopes
+//! nest. A metric's host time runs while any scope names it. Its self time runs only while the
+//! innermost scope that names any metric names this one, and its active time is the part of its
+//! self time that is outside every wait.
 
 use crate::layer::feeds::Feeds;
 use crate::record::Shard;
 
-/// A metric that the thread is inside. Its times reach the shard when its outermost scope ends.
+/// The times so far of a metric that the thread is inside. They are added to the totals when the
+/// metric's outermost scope ends.
 #[derive(Clone, Copy, Default)]
 struct Inside {
+    /// How many open scopes name the metric.
     depth: u32,
+    /// When the outermost of those scopes began.
     since: u64,
     self_ns: u64,
     active_ns: u64,
@@ -24,6 +32,7 @@ pub(super) struct Scopes {
     stack: Vec<Scope>,
     /// The state of each metric, by its number.
     inside: Vec<Inside>,
+    /// How many of the open scopes are waits.
     waits: u32,
     /// When the stack last changed.
     changed_at: u64,
@@ -40,7 +49,7 @@ impl Scopes {
         self.waits > 0
     }
 
-    /// Gives the time since the last change to the innermost scope that names any metric.
+    /// Adds the time since the last change to the metrics of the innermost scope that names any.
     fn charge(&mut self, now: u64) {
         let ns = now.saturating_sub(std::mem::replace(&mut self.changed_at, now));
         let innermost = self.stack.iter().rfind(|scope| !scope.feeds.metrics.is_empty());
@@ -58,17 +67,21 @@ impl Scopes {
         self.stack.push(Scope { key, began: now, feeds });
     }
 
-    /// Ends a scope, in any order. With no `now`, its end is unknown and it adds nothing.
+    /// Ends a scope, which need not be the innermost. If `now` is `None`, its end is unknown, and
+    /// it adds nothing to the totals.
     pub(super) fn remove(&mut self, key: u64, now: Option<u64>, shard: &Shard) {
         if let Some(at) = self.stack.iter().rposition(|scope| scope.key == key) {
-            now.into_iter().for_each(|now| self.charge(now));
+            if let Some(now) = now {
+                self.charge(now);
+            }
             let feeds = self.stack.remove(at).feeds;
             self.end(&feeds, now, shard);
         }
     }
 
-    /// Changes what a scope feeds. If it fed nothing, it goes under those that are inside it,
-    /// which `is_inside` tells by their key and start.
+    /// Gives an open entry new options. If the entry was no scope until now, it is put on the stack
+    /// under the scopes that are inside it. `is_inside` tells which those are, from a scope's key
+    /// and start.
     pub(super) fn replace(
         &mut self,
         key: u64,
@@ -78,11 +91,13 @@ impl Scopes {
         shard: &Shard,
     ) {
         self.charge(now);
-        // The new comes first, so that a metric which both name goes on unbroken.
+        // Begin the new metrics before ending the old, so that a metric which is in both goes on
+        // unbroken.
         self.begin(&feeds, now);
         if let Some(scope) = self.stack.iter_mut().rfind(|scope| scope.key == key) {
             let old = std::mem::replace(&mut scope.feeds, feeds);
-            return self.end(&old, Some(now), shard);
+            self.end(&old, Some(now), shard);
+            return;
         }
         let outside = self.stack.iter().rposition(|scope| !is_inside(scope.key, scope.began));
         self.stack.insert(outside.map_or(0, |at| at + 1), Scope { key, began: now, feeds });
@@ -115,7 +130,8 @@ impl Scopes {
         }
     }
 
-    /// Forgets the time before a clear. A scope that began during the clear keeps its own start.
+    /// Forgets the time before the clear at `at`. A scope that began after that moment keeps its
+    /// own start.
     pub(super) fn clear(&mut self, at: u64) {
         self.changed_at = self.changed_at.max(at);
         for inside in &mut self.inside {

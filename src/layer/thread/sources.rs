@@ -1,7 +1,7 @@
 //! Tells NVTX, the GPU timer and the metrics when an entry or a metric guard begins and ends.
 //!
-//! Each of the three keeps a stack of its own. Entries and guards share those stacks, and find
-//! their place in them by a *key*.
+//! Each of the three keeps a stack of its own, which has both entries and guards on it. An entry or
+//! a guard is identified on all three stacks by its *key*, a number that the thread gives out.
 
 use super::{Frame, Inheritance, Thread};
 use crate::gpu::TimedSpan;
@@ -29,7 +29,8 @@ impl<'a> Thread<'a> {
         slot.extras().map(|extras| extras.feeds.get(metrics)).unwrap_or_default()
     }
 
-    /// Begins the top frame's entry in each source that wants it, and starts its clock.
+    /// Begins the top frame's NVTX range, GPU timing and metrics, as far as it has any, and starts
+    /// its clock.
     #[inline(never)]
     pub(super) fn begin_in_sources(&mut self) {
         let level = self.frames.len() - 1;
@@ -53,8 +54,8 @@ impl<'a> Thread<'a> {
         self.note_move(|_| start);
     }
 
-    /// Ends the entry at `level` in each source. With no `now`, its end is unknown, and it adds
-    /// nothing to their totals.
+    /// Ends the NVTX range, GPU timing and metrics of the entry at `level`. If `now` is `None`, the
+    /// entry's end is unknown, and it adds nothing to the GPU time or the metrics.
     #[inline(never)]
     pub(super) fn end_in_sources(&mut self, level: usize, now: Option<u64>) {
         let frame = &self.frames[level];
@@ -64,7 +65,8 @@ impl<'a> Thread<'a> {
         self.ranges.remove(frame.key);
     }
 
-    /// Applies a `gpu.metrics` or a `gpu.wait` that was just recorded, from now on.
+    /// Applies a `gpu.metrics` or a `gpu.wait` that was just recorded on a span to its innermost
+    /// entry. It counts from now on.
     pub(super) fn follow_feeds(&mut self, id: u64) {
         let Some(level) = self.frames.iter().rposition(|frame| frame.id == id && frame.is_counted)
         else {
@@ -89,7 +91,8 @@ impl<'a> Thread<'a> {
         !self.guards.is_empty()
     }
 
-    /// Begins a guard, which may have a range with a name and a colour, and returns its key.
+    /// Begins a metric guard, and returns its key. `range` is the name and the colour of its NVTX
+    /// range, if it has one.
     pub(crate) fn begin_guard(&mut self, feeds: Feeds, range: Option<(&str, Option<u32>)>) -> u64 {
         if self.guards.len() >= MAX_GUARDS {
             self.abandon_last_guard();
@@ -115,7 +118,8 @@ impl<'a> Thread<'a> {
         }
     }
 
-    /// Gives up the newest guard, as one whose end will never come.
+    /// Gives up the newest guard without counting its time, on the assumption that it will never
+    /// end.
     pub(super) fn abandon_last_guard(&mut self) {
         self.remove_guard(self.guards.len() - 1, None);
         self.count(Loss::EntriesAbandoned);

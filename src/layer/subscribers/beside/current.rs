@@ -1,9 +1,10 @@
-//! `Span::current()` inside a hidden span.
+//! Answers `Span::current()` inside a span that is hidden from the application's layers.
 //!
-//! It gives the span that it would give without us, so that `in_current_span`, `SpanTrace` and
-//! OpenTelemetry's contexts work as ever. But `Span::current().record("phase", …)` also has to reach
-//! a hidden span that declares the label `phase`. So inside such a span the handle has the fields of
-//! both, and each value goes to whichever of the two declares it.
+//! The answer is the span that it would be without us, so that `in_current_span`, `SpanTrace` and
+//! OpenTelemetry's contexts work as ever. But `Span::current().record("phase", …)` also has to
+//! reach a hidden span that declares the label `phase`. So inside a hidden span whose fields we
+//! read, the handle has the fields of both spans, and each value goes to whichever of the two
+//! declares it.
 
 use tracing_core::field::{Field, FieldSet, Value};
 use tracing_core::span::{Current, Id, Record};
@@ -19,13 +20,14 @@ use crate::snapshot::Loss;
 
 type Static = &'static Metadata<'static>;
 
-/// The metadata for such handles, by the addresses of the two callsites. Each is made once, and kept.
+/// The metadata of the handles that have the fields of two spans, by the addresses of the two
+/// callsites. Each is made once, and never freed.
 #[derive(Default)]
 pub(super) struct Joined(OnceMap<([usize; 2], Static)>);
 
 impl Joined {
-    /// The visible span's metadata, with the fields of both. The fields name the hidden span's
-    /// callsite, which is how `record` knows them.
+    /// The visible span's metadata, with the fields of both spans. All these fields name the hidden
+    /// span's callsite, which is how `Beside::record` recognises them.
     fn get(&self, visible: Static, hidden: Static) -> Static {
         let key = [visible, hidden].map(address);
         if let Some(&(_, known)) = self.0.find(key, |(known, _)| *known == key) {
@@ -66,7 +68,11 @@ impl<L: Layer<Registry>> Beside<L> {
         }
     }
 
-    /// Takes values that came through a handle which has the fields of two spans.
+    /// Records values that came through a handle which has the fields of two spans. `own` is the
+    /// real metadata of the `visible` span.
+    ///
+    /// The application's layers get each value that the visible span declares. Our layer records a
+    /// value on the hidden span if that declares it, and otherwise on the visible span.
     #[cold]
     pub(super) fn record_on_both(&self, (visible, own): (&Id, Static), values: &Record<'_>) {
         values.record(&mut EachValue(|field: &Field, value: &dyn Value| {

@@ -1,8 +1,9 @@
-//! Decides which callsites are on, and for whom.
+//! Decides which callsites are on, and whether the application's layers get their spans and events.
 //!
-//! A callsite is on if the application or we want it. `tracing` asks about a span, then evaluates
-//! its fields, and only then makes it. By then we have to know again whether the application wanted
-//! it, and cannot ask twice, because per-layer filters keep state from the question to the span.
+//! A callsite is on if the application or the profiler wants it. `tracing` asks whether a span is
+//! enabled, then evaluates its fields, and only then makes it. At that point we need to know again
+//! whether the application wanted the span. We cannot ask it twice, because per-layer filters keep
+//! state from the question until the span is made. So each thread remembers the answers.
 
 use std::cell::RefCell;
 use std::mem::ManuallyDrop;
@@ -17,20 +18,23 @@ use crate::base::once_map::OnceMap;
 use crate::layer::SpanFilter;
 use crate::layer::callsite::address;
 
+// The application's `Interest` in a callsite, as it is stored.
 const NEVER: u8 = 0;
 const SOMETIMES: u8 = 1;
 const ALWAYS: u8 = 2;
-/// It is added to one of those once `set_filter` has left the callsite out. The application's interest
-/// is kept even then, for a span that was let through just before.
+/// A flag that is added to the stored interest once `set_filter` has left the callsite out. The
+/// application's interest is kept even then, for a span that was let through just before the
+/// change.
 const NO_LONGER_OURS: u8 = 4;
 
-/// How many answers a thread keeps. More are waiting only if a field's expression keeps panicking.
+/// How many answers a thread keeps. More pile up only if a field's expression keeps panicking, so
+/// that its span is never made.
 const MAX_ANSWERS: usize = 32;
 
 thread_local! {
-    /// What the application said of the spans and events whose fields are being evaluated, by the
-    /// address of their callsite. Those fields can make spans of their own, so it is a stack.
-    /// It has no destructor, and so can be used until the thread is gone.
+    /// Whether the application wanted each span or event whose fields are being evaluated, with the
+    /// address of its callsite. Those fields can make spans of their own, so this is a stack. It
+    /// has no destructor, and so can be used until the thread is gone.
     static ANSWERS: RefCell<ManuallyDrop<ArrayVec<(usize, bool), MAX_ANSWERS>>> =
         const { RefCell::new(ManuallyDrop::new(ArrayVec::new_const())) };
 }
@@ -63,19 +67,24 @@ impl Interests {
         app: &impl Subscriber,
         metadata: &'static Metadata<'static>,
     ) -> Interest {
-        // Without us, `tracing` would stop at the level and never ask.
-        let theirs = match self.app_level.admits(metadata) {
-            true => app.register_callsite(metadata),
-            false => Interest::never(),
+        // Without us, `tracing` would never ask the application about a callsite that is above the
+        // application's level.
+        let theirs = if self.app_level.admits(metadata) {
+            app.register_callsite(metadata)
+        } else {
+            Interest::never()
         };
-        let (code, combined) = match theirs {
-            _ if theirs.is_never() => (NEVER, Interest::always()),
-            _ if theirs.is_always() => (ALWAYS, Interest::always()),
-            _ => (SOMETIMES, Interest::sometimes()),
+        let (code, combined) = if theirs.is_never() {
+            (NEVER, Interest::always())
+        } else if theirs.is_always() {
+            (ALWAYS, Interest::always())
+        } else {
+            (SOMETIMES, Interest::sometimes())
         };
         if !self.filter.turns_on(metadata) {
-            self.stored_interest(metadata)
-                .inspect(|stored| stored.store(code | NO_LONGER_OURS, Relaxed));
+            if let Some(stored) = self.stored_interest(metadata) {
+                stored.store(code | NO_LONGER_OURS, Relaxed);
+            }
             return theirs;
         }
         match self.stored_interest(metadata) {
@@ -96,12 +105,15 @@ impl Interests {
         self.stored_interest(metadata).map(|code| code.load(Relaxed))
     }
 
+    /// Whether the application or the profiler wants a span or an event. If the profiler does, the
+    /// application's answer is remembered for `app_takes`.
     pub(super) fn enabled(&self, app: &impl Subscriber, metadata: &Metadata<'_>) -> bool {
         let ask_app = || self.app_level.admits_record(metadata) && app.enabled(metadata);
         match self.app_interest(metadata) {
             Some(NEVER) => true,
             Some(code) if code & NO_LONGER_OURS != 0 => ask_app(),
-            // A span's callsite is unknown while another thread is registering it.
+            // A span's callsite has no stored interest while another thread is still registering
+            // it, so ask the filter then.
             known if known.is_some() || metadata.is_span() && self.filter.turns_on(metadata) => {
                 let answer = (address(metadata), ask_app());
                 ANSWERS.with_borrow_mut(|answers| {

@@ -1,6 +1,7 @@
-//! The highest level that the application's layers ask for, which is also the level for `log`.
+//! Turns the records of the `log` crate into events, and keeps `log`'s level at the highest level
+//! that the application's layers ask for.
 //!
-//! `tracing`'s own level is raised by ours, usually to TRACE. If `log` followed that, every
+//! The profiler raises `tracing`'s own level, usually to TRACE. If `log` followed that level, every
 //! `log::debug!` in the process would evaluate its arguments.
 
 use std::sync::atomic::Ordering::Relaxed;
@@ -9,16 +10,18 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use tracing_core::{LevelFilter, Metadata};
 use tracing_log::{AsLog, LogTracer, log};
 
+/// The highest level that the application's layers ask for.
 #[derive(Default)]
 pub(super) struct AppLevel {
     /// The number of a `log::LevelFilter`.
     level: AtomicUsize,
-    /// Whether `log`'s logger is our bridge, which makes its level ours to set.
+    /// Whether `log`'s logger is our bridge. Only then do we set `log`'s level.
     is_bridged: AtomicBool,
 }
 
 impl AppLevel {
-    /// If it is the same as before, any level that the program has given to `log` since then stays.
+    /// Stores the application's level, and passes it to `log` if it has changed. If it has not,
+    /// `log` keeps any level that the program has given it meanwhile.
     pub(super) fn set(&self, level: LevelFilter) {
         let level = level.as_log() as usize;
         if self.level.swap(level, Relaxed) != level {
@@ -44,8 +47,9 @@ impl AppLevel {
         metadata.level().as_log() as usize <= self.level.load(Relaxed)
     }
 
-    /// The same, for what may be a `log` record. A `reload` of a filter sets `log`'s level to
-    /// `tracing`'s, and the first record that gets through because of that sets it back.
+    /// The same as `admits`, for metadata that may be a `log` record's. Reloading a filter sets
+    /// `log`'s level to `tracing`'s, which is too high. The first record that gets here because of
+    /// that sets `log`'s level back.
     pub(super) fn admits_record(&self, metadata: &Metadata<'_>) -> bool {
         let is_admitted = self.admits(metadata);
         if !is_admitted {

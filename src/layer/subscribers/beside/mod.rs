@@ -1,12 +1,12 @@
 //! The subscriber that `init_with` installs: the application's layers, and ours beside them.
 //!
 //! Say that the logger takes INFO and we profile everything. A TRACE span is then on only because
-//! of us, and we call it *hidden*: the application's layers and their filters never hear of it.
-//! They sit on a `Registry` of their own and get exactly the calls that they would get without us,
-//! which is what keeps the log the same.
+//! of us, and we call it *hidden*: the application's layers and their filters never hear of it. The
+//! other spans are *visible*. The application's layers sit on a `Registry` of their own and get
+//! exactly the calls that they would get without us, which keeps the log the same.
 //!
-//! Our layer runs as it does under `init`, on ids of its own. So our spans can have other parents
-//! than the application's have, and never keep one of those open.
+//! Our layer runs as it does under `init`, on ids of its own. So a span can have another parent for
+//! us than for the application, and our spans never keep one of the application's open.
 
 mod current;
 mod each_value;
@@ -41,7 +41,7 @@ pub(crate) struct Beside<L> {
     joined: current::Joined,
 }
 
-/// Ties the id that the program has for a span, which is the `Registry`'s, to our own.
+/// Maps the id by which the program knows a span, which is the `Registry`'s, to our own id for it.
 #[derive(Default)]
 struct Link {
     id: AtomicU64,
@@ -73,8 +73,12 @@ impl<L: Layer<Registry>> Beside<L> {
         self.interests.bridge_log();
     }
 
-    /// A span that the application's layers are still being told of has no id of ours yet, and gets
-    /// one that finds nothing. A hidden span for which there was no seat is known by our own id.
+    /// Finds our id for a span from the program's id.
+    ///
+    /// Two kinds of span have no mapping, and keep the id that was passed. A span that the
+    /// application's layers are still being told of has no id of ours yet, and its `Registry` id
+    /// finds nothing among ours. A hidden span that got no placeholder is known to the program by
+    /// our own id.
     #[inline]
     fn find(&self, span: &Id) -> Found {
         let id = span.into_u64();
@@ -87,7 +91,8 @@ impl<L: Layer<Registry>> Beside<L> {
         }
     }
 
-    /// Finds a span that the program names as a parent. It may have kept that id after the span closed.
+    /// Finds a span that the program names as a parent. A program that names parents may keep an id
+    /// after its span has closed, so if this one is hidden, placeholders can no longer be reused.
     #[inline]
     fn find_parent(&self, parent: &Id) -> Found {
         let found = self.find(parent);
@@ -106,8 +111,10 @@ impl<L: Layer<Registry>> Beside<L> {
     }
 
     fn new_visible_span(&self, attrs: &Attributes<'_>, parent: Option<&Found>) -> Id {
-        // Without us a hidden parent would be off, and a span with such a parent is a root. One that
-        // has closed can no longer be told from the application's, and would make the `Registry` panic.
+        // Without us a hidden parent would be off, and a span whose parent is off is a root. The
+        // same goes for a parent that the `Registry` does not have. That may be a hidden span that
+        // has closed, which we can no longer recognise, and naming it would make the `Registry`
+        // panic.
         let is_off = |(id, found): (&Id, &Found)| found.is_hidden || !self.app.has(id);
         if attrs.parent().zip(parent).is_some_and(is_off) {
             self.app.new_span(&Attributes::new_root(attrs.metadata(), attrs.values()))
@@ -116,17 +123,23 @@ impl<L: Layer<Registry>> Beside<L> {
         }
     }
 
-    /// The `Registry` counts a span's children among its handles, and a child must not lengthen
-    /// its parent's call. So we count the program's handles of a visible span ourselves.
+    /// Drops one reference to a visible span, and returns whether the `Registry` has closed the
+    /// span.
+    ///
+    /// The `Registry` counts a span's children among its handles, but a child must not lengthen its
+    /// parent's call. So we count the program's handles ourselves, and leave out the references
+    /// that the `Registry` gives up on its own.
     fn try_close_visible(&self, span: Id, ours: Id) -> bool {
         let has_ended = !is_the_registry_calling() && self.ours.try_close(ours.clone());
         if has_ended {
-            // Children may keep the span in the `Registry` until our id has gone to another span.
+            // Children may keep the span in the `Registry` until our id has been reused for another
+            // span. So map it to an id that finds nothing among ours.
             self.links.at(span.into_u64()).ours.store(span.into_u64(), Relaxed);
         }
         let is_closed = self.app.try_close(span);
         if is_closed && !has_ended {
-            // A layer may have dropped a real handle, which looked like one of the `Registry`'s.
+            // One of the application's layers may have dropped a real handle during a call to the
+            // `Registry`, which we then took for one of the `Registry`'s own references.
             self.ours.drop_all_handles(&ours);
         }
         is_closed
@@ -167,11 +180,14 @@ impl<L: Layer<Registry>> Subscriber for Beside<L> {
     fn record(&self, span: &Id, values: &Record<'_>) {
         let Found { ours, is_hidden } = self.find(span);
         if !is_hidden {
+            // Values whose fields are of another callsite came through a handle from
+            // `Span::current()` that stands for two spans. `current.rs` explains those.
             let is_of_another = |own: &&Metadata<'_>| {
                 !values.is_empty() && !own.fields().iter().any(|field| values.contains(&field))
             };
             if let Some(own) = self.ours.metadata(&ours).filter(is_of_another) {
-                return self.record_on_both((span, own), values);
+                self.record_on_both((span, own), values);
+                return;
             }
             self.app.layers().record(span, values);
         }
@@ -192,7 +208,8 @@ impl<L: Layer<Registry>> Subscriber for Beside<L> {
     }
 
     fn event(&self, event: &Event<'_>) {
-        // The lines of our own exporter's HTTP client would not be in the log without us.
+        // Events on our own threads, such as those of the exporter's HTTP client, would not be in
+        // the log without us.
         if is_unprofiled() {
             return;
         }
@@ -210,7 +227,8 @@ impl<L: Layer<Registry>> Subscriber for Beside<L> {
         self.ours.tracker().event(event, |parent| self.find_parent(parent).ours.into_u64());
     }
 
-    // Ours is entered last and exited first, so that the other layers' work is not in its time.
+    // Our layer is entered last and exited first, so that the other layers' work is not in the
+    // span's time.
     fn enter(&self, span: &Id) {
         let Found { ours, is_hidden } = self.find(span);
         if !is_hidden {
@@ -234,7 +252,8 @@ impl<L: Layer<Registry>> Subscriber for Beside<L> {
     }
 
     fn try_close(&self, span: Id) -> bool {
-        // It is found first, since a closed span's id can go to another thread's span at once.
+        // Look the span up before closing it, since a closed span's id can go to another thread's
+        // span at once.
         let Found { ours, is_hidden } = self.find(&span);
         if is_hidden { self.ours.try_close(ours) } else { self.try_close_visible(span, ours) }
     }

@@ -1,4 +1,5 @@
-//! The application's layers on their `Registry`, and the way past those layers.
+//! The application's layers on their `Registry`, and a way to make and close spans in that
+//! `Registry` without telling the layers.
 
 use std::any::TypeId;
 use std::cell::Cell;
@@ -11,24 +12,26 @@ use tracing_subscriber::layer::{Identity, Layered, SubscriberExt};
 use tracing_subscriber::registry::LookupSpan;
 use tracing_subscriber::{Layer, Registry};
 
+/// The application's subscriber.
 pub(super) struct App<L> {
     layers: Arc<Layered<L, Registry>>,
-    /// A `Registry` frees a closed span only when it is asked through a layer, so this has an
-    /// empty one.
+    /// Closes spans without telling the application's layers. A `Registry` frees a closed span only
+    /// when the close comes through a layer, so this has one that does nothing.
     closer: Layered<Identity, WithoutLayers<L>>,
 }
 
-/// Where a thread stands with the `Registry`, which keeps storage for each thread that makes or
-/// closes a span there, and panics once 4,096 live threads have some.
+/// Whether a thread has storage in the `Registry`. The `Registry` keeps storage for each thread
+/// that makes or closes a span there, and panics once 4,096 live threads have some.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Standing {
     /// The thread has no such storage.
     New,
     Known,
-    /// Its storage may be destroyed, and then a new span would panic.
+    /// The thread is ending. Its storage may have been destroyed, and a new span would then panic.
     Ending,
 }
 
+/// How many live threads have storage in the `Registry`.
 static KNOWN_THREADS: AtomicUsize = AtomicUsize::new(0);
 
 /// Notes that its thread is ending.
@@ -43,7 +46,8 @@ impl Drop for ThreadEnd {
 
 thread_local! {
     static STANDING: Cell<Standing> = const { Cell::new(Standing::New) };
-    /// It is first used just after the `Registry`'s storage is, and so is destroyed just before it.
+    /// This is first used just after the `Registry`'s thread-local storage is, and so is destroyed
+    /// just before that storage.
     static THREAD_END: ThreadEnd = const { ThreadEnd };
     static IS_THE_REGISTRY_CALLING: Cell<bool> = const { Cell::new(false) };
 }
@@ -57,9 +61,12 @@ pub(super) fn known_threads() -> usize {
     KNOWN_THREADS.load(Relaxed)
 }
 
-/// Runs a call in which the `Registry` may give up a reference of its own, as it does with the
-/// parent of a span that it clears. It does that through our `try_close`, just as the program drops
-/// a handle. Some of its versions also hold a reference while a span is entered.
+/// Runs `call` with [`is_the_registry_calling`] set, so that a `try_close` during it is not taken
+/// for the program's dropping of a handle.
+///
+/// The `Registry` gives up references of its own through our `try_close`, as it does with the
+/// parent of a span that it clears. Some of its versions also hold a reference while a span is
+/// entered.
 #[inline]
 pub(super) fn as_the_registry<R>(call: impl FnOnce() -> R) -> R {
     /// Puts the flag back, even if a layer panics.
@@ -80,7 +87,8 @@ pub(super) fn is_the_registry_calling() -> bool {
     IS_THE_REGISTRY_CALLING.get()
 }
 
-/// Call it after the thread has made or closed a span in the `Registry`.
+/// Notes that the thread has storage in the `Registry`. Call it after the thread has made or closed
+/// a span there.
 #[inline]
 fn note_use() {
     if STANDING.get() == Standing::New {
@@ -101,7 +109,7 @@ impl<L: Layer<Registry>> App<L> {
         &self.layers
     }
 
-    /// Whether a caller who asks for this type can look spans up with it.
+    /// Whether a caller who downcasts the subscriber to this type can look spans up in the result.
     pub(super) fn has_spans_as(id: TypeId) -> bool {
         id == TypeId::of::<Registry>() || id == TypeId::of::<Layered<L, Registry>>()
     }
@@ -117,7 +125,11 @@ impl<L: Layer<Registry>> App<L> {
     }
 
     pub(super) fn try_close(&self, span: Id) -> bool {
-        as_the_registry(|| self.layers.try_close(span)).then(note_use).is_some()
+        let is_closed = as_the_registry(|| self.layers.try_close(span));
+        if is_closed {
+            note_use();
+        }
+        is_closed
     }
 
     /// Makes a root span that no layer hears of.

@@ -1,14 +1,15 @@
 //! Copies an event without its parent.
 //!
 //! `info!(parent: &span, …)` makes a root event when the span is off. When the span is on only for
-//! us, the application's layers have to get that root event still.
+//! the profiler's sake, the application's layers must still get a root event.
 
 use tracing_core::Event;
 use tracing_core::field::{Field, Value};
 
 use super::each_value::EachValue;
 
-/// `tracing` takes an event's values as an array, and its macros cannot expand to this many.
+/// The length of the array in which the copy's values are passed to `tracing`. Its macros cannot
+/// expand to this many fields.
 const MAX_FIELDS: usize = 256;
 
 type Gathered<'a> = [(&'a Field, &'a dyn Value)];
@@ -19,8 +20,11 @@ pub(super) fn with_copy(event: &Event<'_>, send: &dyn Fn(&Event<'_>)) {
     gather(event, &[], send);
 }
 
+/// Collects the event's values after those in `gathered`, and then sends the copy.
+///
 /// An event lends each value only for one call to a visitor. So the visitor that is given a value
-/// visits the event again for the next, and the innermost one has them all.
+/// visits the event again, from inside that call, to get the next value. The innermost visit has
+/// them all.
 fn gather(event: &Event<'_>, gathered: &Gathered<'_>, send: &dyn Fn(&Event<'_>)) {
     let mut seen = 0;
     event.record(&mut EachValue(|field: &Field, value: &dyn Value| {

@@ -1,10 +1,12 @@
-//! Gives each hidden span a *seat*: a span of the `Registry` whose id the program knows it by.
+//! Gives each span that is hidden from the application's layers a *placeholder*: an empty span in
+//! their `Registry`, by whose id the program knows the hidden span.
 //!
 //! OpenTelemetry's `span.set_parent(…)` looks its span up in the `Registry`, and panics if it is
 //! missing. So a hidden span needs an id that is found there, though no layer hears of it.
 //!
-//! To make and close a span there costs more than all our hooks do, and takes up one of the
-//! `Registry`'s 4,096 threads. So seats are made in batches, and one serves span after span.
+//! Making and closing a span in the `Registry` costs more than all our hooks do, and a thread that
+//! does so takes up one of the `Registry`'s 4,096 places for threads. So placeholders are made in
+//! batches, and each is reused for one span after another.
 
 use std::cell::Cell;
 use std::sync::Mutex;
@@ -18,15 +20,17 @@ use super::registry::{App, Standing, is_the_registry_calling, known_threads, sta
 use crate::base::sync::lock;
 
 const BATCH: usize = 512;
-/// A batch is made while this many are left, which serve the threads that can no longer make any.
+/// A new batch is made when only this many placeholders are left. Those serve the threads that may
+/// not use the `Registry`, and so cannot make any.
 const RESERVE: usize = 64;
-/// Renewing seats adds a thread to the `Registry` only while that has fewer than this.
+/// A thread that is new to the `Registry` may renew a placeholder only while the `Registry` has
+/// fewer threads than this.
 const MAX_THREADS_TO_RENEW: usize = 1024;
-/// The same for making a batch. It is near the limit, since one thread makes a whole batch, and a
-/// span that gets no seat cannot be looked up.
+/// The same limit for making a batch. It is near the `Registry`'s own limit, since one thread makes
+/// a whole batch, and a span that gets no placeholder cannot be looked up.
 const MAX_THREADS_TO_FILL: usize = 4000;
 
-/// The callsite of every seat. It is never registered.
+/// The callsite of every placeholder. It is never registered.
 struct Seat;
 
 static SEAT: Metadata<'static> = metadata! {
@@ -47,26 +51,30 @@ impl Callsite for Seat {
 }
 
 thread_local! {
-    /// Whether the thread has the lock of the unused seats. An allocator may open spans meanwhile.
+    /// Whether the thread holds the lock of the unused placeholders. An allocator may open spans
+    /// meanwhile, which must not take that lock again.
     static IS_TAKING: Cell<bool> = const { Cell::new(false) };
 }
 
 #[derive(Default)]
 pub(super) struct Seats {
     unused: Mutex<Vec<Id>>,
+    /// Whether a used placeholder is closed and replaced by a new one, instead of being reused.
     are_renewed: AtomicBool,
 }
 
 impl Seats {
-    /// From now on, a seat serves only one span. Call it when the program shows that it could tell
-    /// the difference: it may leave data in a span's extensions, or keep an id after its span has closed.
+    /// Stops reusing placeholders, so that each serves only one span from now on. Call it when the
+    /// program shows that it could notice the reuse: it may leave data in a span's extensions, or
+    /// keep an id after its span has closed.
     pub(super) fn start_renewing(&self) {
         if !self.are_renewed.load(Relaxed) {
             self.are_renewed.store(true, Relaxed);
         }
     }
 
-    /// The seat for a new span, given one whose last span has closed.
+    /// The placeholder for a new hidden span. `used` is a placeholder whose last span has closed,
+    /// if the caller has one.
     #[inline]
     pub(super) fn next<L: Layer<Registry>>(&self, app: &App<L>, used: Option<Id>) -> Option<Id> {
         match used {
@@ -90,6 +98,8 @@ impl Seats {
     }
 }
 
+/// Whether the calling thread may make or close spans in the `Registry`, if that is to have no more
+/// than `max_threads` threads.
 fn may_use_the_registry(max_threads: usize) -> bool {
     match standing() {
         Standing::Known => true,
@@ -98,7 +108,8 @@ fn may_use_the_registry(max_threads: usize) -> bool {
     }
 }
 
-/// Swaps a used seat for a new one, if the thread can do that at no risk to the program.
+/// Swaps a used placeholder for a new one, if the thread can do that at no risk to the program.
+/// Otherwise it returns the used one.
 #[inline(never)]
 fn renew<L: Layer<Registry>>(app: &App<L>, used: Id) -> Id {
     // The `Registry` never frees a span that closes while the layers are closing another.
