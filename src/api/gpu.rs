@@ -14,7 +14,7 @@ impl Sources {
     /// Prepares a stream for timing, and tells the sampler of devices which device the stream is
     /// on. `operation` is the name of the public method, for an error.
     fn open_stream(&self, operation: &str, stream: impl Stream) -> Result<Arc<TimedStream>, Error> {
-        let (stream, device) = self.tracker.gpu.streams.open(operation, Arc::new(stream))?;
+        let (stream, device) = self.layer_state.gpu.streams.open(operation, Arc::new(stream))?;
         self.devices.attach(device);
         Ok(stream)
     }
@@ -51,7 +51,7 @@ impl Profiler {
     pub fn attach(&self, stream: &(impl Stream + Clone)) -> Result<(), Error> {
         if let Some(sources) = self.sources() {
             let stream = sources.open_stream("attach", stream.clone())?;
-            sources.tracker.on_this_thread(|thread| thread.timer().attach(Some(stream)));
+            sources.layer_state.on_this_thread(|thread| thread.timer().attach(Some(stream)));
         }
         Ok(())
     }
@@ -59,7 +59,7 @@ impl Profiler {
     /// Stops timing the calling thread's spans on its attached stream.
     pub fn detach(&self) {
         if let Some(sources) = self.sources() {
-            sources.tracker.on_this_thread(|thread| thread.timer().attach(None));
+            sources.layer_state.on_this_thread(|thread| thread.timer().attach(None));
         }
     }
 
@@ -77,7 +77,7 @@ impl Profiler {
         if name.is_empty() {
             return Err(Error::config("name_stream", "the name is empty"));
         }
-        let gpu = &sources.tracker.gpu;
+        let gpu = &sources.layer_state.gpu;
         let Some(number) = gpu.stream_names.number(name) else {
             let problem = format!("{name:?} is past the limit of {MAX_STREAM_NAMES} names");
             return Err(Error::config("name_stream", problem));
@@ -90,7 +90,7 @@ impl Profiler {
     /// release the stream and its context.
     pub fn unname_stream(&self, name: &str) {
         if let Some(sources) = self.sources() {
-            sources.tracker.gpu.streams.unname(name);
+            sources.layer_state.gpu.streams.unname(name);
         }
     }
 }

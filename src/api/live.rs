@@ -186,9 +186,9 @@ fn control(sources: &Arc<Sources>) -> Control {
         }
         Ok(Switches {
             enabled: Some(sources.recorder.is_enabled()),
-            filter: Some(sources.tracker.filter.directives()),
+            filter: Some(sources.layer_state.filter.directives()),
             kernels,
-            warning: filter.and_then(|directives| sources.tracker.doubt_filter(&directives)),
+            warning: filter.and_then(|directives| sources.layer_state.filter_warning(&directives)),
         })
     })
 }

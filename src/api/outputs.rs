@@ -74,18 +74,18 @@ impl Outputs {
         }
         let deadline = Deadline::after(self.timeout);
         let _finishing = lock_in_parent(&self.finishing);
-        let Sources { tracker, devices, .. } = &*self.sources;
+        let Sources { layer_state, devices, .. } = &*self.sources;
         if self.is_finished.swap(true, SeqCst) {
             return Ok(self.sources.snapshot());
         }
-        if let Some(tool) = &tracker.nvtx {
+        if let Some(tool) = &layer_state.nvtx {
             tool.finish();
         }
         // Each step may wait for only a share of the time that is left. Otherwise a kernel that
         // never ends would leave no time for the last sample of the devices or for the export.
         let later_steps_wait =
             self.has_otlp_exporter || devices.is_on() || self.sources.recorder.kernels.is_on();
-        tracker.gpu.streams.finish(deadline.time_left() / if later_steps_wait { 2 } else { 1 });
+        layer_state.gpu.streams.finish(deadline.time_left() / if later_steps_wait { 2 } else { 1 });
         #[cfg(feature = "kernels")]
         self.sources.kernels.finish(deadline.time_left() / 2);
         self.sources.recorder.finish_queues();

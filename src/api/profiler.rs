@@ -62,7 +62,8 @@ impl Profiler {
     /// Returns the filter to give the layer with `with_filter`, when you add the layer from
     /// [`Builder::build`](crate::Builder::build) to a subscriber of your own.
     pub fn filter(&self) -> SpanFilter {
-        self.sources().map_or_else(SpanFilter::nothing, |sources| sources.tracker.filter.clone())
+        self.sources()
+            .map_or_else(SpanFilter::nothing, |sources| sources.layer_state.filter.clone())
     }
 
     /// Returns the totals so far. It never waits for the GPU.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::devices::Sampler;
 use crate::export::{DumpTimeline, ExportFailures, TakeSnapshot, TimelineDump};
-use crate::layer::{Thread, Tracker, parse_targets};
+use crate::layer::{LayerState, Thread, parse_targets};
 use crate::record::Recorder;
 use crate::snapshot::{Error, ExportState, Loss, Snapshot, StaticMaxLevel};
 
@@ -16,7 +16,7 @@ pub(super) struct Sources {
     /// The totals, while they are being counted.
     pub(super) recorder: Arc<Recorder>,
     /// The state of the `tracing` layer: the live spans, the filter, NVTX and the GPU timer.
-    pub(super) tracker: Arc<Tracker>,
+    pub(super) layer_state: Arc<LayerState>,
     pub(super) devices: Sampler,
     #[cfg(feature = "kernels")]
     pub(super) kernels: crate::gpu::cupti::KernelTiming,
@@ -51,16 +51,16 @@ impl Sources {
 
     /// Takes a snapshot that has everything but the slow calls.
     fn totals(&self) -> Snapshot {
-        self.tracker.gpu.streams.snapshot(|| {
+        self.layer_state.gpu.streams.snapshot(|| {
             let _no_clear_meanwhile = self.recorder.hold_still();
             let mut snapshot =
-                self.recorder.snapshot(&|span, start| self.tracker.will_exit(span, start));
-            self.tracker.add_calls_in_flight(&mut snapshot);
+                self.recorder.snapshot(&|span, start| self.layer_state.will_exit(span, start));
+            self.layer_state.add_calls_in_flight(&mut snapshot);
             self.devices.add_to(&mut snapshot);
             self.export_failures.add_to(&mut snapshot.health);
             #[cfg(feature = "kernels")]
             self.kernels.add_to(&mut snapshot.health);
-            snapshot.static_max_level = StaticMaxLevel::below(self.tracker.filter.max_level());
+            snapshot.static_max_level = StaticMaxLevel::below(self.layer_state.filter.max_level());
             snapshot.header.clone_from(&self.header);
             snapshot.exported.clone_from(&self.exported);
             snapshot
@@ -85,9 +85,9 @@ impl Sources {
     pub(super) fn dump_timeline_without(&self, details: Vec<String>) -> Option<TimelineDump> {
         #[cfg(feature = "timeline")]
         if self.recorder.timeline().is_some() {
-            let tracker = self.tracker.clone();
+            let layer_state = self.layer_state.clone();
             // `once_with` puts off reading the flight recorder until the first piece is asked for.
-            let parts = std::iter::once_with(move || tracker.trace()).flatten().flatten();
+            let parts = std::iter::once_with(move || layer_state.trace()).flatten().flatten();
             let parts = parts.map(move |part| part.without_details(&details));
             return Some(Box::new(crate::render::perfetto::timeline(parts)));
         }
@@ -133,7 +133,7 @@ impl Sources {
     pub(super) fn set_filter(&self, setting: &str, directives: &str) -> Result<(), Error> {
         let targets =
             parse_targets(directives).map_err(|problem| Error::config(setting, problem))?;
-        self.tracker.filter.replace(targets);
+        self.layer_state.filter.replace(targets);
         self.recorder.advance_epoch();
         Ok(())
     }
@@ -151,7 +151,7 @@ impl Sources {
         if !self.recorder.is_enabled() {
             return None;
         }
-        let result = self.tracker.on_this_thread(act);
+        let result = self.layer_state.on_this_thread(act);
         if result.is_none() {
             self.recorder.count(Loss::EntriesMissed);
         }

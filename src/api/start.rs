@@ -13,7 +13,7 @@ use crate::devices::Sampler;
 use crate::export::files::{ReportFile, ReportFiles};
 use crate::export::{Output, Ranks, StderrReport};
 use crate::gpu::StreamTiming;
-use crate::layer::{Beside, GpuLayer, SpanFilter, Standalone, Tracker};
+use crate::layer::{Beside, GpuLayer, LayerState, SpanFilter, Standalone};
 use crate::nvtx;
 use crate::record::Recorder;
 use crate::record::instruments::Instruments;
@@ -57,19 +57,19 @@ impl Builder {
         ));
         recorder.set_enabled(settings.enabled);
         let gpu = StreamTiming::new(settings.gpu, &recorder);
-        let tracker = Arc::new(Tracker::new(recorder.clone(), filter, tool, gpu));
+        let layer_state = Arc::new(LayerState::new(recorder.clone(), filter, tool, gpu));
         let sources = Arc::new(Sources {
             devices: Sampler::start(settings.devices, &recorder)?,
             #[cfg(feature = "kernels")]
             kernels: crate::gpu::cupti::KernelTiming::new(
                 settings.kernels.cupti_path,
                 recorder.clone(),
-                Arc::new(tracker.clone()),
+                Arc::new(layer_state.clone()),
             ),
             #[cfg(feature = "timeline")]
-            watcher: super::timeline::start_watcher(&tracker, settings.on_slow_call)?,
+            watcher: super::timeline::start_watcher(&layer_state, settings.on_slow_call)?,
             recorder,
-            tracker: tracker.clone(),
+            layer_state: layer_state.clone(),
             export_failures: Arc::default(),
             header: settings.header,
             exported,
@@ -104,7 +104,7 @@ impl Builder {
         if let Err(error) = outputs.sources.set_kernels(settings.kernels.is_on) {
             crate::base::warn(error);
         }
-        Ok((GpuLayer::new(tracker, outputs.clone()), Profiler::new(outputs)))
+        Ok((GpuLayer::new(layer_state, outputs.clone()), Profiler::new(outputs)))
     }
 
     /// Makes the profiler and installs it as the global subscriber, with no other layer. The guard

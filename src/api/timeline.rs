@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytesize::ByteSize;
 
 use super::{Builder, Profiler, variables};
-use crate::layer::Tracker;
+use crate::layer::LayerState;
 use crate::record::timeline::{MAX_DETAILS, Timeline};
 use crate::slow::{OnSlowCall, Watcher};
 use crate::snapshot::{Error, SlowCall, TIMELINE_IS_OFF};
@@ -175,16 +175,16 @@ impl Profiler {
 
 /// Starts the thread that finds the slow calls, if the flight recorder is on.
 pub(super) fn start_watcher(
-    tracker: &Arc<Tracker>,
+    layer_state: &Arc<LayerState>,
     on_slow_call: Option<OnSlowCall>,
 ) -> Result<Option<Watcher>, Error> {
-    if tracker.recorder.timeline().is_none() {
+    if layer_state.recorder.timeline().is_none() {
         if on_slow_call.is_some() {
             crate::base::warn("TRACING_GPU_TIMELINE is off, so `on_slow_call` will not be called");
         }
         return Ok(None);
     }
-    match Watcher::start(tracker.clone(), on_slow_call) {
+    match Watcher::start(layer_state.clone(), on_slow_call) {
         Ok(watcher) => Ok(Some(watcher)),
         Err(error) => Err(Error::io("cannot start the thread for slow calls", error)),
     }

@@ -10,7 +10,7 @@ use std::hash::Hash;
 use foldhash::HashMap;
 use tracing_core::Metadata;
 
-use super::Tracker;
+use super::LayerState;
 use super::callsite::address;
 use super::slots::IGNORED;
 use crate::base::value::Value;
@@ -72,7 +72,7 @@ impl ShortChange {
 
     /// The key under which the result of making this change to `variant` is cached.
     #[inline(always)]
-    fn of(self, variant: VariantId) -> Self {
+    fn applied_to(self, variant: VariantId) -> Self {
         Self { header: u64::from(variant.0) << 16 | self.header, ..self }
     }
 
@@ -163,14 +163,14 @@ impl<K: Key, V: Copy> Memo<K, V> {
 pub(super) struct NewSpan {
     pub(super) variant: VariantId,
     /// The callsite's number, if it has fields that we read.
-    pub(super) plan_to_read: Option<u32>,
+    pub(super) callsite_to_read: Option<u32>,
 }
 
-const IGNORED_SPAN: NewSpan = NewSpan { variant: IGNORED, plan_to_read: None };
+const IGNORED_SPAN: NewSpan = NewSpan { variant: IGNORED, callsite_to_read: None };
 const UNUSED_KEY: (Inherited, u32) = (Inherited(u64::MAX), u32::MAX);
 
 pub(super) struct Cache<'a> {
-    tracker: &'a Tracker,
+    layer_state: &'a LayerState,
     shard: &'a Shard,
     /// The cells of an entry that is not counted.
     pub(super) nowhere: Cells<'a>,
@@ -184,15 +184,16 @@ pub(super) struct Cache<'a> {
     on_stream: Memo<(Inherited, u32), Inherited>,
     /// How many times the filter had been replaced when the thread last caught up.
     filter_changes: u64,
-    /// Whether the filter wants each callsite, by its address. It is empty until the filter is replaced.
+    /// Whether the filter wants each callsite, by its address. It is empty until the filter is
+    /// replaced.
     wanted: HashMap<usize, bool>,
 }
 
 impl<'a> Cache<'a> {
-    pub(super) fn new(tracker: &'a Tracker, shard: &'a Shard) -> Self {
+    pub(super) fn new(layer_state: &'a LayerState, shard: &'a Shard) -> Self {
         let nowhere = shard.cells(Place::NOWHERE);
         Self {
-            tracker,
+            layer_state,
             shard,
             nowhere,
             callsites: Memo::new((0, IGNORED_SPAN)),
@@ -207,14 +208,14 @@ impl<'a> Cache<'a> {
     #[inline(always)]
     pub(super) fn callsite(&mut self, metadata: &'static Metadata<'static>) -> NewSpan {
         let find = || {
-            if !self.tracker.filter.wants(metadata) {
-                self.tracker.note_ignored_span();
+            if !self.layer_state.filter.wants(metadata) {
+                self.layer_state.note_ignored_span();
                 return Some(IGNORED_SPAN);
             }
-            let number = self.tracker.plan_number(metadata);
-            let plan = self.tracker.plans.values.get(number)?;
-            let plan_to_read = (!plan.roles.is_empty()).then_some(number);
-            Some(NewSpan { variant: plan.variant, plan_to_read })
+            let number = self.layer_state.callsite_number(metadata);
+            let info = self.layer_state.callsites.values.get(number)?;
+            let callsite_to_read = (!info.roles.is_empty()).then_some(number);
+            Some(NewSpan { variant: info.variant, callsite_to_read })
         };
         *self.callsites.get(address(metadata), find).unwrap_or(&IGNORED_SPAN)
     }
@@ -225,14 +226,14 @@ impl<'a> Cache<'a> {
         if self.filter_changes == 0 {
             return true;
         }
-        let Some(plan) = self.tracker.plan_of(variant) else { return true };
-        let ask_the_filter = || self.tracker.filter.wants(plan.metadata);
-        *self.wanted.entry(address(plan.metadata)).or_insert_with(ask_the_filter)
+        let Some(info) = self.layer_state.callsite_of(variant) else { return true };
+        let ask_the_filter = || self.layer_state.filter.wants(info.metadata);
+        *self.wanted.entry(address(info.metadata)).or_insert_with(ask_the_filter)
     }
 
     /// Forgets the answers that depend on the filter, if it has been replaced.
     pub(super) fn follow_filter(&mut self) {
-        let changes = self.tracker.filter.changes();
+        let changes = self.layer_state.filter.changes();
         if changes != self.filter_changes {
             self.filter_changes = changes;
             self.callsites = Memo::new((0, IGNORED_SPAN));
@@ -265,7 +266,7 @@ impl<'a> Cache<'a> {
     #[inline(never)]
     fn find_cells(&mut self, inherited: Inherited, variant: VariantId) -> Cells<'a> {
         let key = (inherited, variant.0);
-        let find = || Some(self.shard.cells(self.tracker.recorder.place(inherited, variant)));
+        let find = || Some(self.shard.cells(self.layer_state.recorder.place(inherited, variant)));
         let cells = self.cells.look_up(key, find).unwrap_or(self.nowhere);
         if self.is_wanted(variant) {
             self.cells.set_recent(key, cells);
@@ -275,14 +276,14 @@ impl<'a> Cache<'a> {
 
     /// What an entry inherits once the labels of its stream have been applied to `inherited`.
     pub(super) fn on_stream(&mut self, inherited: Inherited, labels: StreamLabels) -> Inherited {
-        let find = || Some(self.tracker.recorder.places.on_stream(inherited, labels));
+        let find = || Some(self.layer_state.recorder.places.on_stream(inherited, labels));
         *self.on_stream.get((inherited, labels.0.get()), find).unwrap_or(&inherited)
     }
 
     /// The variant that `from` becomes through `change`, if that answer is among the recent ones.
     #[inline(always)]
     pub(super) fn recent_variant(&self, from: VariantId, change: ShortChange) -> Option<VariantId> {
-        self.changes.recent(change.of(from)).copied()
+        self.changes.recent(change.applied_to(from)).copied()
     }
 
     /// The variant that `from` becomes when `part` is set to `value`. `text` is `value`, formatted.
@@ -293,9 +294,10 @@ impl<'a> Cache<'a> {
         value: Value<'_>,
         text: &str,
     ) -> VariantId {
-        let recorder = &self.tracker.recorder;
+        let recorder = &self.layer_state.recorder;
         let change = || recorder.variants.change(from, part, text, recorder.is_enabled());
-        let short = |value: Value<'_>| ShortChange::new(part, value).map(|short| short.of(from));
+        let short =
+            |value: Value<'_>| ShortChange::new(part, value).map(|short| short.applied_to(from));
         let Some(key) = short(value).or_else(|| short(Value::Text(text))) else {
             return change().unwrap_or_else(identity);
         };

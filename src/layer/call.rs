@@ -31,7 +31,7 @@ pub(super) struct CallTimes {
     last_exit: AtomicU64,
     /// The three parts that are described above. They share this word so that polling a future
     /// touches only the first cache line of its slot.
-    marks: AtomicU64,
+    packed: AtomicU64,
 }
 
 impl CallTimes {
@@ -39,7 +39,7 @@ impl CallTimes {
     pub(super) fn reset(&self) {
         self.first_enter.store(NOT_YET, Relaxed);
         self.last_exit.store(NOT_YET, Relaxed);
-        self.marks.store(0, Relaxed);
+        self.packed.store(0, Relaxed);
     }
 
     /// Notes an enter. If another thread calls `stop_counting` at that moment, this may undo it.
@@ -48,7 +48,7 @@ impl CallTimes {
         if self.is_never_entered() {
             self.first_enter.store(now, Release);
         } else {
-            self.marks.store(self.marks.load(Relaxed) | IS_ENTERED_AGAIN, Relaxed);
+            self.packed.store(self.packed.load(Relaxed) | IS_ENTERED_AGAIN, Relaxed);
         }
     }
 
@@ -58,8 +58,8 @@ impl CallTimes {
         // Set the flag again, since an exit on another thread may have written over the flag that
         // this entry's enter had set.
         let again = if start > self.start(control) { IS_ENTERED_AGAIN } else { 0 };
-        let kept = self.marks.load(Relaxed) & !CLEARS;
-        self.marks.store(kept | again | (control.clears & CLEARS), Relaxed);
+        let kept = self.packed.load(Relaxed) & !CLEARS;
+        self.packed.store(kept | again | (control.clears & CLEARS), Relaxed);
         self.last_exit.store(now, Release);
     }
 
@@ -70,8 +70,8 @@ impl CallTimes {
         let busy_ns = self.busy_ns(self.start(control), control.clears).saturating_add(ns);
         // One is added, since zero would mean that the time is not kept yet.
         let stored = busy_ns.min((u64::MAX >> BUSY_SHIFT) - 1) + 1;
-        let kept = self.marks.load(Relaxed) & (CLEARS | IS_ENTERED_AGAIN);
-        self.marks.store((stored << BUSY_SHIFT) | kept, Relaxed);
+        let kept = self.packed.load(Relaxed) & (CLEARS | IS_ENTERED_AGAIN);
+        self.packed.store((stored << BUSY_SHIFT) | kept, Relaxed);
     }
 
     /// The busy time of a call that counts from `start`. Until a second entry has exited none is
@@ -80,7 +80,7 @@ impl CallTimes {
     pub(super) fn busy_ns(&self, start: u64, clears: u64) -> u64 {
         let Some(last_exit) = self.last_exit(clears) else { return 0 };
         let of_the_first_entry = last_exit.saturating_sub(start);
-        (self.marks.load(Relaxed) >> BUSY_SHIFT).checked_sub(1).unwrap_or(of_the_first_entry)
+        (self.packed.load(Relaxed) >> BUSY_SHIFT).checked_sub(1).unwrap_or(of_the_first_entry)
     }
 
     /// The time from which the call counts: its first enter, or the last clear if that was later.
@@ -110,7 +110,7 @@ impl CallTimes {
     /// Whether the span has been entered more than once.
     #[inline]
     pub(super) fn is_entered_again(&self) -> bool {
-        self.marks.load(Relaxed) & IS_ENTERED_AGAIN != 0
+        self.packed.load(Relaxed) & IS_ENTERED_AGAIN != 0
     }
 
     #[inline]
@@ -123,6 +123,6 @@ impl CallTimes {
     #[inline]
     pub(super) fn last_exit(&self, clears: u64) -> Option<u64> {
         let at = self.last_exit.load(Acquire);
-        (at != NOT_YET && (self.marks.load(Relaxed) ^ clears) & CLEARS == 0).then_some(at)
+        (at != NOT_YET && (self.packed.load(Relaxed) ^ clears) & CLEARS == 0).then_some(at)
     }
 }

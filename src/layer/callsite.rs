@@ -3,7 +3,7 @@
 
 use tracing_core::Metadata;
 
-use super::{Tracker, feeds};
+use super::{LayerState, metric_options};
 use crate::gpu;
 use crate::nvtx;
 use crate::record::{VariantId, VariantPart};
@@ -17,23 +17,23 @@ pub(super) struct FieldRole {
     pub(super) quantity: Option<u8>,
     /// The field's position among the profiler's details, if it is a detail.
     pub(super) detail: Option<u8>,
-    pub(super) special: Option<Special>,
+    pub(super) special: Option<SpecialField>,
 }
 
 /// A field whose name has a fixed meaning.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Special {
+pub(super) enum SpecialField {
     /// `gpu.name`, which replaces the span's name.
     Name,
     /// `otel.status_code`, which can say that the span has failed.
     Status,
     StreamChoice(gpu::StreamField),
-    Feed(feeds::Field),
+    MetricOption(metric_options::MetricField),
     Nvtx(nvtx::Field),
 }
 
 /// What the spans of one callsite have in common.
-pub(super) struct Plan {
+pub(super) struct CallsiteInfo {
     pub(super) metadata: &'static Metadata<'static>,
     /// The variant that a span of this callsite has before any field is read. A *variant* is a
     /// callsite together with a `gpu.name` and the values of the span's own labels.
@@ -48,28 +48,28 @@ pub(super) fn address(metadata: &Metadata<'_>) -> usize {
     std::ptr::from_ref(metadata).addr()
 }
 
-impl Tracker {
+impl LayerState {
     /// The callsite's number in `callsites`. The callsite is added there at its first span.
-    pub(super) fn plan_number(&self, metadata: &'static Metadata<'static>) -> u32 {
-        let is_it = |plan: &Plan| std::ptr::eq(plan.metadata, metadata);
-        self.plans
-            .number(address(metadata), is_it, || true, || self.make_plan(metadata))
+    pub(super) fn callsite_number(&self, metadata: &'static Metadata<'static>) -> u32 {
+        let is_it = |info: &CallsiteInfo| std::ptr::eq(info.metadata, metadata);
+        self.callsites
+            .number(address(metadata), is_it, || true, || self.describe_callsite(metadata))
             .unwrap_or(0)
     }
 
     /// The role of each field of a callsite. It is empty if we read none of the fields.
     #[inline]
-    pub(super) fn roles(&self, plan_number: u32) -> &[FieldRole] {
-        self.plans.values.get(plan_number).map_or(&[], |plan| &plan.roles)
+    pub(super) fn roles(&self, callsite_number: u32) -> &[FieldRole] {
+        self.callsites.values.get(callsite_number).map_or(&[], |info| &info.roles)
     }
 
     /// The callsite of a variant. `add_callsite` below adds each callsite to the recorder's table
     /// as it is added to ours, so a callsite has the same number in both.
-    pub(super) fn plan_of(&self, variant: VariantId) -> Option<&Plan> {
-        self.plans.values.get(self.recorder.variants.callsite(variant))
+    pub(super) fn callsite_of(&self, variant: VariantId) -> Option<&CallsiteInfo> {
+        self.callsites.values.get(self.recorder.variants.callsite(variant))
     }
 
-    fn make_plan(&self, metadata: &'static Metadata<'static>) -> Plan {
+    fn describe_callsite(&self, metadata: &'static Metadata<'static>) -> CallsiteInfo {
         let mut roles: Vec<FieldRole> =
             metadata.fields().iter().map(|field| self.role(field.name())).collect();
         let labels = roles.iter().filter_map(|role| role.label).collect();
@@ -79,7 +79,7 @@ impl Tracker {
         if roles.iter().all(|role| *role == FieldRole::default()) {
             roles.clear();
         }
-        Plan { metadata, variant, roles: roles.into() }
+        CallsiteInfo { metadata, variant, roles: roles.into() }
     }
 
     fn role(&self, field: &str) -> FieldRole {
@@ -90,8 +90,8 @@ impl Tracker {
         let quantity = schema.quantities.iter().position(|(name, _)| is_field(name));
         let detail = schema.details.iter().position(|name| is_field(name));
         let special = match field {
-            "gpu.name" => Some(Special::Name),
-            "otel.status_code" => Some(Special::Status),
+            "gpu.name" => Some(SpecialField::Name),
+            "otel.status_code" => Some(SpecialField::Status),
             _ => None,
         };
         let nvtx = || nvtx::Field::named(field).filter(|_| self.nvtx.is_some());
@@ -100,9 +100,11 @@ impl Tracker {
             quantity: quantity.map(|at| at as u8),
             detail: detail.map(|at| at as u8),
             special: special
-                .or_else(|| gpu::StreamField::named(field).map(Special::StreamChoice))
-                .or_else(|| feeds::Field::named(field).map(Special::Feed))
-                .or_else(|| nvtx().map(Special::Nvtx)),
+                .or_else(|| gpu::StreamField::named(field).map(SpecialField::StreamChoice))
+                .or_else(|| {
+                    metric_options::MetricField::named(field).map(SpecialField::MetricOption)
+                })
+                .or_else(|| nvtx().map(SpecialField::Nvtx)),
         }
     }
 }

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex};
 
-use super::feeds::SpanFeeds;
+use super::metric_options::SpanMetricOptions;
 use crate::base::sync::lock;
 use crate::gpu::SpanStreamChoice;
 use crate::nvtx;
@@ -17,10 +17,10 @@ use crate::record::instruments::Account;
 use crate::record::timeline::{SpanDetails, SpanLinks};
 
 #[derive(Default)]
-pub(super) struct Extras {
+pub(super) struct SpanExtras {
     pub(super) nvtx: nvtx::SpanState,
     pub(super) stream_choice: SpanStreamChoice,
-    pub(super) feeds: SpanFeeds,
+    pub(super) metric_options: SpanMetricOptions,
     pub(super) links: SpanLinks,
     /// A span may use these and none of the other extras. The slot's flags say which details are
     /// set, so the slot resets them.
@@ -30,25 +30,25 @@ pub(super) struct Extras {
     /// The tracked memory that has been allocated inside the span.
     account: Mutex<Option<Arc<Account>>>,
     /// How many unmatched exits no thread has claimed yet.
-    strays: AtomicU32,
-    last_stray_at: AtomicU64,
+    unmatched_exits: AtomicU32,
+    last_unmatched_exit_at: AtomicU64,
     /// How many entries were ended early because a thread's stack was full. Their real exits are
     /// still to come, and must not be taken for unmatched ones.
     exits_owed: AtomicU32,
 }
 
-impl Extras {
+impl SpanExtras {
     /// Empties all but the details.
     pub(super) fn reset(&self) {
         self.nvtx.reset();
         self.stream_choice.reset();
-        self.feeds.reset();
+        self.metric_options.reset();
         self.links.reset();
         if self.has_account.load(Acquire) {
             self.has_account.store(false, Relaxed);
             let _outlives_the_lock = lock(&self.account).take();
         }
-        self.strays.store(0, Relaxed);
+        self.unmatched_exits.store(0, Relaxed);
         self.exits_owed.store(0, Relaxed);
     }
 
@@ -71,16 +71,16 @@ impl Extras {
 
     /// Notes an exit at `now` on a thread that had not entered the span. With `None`, it gives back
     /// an unmatched exit that the calling thread had claimed by mistake.
-    pub(super) fn add_stray(&self, now: Option<u64>) {
+    pub(super) fn add_unmatched_exit(&self, now: Option<u64>) {
         if let Some(now) = now {
-            self.last_stray_at.store(now, Relaxed);
+            self.last_unmatched_exit_at.store(now, Relaxed);
         }
-        self.strays.fetch_add(1, AcqRel);
+        self.unmatched_exits.fetch_add(1, AcqRel);
     }
 
     /// Whether there is an unmatched exit that may belong to an entry which began at `start`.
-    pub(super) fn has_stray(&self, start: u64) -> bool {
-        self.strays.load(Acquire) > 0 && start <= self.last_stray_at.load(Relaxed)
+    pub(super) fn has_unmatched_exit(&self, start: u64) -> bool {
+        self.unmatched_exits.load(Acquire) > 0 && start <= self.last_unmatched_exit_at.load(Relaxed)
     }
 
     /// Takes an unmatched exit for an entry that began at `start`, and returns whether there was
@@ -88,8 +88,8 @@ impl Extras {
     ///
     /// If several threads have the span entered, the wrong thread may claim the exit. That thread
     /// gives it back when its own exit comes.
-    pub(super) fn claim_stray(&self, start: u64) -> bool {
-        self.has_stray(start) && take_one(&self.strays)
+    pub(super) fn claim_unmatched_exit(&self, start: u64) -> bool {
+        self.has_unmatched_exit(start) && take_one(&self.unmatched_exits)
     }
 }
 

@@ -9,9 +9,9 @@ use std::sync::Arc;
 use tracing_core::field::{Field, Visit};
 
 use super::cache::ShortChange;
-use super::callsite::{FieldRole, Special};
+use super::callsite::{FieldRole, SpecialField};
 use super::slots::Sharing;
-use super::{Tracker, local};
+use super::{LayerState, local};
 use crate::base::text::{Bounded, cut};
 use crate::base::value::{Value, Visitor};
 use crate::record::VariantPart;
@@ -20,13 +20,13 @@ use crate::snapshot::Loss;
 
 /// Reads field values into the slot of one span.
 #[derive(Clone, Copy)]
-pub(super) struct Reader<'a> {
-    pub(super) tracker: &'a Arc<Tracker>,
+pub(super) struct FieldReader<'a> {
+    pub(super) layer_state: &'a Arc<LayerState>,
     pub(super) span: u64,
     pub(super) sharing: Sharing,
 }
 
-impl Reader<'_> {
+impl FieldReader<'_> {
     /// A visitor for the fields of a callsite that have these roles.
     #[inline(always)]
     pub(super) fn visitor(self, roles: &[FieldRole]) -> impl Visit {
@@ -59,13 +59,13 @@ impl Reader<'_> {
     /// Sets a label or the name. A short value that the thread has seen before needs no formatting.
     #[inline(always)]
     fn set(&self, part: VariantPart, value: Value<'_>) {
-        let Self { tracker, span, sharing } = *self;
+        let Self { layer_state, span, sharing } = *self;
         let Some(change) = ShortChange::new(part, value) else {
             self.format_and_set(part, value);
             return;
         };
         let done = local::with_latest(
-            tracker,
+            layer_state,
             #[inline(always)]
             |thread| thread.set_fast(span, sharing, change),
         );
@@ -79,7 +79,7 @@ impl Reader<'_> {
     fn format_and_set(&self, part: VariantPart, value: Value<'_>) {
         let mut text = Bounded::default();
         let is_readable = value.write(&mut text);
-        local::with(self.tracker, |thread| {
+        local::with(self.layer_state, |thread| {
             if !is_readable {
                 thread.count(Loss::ValuesRefused);
                 return;
@@ -96,8 +96,8 @@ impl Reader<'_> {
     #[inline(never)]
     fn add_quantity(&self, quantity: u8, value: &Value<'_>) {
         let amount = value.number().filter(|amount| amount.is_finite() && *amount >= 0.0);
-        let Self { tracker, span, sharing } = *self;
-        local::with(tracker, move |thread| match amount {
+        let Self { layer_state, span, sharing } = *self;
+        local::with(layer_state, move |thread| match amount {
             Some(amount) => thread.give_quantity(span, sharing, quantity, amount),
             None => thread.count(Loss::ValuesRefused),
         });
@@ -105,7 +105,7 @@ impl Reader<'_> {
 
     #[inline(never)]
     fn set_detail(&self, position: u8, value: &Value<'_>) {
-        let Tracker { slots, recorder, .. } = &**self.tracker;
+        let LayerState { slots, recorder, .. } = &**self.layer_state;
         let mut text = Bounded::default();
         if !value.write(&mut text) {
             recorder.count(Loss::ValuesRefused);
@@ -125,27 +125,27 @@ impl Reader<'_> {
     }
 
     #[inline(never)]
-    fn read_special(&self, special: Special, value: &Value<'_>) {
-        let Tracker { slots, gpu, nvtx, recorder, .. } = &**self.tracker;
+    fn read_special(&self, special: SpecialField, value: &Value<'_>) {
+        let LayerState { slots, gpu, nvtx, recorder, .. } = &**self.layer_state;
         let Some(slot) = slots.get(self.span) else { return };
         let is_usable = match special {
-            Special::Name => {
+            SpecialField::Name => {
                 self.set(VariantPart::NAME, *value);
                 true
             }
-            Special::Status => {
+            SpecialField::Status => {
                 if value.read(|text| Some(text.eq_ignore_ascii_case("error"))) == Some(true) {
-                    local::with(self.tracker, |thread| thread.fail_span(self.span));
+                    local::with(self.layer_state, |thread| thread.fail_span(self.span));
                 }
                 true
             }
-            Special::StreamChoice(field) => {
+            SpecialField::StreamChoice(field) => {
                 gpu.stream_names.set(&slot.extras_or_init().stream_choice, field, *value)
             }
-            Special::Feed(field) => {
-                slot.extras_or_init().feeds.set(recorder, field, *value).is_some()
+            SpecialField::MetricOption(field) => {
+                slot.extras_or_init().metric_options.set(recorder, field, *value).is_some()
             }
-            Special::Nvtx(field) => match nvtx {
+            SpecialField::Nvtx(field) => match nvtx {
                 Some(tool) => tool.set_field(&slot.extras_or_init().nvtx, field, *value),
                 None => true,
             },

@@ -134,7 +134,7 @@ impl SpanFilter {
     /// target that is an error or becomes an NVTX mark.
     #[inline]
     pub(crate) fn wants(&self, metadata: &Metadata<'_>) -> bool {
-        let is_error = || *metadata.level() == Level::ERROR && !is_question(metadata);
+        let is_error = || *metadata.level() == Level::ERROR && !is_enabled_macro(metadata);
         (metadata.is_span() || self.0.has_marks || is_error()) && self.admits(metadata)
     }
 
@@ -153,7 +153,7 @@ impl SpanFilter {
     /// Whether a callsite is to be on for our sake. We never turn on an `enabled!` macro, so that
     /// beside other layers it gives the answer that it would give without us.
     pub(crate) fn turns_on(&self, metadata: &Metadata<'_>) -> bool {
-        self.wants(metadata) && !is_question(metadata)
+        self.wants(metadata) && !is_enabled_macro(metadata)
     }
 
     pub(crate) fn max_level(&self) -> LevelFilter {
@@ -171,7 +171,7 @@ impl fmt::Debug for SpanFilter {
 
 /// Whether a callsite is that of an `enabled!` macro. Only its name shows this, which is "enabled "
 /// followed by its file and line.
-fn is_question(metadata: &Metadata<'_>) -> bool {
+fn is_enabled_macro(metadata: &Metadata<'_>) -> bool {
     let place = metadata.name().strip_prefix("enabled ");
     place.zip(metadata.file()).is_some_and(|(place, file)| place.starts_with(file))
 }
@@ -185,7 +185,7 @@ impl<S> Filter<S> for SpanFilter {
     /// flag. Saying yes to anything else turns nothing on: a callsite that we do not want gets here
     /// only if another layer wants it.
     fn enabled(&self, metadata: &Metadata<'_>, _: &Context<'_, S>) -> bool {
-        !metadata.is_span() || self.admits_span(metadata) || is_question(metadata)
+        !metadata.is_span() || self.admits_span(metadata) || is_enabled_macro(metadata)
     }
 
     /// Unwanted events are refused here and not in `enabled`, since their fields have been
@@ -228,16 +228,16 @@ pub(crate) fn parse_targets(directives: &str) -> Result<Targets, String> {
 }
 
 #[cfg(feature = "live")]
-impl super::Tracker {
+impl super::LayerState {
     /// Returns a warning if these directives look like a mistake, judging by the callsites that the
     /// hooks have met so far.
     ///
     /// An unknown `target=level` gets no warning if another directive matches something. The
     /// earlier filter may be the only reason that we have met none of that target's spans.
-    pub(crate) fn doubt_filter(&self, directives: &str) -> Option<String> {
+    pub(crate) fn filter_warning(&self, directives: &str) -> Option<String> {
         use crate::base::text::excerpt;
 
-        let known = || self.plans.values.iter().map(|(_, plan)| plan.metadata);
+        let known = || self.callsites.values.iter().map(|(_, info)| info.metadata);
         // A misspelt level is read as a target.
         let is_unknown = |word: &&str| {
             !word.is_empty()

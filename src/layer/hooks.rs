@@ -10,14 +10,14 @@ use std::sync::Arc;
 use tracing_core::span::{Attributes, Id, Record};
 use tracing_core::{Event, Metadata};
 
-use super::fields::Reader;
+use super::fields::FieldReader;
 use super::slots::{IGNORED, Parent, Sharing};
-use super::{Tracker, local};
+use super::{LayerState, local};
 use crate::base::threads::is_unprofiled;
 use crate::snapshot::Loss;
 
 /// The questions that the hooks sometimes have to ask the subscriber about its spans.
-pub(super) trait Spans {
+pub(super) trait SpanLookup {
     /// Whether the calling thread is known to be in no span.
     fn is_outside(&self) -> bool;
 
@@ -34,16 +34,21 @@ pub(super) trait Spans {
     }
 }
 
-impl Tracker {
+impl LayerState {
     /// Whether the spans of a callsite have a label, a quantity or another field that we read.
     pub(super) fn reads_fields_of(self: &Arc<Self>, metadata: &'static Metadata<'static>) -> bool {
-        local::with(self, |thread| thread.plan_to_read(metadata)).flatten().is_some()
+        local::with(self, |thread| thread.callsite_to_read(metadata)).flatten().is_some()
     }
 
     /// The hook for a new span. It gives the span a slot for its state, and reads its fields.
     #[inline(always)]
-    pub(super) fn open(self: &Arc<Self>, attrs: &Attributes<'_>, span: u64, spans: &impl Spans) {
-        let plan_to_read = local::with(
+    pub(super) fn open(
+        self: &Arc<Self>,
+        attrs: &Attributes<'_>,
+        span: u64,
+        spans: &impl SpanLookup,
+    ) {
+        let callsite_to_read = local::with(
             self,
             #[inline(always)]
             |thread| {
@@ -54,15 +59,15 @@ impl Tracker {
                 thread.open(span, attrs.metadata(), parent)
             },
         );
-        if let Some(Some(plan)) = plan_to_read {
-            self.read_new_fields(attrs, span, plan);
+        if let Some(Some(info)) = callsite_to_read {
+            self.read_new_fields(attrs, span, info);
         }
     }
 
     /// Finds a new span's parent when the thread's stack cannot tell. That is so if the span was
     /// made with `parent:`, or if the thread may be in a span that a filter hides from us.
     #[inline(never)]
-    fn find_parent(&self, attrs: &Attributes<'_>, span: u64, spans: &impl Spans) -> Parent {
+    fn find_parent(&self, attrs: &Attributes<'_>, span: u64, spans: &impl SpanLookup) -> Parent {
         let id = match attrs.parent().map(Id::into_u64) {
             Some(named) if self.slots.get(named).is_some() => named,
             None if attrs.is_root() || spans.is_outside() => 0,
@@ -72,23 +77,28 @@ impl Tracker {
     }
 
     #[inline]
-    fn read_new_fields(self: &Arc<Self>, attrs: &Attributes<'_>, span: u64, plan: u32) {
-        let reader = Reader { tracker: self, span, sharing: Sharing::Alone };
-        attrs.record(&mut reader.visitor(self.roles(plan)));
+    fn read_new_fields(self: &Arc<Self>, attrs: &Attributes<'_>, span: u64, info: u32) {
+        let reader = FieldReader { layer_state: self, span, sharing: Sharing::Alone };
+        attrs.record(&mut reader.visitor(self.roles(info)));
     }
 
     /// The hook for `Span::record`.
-    pub(super) fn record(self: &Arc<Self>, span: u64, values: &Record<'_>, spans: &impl Spans) {
+    pub(super) fn record(
+        self: &Arc<Self>,
+        span: u64,
+        values: &Record<'_>,
+        spans: &impl SpanLookup,
+    ) {
         let Some(metadata) = spans.metadata(span) else { return };
-        if let Some(Some(plan)) = local::with(self, |thread| thread.plan_to_read(metadata)) {
+        if let Some(Some(info)) = local::with(self, |thread| thread.callsite_to_read(metadata)) {
             match self.slots.get(span) {
                 None => _ = self.adopt(span, spans),
                 // The filter wants the callsite now, but left this span out when it was made.
                 Some(slot) if slot.variant() == IGNORED => return,
                 Some(_) => {}
             }
-            let reader = Reader { tracker: self, span, sharing: Sharing::Shared };
-            values.record(&mut reader.visitor(self.roles(plan)));
+            let reader = FieldReader { layer_state: self, span, sharing: Sharing::Shared };
+            values.record(&mut reader.visitor(self.roles(info)));
             local::with(self, |thread| thread.follow_record(span));
         }
     }
@@ -104,7 +114,7 @@ impl Tracker {
     }
 
     #[inline(always)]
-    pub(super) fn enter(self: &Arc<Self>, span: u64, spans: &impl Spans) {
+    pub(super) fn enter(self: &Arc<Self>, span: u64, spans: &impl SpanLookup) {
         let entered = local::with_latest(
             self,
             #[inline(always)]
@@ -117,7 +127,7 @@ impl Tracker {
 
     #[cold]
     #[inline(never)]
-    fn enter_in_general(self: &Arc<Self>, span: u64, spans: &impl Spans) {
+    fn enter_in_general(self: &Arc<Self>, span: u64, spans: &impl SpanLookup) {
         let enter = || local::with(self, |thread| thread.enter(span)) == Some(true);
         if enter() || is_unprofiled() {
             return;
@@ -131,7 +141,7 @@ impl Tracker {
     /// is added through `reload`. The values that its fields had are lost, which is counted if we
     /// would have read them.
     #[cold]
-    fn adopt(self: &Arc<Self>, span: u64, spans: &impl Spans) -> Option<()> {
+    fn adopt(self: &Arc<Self>, span: u64, spans: &impl SpanLookup) -> Option<()> {
         let metadata = spans.metadata(span)?;
         let parent = Parent { id: spans.parent(span), is_named: false };
         local::with(self, |thread| {
@@ -167,7 +177,7 @@ impl Tracker {
     /// The hook for a span's close. It returns the id of the span's parent if this close may make
     /// the parent close too.
     #[inline(always)]
-    pub(super) fn close(self: &Arc<Self>, span: u64, spans: &impl Spans) -> Option<u64> {
+    pub(super) fn close(self: &Arc<Self>, span: u64, spans: &impl SpanLookup) -> Option<u64> {
         let closed = local::with(
             self,
             #[inline(always)]

@@ -8,14 +8,14 @@ use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::Tracker;
+use super::LayerState;
 use super::thread::Thread;
 use crate::base::threads::is_unprofiled;
 
 self_cell::self_cell! {
     /// A thread's state, together with the shared state that it borrows from.
     struct Local {
-        owner: Arc<Tracker>,
+        owner: Arc<LayerState>,
         #[covariant]
         dependent: Thread,
     }
@@ -50,10 +50,13 @@ thread_local! {
 /// It gives `None` if the thread is not profiled, if its storage is already destroyed, or if a hook
 /// has interrupted another, as an allocator that opens spans would.
 #[inline(always)]
-pub(super) fn with<R>(tracker: &Arc<Tracker>, act: impl FnOnce(&mut Thread<'_>) -> R) -> Option<R> {
+pub(super) fn with<R>(
+    layer_state: &Arc<LayerState>,
+    act: impl FnOnce(&mut Thread<'_>) -> R,
+) -> Option<R> {
     let local = match LATEST.with(Cell::take) {
-        Some(local) if is_up_to_date(&local, tracker) => local,
-        latest => bring_up_to_date(latest, tracker)?,
+        Some(local) if is_up_to_date(&local, layer_state) => local,
+        latest => bring_up_to_date(latest, layer_state)?,
     };
     Some(lend(local, act))
 }
@@ -62,18 +65,18 @@ pub(super) fn with<R>(tracker: &Arc<Tracker>, act: impl FnOnce(&mut Thread<'_>) 
 /// is another profiler's or is out of date, or if `act` returns `None`.
 #[inline(always)]
 pub(super) fn with_latest<R>(
-    tracker: &Tracker,
+    layer_state: &LayerState,
     act: impl FnOnce(&mut Thread<'_>) -> Option<R>,
 ) -> Option<R> {
     let local = LATEST.with(Cell::take)?;
-    if is_up_to_date(&local, tracker) { lend(local, act) } else { lend(local, |_| None) }
+    if is_up_to_date(&local, layer_state) { lend(local, act) } else { lend(local, |_| None) }
 }
 
 /// Whether the state is this profiler's and has nothing to catch up with. One comparison tells
 /// both, since no two profilers ever have the same epoch.
 #[inline(always)]
-fn is_up_to_date(local: &Local, tracker: &Tracker) -> bool {
-    local.borrow_dependent().epoch() == tracker.recorder.epoch()
+fn is_up_to_date(local: &Local, layer_state: &LayerState) -> bool {
+    local.borrow_dependent().epoch() == layer_state.recorder.epoch()
 }
 
 /// Runs `act` on a state that has been taken out of `LATEST`, and puts it back.
@@ -96,7 +99,7 @@ fn lend<R>(mut local: ManuallyDrop<Local>, act: impl FnOnce(&mut Thread<'_>) -> 
 #[inline(never)]
 fn bring_up_to_date(
     latest: Option<ManuallyDrop<Local>>,
-    tracker: &Arc<Tracker>,
+    layer_state: &Arc<LayerState>,
 ) -> Option<ManuallyDrop<Local>> {
     let find = |others: &RefCell<Others>| {
         let mut others = others.try_borrow_mut().ok()?;
@@ -107,10 +110,10 @@ fn bring_up_to_date(
         others.has_latest = true;
         let locals = &mut others.locals;
         locals.extend(latest.map(ManuallyDrop::into_inner));
-        let known = locals.iter().position(|local| Arc::ptr_eq(local.borrow_owner(), tracker));
+        let known = locals.iter().position(|local| Arc::ptr_eq(local.borrow_owner(), layer_state));
         let mut local = known.map(|at| locals.swap_remove(at)).unwrap_or_else(|| {
             drop_detached(locals);
-            Local::new(tracker.clone(), |tracker| Thread::new(tracker))
+            Local::new(layer_state.clone(), |layer_state| Thread::new(layer_state))
         });
         local.with_dependent_mut(|_, thread| thread.catch_up());
         Some(ManuallyDrop::new(local))
@@ -128,8 +131,8 @@ fn drop_detached(locals: &mut Vec<Local>) {
 
 /// Notes that a layer will get no more hooks, so that threads drop their state for it. The calling
 /// thread does so now, and each other thread when it ends or meets a new profiler.
-pub(super) fn detach(tracker: &Tracker) {
-    tracker.is_detached.store(true, Relaxed);
+pub(super) fn detach(layer_state: &LayerState) {
+    layer_state.is_detached.store(true, Relaxed);
     let _ = OTHERS.try_with(|others| {
         if let Ok(mut others) = others.try_borrow_mut() {
             if let Some(latest) = LATEST.take() {

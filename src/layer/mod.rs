@@ -15,12 +15,12 @@ mod cache;
 mod call;
 mod callsite;
 mod extras;
-mod feeds;
 mod fields;
 mod filter;
 mod hooks;
 mod in_flight;
 mod local;
+mod metric_options;
 mod pending;
 mod slots;
 mod subscribers;
@@ -32,11 +32,11 @@ use std::sync::{Arc, Mutex};
 
 use foldhash::HashMap;
 
-use self::callsite::Plan;
-pub(crate) use self::feeds::Feeds;
+use self::callsite::CallsiteInfo;
 pub use self::filter::SpanFilter;
 pub(crate) use self::filter::{default_targets, parse_targets};
-use self::slots::Slots;
+pub(crate) use self::metric_options::MetricOptions;
+use self::slots::SpanSlots;
 pub use self::subscribers::GpuLayer;
 pub(crate) use self::subscribers::{Beside, Standalone};
 pub(crate) use self::thread::Thread;
@@ -46,16 +46,16 @@ use crate::nvtx;
 use crate::record::{Recorder, SeriesId};
 
 /// The state that the hooks of one profiler share between all threads. The hooks are its methods.
-pub(crate) struct Tracker {
+pub(crate) struct LayerState {
     pub(crate) recorder: Arc<Recorder>,
     pub(crate) filter: SpanFilter,
     /// It is `None` unless a tool such as Nsight is attached.
     pub(crate) nvtx: Option<nvtx::AttachedTool>,
     pub(crate) gpu: StreamTiming,
     /// The callsites that the hooks have met, by number.
-    plans: Interner<Plan>,
+    callsites: Interner<CallsiteInfo>,
     /// The state of each live span.
-    slots: Slots,
+    slots: SpanSlots,
     /// The series in which a snapshot has found a stuck call, each with how many times the totals
     /// had been cleared by then. Later snapshots keep a row for these series.
     were_stuck: Mutex<HashMap<SeriesId, u64>>,
@@ -70,7 +70,7 @@ pub(crate) struct Tracker {
     is_detached: AtomicBool,
 }
 
-impl Tracker {
+impl LayerState {
     pub(crate) fn new(
         recorder: Arc<Recorder>,
         filter: SpanFilter,
@@ -82,8 +82,8 @@ impl Tracker {
             filter,
             nvtx,
             gpu,
-            plans: Interner::default(),
-            slots: Slots::new(),
+            callsites: Interner::default(),
+            slots: SpanSlots::new(),
             were_stuck: Mutex::default(),
             is_unfiltered: false.into(),
             has_ignored_a_span: false.into(),
@@ -94,7 +94,7 @@ impl Tracker {
 
     /// Whether no filter hides a span, so that a thread's stack has every span that the thread is
     /// in.
-    fn sees_all(&self) -> bool {
+    fn sees_all_spans(&self) -> bool {
         self.is_unfiltered.load(Relaxed) && !self.has_ignored_a_span.load(Relaxed)
     }
 
@@ -110,7 +110,9 @@ impl Tracker {
     /// cannot if the span has closed, or if its guard was dropped on another thread.
     pub(crate) fn will_exit(&self, span: u64, start: u64) -> bool {
         let slot = self.slots.get(span);
-        slot.is_some_and(|slot| slot.extras().is_none_or(|extras| !extras.has_stray(start)))
+        slot.is_some_and(|slot| {
+            slot.extras().is_none_or(|extras| !extras.has_unmatched_exit(start))
+        })
     }
 
     /// The flight recorder's contents, with the open entries and the calls in flight, if it is on.

@@ -21,13 +21,13 @@ pub(super) enum Given {
     AtCreation,
     /// At creation, and the amount has since been held back at an exit because a label had no
     /// value.
-    Waiting,
+    WaitingForLabel,
 }
 
 /// A span's pending amounts. Three fit in the span's slot, and `more` links to further ones for the
 /// spans that need them.
 #[derive(Default)]
-pub(super) struct Pending {
+pub(super) struct PendingQuantities {
     /// What each of the `amounts` is: zero if it is unused, and otherwise a value of [`tag`].
     tags: [AtomicU8; 3],
     amounts: [Amount; 3],
@@ -40,7 +40,7 @@ fn tag(given: Given, quantity: u8) -> u8 {
     given as u8 * MAX_FIELDS as u8 + quantity
 }
 
-impl Pending {
+impl PendingQuantities {
     /// Adds an amount of a quantity. Any thread may do so, once the span has been made.
     #[inline]
     pub(super) fn add(&self, given: Given, quantity: u8, amount: f64) {
@@ -72,8 +72,12 @@ impl Pending {
         let parts = std::iter::successors(Some(self), |part| part.more.get().map(Box::as_ref));
         parts.flat_map(|part| part.tags.iter().zip(&part.amounts)).map_while(|(tag, amount)| {
             let bits = tag.load(Acquire);
-            let kinds =
-                [None, Some(Given::ByRecord), Some(Given::AtCreation), Some(Given::Waiting)];
+            let kinds = [
+                None,
+                Some(Given::ByRecord),
+                Some(Given::AtCreation),
+                Some(Given::WaitingForLabel),
+            ];
             Some((tag, kinds[usize::from(bits) / MAX_FIELDS]?, bits % MAX_FIELDS as u8, amount))
         })
     }
@@ -81,7 +85,7 @@ impl Pending {
     /// The amounts that were given since the last exit, each with its quantity's position. They
     /// stay pending.
     pub(super) fn since_last_exit(&self) -> impl Iterator<Item = (u8, f64)> {
-        let fresh = self.cells().filter(|&(_, given, ..)| given != Given::Waiting);
+        let fresh = self.cells().filter(|&(_, given, ..)| given != Given::WaitingForLabel);
         fresh.filter_map(|(_, _, quantity, amount)| Some((quantity, amount.get()?)))
     }
 
@@ -90,7 +94,7 @@ impl Pending {
     pub(super) fn take_at_exit(&self, lacks_a_label: bool, mut add: impl FnMut(u8, f64)) {
         for (old_tag, given, quantity, amount) in self.cells() {
             if given != Given::ByRecord && lacks_a_label {
-                old_tag.store(tag(Given::Waiting, quantity), Release);
+                old_tag.store(tag(Given::WaitingForLabel, quantity), Release);
             } else if let Some(amount) = amount.take_shared() {
                 add(quantity, amount);
             }
@@ -100,7 +104,7 @@ impl Pending {
     /// Drops the amounts that were given since the last exit. It is for the exit of an entry that
     /// is not counted.
     pub(super) fn discard(&self) {
-        let fresh = self.cells().filter(|&(_, given, ..)| given != Given::Waiting);
+        let fresh = self.cells().filter(|&(_, given, ..)| given != Given::WaitingForLabel);
         for (.., amount) in fresh {
             amount.take_shared();
         }

@@ -9,8 +9,8 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 
 use super::call::CallTimes;
-use super::extras::Extras;
-use super::pending::Pending;
+use super::extras::SpanExtras;
+use super::pending::PendingQuantities;
 use super::table::{SPARE_BIT, SpanTable};
 use crate::base::sync::OnceLock;
 use crate::gpu::StreamChoice;
@@ -41,9 +41,9 @@ pub(super) struct Parent {
 /// A span's variant (its callsite, name and own labels) in the upper half, and its flags in the
 /// lower half. They share a word so that a hook gets both in one load.
 #[derive(Clone, Copy)]
-pub(super) struct State(u64);
+pub(super) struct SlotState(u64);
 
-impl State {
+impl SlotState {
     const HAS_QUANTITIES: u64 = 1;
     const HAS_EXTRAS: u64 = 2;
     const HAS_NAMED_PARENT: u64 = 4;
@@ -58,9 +58,9 @@ impl State {
     const FIRST_DETAIL: u64 = 1 << 8;
     const HAS_DETAILS: u64 = Self::FIRST_DETAIL * u8::MAX as u64;
     /// The flags that give an exit more to do than to add the entry's time.
-    const NOT_BARE: u64 = Self::HAS_QUANTITIES | Self::HAS_EXTRAS | Self::OWES_ERROR;
+    const WORK_AT_EXIT: u64 = Self::HAS_QUANTITIES | Self::HAS_EXTRAS | Self::OWES_ERROR;
     /// The flags that say that the slot holds something which must not pass to its next span.
-    const NOT_EMPTY: u64 = Self::NOT_BARE | Self::HAS_DETAILS | Self::HAS_FAILED;
+    const NOT_EMPTY: u64 = Self::WORK_AT_EXIT | Self::HAS_DETAILS | Self::HAS_FAILED;
 
     #[inline]
     pub(super) fn variant(self) -> VariantId {
@@ -86,7 +86,7 @@ impl State {
     /// with.
     #[inline]
     pub(super) fn has_work_at_exit(self) -> bool {
-        self.0 & Self::NOT_BARE != 0
+        self.0 & Self::WORK_AT_EXIT != 0
     }
 
     pub(super) fn has_failed(self) -> bool {
@@ -138,10 +138,10 @@ pub(super) enum Sharing {
 /// use on other threads.
 #[derive(Default)]
 #[repr(C, align(64))]
-pub(super) struct Slot {
+pub(super) struct SpanSlot {
     /// The id of the slot's latest span, with [`CLOSED`] set once that span has closed.
     id: AtomicU64,
-    /// The bits of a [`State`].
+    /// The bits of a [`SlotState`].
     state: AtomicU64,
     parent: AtomicU64,
     /// The [`Inherited`] tree node and labels of the span's counted entry that began or ended last.
@@ -150,49 +150,49 @@ pub(super) struct Slot {
     /// The [`StreamChoice`] that the span inherited in its latest entry. Children on other threads
     /// read it.
     inherited_stream_choice: AtomicU32,
-    pub(super) pending: Pending,
+    pub(super) pending: PendingQuantities,
     /// Once allocated, the extras stay for the slot's later spans, so that a steady state allocates
     /// nothing. `HAS_EXTRAS` says whether the present span uses them.
-    extras: OnceLock<Box<Extras>>,
+    extras: OnceLock<Box<SpanExtras>>,
 }
 
-pub(super) struct Slots {
-    pub(super) table: SpanTable<Slot>,
+pub(super) struct SpanSlots {
+    pub(super) table: SpanTable<SpanSlot>,
     /// A slot that matches no id. A new thread starts with it as the slot that it used last.
-    pub(super) vacant: Slot,
+    pub(super) vacant: SpanSlot,
 }
 
-impl Slots {
+impl SpanSlots {
     pub(super) fn new() -> Self {
-        let vacant = Slot { id: CLOSED.into(), ..Slot::default() };
+        let vacant = SpanSlot { id: CLOSED.into(), ..SpanSlot::default() };
         Self { table: SpanTable::default(), vacant }
     }
 
     /// The slot of a live span.
     #[inline(always)]
-    pub(super) fn get(&self, id: u64) -> Option<&Slot> {
+    pub(super) fn get(&self, id: u64) -> Option<&SpanSlot> {
         self.table.get(id).filter(|slot| slot.is_of(id))
     }
 
-    pub(super) fn parent_of(&self, slot: &Slot) -> Option<&Slot> {
+    pub(super) fn parent_of(&self, slot: &SpanSlot) -> Option<&SpanSlot> {
         Some(slot.parent_id()).filter(|&id| id != 0).and_then(|id| self.get(id))
     }
 
     /// The slots of a span's parent, of its grandparent, and so on.
-    pub(super) fn ancestors(&self, slot: &Slot) -> impl Iterator<Item = &Slot> + use<'_> {
+    pub(super) fn ancestors(&self, slot: &SpanSlot) -> impl Iterator<Item = &SpanSlot> + use<'_> {
         std::iter::successors(self.parent_of(slot), |slot| self.parent_of(slot))
             .take(MAX_ANCESTORS_READ)
     }
 
     /// The ids of a span's parent, of its grandparent, and so on.
-    pub(super) fn ancestor_ids<'a>(&'a self, slot: &'a Slot) -> impl Iterator<Item = u64> + 'a {
+    pub(super) fn ancestor_ids<'a>(&'a self, slot: &'a SpanSlot) -> impl Iterator<Item = u64> + 'a {
         let children = [slot].into_iter().chain(self.ancestors(slot));
-        children.map(Slot::parent_id).take_while(|&parent| parent != 0)
+        children.map(SpanSlot::parent_id).take_while(|&parent| parent != 0)
     }
 
     /// Adds a span's details to `to`. For each detail that the span lacks, it adds the value of the
     /// nearest ancestor that has one.
-    pub(super) fn copy_inherited_details(&self, slot: &Slot, to: &mut Details) {
+    pub(super) fn copy_inherited_details(&self, slot: &SpanSlot, to: &mut Details) {
         slot.copy_details(to);
         for ancestor in self.ancestors(slot) {
             ancestor.copy_details(to);
@@ -204,7 +204,7 @@ impl Slots {
     /// that span has inherited.
     pub(super) fn inherited_from_parent(
         &self,
-        slot: &Slot,
+        slot: &SpanSlot,
         place: &mut impl FnMut(Inherited, VariantId) -> Place,
     ) -> (Inherited, StreamChoice) {
         self.inherited_within(MAX_ANCESTORS_READ, slot, place)
@@ -214,7 +214,7 @@ impl Slots {
     fn inherited_within(
         &self,
         reach: usize,
-        slot: &Slot,
+        slot: &SpanSlot,
         place: &mut impl FnMut(Inherited, VariantId) -> Place,
     ) -> (Inherited, StreamChoice) {
         let Some(parent) = self.parent_of(slot).filter(|_| reach > 0) else {
@@ -233,7 +233,7 @@ impl Slots {
     }
 }
 
-impl Slot {
+impl SpanSlot {
     /// Whether the slot belongs to the span with this id, and that span has not closed.
     #[inline]
     pub(super) fn is_of(&self, id: u64) -> bool {
@@ -265,7 +265,7 @@ impl Slot {
         self.parent.store(parent.id, Relaxed);
         self.inherited.store(UNSET, Relaxed);
         self.call.reset();
-        let flags = State(if parent.is_named { State::HAS_NAMED_PARENT } else { 0 });
+        let flags = SlotState(if parent.is_named { SlotState::HAS_NAMED_PARENT } else { 0 });
         self.state.store(flags.with_variant(variant).0, Relaxed);
         self.id.store(id, Release);
     }
@@ -287,12 +287,12 @@ impl Slot {
         if let Some(extras) = self.extras() {
             extras.reset();
         }
-        self.state.store(self.state().0 & !State::NOT_EMPTY, Release);
+        self.state.store(self.state().0 & !SlotState::NOT_EMPTY, Release);
     }
 
     #[inline]
-    pub(super) fn state(&self) -> State {
-        State(self.state.load(Acquire))
+    pub(super) fn state(&self) -> SlotState {
+        SlotState(self.state.load(Acquire))
     }
 
     #[inline]
@@ -301,11 +301,11 @@ impl Slot {
     }
 
     #[inline(always)]
-    fn change_state(&self, sharing: Sharing, mut change: impl FnMut(State) -> State) {
+    fn change_state(&self, sharing: Sharing, mut change: impl FnMut(SlotState) -> SlotState) {
         match sharing {
             Sharing::Alone => self.state.store(change(self.state()).0, Release),
             Sharing::Shared => {
-                let update = |old: u64| Some(change(State(old)).0).filter(|&new| new != old);
+                let update = |old: u64| Some(change(SlotState(old)).0).filter(|&new| new != old);
                 let _ = self.state.fetch_update(AcqRel, Acquire, update);
             }
         }
@@ -318,7 +318,12 @@ impl Slot {
     /// Gives the span a new variant. It returns false, and changes nothing, if another thread has
     /// changed the state since `old` was read.
     #[inline(always)]
-    pub(super) fn replace_variant(&self, sharing: Sharing, old: State, variant: VariantId) -> bool {
+    pub(super) fn replace_variant(
+        &self,
+        sharing: Sharing,
+        old: SlotState,
+        variant: VariantId,
+    ) -> bool {
         let new = old.with_variant(variant).0;
         if sharing == Sharing::Alone {
             self.state.store(new, Release);
@@ -330,21 +335,21 @@ impl Slot {
     /// Notes that an amount has been added to `pending`.
     #[inline]
     pub(super) fn note_quantities(&self, sharing: Sharing) {
-        self.change_state(sharing, |state| State(state.0 | State::HAS_QUANTITIES));
+        self.change_state(sharing, |state| SlotState(state.0 | SlotState::HAS_QUANTITIES));
     }
 
     /// Notes that the span is being entered somewhere other than directly inside its parent.
     #[inline]
     pub(super) fn note_entry_apart(&self) {
         if !self.state().runs_apart() {
-            self.change_state(Sharing::Shared, |state| State(state.0 | State::RUNS_APART));
+            self.change_state(Sharing::Shared, |state| SlotState(state.0 | SlotState::RUNS_APART));
         }
     }
 
     /// Notes that the span has failed during an entry. That entry counts the error when it exits.
     pub(super) fn fail_in_entry(&self) {
         self.change_state(Sharing::Shared, |state| {
-            State(state.0 & !State::OWES_ERROR | State::HAS_FAILED)
+            SlotState(state.0 & !SlotState::OWES_ERROR | SlotState::HAS_FAILED)
         });
     }
 
@@ -356,7 +361,7 @@ impl Slot {
             if state.has_failed() {
                 state
             } else {
-                State(state.0 | State::OWES_ERROR | State::HAS_FAILED)
+                SlotState(state.0 | SlotState::OWES_ERROR | SlotState::HAS_FAILED)
             }
         });
     }
@@ -365,17 +370,17 @@ impl Slot {
     /// Only one caller gets true.
     #[inline]
     pub(super) fn take_error(&self) -> bool {
-        self.state().0 & State::OWES_ERROR != 0
-            && self.state.fetch_and(!State::OWES_ERROR, AcqRel) & State::OWES_ERROR != 0
+        self.state().0 & SlotState::OWES_ERROR != 0
+            && self.state.fetch_and(!SlotState::OWES_ERROR, AcqRel) & SlotState::OWES_ERROR != 0
     }
 
     #[inline]
-    pub(super) fn extras(&self) -> Option<&Extras> {
+    pub(super) fn extras(&self) -> Option<&SpanExtras> {
         if self.state().has_extras() { self.extras.get().map(Box::as_ref) } else { None }
     }
 
-    pub(super) fn extras_or_init(&self) -> &Extras {
-        self.start_using(State::HAS_EXTRAS, Sharing::Shared)
+    pub(super) fn extras_or_init(&self) -> &SpanExtras {
+        self.start_using(SlotState::HAS_EXTRAS, Sharing::Shared)
     }
 
     /// The span's details, if it has any. They are stored in the same allocation as the extras, but
@@ -385,13 +390,13 @@ impl Slot {
     }
 
     pub(super) fn has_details(&self) -> bool {
-        self.state().0 & State::HAS_DETAILS != 0
+        self.state().0 & SlotState::HAS_DETAILS != 0
     }
 
     /// Marks the detail at `position` as set, and returns the storage for the caller to write it
     /// in.
     pub(super) fn details_to_set(&self, position: u8, sharing: Sharing) -> &SpanDetails {
-        &self.start_using(State::FIRST_DETAIL << position, sharing).details
+        &self.start_using(SlotState::FIRST_DETAIL << position, sharing).details
     }
 
     /// Adds the span's own details to `to`, except those for which `to` has a value already.
@@ -403,11 +408,11 @@ impl Slot {
 
     /// Returns the extras, allocating them if need be, and sets `flag` in the span's state.
     #[inline]
-    fn start_using(&self, flag: u64, sharing: Sharing) -> &Extras {
+    fn start_using(&self, flag: u64, sharing: Sharing) -> &SpanExtras {
         // Allocate before `get_or_init`, since an allocator that reports to us may come back here.
         let new = self.extras.get().is_none().then(Box::default);
         let extras = self.extras.get_or_init(|| new.unwrap_or_default());
-        self.change_state(sharing, |state| State(state.0 | flag));
+        self.change_state(sharing, |state| SlotState(state.0 | flag));
         extras
     }
 
@@ -450,6 +455,6 @@ impl Slot {
     /// When the span's call began, if it is a `gpu.wait` span that has never been entered. A wait
     /// such as the time in a queue has no code to run, so its call begins when the span is made.
     pub(super) fn wait_began(&self) -> Option<u64> {
-        self.extras()?.feeds.wait_began().filter(|_| self.call.is_never_entered())
+        self.extras()?.metric_options.wait_began().filter(|_| self.call.is_never_entered())
     }
 }

@@ -9,7 +9,7 @@ use super::kept::KeptCall;
 use super::listing::CallNumbers;
 use super::review::Reviewer;
 use super::stall_groups::{self, StallGroup};
-use crate::layer::Tracker;
+use crate::layer::LayerState;
 use crate::record::Recorder;
 use crate::record::timeline::{Kind, Peers};
 
@@ -107,12 +107,12 @@ impl Announcer {
     }
 
     /// Sends the calls that have become stuck since the last time to the callback, if there is one.
-    pub(super) fn announce_stuck_calls(&mut self, tracker: &Tracker) {
+    pub(super) fn announce_stuck_calls(&mut self, layer_state: &LayerState) {
         let Some(callback) = &self.callback else { return };
-        let recorder = &tracker.recorder;
+        let recorder = &layer_state.recorder;
         let _still = recorder.hold_still();
         let totals = recorder.snapshot(&|_, _| true);
-        for call in tracker.newly_stuck(&totals.spans, &mut self.announced_stuck_calls) {
+        for call in layer_state.newly_stuck(&totals.spans, &mut self.announced_stuck_calls) {
             callback.send(describe::stuck_call(call, self.numbers.next(), recorder, &totals));
         }
     }

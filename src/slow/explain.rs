@@ -18,7 +18,7 @@ use foldhash::{HashMap, HashSet};
 use super::delayed::Waiter;
 use super::gpu::GpuTimes;
 use super::meanwhile::OverlappingEntry;
-use crate::layer::Tracker;
+use crate::layer::LayerState;
 use crate::record::SeriesId;
 use crate::record::kernels::FunctionId;
 use crate::record::timeline::{
@@ -140,11 +140,11 @@ struct MemberSearch<'a> {
 /// Explains a call. It also returns the long entries that other threads ran during the call, and the
 /// cost of the search as a number of records.
 pub(super) fn explain(
-    tracker: &Tracker,
+    layer_state: &LayerState,
     call: &LongCall,
     threads_to_read: ThreadsToRead,
 ) -> (Explanation, Vec<OverlappingEntry>, usize) {
-    let (recorder, entry) = (&tracker.recorder, call.entry);
+    let (recorder, entry) = (&layer_state.recorder, call.entry);
     let mut search = MemberSearch::new(call, recorder.clock.now(), threads_to_read);
     let mut unseen_ns = 0;
     if entry.kind == Kind::Wait {
@@ -157,7 +157,7 @@ pub(super) fn explain(
             is_cut_off: false,
         });
     } else {
-        search.read_threads(tracker, threads_to_read);
+        search.read_threads(layer_state, threads_to_read);
         let has_read_all = threads_to_read == ThreadsToRead::All && search.records_left > 0;
         let unseen_until_ns = match recorder.timeline() {
             Some(timeline) if has_read_all => timeline.lost_until_ns(),
@@ -213,32 +213,32 @@ impl<'a> MemberSearch<'a> {
     }
 
     /// Searches the chosen threads. The call's own thread goes first, since that fills `own_spans`.
-    fn read_threads(&mut self, tracker: &Tracker, threads: ThreadsToRead) {
-        let (recorder, call) = (&tracker.recorder, self.call);
+    fn read_threads(&mut self, layer_state: &LayerState, threads: ThreadsToRead) {
+        let (recorder, call) = (&layer_state.recorder, self.call);
         if threads != ThreadsToRead::None
             && let Some(own) = recorder.lane(call.shard)
         {
-            self.read_lane(tracker, own);
+            self.read_lane(layer_state, own);
         }
         if threads == ThreadsToRead::All {
             for lane in recorder.lanes().filter(|lane| lane.shard_number != call.shard) {
-                self.read_lane(tracker, lane);
+                self.read_lane(layer_state, lane);
             }
             if call.entry.kind == Kind::Call {
-                self.add_unfinished_children(tracker);
+                self.add_unfinished_children(layer_state);
             }
         }
     }
 
     /// Visits one thread's entries, each before the entries inside it: first those that are still
     /// open, and then its records from the latest back.
-    fn read_lane(&mut self, tracker: &Tracker, lane: ShardReader<'_>) {
+    fn read_lane(&mut self, layer_state: &LayerState, lane: ShardReader<'_>) {
         let (call, links) = (self.call.entry, self.call.links);
         let first_member = self.members.len();
         self.current_outermost = None;
         // An entry may exit while the lane is being read. Because the open entries are read first,
         // such an entry is seen twice instead of being missed, and its record is skipped below.
-        let open = self.visit_open_entries(tracker, lane);
+        let open = self.visit_open_entries(layer_state, lane);
         // The call's links may have been made before it began.
         let since_ns =
             if links.count > 0 { links.since_ns.min(call.start_ns()) } else { call.start_ns() };
@@ -259,7 +259,7 @@ impl<'a> MemberSearch<'a> {
     /// had just exited. It returns the span and the start of each.
     fn visit_open_entries(
         &mut self,
-        tracker: &Tracker,
+        layer_state: &LayerState,
         lane: ShardReader<'_>,
     ) -> Vec<(SpanKey, u64)> {
         let call = self.call.entry;
@@ -271,7 +271,7 @@ impl<'a> MemberSearch<'a> {
                 Entry { kind: Kind::Entry, series: open.series, span, end_ns, ns, self_ns: ns };
             // A record in the ring names no ancestors if the entry ran directly inside its parent, and
             // so is a member only if that outer entry is. The same must hold for an open entry.
-            let mut ancestors = tracker.ancestors_of(open.span);
+            let mut ancestors = layer_state.ancestors_of(open.span);
             if visited.last().is_some_and(|(outer, _)| ancestors.first() == Some(&outer.0.into())) {
                 ancestors.clear();
             }
@@ -394,10 +394,10 @@ impl<'a> MemberSearch<'a> {
 
     /// Adds the async children and the waits that are still in flight. They have no records yet, so
     /// they are read from the live spans.
-    fn add_unfinished_children(&mut self, tracker: &Tracker) {
+    fn add_unfinished_children(&mut self, layer_state: &LayerState) {
         let call = self.call.entry;
         let (children, spans_read) =
-            tracker.unfinished_under(call.span, call.start_ns()..call.end_ns);
+            layer_state.unfinished_under(call.span, call.start_ns()..call.end_ns);
         self.records_read += spans_read;
         let members = children.into_iter().map(|entry| Member {
             entry,

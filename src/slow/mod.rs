@@ -52,7 +52,7 @@ use self::review::Reviewer;
 use self::schedule::Schedule;
 use crate::base::sync::lock_in_parent;
 use crate::base::threads;
-use crate::layer::Tracker;
+use crate::layer::LayerState;
 use crate::snapshot::Snapshot;
 
 /// The handle of the thread that watches for slow calls. Dropping it ends the thread.
@@ -65,7 +65,7 @@ pub(crate) struct Watcher {
 
 /// The data that both the thread and its handle use.
 struct Shared {
-    tracker: Arc<Tracker>,
+    layer_state: Arc<LayerState>,
     /// A review can take a tenth of a second, so neither `fork` nor `clear` waits for this lock.
     /// Take it before any other lock of this crate.
     state: Mutex<State>,
@@ -78,17 +78,18 @@ struct State {
 }
 
 impl Watcher {
-    /// Starts the thread. The tracker's flight recorder must be on.
+    /// Starts the thread. The profiler's flight recorder must be on.
     pub(crate) fn start(
-        tracker: Arc<Tracker>,
+        layer_state: Arc<LayerState>,
         on_slow_call: Option<OnSlowCall>,
     ) -> io::Result<Self> {
         let callback = match on_slow_call {
-            Some(function) => Some(Callback::start(function, tracker.recorder.clone())?),
+            Some(function) => Some(Callback::start(function, layer_state.recorder.clone())?),
             None => None,
         };
         let state = State { reviewer: Reviewer::new(0), announcer: Announcer::new(callback) };
-        let shared = Arc::new(Shared { tracker, state: state.into(), is_stopped: false.into() });
+        let shared =
+            Arc::new(Shared { layer_state, state: state.into(), is_stopped: false.into() });
         let for_thread = shared.clone();
         let thread = threads::spawn("tracing-gpu-slow", move || for_thread.run())?;
         Ok(Self { shared, thread: Mutex::new(Some(thread)), pid: std::process::id() })
@@ -97,18 +98,18 @@ impl Watcher {
     /// Reviews the calls in the inbox, has `take_snapshot` read the totals, and adds the slow calls
     /// to that snapshot.
     pub(crate) fn snapshot(&self, take_snapshot: impl FnOnce() -> Snapshot) -> Snapshot {
-        let Shared { tracker, state, .. } = &*self.shared;
+        let Shared { layer_state, state, .. } = &*self.shared;
         // If the process forked during a review, the lock stays held in the child.
         let state =
             if self.is_forked() { state.try_lock().ok() } else { Some(lock_in_parent(state)) };
         let Some(mut state) = state else { return take_snapshot() };
         let State { reviewer, announcer } = &mut *state;
-        reviewer.review(tracker, true);
+        reviewer.review(layer_state, true);
         let mut snapshot = take_snapshot();
         // A `clear` since the review has made the kept calls out of date.
         if snapshot.clears == reviewer.clears {
             snapshot.slow_calls = listing::list(
-                &tracker.recorder,
+                &layer_state.recorder,
                 &snapshot,
                 &mut reviewer.kept,
                 &mut announcer.numbers,
@@ -121,12 +122,12 @@ impl Watcher {
     /// function to handle them.
     pub(crate) fn finish(&self, timeout: Duration) {
         self.stop();
-        let Shared { tracker, state, .. } = &*self.shared;
+        let Shared { layer_state, state, .. } = &*self.shared;
         let callback = {
             let State { reviewer, announcer } = &mut *lock_in_parent(state);
-            reviewer.review(tracker, true);
-            announcer.announce_stalls(reviewer, &tracker.recorder, true);
-            announcer.announce_stuck_calls(tracker);
+            reviewer.review(layer_state, true);
+            announcer.announce_stalls(reviewer, &layer_state.recorder, true);
+            announcer.announce_stuck_calls(layer_state);
             announcer.callback.take()
         };
         if let Some(callback) = callback {
@@ -162,7 +163,7 @@ impl Shared {
     /// The thread's main loop, which runs three jobs, each on its own schedule.
     fn run(&self) {
         threads::leave_unprofiled();
-        let (tracker, recorder) = (&*self.tracker, &*self.tracker.recorder);
+        let (layer_state, recorder) = (&*self.layer_state, &*self.layer_state.recorder);
         let mut ticks = Schedule::new(15, 50);
         let mut reviews = Schedule::new(100, 400);
         let mut stuck_checks = Schedule::new(1000, 10_000);
@@ -176,12 +177,12 @@ impl Shared {
             ticks.run(now_ns, || reviewer.tick(recorder));
             if reviews.is_due(now_ns) || reviewer.is_urgent(recorder) {
                 reviews.run(now_ns, || {
-                    reviewer.review(tracker, false);
+                    reviewer.review(layer_state, false);
                     announcer.announce_stalls(reviewer, recorder, false);
                 });
             }
             if stuck_checks.is_due(now_ns) {
-                stuck_checks.run(now_ns, || announcer.announce_stuck_calls(tracker));
+                stuck_checks.run(now_ns, || announcer.announce_stuck_calls(layer_state));
             }
         }
     }

@@ -12,7 +12,7 @@ use super::kept::{self, KeptCall};
 use super::pile_up::{self, PileUp};
 use super::sampler::ThreadSampler;
 use super::{meanwhile, stall_groups};
-use crate::layer::Tracker;
+use crate::layer::LayerState;
 use crate::record::Recorder;
 use crate::record::timeline::{GpuPosition, Kind, Timeline};
 
@@ -73,8 +73,8 @@ impl Reviewer {
     /// A stall's delayed calls are counted when it is explained, and again when its aftermath is over.
     /// `is_read_next` says that the stalls are about to be shown, as in a snapshot. Every count that
     /// is not final is then brought up to date.
-    pub(super) fn review(&mut self, tracker: &Tracker, is_read_next: bool) {
-        let recorder = &*tracker.recorder;
+    pub(super) fn review(&mut self, layer_state: &LayerState, is_read_next: bool) {
+        let recorder = &*layer_state.recorder;
         let Some(timeline) = recorder.timeline() else { return };
         self.take_and_judge(recorder, timeline);
         self.add_new_gpu_work(recorder);
@@ -94,7 +94,7 @@ impl Reviewer {
             (entry.kind != Kind::Entry, Reverse(entry.ns))
         });
         for at in unexplained {
-            self.explain(tracker, timeline, at);
+            self.explain(layer_state, timeline, at);
         }
         for at in 0..self.kept.len() {
             let one = &self.kept[at];
@@ -161,7 +161,7 @@ impl Reviewer {
     }
 
     /// Explains the kept call at the index `at`, as thoroughly as the allowance permits.
-    fn explain(&mut self, tracker: &Tracker, timeline: &Timeline, at: usize) {
+    fn explain(&mut self, layer_state: &LayerState, timeline: &Timeline, at: usize) {
         let one = &mut self.kept[at];
         let (entry, is_stall) = (one.call.entry, one.is_stall);
         let allowance =
@@ -173,7 +173,8 @@ impl Reviewer {
         } else {
             ThreadsToRead::None
         };
-        let (mut explanation, overlapping, mut records_read) = explain(tracker, &one.call, threads);
+        let (mut explanation, overlapping, mut records_read) =
+            explain(layer_state, &one.call, threads);
         if explanation.gpu.expects_any() {
             // Stop at `gpu_position`, since `add_new_gpu_work` will add everything after it.
             let so_far = timeline.read_gpu(GpuPosition::default(), entry.start_ns());
@@ -185,14 +186,14 @@ impl Reviewer {
         allowance.spend(records_read);
         one.explanation = Some(Box::new(explanation));
         if is_stall {
-            self.count_delayed(&tracker.recorder, at);
+            self.count_delayed(&layer_state.recorder, at);
         }
         if is_stall && entry.kind == Kind::Entry {
             self.kept[at].meanwhile = meanwhile::possible_causes(
                 overlapping,
                 &self.kept[at],
                 &mut self.baselines,
-                &tracker.recorder,
+                &layer_state.recorder,
             );
         }
     }

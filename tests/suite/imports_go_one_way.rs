@@ -69,10 +69,10 @@ fn no_folder_uses_one_above_it_or_beside_it() {
 #[test]
 fn the_check_finds_each_way_of_going_up() {
     let wrong = [
-        "use crate::layer::Tracker;",
+        "use crate::layer::LayerState;",
         "use crate::Profiler;",
         "use crate::{base, layer};",
-        "use super::super::layer::Tracker;",
+        "use super::super::layer::LayerState;",
         "    let gpu = crate::gpu::Gpu::new();",
     ];
     let right = ["use crate::snapshot::Loss;", "use super::cell::Cell;", "/// [`crate::Profiler`]"];

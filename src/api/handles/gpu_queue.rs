@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::api::Profiler;
-use crate::layer::Tracker;
+use crate::layer::LayerState;
 use crate::record::Recorder;
 use crate::record::kernels::{Outcome, QueueId, Ticket};
 
@@ -35,7 +35,7 @@ use crate::record::kernels::{Outcome, QueueId, Ticket};
 /// # Ok::<(), tracing_gpu::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct GpuQueue(Option<(Arc<Tracker>, QueueId)>);
+pub struct GpuQueue(Option<(Arc<LayerState>, QueueId)>);
 
 /// Work on any GPU.
 impl Profiler {
@@ -43,7 +43,7 @@ impl Profiler {
     /// come from the same clock.
     pub fn gpu_queue(&self, name: &str) -> GpuQueue {
         let Some(sources) = self.sources() else { return GpuQueue(None) };
-        GpuQueue(Some((sources.tracker.clone(), sources.recorder.queue(name))))
+        GpuQueue(Some((sources.layer_state.clone(), sources.recorder.queue(name))))
     }
 }
 
@@ -53,9 +53,9 @@ impl GpuQueue {
     ///
     /// The name becomes a row of the report, so keep ids and sizes out of it.
     pub fn work(&self, name: &str) -> GpuWork {
-        let Some((tracker, queue)) = &self.0 else { return GpuWork(None) };
-        let ticket = tracker.recorder.begin_work(*queue, name, || tracker.launch_site());
-        GpuWork(ticket.map(|ticket| (tracker.recorder.clone(), ticket)))
+        let Some((layer_state, queue)) = &self.0 else { return GpuWork(None) };
+        let ticket = layer_state.recorder.begin_work(*queue, name, || layer_state.launch_site());
+        GpuWork(ticket.map(|ticket| (layer_state.recorder.clone(), ticket)))
     }
 
     /// Tells the profiler what the queue's clock reads at this moment, so that it can relate that
@@ -65,8 +65,8 @@ impl GpuQueue {
     /// the report says why the queue was idle. Without one, the timeline can only estimate when the
     /// work ran. Clocks drift apart, so call this again from time to time.
     pub fn calibrate(&self, now_ns: u64) {
-        if let Some((tracker, queue)) = &self.0 {
-            tracker.recorder.calibrate_queue(*queue, now_ns);
+        if let Some((layer_state, queue)) = &self.0 {
+            layer_state.recorder.calibrate_queue(*queue, now_ns);
         }
     }
 
@@ -74,16 +74,18 @@ impl GpuQueue {
     /// timestamps, for the report to show. A profiler keeps only the first such reason, as
     /// [`Health::queue_error`](crate::Health::queue_error).
     pub fn report_error(&self, reason: &str) {
-        if let Some((tracker, queue)) = &self.0 {
-            tracker.recorder.note_queue_error(*queue, reason);
+        if let Some((layer_state, queue)) = &self.0 {
+            layer_state.recorder.note_queue_error(*queue, reason);
         }
     }
 }
 
 impl fmt::Debug for GpuQueue {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name =
-            self.0.as_ref().and_then(|(tracker, id)| tracker.recorder.kernels.queue_name(*id));
+        let name = self
+            .0
+            .as_ref()
+            .and_then(|(layer_state, id)| layer_state.recorder.kernels.queue_name(*id));
         f.debug_tuple("GpuQueue").field(&name.unwrap_or_default()).finish()
     }
 }

@@ -11,7 +11,7 @@ use crate::snapshot::MemoryKind;
 
 /// Counts an allocation for its kind of memory, and for the spans that the calling thread is in.
 fn allocate(sources: &Arc<Sources>, kind: MemoryKind, bytes: u64) -> HeldAllocation {
-    let accounts = || sources.tracker.on_this_thread(|thread| thread.accounts())?;
+    let accounts = || sources.layer_state.on_this_thread(|thread| thread.accounts())?;
     sources.recorder.instruments.memory.allocate(&sources.recorder, kind, bytes, accounts)
 }
 

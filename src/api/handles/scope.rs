@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::Metric;
 use crate::api::Profiler;
 use crate::api::sources::Sources;
-use crate::layer::Feeds;
+use crate::layer::MetricOptions;
 use crate::snapshot::Loss;
 
 /// Scopes.
@@ -42,14 +42,14 @@ impl Metric {
 pub struct ScopeBuilder<'a> {
     sources: Option<&'a Arc<Sources>>,
     /// The metrics that the scope adds its time to, and whether that time is a wait.
-    feeds: Feeds,
+    metric_options: MetricOptions,
     range: Option<&'a str>,
     color: Option<u32>,
 }
 
 impl<'a> ScopeBuilder<'a> {
     fn new(sources: Option<&'a Arc<Sources>>) -> Self {
-        Self { sources, feeds: Feeds::default(), range: None, color: None }
+        Self { sources, metric_options: MetricOptions::default(), range: None, color: None }
     }
 
     /// Adds a metric for the scope to time. A scope can have up to 16 metrics, which must be of the
@@ -62,7 +62,7 @@ impl<'a> ScopeBuilder<'a> {
             sources.recorder.count(Loss::ValuesRefused);
             return self;
         }
-        let metrics = &mut self.feeds.metrics;
+        let metrics = &mut self.metric_options.metrics;
         if metrics.contains(&metric.number)
             || !sources.recorder.instruments.metrics.is_on(metric.number)
         {
@@ -77,7 +77,7 @@ impl<'a> ScopeBuilder<'a> {
     /// Marks the scope as a wait, as the field `gpu.wait` marks a span. Its time is left out of the
     /// active time of metrics.
     pub fn wait(mut self) -> Self {
-        self.feeds.is_wait = true;
+        self.metric_options.is_wait = true;
         self
     }
 
@@ -99,12 +99,15 @@ impl<'a> ScopeBuilder<'a> {
     /// Begins the scope on the calling thread. It returns `None` if there is nothing to record.
     fn begin(self) -> Option<(Arc<Sources>, u64)> {
         let sources = self.sources?;
-        let range =
-            self.range.filter(|_| sources.tracker.nvtx.is_some()).map(|name| (name, self.color));
-        if self.feeds.is_empty() && range.is_none() {
+        let range = self
+            .range
+            .filter(|_| sources.layer_state.nvtx.is_some())
+            .map(|name| (name, self.color));
+        if self.metric_options.is_empty() && range.is_none() {
             return None;
         }
-        let key = sources.record_on_this_thread(|thread| thread.begin_guard(self.feeds, range))?;
+        let key = sources
+            .record_on_this_thread(|thread| thread.begin_guard(self.metric_options, range))?;
         Some((sources.clone(), key))
     }
 }
@@ -130,7 +133,7 @@ pub struct Scope {
 impl Drop for Scope {
     fn drop(&mut self) {
         if let Some((sources, key)) = &self.begun {
-            sources.tracker.on_this_thread(|thread| thread.end_guard(*key));
+            sources.layer_state.on_this_thread(|thread| thread.end_guard(*key));
         }
     }
 }

@@ -50,7 +50,7 @@ impl Timers {
             sources.recorder.count(Loss::TextCut);
         }
         let range =
-            || Some(Box::new(sources.tracker.nvtx.as_ref()?.interval(label)) as Box<dyn Send>);
+            || Some(Box::new(sources.layer_state.nvtx.as_ref()?.interval(label)) as Box<dyn Send>);
         sources.recorder.instruments.timers.start(&sources.recorder, label, range).map(Some)
     }
 

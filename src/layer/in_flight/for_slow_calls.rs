@@ -5,18 +5,18 @@ use std::ops::Range;
 use foldhash::HashSet;
 
 use super::Stage;
-use super::census::Listed;
-use super::stuck::Judge;
-use super::whereabouts::Stacks;
-use crate::layer::Tracker;
-use crate::layer::slots::Slot;
+use super::for_snapshots::Listed;
+use super::paths::Stacks;
+use super::stuck::StuckJudge;
+use crate::layer::LayerState;
+use crate::layer::slots::SpanSlot;
 use crate::record::timeline::{Entry, Kind, MAX_ANCESTORS, SpanKey};
 use crate::snapshot::{OpenCall, Series};
 
 /// The most stuck calls that one call of `newly_stuck` describes. The next call finds the others.
 const MAX_NEWLY_STUCK: usize = 256;
 
-impl Tracker {
+impl LayerState {
     /// A live span's ancestors, encoded as they are in a record of the flight recorder.
     pub(crate) fn ancestors_of(&self, span: u64) -> Vec<u64> {
         let ids = self.slots.get(span).into_iter().flat_map(|slot| self.slots.ancestor_ids(slot));
@@ -27,7 +27,7 @@ impl Tracker {
     /// those that are in their first entry. It returns the record that each would leave if it ended
     /// at `time.end`, and how many slots it has read.
     pub(crate) fn unfinished_under(&self, span: SpanKey, time: Range<u64>) -> (Vec<Entry>, usize) {
-        let is_under = |slot: &Slot| {
+        let is_under = |slot: &SpanSlot| {
             let start = slot.call.first_enter().or_else(|| slot.wait_began());
             start.is_some_and(|ns| time.contains(&ns))
                 && self
@@ -73,7 +73,7 @@ impl Tracker {
         known: &mut HashSet<(u64, u64)>,
     ) -> Vec<OpenCall> {
         let stacks = Stacks::read(self);
-        let mut judge = Judge::new(self, &stacks, totals);
+        let mut judge = StuckJudge::new(self, &stacks, totals);
         let (mut new, earlier) = (Vec::new(), std::mem::take(known));
         for call in self.calls_in_flight() {
             if earlier.contains(&(call.id, call.start)) {

@@ -5,18 +5,18 @@
 //! `stuck.rs` decides which are stuck, and `paths.rs` finds the span inside a call that it is
 //! waiting in. `for_slow_calls.rs` answers the thread of `slow/`.
 
-mod census;
 #[cfg(feature = "timeline")]
 mod for_slow_calls;
+mod for_snapshots;
+mod paths;
 mod stuck;
-mod whereabouts;
 
 use std::sync::atomic::Ordering::Relaxed;
 
 use foldhash::HashMap;
 
-use super::Tracker;
-use super::slots::{IGNORED, Slot};
+use super::LayerState;
+use super::slots::{IGNORED, SpanSlot};
 use crate::record::timeline::Details;
 use crate::record::{Inherited, Place, SeriesId, VariantId};
 
@@ -24,7 +24,7 @@ use crate::record::{Inherited, Place, SeriesId, VariantId};
 #[derive(Clone, Copy)]
 struct Call<'a> {
     id: u64,
-    slot: &'a Slot,
+    slot: &'a SpanSlot,
     variant: VariantId,
     series: SeriesId,
     /// When the call began, or when the totals were last cleared if that was later.
@@ -43,7 +43,7 @@ enum Stage {
     EnteredAgain,
 }
 
-impl Tracker {
+impl LayerState {
     /// Every call in flight, in no order.
     fn calls_in_flight(&self) -> impl Iterator<Item = Call<'_>> {
         // A layer that `reload` has dropped will never hear of its spans' closes.
@@ -53,7 +53,7 @@ impl Tracker {
 
     /// Returns a function that reads a slot's call, if the slot has one in flight. The function
     /// caches the series that it has looked up.
-    fn call_reader<'a>(&'a self) -> impl FnMut(&'a Slot) -> Option<Call<'a>> {
+    fn call_reader<'a>(&'a self) -> impl FnMut(&'a SpanSlot) -> Option<Call<'a>> {
         let cleared_at = self.recorder.control().cleared_at;
         let mut places: HashMap<(Inherited, VariantId), Place> = HashMap::default();
         let mut place = move |inherited: Inherited, variant: VariantId| {
@@ -117,7 +117,7 @@ impl Tracker {
     }
 }
 
-fn start_and_stage(slot: &Slot) -> Option<(u64, Stage)> {
+fn start_and_stage(slot: &SpanSlot) -> Option<(u64, Stage)> {
     let Some(start) = slot.call.first_enter() else {
         return Some((slot.wait_began()?, Stage::Waiting));
     };

@@ -5,9 +5,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use foldhash::{HashMap, HashSet};
 
-use super::whereabouts::Stacks;
+use super::paths::Stacks;
 use super::{Call, Stage};
-use crate::layer::Tracker;
+use crate::layer::LayerState;
 use crate::record::SeriesId;
 use crate::snapshot::{Figures, Series};
 
@@ -51,8 +51,8 @@ impl FinishedCalls {
 }
 
 /// Judges the calls of one snapshot.
-pub(super) struct Judge<'a> {
-    tracker: &'a Tracker,
+pub(super) struct StuckJudge<'a> {
+    layer_state: &'a LayerState,
     stacks: &'a Stacks,
     now: u64,
     clears: u64,
@@ -66,15 +66,20 @@ pub(super) struct Judge<'a> {
     kept_open: Option<HashSet<u64>>,
 }
 
-impl<'a> Judge<'a> {
-    pub(super) fn new(tracker: &'a Tracker, stacks: &'a Stacks, totals: &'a [Series]) -> Self {
+impl<'a> StuckJudge<'a> {
+    pub(super) fn new(
+        layer_state: &'a LayerState,
+        stacks: &'a Stacks,
+        totals: &'a [Series],
+    ) -> Self {
         let mut by_name: HashMap<_, Vec<&Series>> = HashMap::default();
         for series in totals {
             by_name.entry((series.target(), series.name())).or_default().push(series);
         }
-        let (now, clears) = (tracker.recorder.clock.now(), tracker.recorder.control().clears);
+        let (now, clears) =
+            (layer_state.recorder.clock.now(), layer_state.recorder.control().clears);
         Self {
-            tracker,
+            layer_state,
             stacks,
             now,
             clears,
@@ -94,7 +99,7 @@ impl<'a> Judge<'a> {
     /// with no status, where hardly any call ends. So a call that lacks a label is compared with
     /// every row that it may yet end in.
     pub(super) fn finished(&mut self, call: &Call<'_>) -> Option<FinishedCalls> {
-        let recorder = &self.tracker.recorder;
+        let recorder = &self.layer_state.recorder;
         let lacks_a_label = recorder.variants.lacks_a_label(call.variant);
         *self.finished.entry((call.series, lacks_a_label)).or_insert_with(|| {
             let id = recorder.identity(call.series);
@@ -112,8 +117,9 @@ impl<'a> Judge<'a> {
     }
 
     pub(super) fn has_a_stuck_ancestor(&mut self, call: &Call<'_>) -> bool {
-        let tracker = self.tracker;
-        let mut ancestors = tracker.slots.ancestors(call.slot).filter_map(tracker.call_reader());
+        let layer_state = self.layer_state;
+        let mut ancestors =
+            layer_state.slots.ancestors(call.slot).filter_map(layer_state.call_reader());
         ancestors.any(|ancestor| self.is_stuck(&ancestor))
     }
 
@@ -139,7 +145,7 @@ impl<'a> Judge<'a> {
     /// A layer is not told when a span loses its last handle. So a span that has spawned a task may
     /// be waiting for that task, or may have ended long ago. We do not call such a span stuck.
     fn may_have_ended(&mut self, call: &Call<'_>) -> bool {
-        if self.tracker.sees_handles.load(Relaxed) || self.stacks.is_entered(call.id) {
+        if self.layer_state.sees_handles.load(Relaxed) || self.stacks.is_entered(call.id) {
             return false;
         }
         let kept_open = self.kept_open.take().unwrap_or_else(|| self.find_kept_open());
@@ -150,16 +156,16 @@ impl<'a> Judge<'a> {
     /// has run outside its parent, a span that has no call in flight, or a wait that is not overdue
     /// itself.
     fn find_kept_open(&mut self) -> HashSet<u64> {
-        let (tracker, mut kept_open) = (self.tracker, HashSet::default());
-        let mut read_call = tracker.call_reader();
-        for slot in tracker.slots.table.iter().filter(|slot| slot.is_live()) {
+        let (layer_state, mut kept_open) = (self.layer_state, HashSet::default());
+        let mut read_call = layer_state.call_reader();
+        for slot in layer_state.slots.table.iter().filter(|slot| slot.is_live()) {
             let has_its_own_life = match read_call(slot) {
                 Some(call) if call.stage == Stage::Waiting => !self.is_overdue(&call),
                 Some(_) => slot.state().runs_apart(),
                 None => true,
             };
             if has_its_own_life {
-                for ancestor in tracker.slots.ancestor_ids(slot) {
+                for ancestor in layer_state.slots.ancestor_ids(slot) {
                     if !kept_open.insert(ancestor) {
                         break;
                     }

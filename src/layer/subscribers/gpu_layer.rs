@@ -13,8 +13,8 @@ use tracing_subscriber::registry::{self, LookupSpan};
 use super::ids::Ids;
 use super::last_child;
 use super::renumber::Renumbered;
-use crate::layer::hooks::Spans;
-use crate::layer::{Tracker, local};
+use crate::layer::hooks::SpanLookup;
+use crate::layer::{LayerState, local};
 
 /// The layer that times spans. [`Builder::build`](crate::Builder::build) makes it.
 ///
@@ -22,7 +22,7 @@ use crate::layer::{Tracker, local};
 /// [`Profiler::filter`](crate::Profiler::filter): like any layer with no filter, it otherwise turns
 /// on every `trace!` in the process.
 pub struct GpuLayer {
-    pub(super) tracker: Arc<Tracker>,
+    pub(super) layer_state: Arc<LayerState>,
     /// Our own ids for the spans. It is used only if the subscriber is not built on a `Registry`.
     renumbered: Renumbered,
     /// Keeps the profiler's outputs running after the application has dropped its handles to the
@@ -31,8 +31,8 @@ pub struct GpuLayer {
 }
 
 impl GpuLayer {
-    pub(crate) fn new(tracker: Arc<Tracker>, outputs: Arc<dyn Any + Send + Sync>) -> Self {
-        Self { tracker, renumbered: Renumbered::default(), _outputs: outputs }
+    pub(crate) fn new(layer_state: Arc<LayerState>, outputs: Arc<dyn Any + Send + Sync>) -> Self {
+        Self { layer_state, renumbered: Renumbered::default(), _outputs: outputs }
     }
 
     /// The id by which the hooks know a span.
@@ -52,7 +52,7 @@ fn is_on_a_registry<S: LookupSpan<'static> + 'static>() -> bool {
     TypeId::of::<S::Data>() == TypeId::of::<registry::Data<'static>>()
 }
 
-impl<S: Subscriber + for<'a> LookupSpan<'a>> Spans for Context<'_, S> {
+impl<S: Subscriber + for<'a> LookupSpan<'a>> SpanLookup for Context<'_, S> {
     fn is_outside(&self) -> bool {
         self.current_span().id().is_none()
     }
@@ -82,60 +82,60 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for GpuLayer {
     fn max_level_hint(&self) -> Option<LevelFilter> {
         // A per-layer filter answers this in place of its layer, so being asked shows that this
         // layer has no such filter.
-        self.tracker.is_unfiltered.store(true, Relaxed);
+        self.layer_state.is_unfiltered.store(true, Relaxed);
         None
     }
 
     #[inline(always)]
     fn on_new_span(&self, attrs: &Attributes<'_>, span: &Id, context: Context<'_, S>) {
-        self.tracker.open(attrs, self.id(span, &context), &context);
+        self.layer_state.open(attrs, self.id(span, &context), &context);
     }
 
     fn on_record(&self, span: &Id, values: &Record<'_>, context: Context<'_, S>) {
-        self.tracker.record(self.id(span, &context), values, &context);
+        self.layer_state.record(self.id(span, &context), values, &context);
     }
 
     fn on_follows_from(&self, span: &Id, follows: &Id, context: Context<'_, S>) {
-        self.tracker.follows_from(|| [span, follows].map(|span| self.id(span, &context)));
+        self.layer_state.follows_from(|| [span, follows].map(|span| self.id(span, &context)));
     }
 
     #[inline(always)]
     fn on_enter(&self, span: &Id, context: Context<'_, S>) {
-        self.tracker.enter(self.id(span, &context), &context);
+        self.layer_state.enter(self.id(span, &context), &context);
     }
 
     #[inline(always)]
     fn on_exit(&self, span: &Id, context: Context<'_, S>) {
-        self.tracker.exit(self.id(span, &context));
+        self.layer_state.exit(self.id(span, &context));
     }
 
     #[inline(always)]
     fn on_close(&self, span: Id, context: Context<'_, S>) {
         let renumbered = if is_on_a_registry::<S>() { None } else { self.renumbered.remove(&span) };
         let ours = if is_on_a_registry::<S>() { Some(span.into_u64()) } else { renumbered };
-        if let Some(parent) = ours.and_then(|ours| self.tracker.close(ours, &context))
+        if let Some(parent) = ours.and_then(|ours| self.layer_state.close(ours, &context))
             && let Some(child) = context.span(&span)
         {
             last_child::watch(&child, parent);
         }
         if let Some(ours) = renumbered {
-            Ids::global().drop_handle(ours, &self.tracker);
+            Ids::global().drop_handle(ours, &self.layer_state);
         }
     }
 
     fn on_event(&self, event: &Event<'_>, context: Context<'_, S>) {
-        self.tracker.event(event, |parent| self.id(parent, &context));
+        self.layer_state.event(event, |parent| self.id(parent, &context));
     }
 }
 
 impl Drop for GpuLayer {
     fn drop(&mut self) {
-        local::detach(&self.tracker);
+        local::detach(&self.layer_state);
     }
 }
 
 impl fmt::Debug for GpuLayer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("GpuLayer").field("filter", &self.tracker.filter).finish_non_exhaustive()
+        f.debug_struct("GpuLayer").field("filter", &self.layer_state.filter).finish_non_exhaustive()
     }
 }

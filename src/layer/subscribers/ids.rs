@@ -21,15 +21,15 @@ use tracing_core::span::Id;
 
 use super::entered;
 use crate::base::paged::{CHUNK, Chunked};
-use crate::layer::Tracker;
-use crate::layer::hooks::Spans;
+use crate::layer::LayerState;
+use crate::layer::hooks::SpanLookup;
 
 /// The lowest bit of the generation, which is above the bits by which `table.rs` finds a slot.
 const GENERATION: u64 = 1 << 50;
 const GENERATION_MASK: u64 = !(GENERATION - 1);
 /// A bit that all our ids have, and no `Registry`'s id does. The two must be told apart, because a
 /// `Registry` that is a scoped subscriber may hand its ids to the global subscriber.
-const OURS: NonZeroU64 = NonZeroU64::new(1 << 36).unwrap();
+const OUR_ID_BIT: NonZeroU64 = NonZeroU64::new(1 << 36).unwrap();
 /// Indices pass between a thread and the pool this many at a time. A new batch is one chunk of
 /// `Ids::states`.
 const BATCH: usize = CHUNK;
@@ -42,21 +42,21 @@ const LONGEST_ENDED_CHAIN: u32 = 32;
 /// its own, since neighbouring indices can end up on different threads.
 #[derive(Default)]
 #[repr(align(64))]
-struct Entry {
+struct IndexState {
     /// The id of the latest span that has had this index.
     id: AtomicU64,
     /// That id's generation, and in the bits below it the number of the span's handles.
     handles: AtomicU64,
     /// That id's generation again, and in the bits below it how many things keep the id and the
     /// slot in use. Each child counts as one, and the span's own call counts as one until it ends.
-    keepers: AtomicU64,
+    references: AtomicU64,
     parent: AtomicU64,
     /// How many ancestors the span has had.
     depth: AtomicU32,
     metadata: AtomicPtr<Metadata<'static>>,
     /// The `Registry`'s id for the placeholder of the latest hidden span that had this index, or
     /// zero. `beside/placeholders.rs` explains placeholders.
-    seat: AtomicU64,
+    placeholder: AtomicU64,
     /// Whether the span is hidden from the application's layers, as `beside/mod.rs` explains.
     is_hidden: AtomicBool,
     /// While the index is in the pool: the next index of its batch, or zero.
@@ -69,7 +69,7 @@ struct Entry {
 #[derive(Default)]
 pub(super) struct Ids {
     /// The state of each index. The first batch is not used, so that index zero can end a list.
-    entries: Chunked<Entry>,
+    states: Chunked<IndexState>,
     /// How many batches have been made.
     batches: AtomicU32,
     pool: Pool,
@@ -84,7 +84,7 @@ struct Pool(AtomicU64);
 
 /// The free indices that one thread has to itself.
 #[derive(Default)]
-struct Spare(ArrayVec<&'static Entry, { 2 * BATCH }>);
+struct Spare(ArrayVec<&'static IndexState, { 2 * BATCH }>);
 
 thread_local! {
     static SPARE: RefCell<Spare> = const { RefCell::new(Spare(ArrayVec::new_const())) };
@@ -105,14 +105,14 @@ fn with_spare<R>(act: impl FnOnce(&mut Spare) -> Option<R>) -> Option<R> {
     SPARE.try_with(|spare| act(&mut *spare.try_borrow_mut().ok()?)).ok()?
 }
 
-impl Entry {
+impl IndexState {
     fn index(&self) -> u32 {
         self.id.load(Relaxed) as u32
     }
 
     #[inline(always)]
-    fn seat(&self) -> Option<Id> {
-        NonZeroU64::new(self.seat.load(Relaxed)).map(Id::from_non_zero_u64)
+    fn placeholder(&self) -> Option<Id> {
+        NonZeroU64::new(self.placeholder.load(Relaxed)).map(Id::from_non_zero_u64)
     }
 
     /// Extracts the count from a value of `handles` or `references`. It returns `None` if the count
@@ -146,27 +146,27 @@ impl Ids {
         metadata: &'static Metadata<'static>,
         parent: u64,
     ) -> NonZeroU64 {
-        let entry = with_spare(|spare| spare.0.pop()).unwrap_or_else(|| self.refill());
-        let id = OURS | entry.id.load(Relaxed).wrapping_add(GENERATION);
-        entry.id.store(id.get(), Relaxed);
-        entry.parent.store(parent, Relaxed);
-        let above = if parent == 0 { None } else { self.entries.get(parent as u32) };
-        entry
+        let state = with_spare(|spare| spare.0.pop()).unwrap_or_else(|| self.refill());
+        let id = OUR_ID_BIT | state.id.load(Relaxed).wrapping_add(GENERATION);
+        state.id.store(id.get(), Relaxed);
+        state.parent.store(parent, Relaxed);
+        let above = if parent == 0 { None } else { self.states.get(parent as u32) };
+        state
             .depth
             .store(above.map_or(0, |above| above.depth.load(Relaxed).wrapping_add(1)), Relaxed);
-        entry.is_hidden.store(false, Relaxed);
-        entry.metadata.store(std::ptr::from_ref(metadata).cast_mut(), Release);
+        state.is_hidden.store(false, Relaxed);
+        state.metadata.store(std::ptr::from_ref(metadata).cast_mut(), Release);
         let one = (id.get() & GENERATION_MASK) + 1;
-        entry.handles.store(one, Release);
-        entry.keepers.store(one, Release);
+        state.handles.store(one, Release);
+        state.references.store(one, Release);
         id
     }
 
     /// Adds a handle, if the span still has one.
     #[inline]
     pub(super) fn add_handle(&self, id: u64) {
-        if let Some(entry) = self.entries.get(id as u32) {
-            entry.change_count(&entry.handles, id, 1);
+        if let Some(state) = self.states.get(id as u32) {
+            state.change_count(&state.handles, id, 1);
         }
     }
 
@@ -174,85 +174,90 @@ impl Ids {
     /// closed.
     #[inline]
     pub(super) fn add_child(&self, id: u64) -> bool {
-        let entry = self.entries.get(id as u32);
-        entry.and_then(|entry| entry.change_count(&entry.keepers, id, 1)).is_some()
+        let state = self.states.get(id as u32);
+        state.and_then(|state| state.change_count(&state.references, id, 1)).is_some()
     }
 
     /// Takes a handle away, and returns whether it was the last. If so, the span's call ends.
     #[inline(always)]
-    pub(super) fn drop_handle(&'static self, id: u64, tracker: &Arc<Tracker>) -> bool {
-        let Some(entry) = self.entries.get(id as u32) else { return false };
-        if entry.change_count(&entry.handles, id, -1) != Some(1) {
+    pub(super) fn drop_handle(&'static self, id: u64, layer_state: &Arc<LayerState>) -> bool {
+        let Some(state) = self.states.get(id as u32) else { return false };
+        if state.change_count(&state.handles, id, -1) != Some(1) {
             return false;
         }
         // With no children, the span closes now, and a plain store is enough for that. A child that
         // names this id as its parent at this very moment gets a parent that has closed, as it
         // would a moment later.
-        if entry.keepers.load(Acquire) % GENERATION == 1 {
-            entry.keepers.store(id & GENERATION_MASK, Relaxed);
-            tracker.close(id, self);
-            let parent = self.free(entry);
+        if state.references.load(Acquire) % GENERATION == 1 {
+            state.references.store(id & GENERATION_MASK, Relaxed);
+            layer_state.close(id, self);
+            let parent = self.free(state);
             if parent != 0 {
-                self.release(parent, tracker);
+                self.release(parent, layer_state);
             }
         } else {
-            self.end_before_children(entry, id, tracker);
+            self.end_before_children(state, id, layer_state);
         }
         true
     }
 
     /// Ends the call of a span that its children keep open.
     #[inline(never)]
-    fn end_before_children(&'static self, entry: &Entry, id: u64, tracker: &Arc<Tracker>) {
-        let leaves_parent = entry.depth.load(Relaxed).is_multiple_of(LONGEST_ENDED_CHAIN);
-        tracker.end_call(id, leaves_parent);
+    fn end_before_children(
+        &'static self,
+        state: &IndexState,
+        id: u64,
+        layer_state: &Arc<LayerState>,
+    ) {
+        let leaves_parent = state.depth.load(Relaxed).is_multiple_of(LONGEST_ENDED_CHAIN);
+        layer_state.end_call(id, leaves_parent);
         if leaves_parent {
-            self.release(entry.parent.swap(0, Relaxed), tracker);
+            self.release(state.parent.swap(0, Relaxed), layer_state);
         }
-        self.release(id, tracker);
+        self.release(id, layer_state);
     }
 
     /// Takes away every handle that a span still has.
-    pub(super) fn drop_all_handles(&'static self, id: u64, tracker: &Arc<Tracker>) {
-        while self.has_handles(id) && !self.drop_handle(id, tracker) {}
+    pub(super) fn drop_all_handles(&'static self, id: u64, layer_state: &Arc<LayerState>) {
+        while self.has_handles(id) && !self.drop_handle(id, layer_state) {}
     }
 
     /// Takes one reference away from a span. If that was the last, the span closes and releases its
     /// own parent in turn.
     #[inline(never)]
-    fn release(&'static self, mut id: u64, tracker: &Arc<Tracker>) {
-        while let Some(entry) = self.entries.get(id as u32)
-            && entry.change_count(&entry.keepers, id, -1) == Some(1)
+    fn release(&'static self, mut id: u64, layer_state: &Arc<LayerState>) {
+        while let Some(state) = self.states.get(id as u32)
+            && state.change_count(&state.references, id, -1) == Some(1)
         {
-            tracker.close(id, self);
-            id = self.free(entry);
+            layer_state.close(id, self);
+            id = self.free(state);
         }
     }
 
     /// Lets a closed span's index be used again, and returns the span's parent.
     #[inline(always)]
-    fn free(&self, entry: &'static Entry) -> u64 {
-        let parent = entry.parent.load(Relaxed);
-        if with_spare(|spare| spare.0.try_push(entry).ok()).is_none() {
-            self.give_back(entry);
+    fn free(&self, state: &'static IndexState) -> u64 {
+        let parent = state.parent.load(Relaxed);
+        if with_spare(|spare| spare.0.try_push(state).ok()).is_none() {
+            self.give_back(state);
         }
         parent
     }
 
     /// The state of a span that has a handle or a child.
-    fn get(&self, id: u64) -> Option<&Entry> {
-        self.entries
+    fn get(&self, id: u64) -> Option<&IndexState> {
+        self.states
             .get(id as u32)
-            .filter(|entry| entry.count(entry.keepers.load(Acquire), id).is_some())
+            .filter(|state| state.count(state.references.load(Acquire), id).is_some())
     }
 
     fn has_handles(&self, id: u64) -> bool {
-        self.get(id).is_some_and(|entry| entry.count(entry.handles.load(Acquire), id).is_some())
+        self.get(id).is_some_and(|state| state.count(state.handles.load(Acquire), id).is_some())
     }
 
     /// Whether an id was given out here, and not by a `Registry`.
     pub(super) fn is_ours(id: u64) -> bool {
-        id & OURS.get() != 0
+        id & OUR_ID_BIT.get() != 0
     }
 
     /// Marks a new span as hidden, and stores and returns its placeholder. `choose` picks that
@@ -263,17 +268,17 @@ impl Ids {
         id: u64,
         choose: impl FnOnce(Option<Id>) -> Option<Id>,
     ) -> Option<Id> {
-        let entry = self.entries.get(id as u32)?;
-        entry.is_hidden.store(true, Relaxed);
-        let seat = choose(entry.seat())?;
-        entry.seat.store(seat.into_u64(), Relaxed);
-        Some(seat)
+        let state = self.states.get(id as u32)?;
+        state.is_hidden.store(true, Relaxed);
+        let placeholder = choose(state.placeholder())?;
+        state.placeholder.store(placeholder.into_u64(), Relaxed);
+        Some(placeholder)
     }
 
     /// The id by which the program knows a span, if that span is hidden.
     pub(super) fn hidden_as(&self, id: u64) -> Option<Id> {
-        let entry = self.get(id).filter(|entry| entry.is_hidden.load(Relaxed))?;
-        Some(entry.seat().unwrap_or(Id::from_u64(id)))
+        let state = self.get(id).filter(|state| state.is_hidden.load(Relaxed))?;
+        Some(state.placeholder().unwrap_or(Id::from_u64(id)))
     }
 
     /// The calling thread's innermost span.
@@ -286,10 +291,10 @@ impl Ids {
     /// thread keeps the other indices, or they go to the pool if it cannot keep any.
     #[cold]
     #[inline(never)]
-    fn refill(&'static self) -> &'static Entry {
-        let first = self.entries.at(self.take_batch().unwrap_or_else(|| self.new_batch()));
-        let next = |entry: &&Entry| {
-            Some(entry.next.load(Relaxed)).filter(|&at| at != 0).map(|at| self.entries.at(at))
+    fn refill(&'static self) -> &'static IndexState {
+        let first = self.states.at(self.take_batch().unwrap_or_else(|| self.new_batch()));
+        let next = |state: &&IndexState| {
+            Some(state.next.load(Relaxed)).filter(|&at| at != 0).map(|at| self.states.at(at))
         };
         let mut rest = Spare(std::iter::successors(next(&first), next).take(BATCH).collect());
         rest.0.reverse();
@@ -304,9 +309,9 @@ impl Ids {
         let first = (self.batches.fetch_add(1, Relaxed) + 1) * BATCH as u32;
         let mut next = 0;
         for index in (first..first + BATCH as u32).rev() {
-            let entry = self.entries.at(index);
-            entry.id.store(index.into(), Relaxed);
-            entry.next.store(next, Relaxed);
+            let state = self.states.at(index);
+            state.id.store(index.into(), Relaxed);
+            state.next.store(next, Relaxed);
             next = index;
         }
         next
@@ -316,21 +321,21 @@ impl Ids {
     /// pool to make room. If the thread cannot keep any, this index goes there alone.
     #[cold]
     #[inline(never)]
-    fn give_back(&self, entry: &'static Entry) {
+    fn give_back(&self, state: &'static IndexState) {
         let make_room = |spare: &mut Spare| {
             self.give_batch(spare.0.get(BATCH..)?);
             spare.0.truncate(BATCH);
-            spare.0.try_push(entry).ok()
+            spare.0.try_push(state).ok()
         };
         if with_spare(make_room).is_none() {
-            self.give_batch(&[entry]);
+            self.give_batch(&[state]);
         }
     }
 
     /// Takes the top batch from the pool, and returns its first index.
     fn take_batch(&self) -> Option<u32> {
         let below = |top: u64| {
-            let first = self.entries.get(Some(top as u32).filter(|&index| index != 0)?)?;
+            let first = self.states.get(Some(top as u32).filter(|&index| index != 0)?)?;
             Some(next_top(top, first.next_batch.load(Relaxed)))
         };
         self.pool.0.fetch_update(AcqRel, Acquire, below).ok().map(|top| top as u32)
@@ -338,26 +343,26 @@ impl Ids {
 
     /// Links free indices into a batch, and puts it on top of the pool.
     #[cold]
-    fn give_batch(&self, batch: &[&Entry]) {
+    fn give_batch(&self, batch: &[&IndexState]) {
         let mut first = 0;
-        for entry in batch {
-            entry.next.store(first, Relaxed);
-            first = entry.index();
+        for state in batch {
+            state.next.store(first, Relaxed);
+            first = state.index();
         }
         let _ = self.pool.0.fetch_update(AcqRel, Acquire, |top| {
-            self.entries.at(first).next_batch.store(top as u32, Relaxed);
+            self.states.at(first).next_batch.store(top as u32, Relaxed);
             Some(next_top(top, first))
         });
     }
 }
 
-impl Spans for Ids {
+impl SpanLookup for Ids {
     fn is_outside(&self) -> bool {
         self.current().is_none()
     }
 
     fn parent(&self, id: u64) -> u64 {
-        self.get(id).map_or(0, |entry| entry.parent.load(Relaxed))
+        self.get(id).map_or(0, |state| state.parent.load(Relaxed))
     }
 
     #[allow(unsafe_code)]

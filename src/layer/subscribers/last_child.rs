@@ -1,4 +1,5 @@
-//! Tells a layer whether a span closes because the program dropped it, or because its last child did.
+//! Tells a layer whether a span closes because the program dropped it, or because its last
+//! child has closed.
 //!
 //! A request takes 50 ms and spawns a task that runs for 10 s. The task's span keeps the request's
 //! open, so a layer hears of both closes after 10 s. A `Registry` closes the parent while it clears

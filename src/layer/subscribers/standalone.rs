@@ -12,8 +12,8 @@ use tracing_core::{Event, LevelFilter, Metadata, Subscriber};
 
 use super::ids::Ids;
 use super::{GpuLayer, entered};
-use crate::layer::Tracker;
-use crate::layer::hooks::Spans;
+use crate::layer::LayerState;
+use crate::layer::hooks::SpanLookup;
 
 /// The subscriber of `init`. Its table of ids is static, since a process has one global subscriber
 /// and never drops it.
@@ -33,14 +33,14 @@ pub(super) struct Entered {
 
 impl Standalone {
     pub(crate) fn new(layer: GpuLayer) -> Self {
-        layer.tracker.is_unfiltered.store(true, Relaxed);
-        layer.tracker.sees_handles.store(true, Relaxed);
+        layer.layer_state.is_unfiltered.store(true, Relaxed);
+        layer.layer_state.sees_handles.store(true, Relaxed);
         Self { layer, ids: Ids::global() }
     }
 
     #[inline(always)]
-    pub(super) fn tracker(&self) -> &Arc<Tracker> {
-        &self.layer.tracker
+    pub(super) fn layer_state(&self) -> &Arc<LayerState> {
+        &self.layer.layer_state
     }
 
     /// See [`Ids::hide`].
@@ -55,7 +55,7 @@ impl Standalone {
 
     /// Ends a span's call, however many handles we have counted.
     pub(super) fn drop_all_handles(&self, span: &Id) {
-        self.ids.drop_all_handles(span.into_u64(), self.tracker());
+        self.ids.drop_all_handles(span.into_u64(), self.layer_state());
     }
 
     pub(super) fn metadata(&self, span: &Id) -> Option<&'static Metadata<'static>> {
@@ -76,11 +76,11 @@ impl Standalone {
 // while code in a library needs a function call for it.
 impl Subscriber for Standalone {
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        self.tracker().filter.wants(metadata)
+        self.layer_state().filter.wants(metadata)
     }
 
     fn max_level_hint(&self) -> Option<LevelFilter> {
-        Some(self.tracker().filter.max_level())
+        Some(self.layer_state().filter.max_level())
     }
 
     #[inline(always)]
@@ -91,31 +91,31 @@ impl Subscriber for Standalone {
             attrs.parent().map(Id::into_u64).filter(|&span| self.ids.add_child(span))
         };
         let span = self.ids.open(attrs.metadata(), parent.unwrap_or(0));
-        self.tracker().open(attrs, span.get(), self.ids);
+        self.layer_state().open(attrs, span.get(), self.ids);
         Id::from_non_zero_u64(span)
     }
 
     fn record(&self, span: &Id, values: &Record<'_>) {
-        self.tracker().record(span.into_u64(), values, self.ids);
+        self.layer_state().record(span.into_u64(), values, self.ids);
     }
 
     fn record_follows_from(&self, span: &Id, follows: &Id) {
-        self.tracker().follows_from(|| [span, follows].map(Id::into_u64));
+        self.layer_state().follows_from(|| [span, follows].map(Id::into_u64));
     }
 
     fn event(&self, event: &Event<'_>) {
-        self.tracker().event(event, Id::into_u64);
+        self.layer_state().event(event, Id::into_u64);
     }
 
     #[inline]
     fn enter(&self, span: &Id) {
         entered::push(span.into_u64());
-        self.tracker().enter(span.into_u64(), self.ids);
+        self.layer_state().enter(span.into_u64(), self.ids);
     }
 
     #[inline]
     fn exit(&self, span: &Id) {
-        self.tracker().exit(span.into_u64());
+        self.layer_state().exit(span.into_u64());
         entered::remove(span.into_u64());
     }
 
@@ -126,7 +126,7 @@ impl Subscriber for Standalone {
 
     #[inline]
     fn try_close(&self, span: Id) -> bool {
-        self.ids.drop_handle(span.into_u64(), self.tracker())
+        self.ids.drop_handle(span.into_u64(), self.layer_state())
     }
 
     fn current_span(&self) -> Current {

@@ -5,15 +5,16 @@
 //! details from its slot.
 
 use super::Thread;
-use crate::layer::hooks::Spans;
+use crate::layer::hooks::SpanLookup;
 use crate::layer::pending::Given;
-use crate::layer::slots::Slot;
+use crate::layer::slots::SpanSlot;
 use crate::record::SeriesId;
 use crate::record::timeline::{Entry, Kind, SpanKey};
 
 /// A call that is ending.
 pub(super) struct EndedCall {
-    /// It is `Wait` for a span that was never entered, `Entry` if it was entered once, and else `Call`.
+    /// `Wait` for a span that was never entered, `Entry` for one that was entered once, and
+    /// otherwise `Call`.
     pub(super) kind: Kind,
     pub(super) start: u64,
     pub(super) end: u64,
@@ -36,7 +37,7 @@ impl<'a> Thread<'a> {
     pub(in crate::layer) fn end_call(&mut self, id: u64, leaves_parent: bool) {
         let Some(slot) = self.slot(id) else { return };
         self.count_call(id, slot, || false);
-        self.hand_in(slot);
+        self.add_pending_to_series(slot);
         if leaves_parent {
             if slot.inherited().is_none() {
                 let (inherited, stream_choice) = self.inherit_from_parent(slot);
@@ -50,11 +51,11 @@ impl<'a> Thread<'a> {
     /// Ends a span's call if that is still in flight, and frees its slot. It returns the id of the
     /// span's parent if this close may make the parent close too.
     #[inline(always)]
-    pub(in crate::layer) fn close(&mut self, id: u64, spans: &impl Spans) -> Option<u64> {
+    pub(in crate::layer) fn close(&mut self, id: u64, spans: &impl SpanLookup) -> Option<u64> {
         let slot = self.slot(id)?;
         self.count_call(id, slot, || spans.is_closed_by_a_child(id));
         if !slot.state().is_empty() {
-            self.hand_in(slot);
+            self.add_pending_to_series(slot);
             self.add_memory(slot, |thread| thread.cells_of(slot).series);
             slot.empty();
         }
@@ -62,7 +63,7 @@ impl<'a> Thread<'a> {
         slot.close(id);
         if self.innermost_span() == id {
             // The span is closing while it is entered, so its guard was forgotten. Drop its frame.
-            self.refresh();
+            self.refresh_frames();
         }
         (parent != 0 && parent != self.innermost_span()).then_some(parent)
     }
@@ -70,7 +71,12 @@ impl<'a> Thread<'a> {
     /// Adds a span's call to the totals and to the flight recorder, if it has one that is to be
     /// counted.
     #[inline]
-    fn count_call(&mut self, id: u64, slot: &'a Slot, is_closed_by_a_child: impl FnOnce() -> bool) {
+    fn count_call(
+        &mut self,
+        id: u64,
+        slot: &'a SpanSlot,
+        is_closed_by_a_child: impl FnOnce() -> bool,
+    ) {
         let call = self.ended_call(slot, is_closed_by_a_child);
         // This comes first, so that no snapshot has the call both in flight and in the totals.
         slot.call.stop_counting();
@@ -93,7 +99,7 @@ impl<'a> Thread<'a> {
     #[inline]
     fn ended_call(
         &self,
-        slot: &Slot,
+        slot: &SpanSlot,
         is_closed_by_a_child: impl FnOnce() -> bool,
     ) -> Option<EndedCall> {
         let (now, last_exit) =
@@ -111,10 +117,10 @@ impl<'a> Thread<'a> {
 
     /// Adds a span's pending quantities and its uncounted error to the series that the span would
     /// be counted in now.
-    fn hand_in(&mut self, slot: &Slot) {
+    fn add_pending_to_series(&mut self, slot: &SpanSlot) {
         if slot.state().has_quantities() {
             slot.pending.take_all(|given, at, amount| {
-                if self.control.enabled || given == Given::Waiting {
+                if self.control.enabled || given == Given::WaitingForLabel {
                     let series = self.cells_of(slot).series;
                     self.add_quantity(series, at, amount);
                 }

@@ -1,7 +1,7 @@
 //! Begins and ends the entries that are counted. Both `fast.rs` and `general.rs` lead here.
 
 use super::{Frame, Inheritance, Thread};
-use crate::layer::slots::{Slot, State};
+use crate::layer::slots::{SlotState, SpanSlot};
 use crate::record::{Cells, SeriesCells};
 
 impl<'a> Thread<'a> {
@@ -10,8 +10,8 @@ impl<'a> Thread<'a> {
     pub(super) fn begin(
         &mut self,
         id: u64,
-        slot: &'a Slot,
-        state: State,
+        slot: &'a SpanSlot,
+        state: SlotState,
         from: Inheritance,
         cells: Cells<'a>,
         began_in_a_panic: bool,
@@ -26,11 +26,11 @@ impl<'a> Thread<'a> {
         self.frames.push(Frame { from, is_counted: true, began_in_a_panic, ..frame });
         let top = self.frames.last_mut()?;
         slot.set_inherited(from.inherited);
-        if self.has_tool || state.has_extras() || self.timer.may_time(from.stream_choice) {
-            self.begin_in_sources();
+        if self.has_nvtx_tool || state.has_extras() || self.timer.may_time(from.stream_choice) {
+            self.begin_nvtx_gpu_metrics();
         } else {
             let start = top.start_clock(&self.recorder.clock);
-            self.note_move(|_| start);
+            self.update_history(|_| start);
         }
         Some(())
     }
@@ -86,12 +86,12 @@ impl<'a> Thread<'a> {
         let frame = &self.frames[level];
         let Frame { slot, cells: Cells { series, .. }, start, key, has_failed, .. } = *frame;
         if self.needs_repair(frame, now) {
-            self.record_in_general(level, is_outermost, now);
+            self.record_repaired_host_time(level, is_outermost, now);
         } else {
             series.record_host(is_outermost, now - start, now);
         }
         if key != 0 {
-            self.end_in_sources(level, Some(now));
+            self.end_nvtx_gpu_metrics(level, Some(now));
         }
         if is_outermost && self.has_timeline() {
             self.consider_entry(level, now, now.saturating_sub(start));

@@ -11,7 +11,7 @@
 
 use super::{Inheritance, Thread};
 use crate::layer::cache::ShortChange;
-use crate::layer::slots::{IGNORED, Sharing, Slot};
+use crate::layer::slots::{IGNORED, Sharing, SpanSlot};
 
 impl Thread<'_> {
     /// Sets a span's label or name, if the thread has lately set the same value on a span like it.
@@ -37,7 +37,7 @@ impl Thread<'_> {
         if state.variant() == IGNORED {
             return Some(());
         }
-        if !self.counts_plainly || !state.inherits_plainly() || std::thread::panicking() {
+        if !self.may_enter_fast || !state.inherits_plainly() || std::thread::panicking() {
             return None;
         }
         let is_full = self.is_full();
@@ -54,8 +54,8 @@ impl Thread<'_> {
 
     /// What a spawned task inherits from a parent that has been entered, and has no extras.
     #[inline(always)]
-    fn inherit_from_parent_fast(&self, slot: &Slot) -> Option<Inheritance> {
-        let parent = self.tracker.slots.get(slot.parent_id())?;
+    fn inherit_from_parent_fast(&self, slot: &SpanSlot) -> Option<Inheritance> {
+        let parent = self.layer_state.slots.get(slot.parent_id())?;
         let (inherited, state) = (parent.inherited()?, parent.state());
         if state.has_extras() {
             return None;

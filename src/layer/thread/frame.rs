@@ -2,7 +2,7 @@
 
 use super::inherit::Inheritance;
 use crate::base::clock::Clock;
-use crate::layer::slots::Slot;
+use crate::layer::slots::SpanSlot;
 use crate::record::{Cells, VariantId};
 
 /// An entry of a span that has not exited yet, on its thread's stack.
@@ -10,7 +10,7 @@ use crate::record::{Cells, VariantId};
 pub(super) struct Frame<'a> {
     /// The span's id.
     pub(super) id: u64,
-    pub(super) slot: &'a Slot,
+    pub(super) slot: &'a SpanSlot,
     /// The span's name and own labels when `cells` was chosen.
     pub(super) variant: VariantId,
     /// Where the entry is counted. If it began while the profiler was disabled, this is
@@ -45,7 +45,7 @@ impl<'a> Frame<'a> {
     #[inline(always)]
     pub(super) fn uncounted(
         id: u64,
-        slot: &'a Slot,
+        slot: &'a SpanSlot,
         variant: VariantId,
         cells: Cells<'a>,
         self_ns_before: u64,

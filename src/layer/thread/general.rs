@@ -23,14 +23,14 @@ impl Thread<'_> {
         parent: Parent,
     ) -> Option<u32> {
         let callsite = self.cache.callsite(metadata);
-        self.slot = self.tracker.slots.table.at(id);
+        self.slot = self.layer_state.slots.table.at(id);
         // We may have missed the close of the slot's previous span, if `reload` took the layer out
         // for a while.
         if !self.slot.state().is_empty() {
             self.slot.empty();
         }
         self.slot.open(id, callsite.variant, parent);
-        callsite.plan_to_read
+        callsite.callsite_to_read
     }
 
     /// Sets a span's label or name. `text` is `value`, formatted.
@@ -111,7 +111,7 @@ impl Thread<'_> {
             if slot.state().has_quantities() {
                 slot.pending.discard();
             }
-            self.note_move(|thread| thread.recorder.clock.now());
+            self.update_history(|thread| thread.recorder.clock.now());
         } else if slot.variant() == top.variant {
             let now = self.recorder.clock.now();
             let top = &self.frames[level];
@@ -119,7 +119,7 @@ impl Thread<'_> {
             let self_ns = now.saturating_sub(top.start).saturating_sub(children_ns);
             self.finish(level, now, self_ns);
             self.frames.truncate(level);
-            self.note_move(|_| now);
+            self.update_history(|_| now);
         } else {
             return None;
         }

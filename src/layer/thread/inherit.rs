@@ -9,7 +9,7 @@
 
 use super::{Frame, Thread};
 use crate::gpu::StreamChoice;
-use crate::layer::slots::{Slot, State};
+use crate::layer::slots::{SlotState, SpanSlot};
 use crate::record::{Cells, Inherited, StreamLabels};
 
 /// All that an entry gets from the entries or spans around it.
@@ -21,7 +21,7 @@ pub(super) struct Inheritance {
     pub(super) stream_choice: StreamChoice,
     pub(super) stream_labels: Option<StreamLabels>,
     /// Whether all this comes from the frame below, rather than from the span's parent.
-    pub(super) is_stacked: bool,
+    pub(super) is_from_frame_below: bool,
 }
 
 impl Inheritance {
@@ -32,7 +32,7 @@ impl Inheritance {
             inherited: Inherited::NOTHING,
             stream_choice: StreamChoice(0),
             stream_labels: None,
-            is_stacked: false,
+            is_from_frame_below: false,
         }
     }
 }
@@ -43,14 +43,19 @@ impl Frame<'_> {
     pub(super) fn pass_on(&mut self) -> Inheritance {
         self.has_children = true;
         let (inherited, stream_choice) = (self.cells.place.for_children, self.from.stream_choice);
-        Inheritance { inherited, stream_choice, stream_labels: None, is_stacked: true }
+        Inheritance { inherited, stream_choice, stream_labels: None, is_from_frame_below: true }
     }
 }
 
 impl<'a> Thread<'a> {
     /// What an entry of a span inherits at `level` of the stack.
     #[inline(always)]
-    pub(super) fn inherit(&mut self, slot: &Slot, state: State, level: usize) -> Inheritance {
+    pub(super) fn inherit(
+        &mut self,
+        slot: &SpanSlot,
+        state: SlotState,
+        level: usize,
+    ) -> Inheritance {
         let mut from = Inheritance::nothing();
         match self.frames[..level].last_mut() {
             Some(below) if !state.has_named_parent() || slot.parent_id() == below.id => {
@@ -71,13 +76,13 @@ impl<'a> Thread<'a> {
     }
 
     #[inline(never)]
-    pub(super) fn inherit_from_parent(&mut self, slot: &Slot) -> (Inherited, StreamChoice) {
+    pub(super) fn inherit_from_parent(&mut self, slot: &SpanSlot) -> (Inherited, StreamChoice) {
         let mut place = |inherited, variant| self.cache.cells(inherited, variant).place;
-        self.tracker.slots.inherited_from_parent(slot, &mut place)
+        self.layer_state.slots.inherited_from_parent(slot, &mut place)
     }
 
     /// The cells in which a span would be counted now, even if it has never been entered.
-    pub(super) fn cells_of(&mut self, slot: &Slot) -> Cells<'a> {
+    pub(super) fn cells_of(&mut self, slot: &SpanSlot) -> Cells<'a> {
         let inherited = slot.inherited().unwrap_or_else(|| self.inherit_from_parent(slot).0);
         self.cache.cells(inherited, slot.variant())
     }

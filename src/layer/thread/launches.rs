@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use super::{Frame, Thread};
-use crate::layer::{Tracker, local};
+use crate::layer::{LayerState, local};
 use crate::record::Place;
 use crate::record::kernels::idle::Whereabouts;
 use crate::record::kernels::{LaunchSite, Origin};
@@ -28,14 +28,14 @@ impl<'a> Thread<'a> {
     /// Adds to the thread's history, if it keeps one. Call it after every change of the innermost
     /// entry. `when` gives the time of that change, and runs only if there is a history.
     #[inline(always)]
-    pub(super) fn note_move(&mut self, when: impl FnOnce(&Self) -> u64) {
+    pub(super) fn update_history(&mut self, when: impl FnOnce(&Self) -> u64) {
         if self.history.is_some() {
             self.write_history(when(self));
         }
     }
 
-    pub(super) fn note_move_now(&mut self) {
-        self.note_move(|thread| thread.recorder.clock.now());
+    pub(super) fn update_history_now(&mut self) {
+        self.update_history(|thread| thread.recorder.clock.now());
     }
 
     #[inline(never)]
@@ -78,7 +78,7 @@ impl<'a> Thread<'a> {
     }
 }
 
-impl Tracker {
+impl LayerState {
     /// Where and when the calling thread is launching work: its innermost entry, and the time. It
     /// returns `None` during one of our own hooks.
     #[inline]
@@ -99,7 +99,7 @@ impl Tracker {
 }
 
 #[cfg(feature = "kernels")]
-impl crate::gpu::kernels::SpanStack for Arc<Tracker> {
+impl crate::gpu::kernels::SpanStack for Arc<LayerState> {
     fn site(&self) -> Option<LaunchSite> {
         self.launch_site()
     }

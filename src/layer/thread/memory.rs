@@ -6,7 +6,7 @@
 use foldhash::HashSet;
 
 use super::Thread;
-use crate::layer::slots::{IGNORED, Slot};
+use crate::layer::slots::{IGNORED, SpanSlot};
 use crate::record::SeriesCells;
 use crate::record::instruments::Accounts;
 use crate::snapshot::MemoryUse;
@@ -39,12 +39,13 @@ impl<'a> Thread<'a> {
     /// on the stack, down to the first that inherits from its span's parent, as a stolen job or a
     /// spawned task does, and then that span's ancestors.
     fn find_accounts(&mut self) -> Accounts {
-        let lowest = self.frames.iter().rposition(|frame| !frame.from.is_stacked).unwrap_or(0);
-        let (frames, slots) = (&self.frames[lowest..], &self.tracker.slots);
+        let lowest =
+            self.frames.iter().rposition(|frame| !frame.from.is_from_frame_below).unwrap_or(0);
+        let (frames, slots) = (&self.frames[lowest..], &self.layer_state.slots);
         let parents = frames.first().into_iter().flat_map(|frame| slots.ancestors(frame.slot));
         let live =
             frames.iter().rev().filter(|frame| frame.slot.is_of(frame.id)).map(|frame| frame.slot);
-        let slots: Vec<&Slot> = live.chain(parents).collect();
+        let slots: Vec<&SpanSlot> = live.chain(parents).collect();
 
         let (mut spans, mut series) = (HashSet::default(), HashSet::default());
         let mut accounts = Vec::new();
@@ -62,7 +63,7 @@ impl<'a> Thread<'a> {
     #[inline]
     pub(super) fn add_memory(
         &mut self,
-        slot: &Slot,
+        slot: &SpanSlot,
         series: impl FnOnce(&mut Self) -> &'a SeriesCells,
     ) {
         let Some(account) = slot.extras().and_then(|extras| extras.account()) else { return };

@@ -10,24 +10,24 @@ mod calls;
 mod entry;
 mod errors;
 mod fast;
-mod flight;
+mod flight_recorder;
 mod frame;
 mod general;
-mod hand_over;
 mod inherit;
 mod launches;
+mod long_calls;
 mod memory;
+mod nvtx_gpu_metrics;
 mod repair;
 mod scopes;
-mod sources;
 
 use tracing_core::Metadata;
 
 use self::frame::Frame;
 use self::inherit::Inheritance;
-use super::Tracker;
+use super::LayerState;
 use super::cache::Cache;
-use super::slots::Slot;
+use super::slots::SpanSlot;
 use crate::gpu;
 use crate::nvtx;
 use crate::record::kernels::idle;
@@ -44,27 +44,27 @@ pub(crate) struct Thread<'a> {
     epoch: Epoch,
     /// The slot that was used last. A span is usually made, entered, exited and closed in a row, so
     /// those four hooks look its slot up only once.
-    slot: &'a Slot,
+    slot: &'a SpanSlot,
     /// The entries that have not exited, the outermost first.
     frames: Vec<Frame<'a>>,
     /// The sum of the self times of all entries that have ended. How much it grows during an entry
     /// is the time of that entry's children.
     self_ns: u64,
-    tracker: &'a Tracker,
+    layer_state: &'a LayerState,
     recorder: &'a Recorder,
     /// The thread's share of the totals.
     shard: &'a Shard,
     /// Whether no filter hides any span from us, so that an empty stack means that the thread is in
     /// no span.
-    sees_all: bool,
+    sees_all_spans: bool,
     /// Whether a tool such as Nsight is attached.
-    has_tool: bool,
+    has_nvtx_tool: bool,
     /// Whether `enter_fast` may be used: the profiler is enabled, and entries get no labels from
     /// their streams.
-    counts_plainly: bool,
+    may_enter_fast: bool,
     control: Control,
     /// Host times that cannot be recorded until an outer entry has ended.
-    deferred: Vec<repair::Deferred<'a>>,
+    deferred: Vec<repair::DeferredHostTime<'a>>,
     timer: gpu::Timer<'a>,
     /// Writes to the flight recorder. It is `None` while that is off.
     writer: Option<RingWriter<'a>>,
@@ -91,23 +91,23 @@ pub(crate) struct Thread<'a> {
 }
 
 impl<'a> Thread<'a> {
-    pub(super) fn new(tracker: &'a Tracker) -> Self {
-        let recorder = &*tracker.recorder;
+    pub(super) fn new(layer_state: &'a LayerState) -> Self {
+        let recorder = &*layer_state.recorder;
         let (shard_number, shard) = recorder.take_shard();
         Self {
             epoch: Epoch::default(),
-            slot: &tracker.slots.vacant,
+            slot: &layer_state.slots.vacant,
             frames: Vec::new(),
             self_ns: 0,
-            tracker,
+            layer_state,
             recorder,
             shard,
-            sees_all: false,
-            has_tool: tracker.nvtx.is_some(),
-            counts_plainly: false,
+            sees_all_spans: false,
+            has_nvtx_tool: layer_state.nvtx.is_some(),
+            may_enter_fast: false,
             control: recorder.control(),
             deferred: Vec::new(),
-            timer: gpu::Timer::new(&tracker.gpu, recorder, shard),
+            timer: gpu::Timer::new(&layer_state.gpu, recorder, shard),
             writer: recorder.timeline().map(|timeline| timeline.writer(shard)),
             history: None,
             history_since_ns: None,
@@ -118,7 +118,7 @@ impl<'a> Thread<'a> {
             scopes: scopes::Scopes::default(),
             ranges: nvtx::Ranges::default(),
             last_accounts: None,
-            cache: Cache::new(tracker, shard),
+            cache: Cache::new(layer_state, shard),
         }
     }
 
@@ -146,7 +146,7 @@ impl<'a> Thread<'a> {
     /// is empty but the thread may be in a span that a filter hides from us.
     #[inline]
     pub(super) fn current_span(&self) -> Option<u64> {
-        self.frames.last().map(|top| top.id).or(self.sees_all.then_some(0))
+        self.frames.last().map(|top| top.id).or(self.sees_all_spans.then_some(0))
     }
 
     /// The span of the top frame, or zero if there is none.
@@ -163,17 +163,17 @@ impl<'a> Thread<'a> {
 
     /// The slot of a live span.
     #[inline(always)]
-    fn slot(&mut self, id: u64) -> Option<&'a Slot> {
+    fn slot(&mut self, id: u64) -> Option<&'a SpanSlot> {
         let used_last = self.slot;
         if used_last.is_of(id) {
             return Some(used_last);
         }
-        self.slot = self.tracker.slots.get(id)?;
+        self.slot = self.layer_state.slots.get(id)?;
         Some(self.slot)
     }
 
     /// A callsite's number, if it has fields that we read.
-    pub(super) fn plan_to_read(&mut self, metadata: &'static Metadata<'static>) -> Option<u32> {
-        self.cache.callsite(metadata).plan_to_read
+    pub(super) fn callsite_to_read(&mut self, metadata: &'static Metadata<'static>) -> Option<u32> {
+        self.cache.callsite(metadata).callsite_to_read
     }
 }

@@ -5,7 +5,7 @@
 //! and `set_filter`.
 
 use super::{Frame, Thread};
-use crate::layer::slots::{IGNORED, Slot};
+use crate::layer::slots::{IGNORED, SpanSlot};
 use crate::record::{Cells, Inherited, Place};
 use crate::snapshot::Loss;
 
@@ -26,7 +26,7 @@ const MAX_DEFERRED: usize = 256;
 /// record a label just before they return. The inner call then looks like the outermost of its new
 /// series, until the outer call gets the same label. So the inner call's time waits until the outer
 /// entry, at `outer_level`, has ended.
-pub(super) struct Deferred<'a> {
+pub(super) struct DeferredHostTime<'a> {
     cells: Cells<'a>,
     start: u64,
     end: u64,
@@ -45,7 +45,7 @@ impl<'a> Thread<'a> {
         }
         let control = self.recorder.control();
         self.shard.catch_up(control.clears);
-        self.claim_strays();
+        self.claim_unmatched_exits();
         if control.clears != self.control.clears {
             self.deferred.clear();
             self.scopes.clear(control.cleared_at);
@@ -58,16 +58,16 @@ impl<'a> Thread<'a> {
         }
         self.control = control;
         self.cache.follow_filter();
-        self.counts_plainly = control.enabled && !self.timer.has_stream_labels();
-        self.sees_all = self.tracker.sees_all();
-        self.refresh();
+        self.may_enter_fast = control.enabled && !self.timer.has_stream_labels();
+        self.sees_all_spans = self.layer_state.sees_all_spans();
+        self.refresh_frames();
         self.follow_history_switch();
     }
 
     /// Begins an entry that is not counted, because `set_filter` has turned its span's callsite off
     /// since the span was made. It gets a frame even so, for its exit to find.
     #[inline(never)]
-    pub(super) fn leave_out(&mut self, id: u64, slot: &'a Slot) {
+    pub(super) fn leave_out(&mut self, id: u64, slot: &'a SpanSlot) {
         slot.call.stop_counting();
         let frame = Frame::uncounted(id, slot, slot.variant(), self.cache.nowhere, self.self_ns);
         self.frames.push(Frame { is_left_out: true, ..frame });
@@ -75,11 +75,11 @@ impl<'a> Thread<'a> {
     }
 
     /// Gives up the entries whose guards were dropped on other threads.
-    fn claim_strays(&mut self) {
-        let has_strayed = |frame: &Frame<'_>| {
-            frame.slot.extras().is_some_and(|extras| extras.claim_stray(frame.start))
+    fn claim_unmatched_exits(&mut self) {
+        let has_exited_elsewhere = |frame: &Frame<'_>| {
+            frame.slot.extras().is_some_and(|extras| extras.claim_unmatched_exit(frame.start))
         };
-        while let Some(level) = self.frames.iter().position(has_strayed) {
+        while let Some(level) = self.frames.iter().position(has_exited_elsewhere) {
             self.claimed.truncate(MAX_CLAIMED - 1);
             self.claimed.insert(0, self.frames[level].id);
             self.abandon(level);
@@ -89,9 +89,9 @@ impl<'a> Thread<'a> {
     /// Applies the values that were just recorded on a span to its entries on this thread, and to
     /// the entries inside those.
     pub(in crate::layer) fn follow_record(&mut self, id: u64) {
-        self.follow_feeds(id);
+        self.apply_metric_options(id);
         if self.frames.iter().any(|frame| frame.id == id && frame.is_outdated()) {
-            self.refresh();
+            self.refresh_frames();
         }
     }
 
@@ -100,7 +100,7 @@ impl<'a> Thread<'a> {
     #[cold]
     #[inline(never)]
     pub(super) fn make_ready(&mut self) {
-        self.refresh();
+        self.refresh_frames();
         if self.frames.len() >= MAX_FRAMES {
             let now = self.recorder.clock.now();
             for level in (KEPT_FRAMES..self.frames.len()).rev() {
@@ -120,7 +120,7 @@ impl<'a> Thread<'a> {
     /// say that they are counted.
     #[cold]
     #[inline(never)]
-    pub(super) fn refresh(&mut self) {
+    pub(super) fn refresh_frames(&mut self) {
         let mut level = 0;
         while let Some(frame) = self.frames.get(level) {
             if frame.slot.is_of(frame.id) {
@@ -131,7 +131,7 @@ impl<'a> Thread<'a> {
             }
         }
         self.show_outermost_entries();
-        self.note_move_now();
+        self.update_history_now();
     }
 
     /// Works out again in which series and tree node the entry at `level` is counted, and moves it
@@ -155,7 +155,7 @@ impl<'a> Thread<'a> {
             self.frames[level] = new;
             return;
         }
-        if let Some(below) = self.frames[..level].last().filter(|_| old.from.is_stacked) {
+        if let Some(below) = self.frames[..level].last().filter(|_| old.from.is_from_frame_below) {
             let inherited = below.cells.place.for_children;
             let on_stream = |labels| self.cache.on_stream(inherited, labels);
             new.from.inherited = old.from.stream_labels.map_or(inherited, on_stream);
@@ -218,7 +218,7 @@ impl<'a> Thread<'a> {
             return;
         };
         let now = self.recorder.clock.now();
-        self.refresh();
+        self.refresh_frames();
         if let Some(level) = self.frames.iter().rposition(|frame| frame.id == id) {
             self.exit_at(level, now);
             self.show_outermost_entries();
@@ -236,10 +236,10 @@ impl<'a> Thread<'a> {
         }
         if let Some(at) = self.claimed.iter().position(|&claimed| claimed == id) {
             self.claimed.remove(at);
-            extras.add_stray(None);
+            extras.add_unmatched_exit(None);
         } else {
             self.count(Loss::UnmatchedExits);
-            extras.add_stray(Some(now));
+            extras.add_unmatched_exit(Some(now));
         }
         // This makes the thread that has the entry claim the exit at its next hook.
         self.recorder.advance_epoch();
@@ -281,7 +281,7 @@ impl<'a> Thread<'a> {
     /// Removes a frame whose exit will never come, without counting it.
     fn abandon(&mut self, level: usize) {
         if self.frames[level].is_counted {
-            self.end_in_sources(level, None);
+            self.end_nvtx_gpu_metrics(level, None);
             self.frames[level].leave();
             self.shard.count(Loss::EntriesAbandoned);
         }
@@ -292,10 +292,10 @@ impl<'a> Thread<'a> {
     fn remove(&mut self, level: usize) {
         self.frames.remove(level);
         if let Some(above) = self.frames.get_mut(level) {
-            above.from.is_stacked = false;
+            above.from.is_from_frame_below = false;
         }
         self.settle_deferred();
-        self.note_move_now();
+        self.update_history_now();
     }
 
     /// Records the host time of the entry at `level`, or defers it, if the entry is the outermost
@@ -303,7 +303,7 @@ impl<'a> Thread<'a> {
     /// are dropped, since its own time includes them. No time is recorded if the clock ran
     /// backwards during the entry.
     #[cold]
-    pub(super) fn record_in_general(&mut self, level: usize, is_outermost: bool, now: u64) {
+    pub(super) fn record_repaired_host_time(&mut self, level: usize, is_outermost: bool, now: u64) {
         let Frame { cells, start, relabeled_inside, .. } = self.frames[level];
         let head_start = if is_outermost { cells.series.head_start.take() } else { 0 };
         let Some(ns) = now.checked_sub(start) else {
@@ -320,7 +320,13 @@ impl<'a> Thread<'a> {
         match relabeled_inside {
             Some(outer) if self.deferred.len() < MAX_DEFERRED => {
                 let outer_level = outer.into();
-                self.deferred.push(Deferred { cells, start, end: now, host_ns, outer_level });
+                self.deferred.push(DeferredHostTime {
+                    cells,
+                    start,
+                    end: now,
+                    host_ns,
+                    outer_level,
+                });
             }
             _ => cells.series.record_host(true, host_ns, now),
         }

@@ -5,13 +5,13 @@
 //! innermost scope that names any metric names this one, and its active time is the part of its
 //! self time that is outside every wait.
 
-use crate::layer::feeds::Feeds;
+use crate::layer::metric_options::MetricOptions;
 use crate::record::Shard;
 
 /// The times so far of a metric that the thread is inside. They are added to the totals when the
 /// metric's outermost scope ends.
 #[derive(Clone, Copy, Default)]
-struct Inside {
+struct OpenMetric {
     /// How many open scopes name the metric.
     depth: u32,
     /// When the outermost of those scopes began.
@@ -24,14 +24,14 @@ struct Scope {
     /// The key of its frame or guard.
     key: u64,
     began: u64,
-    feeds: Feeds,
+    metric_options: MetricOptions,
 }
 
 #[derive(Default)]
 pub(super) struct Scopes {
     stack: Vec<Scope>,
     /// The state of each metric, by its number.
-    inside: Vec<Inside>,
+    by_metric: Vec<OpenMetric>,
     /// How many of the open scopes are waits.
     waits: u32,
     /// When the stack last changed.
@@ -39,8 +39,8 @@ pub(super) struct Scopes {
 }
 
 impl Scopes {
-    pub(super) fn get(&self, key: u64) -> Option<&Feeds> {
-        self.stack.iter().rfind(|scope| scope.key == key).map(|scope| &scope.feeds)
+    pub(super) fn get(&self, key: u64) -> Option<&MetricOptions> {
+        self.stack.iter().rfind(|scope| scope.key == key).map(|scope| &scope.metric_options)
     }
 
     /// Whether the thread is inside a `gpu.wait`.
@@ -52,19 +52,18 @@ impl Scopes {
     /// Adds the time since the last change to the metrics of the innermost scope that names any.
     fn charge(&mut self, now: u64) {
         let ns = now.saturating_sub(std::mem::replace(&mut self.changed_at, now));
-        let innermost = self.stack.iter().rfind(|scope| !scope.feeds.metrics.is_empty());
-        for &metric in innermost.iter().flat_map(|scope| &scope.feeds.metrics) {
-            let inside = &mut self.inside[metric as usize];
-            inside.self_ns = inside.self_ns.saturating_add(ns);
-            inside.active_ns =
-                inside.active_ns.saturating_add(if self.waits == 0 { ns } else { 0 });
+        let innermost = self.stack.iter().rfind(|scope| !scope.metric_options.metrics.is_empty());
+        for &metric in innermost.iter().flat_map(|scope| &scope.metric_options.metrics) {
+            let open = &mut self.by_metric[metric as usize];
+            open.self_ns = open.self_ns.saturating_add(ns);
+            open.active_ns = open.active_ns.saturating_add(if self.waits == 0 { ns } else { 0 });
         }
     }
 
-    pub(super) fn push(&mut self, key: u64, feeds: Feeds, now: u64) {
+    pub(super) fn push(&mut self, key: u64, metric_options: MetricOptions, now: u64) {
         self.charge(now);
-        self.begin(&feeds, now);
-        self.stack.push(Scope { key, began: now, feeds });
+        self.begin(&metric_options, now);
+        self.stack.push(Scope { key, began: now, metric_options });
     }
 
     /// Ends a scope, which need not be the innermost. If `now` is `None`, its end is unknown, and
@@ -74,8 +73,8 @@ impl Scopes {
             if let Some(now) = now {
                 self.charge(now);
             }
-            let feeds = self.stack.remove(at).feeds;
-            self.end(&feeds, now, shard);
+            let metric_options = self.stack.remove(at).metric_options;
+            self.end(&metric_options, now, shard);
         }
     }
 
@@ -85,7 +84,7 @@ impl Scopes {
     pub(super) fn replace(
         &mut self,
         key: u64,
-        feeds: Feeds,
+        metric_options: MetricOptions,
         now: u64,
         is_inside: impl Fn(u64, u64) -> bool,
         shard: &Shard,
@@ -93,38 +92,40 @@ impl Scopes {
         self.charge(now);
         // Begin the new metrics before ending the old, so that a metric which is in both goes on
         // unbroken.
-        self.begin(&feeds, now);
+        self.begin(&metric_options, now);
         if let Some(scope) = self.stack.iter_mut().rfind(|scope| scope.key == key) {
-            let old = std::mem::replace(&mut scope.feeds, feeds);
+            let old = std::mem::replace(&mut scope.metric_options, metric_options);
             self.end(&old, Some(now), shard);
             return;
         }
         let outside = self.stack.iter().rposition(|scope| !is_inside(scope.key, scope.began));
-        self.stack.insert(outside.map_or(0, |at| at + 1), Scope { key, began: now, feeds });
+        self.stack
+            .insert(outside.map_or(0, |at| at + 1), Scope { key, began: now, metric_options });
     }
 
-    fn begin(&mut self, feeds: &Feeds, now: u64) {
-        self.waits += u32::from(feeds.is_wait);
-        for &metric in &feeds.metrics {
-            self.inside.resize(self.inside.len().max(metric as usize + 1), Inside::default());
-            let inside = &mut self.inside[metric as usize];
-            if inside.depth == 0 {
-                *inside = Inside { since: now, ..Inside::default() };
+    fn begin(&mut self, metric_options: &MetricOptions, now: u64) {
+        self.waits += u32::from(metric_options.is_wait);
+        for &metric in &metric_options.metrics {
+            self.by_metric
+                .resize(self.by_metric.len().max(metric as usize + 1), OpenMetric::default());
+            let open = &mut self.by_metric[metric as usize];
+            if open.depth == 0 {
+                *open = OpenMetric { since: now, ..OpenMetric::default() };
             }
-            inside.depth += 1;
+            open.depth += 1;
         }
     }
 
-    fn end(&mut self, feeds: &Feeds, now: Option<u64>, shard: &Shard) {
-        self.waits -= u32::from(feeds.is_wait);
-        for &metric in &feeds.metrics {
-            let inside = &mut self.inside[metric as usize];
-            inside.depth -= 1;
-            if let (0, Some(now)) = (inside.depth, now) {
-                let (cells, host_ns) = (shard.metrics.at(metric), now.saturating_sub(inside.since));
+    fn end(&mut self, metric_options: &MetricOptions, now: Option<u64>, shard: &Shard) {
+        self.waits -= u32::from(metric_options.is_wait);
+        for &metric in &metric_options.metrics {
+            let open = &mut self.by_metric[metric as usize];
+            open.depth -= 1;
+            if let (0, Some(now)) = (open.depth, now) {
+                let (cells, host_ns) = (shard.metrics.at(metric), now.saturating_sub(open.since));
                 cells.host_ns.add(host_ns);
-                cells.self_ns.add(inside.self_ns.min(host_ns));
-                cells.active_ns.add(inside.active_ns.min(host_ns));
+                cells.self_ns.add(open.self_ns.min(host_ns));
+                cells.active_ns.add(open.active_ns.min(host_ns));
                 cells.entries.add(1);
             }
         }
@@ -134,9 +135,12 @@ impl Scopes {
     /// own start.
     pub(super) fn clear(&mut self, at: u64) {
         self.changed_at = self.changed_at.max(at);
-        for inside in &mut self.inside {
-            *inside =
-                Inside { depth: inside.depth, since: inside.since.max(at), ..Inside::default() };
+        for open in &mut self.by_metric {
+            *open = OpenMetric {
+                depth: open.depth,
+                since: open.since.max(at),
+                ..OpenMetric::default()
+            };
         }
     }
 }

@@ -55,7 +55,7 @@ impl Joined {
 impl<L: Layer<Registry>> Beside<L> {
     pub(super) fn current(&self) -> Current {
         let theirs = self.app.layers().current_span();
-        let reads_fields = |metadata| self.ours.tracker().reads_fields_of(metadata);
+        let reads_fields = |metadata| self.ours.layer_state().reads_fields_of(metadata);
         let matters = |span: &Entered| span.hidden_as.is_none() || reads_fields(span.metadata);
         let Some(Entered { hidden_as: Some(id), metadata: hidden, .. }) =
             self.ours.entered().find(matters)
@@ -89,7 +89,7 @@ impl<L: Layer<Registry>> Beside<L> {
             let mut spans = hidden.into_iter().chain([(self.find(visible).ours, own)]);
             match spans.find(|&(_, metadata)| declares(metadata)) {
                 Some((span, metadata)) => give(metadata, &|values| self.ours.record(&span, values)),
-                None => self.ours.tracker().recorder.count(Loss::ValuesRefused),
+                None => self.ours.layer_state().recorder.count(Loss::ValuesRefused),
             }
         }));
     }

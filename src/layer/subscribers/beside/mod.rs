@@ -12,9 +12,9 @@ mod current;
 mod each_value;
 mod interest;
 mod log_bridge;
+mod placeholders;
 mod registry;
 mod root_event;
-mod seats;
 
 use std::any::TypeId;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -25,8 +25,8 @@ use tracing_core::{Dispatch, Event, Interest, LevelFilter, Metadata, Subscriber}
 use tracing_subscriber::{Layer, Registry};
 
 use self::interest::Interests;
+use self::placeholders::Placeholders;
 use self::registry::{App, as_the_registry, is_the_registry_calling};
-use self::seats::Seats;
 use super::ids::Ids;
 use super::{GpuLayer, Standalone};
 use crate::base::threads::is_unprofiled;
@@ -36,14 +36,14 @@ pub(crate) struct Beside<L> {
     app: App<L>,
     ours: Standalone,
     interests: Interests,
-    links: SpanTable<Link>,
-    seats: Seats,
+    id_mappings: SpanTable<IdMapping>,
+    placeholders: Placeholders,
     joined: current::Joined,
 }
 
 /// Maps the id by which the program knows a span, which is the `Registry`'s, to our own id for it.
 #[derive(Default)]
-struct Link {
+struct IdMapping {
     id: AtomicU64,
     ours: AtomicU64,
     is_hidden: AtomicBool,
@@ -57,13 +57,13 @@ struct Found {
 
 impl<L: Layer<Registry>> Beside<L> {
     pub(crate) fn new(ours: GpuLayer, theirs: L) -> Self {
-        let interests = Interests::new(ours.tracker.filter.clone());
+        let interests = Interests::new(ours.layer_state.filter.clone());
         Self {
             app: App::new(theirs),
             ours: Standalone::new(ours),
             interests,
-            links: SpanTable::default(),
-            seats: Seats::default(),
+            id_mappings: SpanTable::default(),
+            placeholders: Placeholders::default(),
             joined: current::Joined::default(),
         }
     }
@@ -82,10 +82,10 @@ impl<L: Layer<Registry>> Beside<L> {
     #[inline]
     fn find(&self, span: &Id) -> Found {
         let id = span.into_u64();
-        match self.links.get(id).filter(|link| link.id.load(Acquire) == id) {
-            Some(link) => Found {
-                ours: Id::from_u64(link.ours.load(Relaxed)),
-                is_hidden: link.is_hidden.load(Relaxed),
+        match self.id_mappings.get(id).filter(|mapping| mapping.id.load(Acquire) == id) {
+            Some(mapping) => Found {
+                ours: Id::from_u64(mapping.ours.load(Relaxed)),
+                is_hidden: mapping.is_hidden.load(Relaxed),
             },
             None => Found { ours: span.clone(), is_hidden: Ids::is_ours(id) },
         }
@@ -97,17 +97,17 @@ impl<L: Layer<Registry>> Beside<L> {
     fn find_parent(&self, parent: &Id) -> Found {
         let found = self.find(parent);
         if found.is_hidden {
-            self.seats.start_renewing();
+            self.placeholders.start_renewing();
         }
         found
     }
 
     #[inline]
-    fn link(&self, span: &Id, Found { ours, is_hidden }: Found) {
-        let link = self.links.at(span.into_u64());
-        link.ours.store(ours.into_u64(), Relaxed);
-        link.is_hidden.store(is_hidden, Relaxed);
-        link.id.store(span.into_u64(), Release);
+    fn map_id(&self, span: &Id, Found { ours, is_hidden }: Found) {
+        let mapping = self.id_mappings.at(span.into_u64());
+        mapping.ours.store(ours.into_u64(), Relaxed);
+        mapping.is_hidden.store(is_hidden, Relaxed);
+        mapping.id.store(span.into_u64(), Release);
     }
 
     fn new_visible_span(&self, attrs: &Attributes<'_>, parent: Option<&Found>) -> Id {
@@ -134,7 +134,7 @@ impl<L: Layer<Registry>> Beside<L> {
         if has_ended {
             // Children may keep the span in the `Registry` until our id has been reused for another
             // span. So map it to an id that finds nothing among ours.
-            self.links.at(span.into_u64()).ours.store(span.into_u64(), Relaxed);
+            self.id_mappings.at(span.into_u64()).ours.store(span.into_u64(), Relaxed);
         }
         let is_closed = self.app.try_close(span);
         if is_closed && !has_ended {
@@ -171,9 +171,9 @@ impl<L: Layer<Registry>> Subscriber for Beside<L> {
         let with_our_parent =
             parent.map(|found| Attributes::child_of(found.ours, metadata, values));
         let ours = self.ours.new_span(with_our_parent.as_ref().unwrap_or(attrs));
-        let seat = || self.ours.hide(&ours, |used| self.seats.next(&self.app, used));
-        let Some(id) = visible.or_else(seat) else { return ours };
-        self.link(&id, Found { ours, is_hidden });
+        let placeholder = || self.ours.hide(&ours, |used| self.placeholders.next(&self.app, used));
+        let Some(id) = visible.or_else(placeholder) else { return ours };
+        self.map_id(&id, Found { ours, is_hidden });
         id
     }
 
@@ -199,9 +199,9 @@ impl<L: Layer<Registry>> Subscriber for Beside<L> {
         if !found.is_hidden && !followed.is_hidden {
             as_the_registry(|| self.app.layers().record_follows_from(span, follows));
         }
-        self.ours.tracker().follows_from(|| {
+        self.ours.layer_state().follows_from(|| {
             if followed.is_hidden {
-                self.seats.start_renewing();
+                self.placeholders.start_renewing();
             }
             [found.ours.into_u64(), followed.ours.into_u64()]
         });
@@ -224,7 +224,7 @@ impl<L: Layer<Registry>> Subscriber for Beside<L> {
                 _ => log(event),
             }
         }
-        self.ours.tracker().event(event, |parent| self.find_parent(parent).ours.into_u64());
+        self.ours.layer_state().event(event, |parent| self.find_parent(parent).ours.into_u64());
     }
 
     // Our layer is entered last and exited first, so that the other layers' work is not in the
@@ -268,7 +268,7 @@ impl<L: Layer<Registry>> Subscriber for Beside<L> {
             return Some(std::ptr::from_ref(self).cast());
         }
         if App::<L>::has_spans_as(id) {
-            self.seats.start_renewing();
+            self.placeholders.start_renewing();
         }
         // SAFETY: the pointer is into the application's subscriber, which lives as long as we do.
         unsafe { self.app.layers().downcast_raw(id) }

@@ -23,10 +23,10 @@ pub(super) struct App<L> {
 /// Whether a thread has storage in the `Registry`. The `Registry` keeps storage for each thread
 /// that makes or closes a span there, and panics once 4,096 live threads have some.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Standing {
+pub(super) enum RegistryStorage {
     /// The thread has no such storage.
-    New,
-    Known,
+    Absent,
+    Present,
     /// The thread is ending. Its storage may have been destroyed, and a new span would then panic.
     Ending,
 }
@@ -39,13 +39,13 @@ struct ThreadEnd;
 
 impl Drop for ThreadEnd {
     fn drop(&mut self) {
-        STANDING.set(Standing::Ending);
+        REGISTRY_STORAGE.set(RegistryStorage::Ending);
         KNOWN_THREADS.fetch_sub(1, Relaxed);
     }
 }
 
 thread_local! {
-    static STANDING: Cell<Standing> = const { Cell::new(Standing::New) };
+    static REGISTRY_STORAGE: Cell<RegistryStorage> = const { Cell::new(RegistryStorage::Absent) };
     /// This is first used just after the `Registry`'s thread-local storage is, and so is destroyed
     /// just before that storage.
     static THREAD_END: ThreadEnd = const { ThreadEnd };
@@ -53,8 +53,8 @@ thread_local! {
 }
 
 #[inline]
-pub(super) fn standing() -> Standing {
-    STANDING.get()
+pub(super) fn registry_storage() -> RegistryStorage {
+    REGISTRY_STORAGE.get()
 }
 
 pub(super) fn known_threads() -> usize {
@@ -91,8 +91,8 @@ pub(super) fn is_the_registry_calling() -> bool {
 /// a span there.
 #[inline]
 fn note_use() {
-    if STANDING.get() == Standing::New {
-        STANDING.set(Standing::Known);
+    if REGISTRY_STORAGE.get() == RegistryStorage::Absent {
+        REGISTRY_STORAGE.set(RegistryStorage::Present);
         KNOWN_THREADS.fetch_add(1, Relaxed);
         THREAD_END.with(|_| ());
     }

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use foldhash::{HashMap, HashSet};
 
 use super::Call;
-use crate::layer::Tracker;
+use crate::layer::LayerState;
 use crate::record::SeriesId;
 
 /// The spans that the threads are in.
@@ -17,8 +17,8 @@ pub(super) struct Stacks {
 }
 
 impl Stacks {
-    pub(super) fn read(tracker: &Tracker) -> Self {
-        let stacks = tracker.recorder.open_stacks();
+    pub(super) fn read(layer_state: &LayerState) -> Self {
+        let stacks = layer_state.recorder.open_stacks();
         let mut positions = HashMap::default();
         for (at, stack) in stacks.iter().enumerate() {
             for (level, &(span, _)) in stack.iter().enumerate() {
@@ -40,7 +40,7 @@ impl Stacks {
     }
 }
 
-impl Tracker {
+impl LayerState {
     /// For each of the `calls`, the series of the spans from it down to its deepest descendant in
     /// flight. The spans that a thread has entered inside a call count too, even if they are not
     /// its descendants, since a stored span is no child of the call that enters it.

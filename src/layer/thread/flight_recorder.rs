@@ -4,7 +4,7 @@ use arrayvec::ArrayVec;
 
 use super::Thread;
 use super::calls::EndedCall;
-use crate::layer::slots::{IGNORED, Slot};
+use crate::layer::slots::{IGNORED, SpanSlot};
 use crate::record::SeriesId;
 use crate::record::timeline::{Ancestor, Details, Entry, Kind, MAX_ANCESTORS, SpanKey, Tail};
 
@@ -44,7 +44,7 @@ impl<'a> Thread<'a> {
     /// `is_in_parent` says that the span has no parent or was entered directly inside it, so that a
     /// reader needs no list of its ancestors.
     #[inline(never)]
-    fn write_in_full(&mut self, slot: &Slot, mut entry: Entry, key: u64, is_in_parent: bool) {
+    fn write_in_full(&mut self, slot: &SpanSlot, mut entry: Entry, key: u64, is_in_parent: bool) {
         if key != 0 && self.timer.is_timing(key) {
             entry.kind = Kind::Timed;
         }
@@ -62,7 +62,7 @@ impl<'a> Thread<'a> {
     pub(super) fn write_call(
         &mut self,
         id: u64,
-        slot: &'a Slot,
+        slot: &'a SpanSlot,
         series: SeriesId,
         ended: &EndedCall,
     ) {
@@ -71,7 +71,7 @@ impl<'a> Thread<'a> {
             // A stall may have held this wait up. The stall's report then names the request that
             // was waiting, for which it needs the ancestors' series and details.
             let ancestors = self.lineage(slot.parent_id());
-            self.tracker.slots.copy_inherited_details(slot, &mut details);
+            self.layer_state.slots.copy_inherited_details(slot, &mut details);
             self.write_with(&call, &ancestors, &details, call.end_ns);
         } else {
             slot.copy_details(&mut details);
@@ -82,7 +82,7 @@ impl<'a> Thread<'a> {
     /// Records that the span `id` follows from the span `follows`. If `follows` has closed, the
     /// link is only counted.
     pub(in crate::layer) fn link(&mut self, id: u64, follows: u64) {
-        let slots = &self.tracker.slots;
+        let slots = &self.layer_state.slots;
         let known = |id: u64| slots.get(id).filter(|slot| slot.variant() != IGNORED);
         let Some(slot) = known(id).filter(|_| self.control.enabled) else { return };
         let end_ns = self.recorder.clock.now();
@@ -103,14 +103,14 @@ impl<'a> Thread<'a> {
     }
 
     /// A span's ancestors, without their series.
-    fn ancestor_keys(&self, slot: &Slot) -> Ancestors {
-        let ids = self.tracker.slots.ancestor_ids(slot).take(MAX_ANCESTORS);
+    fn ancestor_keys(&self, slot: &SpanSlot) -> Ancestors {
+        let ids = self.layer_state.slots.ancestor_ids(slot).take(MAX_ANCESTORS);
         ids.map(|id| SpanKey::of(id).0.into()).collect()
     }
 
     /// A span and its ancestors, each with its series.
     fn lineage(&mut self, mut id: u64) -> Ancestors {
-        let (slots, mut words) = (&self.tracker.slots, Ancestors::new());
+        let (slots, mut words) = (&self.layer_state.slots, Ancestors::new());
         while let Some(slot) = slots.get(id).filter(|_| id != 0 && !words.is_full()) {
             let (span, series) = (SpanKey::of(id), self.cells_of(slot).place.series);
             words.push(Ancestor { span, series, has_details: slot.has_details() }.word());

@@ -7,7 +7,7 @@
 use super::Thread;
 use super::calls::EndedCall;
 use super::frame::Frame;
-use crate::layer::slots::Slot;
+use crate::layer::slots::SpanSlot;
 use crate::record::Cells;
 use crate::record::timeline::{Around, Details, Entry, Kind, LengthKind, LinkRange, LongCall};
 use crate::record::timeline::{MAX_ANCESTORS, SHORTEST_KEPT_NS, SpanKey};
@@ -55,7 +55,13 @@ impl Thread<'_> {
     /// The same as `consider_entry`, for a wait that was never entered or a call that had several
     /// entries.
     #[inline(never)]
-    pub(super) fn consider_call(&self, id: u64, slot: &Slot, cells: Cells<'_>, ended: &EndedCall) {
+    pub(super) fn consider_call(
+        &self,
+        id: u64,
+        slot: &SpanSlot,
+        cells: Cells<'_>,
+        ended: &EndedCall,
+    ) {
         let entry = ended.as_record(id, cells.place.series);
         let recent_average_ns =
             cells.series.recent_average[LengthKind::Lifetime as usize].add(entry.ns);
@@ -81,7 +87,7 @@ impl Thread<'_> {
         &self,
         entry: Entry,
         recent_average_ns: Option<f64>,
-        slot: &Slot,
+        slot: &SpanSlot,
         below: &[Frame<'_>],
         complete: impl FnOnce(&mut LongCall),
     ) {
@@ -106,7 +112,7 @@ impl Thread<'_> {
             return;
         }
 
-        let (slots, mut details) = (&self.tracker.slots, Details::new());
+        let (slots, mut details) = (&self.layer_state.slots, Details::new());
         slot.copy_details(&mut details);
         for frame in below.iter().rev().take(MAX_FRAMES_READ) {
             frame.slot.copy_details(&mut details);

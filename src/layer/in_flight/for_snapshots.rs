@@ -2,11 +2,11 @@
 
 use foldhash::{HashMap, HashSet};
 
-use super::stuck::Judge;
-use super::whereabouts::Stacks;
+use super::paths::Stacks;
+use super::stuck::StuckJudge;
 use super::{Call, Stage};
 use crate::base::sync::lock;
-use crate::layer::Tracker;
+use crate::layer::LayerState;
 use crate::record::SeriesId;
 use crate::record::timeline::named_details;
 use crate::snapshot::{Identity, MAX_OPEN_CALLS_PER_SERIES, OpenCall, Series, Snapshot};
@@ -28,12 +28,12 @@ pub(super) struct Listed<'a> {
     pub(super) is_stuck: bool,
 }
 
-impl Tracker {
+impl LayerState {
     /// Adds the calls in flight to a snapshot that has the totals. The caller must have the guard
     /// of `Recorder::hold_still`.
     pub(crate) fn add_calls_in_flight(&self, snapshot: &mut Snapshot) {
         let stacks = Stacks::read(self);
-        let mut judge = Judge::new(self, &stacks, &snapshot.spans);
+        let mut judge = StuckJudge::new(self, &stacks, &snapshot.spans);
         let mut tallies: HashMap<SeriesId, Tally<'_>> = HashMap::default();
         for call in self.calls_in_flight() {
             let listed = Listed { call, is_stuck: judge.is_stuck(&call) };
@@ -79,7 +79,7 @@ impl Tracker {
         &self,
         listed: &[Listed<'_>],
         stacks: &Stacks,
-        judge: &mut Judge<'_>,
+        judge: &mut StuckJudge<'_>,
     ) -> Vec<OpenCall> {
         let recorder = &self.recorder;
         let ids = HashSet::from_iter(listed.iter().map(|listed| listed.call.id));

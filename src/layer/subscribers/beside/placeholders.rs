@@ -16,7 +16,9 @@ use tracing_core::span::Id;
 use tracing_core::{Callsite, Interest, Kind, Level, Metadata, metadata};
 use tracing_subscriber::{Layer, Registry};
 
-use super::registry::{App, Standing, is_the_registry_calling, known_threads, standing};
+use super::registry::{
+    App, RegistryStorage, is_the_registry_calling, known_threads, registry_storage,
+};
 use crate::base::sync::lock;
 
 const BATCH: usize = 512;
@@ -31,22 +33,22 @@ const MAX_THREADS_TO_RENEW: usize = 1024;
 const MAX_THREADS_TO_FILL: usize = 4000;
 
 /// The callsite of every placeholder. It is never registered.
-struct Seat;
+struct PlaceholderCallsite;
 
-static SEAT: Metadata<'static> = metadata! {
+static PLACEHOLDER: Metadata<'static> = metadata! {
     name: "(a span that is off)",
     target: "tracing_gpu",
     level: Level::TRACE,
     fields: &[],
-    callsite: &Seat,
+    callsite: &PlaceholderCallsite,
     kind: Kind::SPAN,
 };
 
-impl Callsite for Seat {
+impl Callsite for PlaceholderCallsite {
     fn set_interest(&self, _: Interest) {}
 
     fn metadata(&self) -> &Metadata<'_> {
-        &SEAT
+        &PLACEHOLDER
     }
 }
 
@@ -57,13 +59,13 @@ thread_local! {
 }
 
 #[derive(Default)]
-pub(super) struct Seats {
+pub(super) struct Placeholders {
     unused: Mutex<Vec<Id>>,
     /// Whether a used placeholder is closed and replaced by a new one, instead of being reused.
     are_renewed: AtomicBool,
 }
 
-impl Seats {
+impl Placeholders {
     /// Stops reusing placeholders, so that each serves only one span from now on. Call it when the
     /// program shows that it could notice the reuse: it may leave data in a span's extensions, or
     /// keep an id after its span has closed.
@@ -91,7 +93,7 @@ impl Seats {
         }
         let mut unused = lock(&self.unused);
         if unused.len() <= RESERVE && may_use_the_registry(MAX_THREADS_TO_FILL) {
-            unused.extend((0..BATCH).map_while(|_| app.new_unseen(&SEAT)));
+            unused.extend((0..BATCH).map_while(|_| app.new_unseen(&PLACEHOLDER)));
         }
         IS_TAKING.set(false);
         unused.pop()
@@ -101,10 +103,10 @@ impl Seats {
 /// Whether the calling thread may make or close spans in the `Registry`, if that is to have no more
 /// than `max_threads` threads.
 fn may_use_the_registry(max_threads: usize) -> bool {
-    match standing() {
-        Standing::Known => true,
-        Standing::New => known_threads() < max_threads,
-        Standing::Ending => false,
+    match registry_storage() {
+        RegistryStorage::Present => true,
+        RegistryStorage::Absent => known_threads() < max_threads,
+        RegistryStorage::Ending => false,
     }
 }
 
@@ -116,7 +118,7 @@ fn renew<L: Layer<Registry>>(app: &App<L>, used: Id) -> Id {
     if !may_use_the_registry(MAX_THREADS_TO_RENEW) || is_the_registry_calling() || IS_TAKING.get() {
         return used;
     }
-    let Some(new) = app.new_unseen(&SEAT) else { return used };
+    let Some(new) = app.new_unseen(&PLACEHOLDER) else { return used };
     app.close_unseen(used);
     new
 }

@@ -11,24 +11,24 @@ use crate::record::instruments::{MAX_METRICS_PER_SCOPE, MetricList, Metrics};
 
 /// The metrics that a span or a metric guard adds its time to, and whether that time is a wait.
 #[derive(Clone, Default, PartialEq)]
-pub(crate) struct Feeds {
+pub(crate) struct MetricOptions {
     pub(crate) metrics: MetricList,
     pub(crate) is_wait: bool,
 }
 
-impl Feeds {
+impl MetricOptions {
     pub(crate) fn is_empty(&self) -> bool {
         self.metrics.is_empty() && !self.is_wait
     }
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Field {
+pub(super) enum MetricField {
     Metrics,
     Wait,
 }
 
-impl Field {
+impl MetricField {
     pub(super) fn named(name: &str) -> Option<Self> {
         match name {
             "gpu.metrics" => Some(Self::Metrics),
@@ -40,7 +40,7 @@ impl Field {
 
 /// A span's [`MetricOptions`], stored so that any thread may read and write them with no lock.
 #[derive(Default)]
-pub(super) struct SpanFeeds {
+pub(super) struct SpanMetricOptions {
     len: AtomicUsize,
     metrics: [AtomicU32; MAX_METRICS_PER_SCOPE],
     is_wait: AtomicBool,
@@ -49,9 +49,9 @@ pub(super) struct SpanFeeds {
     wait_began: AtomicU64,
 }
 
-impl SpanFeeds {
+impl SpanMetricOptions {
     /// The span's options, without the metrics whose level is off.
-    pub(super) fn get(&self, all: &Metrics) -> Feeds {
+    pub(super) fn get(&self, all: &Metrics) -> MetricOptions {
         let mut metrics = MetricList::new();
         for metric in
             self.metrics.iter().take(self.len.load(Acquire)).map(|metric| metric.load(Relaxed))
@@ -62,17 +62,24 @@ impl SpanFeeds {
                 metrics.push(metric);
             }
         }
-        Feeds { metrics, is_wait: self.is_wait.load(Relaxed) }
+        MetricOptions { metrics, is_wait: self.is_wait.load(Relaxed) }
     }
 
     /// Applies the value of one field. It returns `None` if the value cannot be used.
-    pub(super) fn set(&self, recorder: &Recorder, field: Field, value: Value<'_>) -> Option<()> {
+    pub(super) fn set(
+        &self,
+        recorder: &Recorder,
+        field: MetricField,
+        value: Value<'_>,
+    ) -> Option<()> {
         let metrics = |names: &str| recorder.instruments.metrics.parse(recorder, names);
         match (field, value) {
-            (Field::Wait, _) => self.set_wait(recorder, value.read(|text| text.parse().ok())?),
+            (MetricField::Wait, _) => {
+                self.set_wait(recorder, value.read(|text| text.parse().ok())?)
+            }
             // Text is parsed where it is, since a list of names may be too long for a `Bounded`.
-            (Field::Metrics, Value::Text(names)) => self.set_metrics(&metrics(names)?),
-            (Field::Metrics, _) => {
+            (MetricField::Metrics, Value::Text(names)) => self.set_metrics(&metrics(names)?),
+            (MetricField::Metrics, _) => {
                 let mut names = Bounded::default();
                 // A list that was cut short is refused, since its last name would be a wrong one.
                 if !value.write(&mut names) || names.was_cut() {
