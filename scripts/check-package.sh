@@ -34,5 +34,6 @@ try from-package --path "$desk/package"
 try from-git --git "file://$checkout"
 
 cargo install --quiet --debug --path "$desk/package" --features cli --root "$desk"
-"$desk/bin/tracing-gpu" report "$desk/from-package.json" "$desk/from-git.json" | tee "$desk/report.txt"
+"$desk/bin/tracing-gpu" report "$desk/from-package.json" "$desk/from-git.json" >"$desk/report.txt"
+cat "$desk/report.txt"
 grep -q '^forward phase=prefill  *2 ' "$desk/report.txt"

@@ -1,4 +1,4 @@
-//! The gate's rates on simulated runs. `docs/gate.md` has the table that these tests print.
+//! The gate's rates on simulated runs. `docs/gate.md` has some rows of the table that these tests print.
 
 use super::simulation::{CULPRITS, Clock, Regression, World};
 use super::{gate, verdict};
