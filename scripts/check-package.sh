@@ -10,9 +10,9 @@ trap 'rm -rf "$desk"' EXIT
 
 cargo package --locked --no-verify --allow-dirty
 package="$CARGO_TARGET_DIR/package/tracing-gpu-$(cargo pkgid | sed 's/.*[#@]//').crate"
-# The source and the manual take 500 kB, so a picture or a test file that slips in shows.
-if [ "$(wc -c <"$package")" -gt 550000 ]; then
-    echo "The package is over 550 kB." >&2
+# The source and the manual take about 780 kB, so a large picture or test file that slips in shows.
+if [ "$(wc -c <"$package")" -gt 880000 ]; then
+    echo "The package is over 880 kB." >&2
     exit 1
 fi
 mkdir "$desk/package"

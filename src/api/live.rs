@@ -28,9 +28,9 @@ impl Builder {
     /// a free port.
     ///
     /// Anyone who can connect may read `/metrics`. If you set a [token](Self::token), every other
-    /// route needs it. If you set none, a client on this machine may read everything but the
-    /// [details](Self::detail). The process then generates a token for the details, and prints an
-    /// [address](Profiler::page_address) that logs a browser in with it.
+    /// route needs it. If you set none, a client on loopback may read everything but the
+    /// [details](Self::detail). If you have named any details, the process generates a token for
+    /// them, and prints an [address](Profiler::page_address) that logs a browser in with it.
     ///
     /// ```
     /// let profiler = tracing_gpu::builder().listen("0").init()?;

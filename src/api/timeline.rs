@@ -85,8 +85,9 @@ impl Builder {
     }
 
     /// Calls `callback` for each stall, which is a call that took far longer than is usual for its
-    /// span. It gets the stalls that the report would show, usually about half a second after their
-    /// end, so that you can log them before the process dies. It is also called once for each call
+    /// span. It gets the stalls that the report would show, so that you can log them before the
+    /// process dies. That is usually within a second of their end, but can be up to 10 s later if
+    /// another stall or a change of load may yet explain them. It is also called once for each call
     /// that becomes [stuck](crate::OpenCall::is_stuck), with [`is_finished`](SlowCall::is_finished)
     /// false.
     ///

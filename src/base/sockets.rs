@@ -10,7 +10,8 @@ use tokio::net::TcpListener;
 /// Marks an element of `DESCRIPTORS` that holds no descriptor.
 const FREE: i32 = -1;
 
-/// The sockets' descriptors. A process with more listeners than this leaves the rest open in a child.
+/// The sockets' descriptors. A process with more listeners than this leaves the rest open in a
+/// child.
 #[cfg(unix)]
 static DESCRIPTORS: [AtomicI32; 16] = [const { AtomicI32::new(FREE) }; 16];
 

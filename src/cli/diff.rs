@@ -12,8 +12,8 @@ const USAGE: &str = "tracing-gpu diff [OPTIONS] --old <FILE>... --new <FILE>...
 
 /// Compare old and new runs, and exit with 1 if a span is slower or the runs did different work
 ///
-/// A change is judged against the noise between runs, so give three runs a side or more. With one run
-/// a side, a doubling fails, and a small change is inconclusive.
+/// A change is judged against the noise between runs, so give three runs a side or more. With one
+/// run a side, a doubling fails, and a small change is inconclusive.
 ///
 /// For a job with several ranks, merge each run first: tracing-gpu report run/*.json -o run.json
 #[derive(clap::Args)]

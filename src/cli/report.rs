@@ -18,7 +18,8 @@ use crate::snapshot::{KernelKind, MAX_JSON_BYTES, Series, Snapshot};
 /// Merge snapshots, such as those of a job's ranks, and report on them
 #[derive(clap::Args)]
 pub(super) struct ReportArguments {
-    /// Snapshots, as TRACING_GPU_REPORT=run-{rank}.json writes them; `-` is standard input, and http://HOST:PORT a running process
+    /// Snapshots, as TRACING_GPU_REPORT=run-{rank}.json writes them; `-` is standard input, and
+    /// http://HOST:PORT a running process
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// Of running processes, report on only about this much of the recent past, such as 60s
@@ -39,7 +40,8 @@ pub(super) struct ReportArguments {
     /// Show only the first N spans
     #[arg(long, value_name = "N")]
     top: Option<NonZeroUsize>,
-    /// Show only spans with this text in their name, their target or a `label=value`; if repeated, all must match
+    /// Show only spans with this text in their name, their target or a `label=value`; if repeated,
+    /// all must match
     #[arg(long, value_name = "TEXT")]
     filter: Vec<String>,
     /// Fold no rows and shorten no names

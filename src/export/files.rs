@@ -27,9 +27,9 @@ pub(crate) struct ReportFiles {
 struct Writer {
     files: Vec<ReportFile>,
     dump_timeline: DumpTimeline,
-    /// The `Snapshot::sequence_key` of the snapshot that the files hold, which is higher for a later
-    /// snapshot. The ticker and `flush` can race, and an earlier snapshot must not replace a later
-    /// one.
+    /// The `Snapshot::sequence_key` of the snapshot that the files hold, which is higher for a
+    /// later snapshot. The ticker and `flush` can race, and an earlier snapshot must not replace a
+    /// later one.
     written: Mutex<(u64, u64)>,
 }
 

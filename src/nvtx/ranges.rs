@@ -58,8 +58,8 @@ impl OpenIntervals {
     }
 }
 
-/// A start/end range, which ends when it is dropped, on any thread, unless [`AttachedTool::finish`] has
-/// ended it already.
+/// A start/end range, which ends when it is dropped, on any thread, unless [`AttachedTool::finish`]
+/// has ended it already.
 pub(crate) struct Interval(Arc<OpenIntervals>, RangeId);
 
 impl Interval {

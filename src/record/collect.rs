@@ -51,7 +51,8 @@ impl Recorder {
             let (_, start) = open.outermost().filter(|&(span, start)| will_exit(span, start))?;
             Some(now.saturating_sub(start.max(control.cleared_at)))
         };
-        // An entry stays open across a clear, so this reads every shard, and not just the current ones.
+        // An entry stays open across a clear, so this reads every shard, and not just the current
+        // ones.
         for (_, shard) in self.shards.iter() {
             sums.add_open_entries(shard, time_so_far);
         }

@@ -63,7 +63,7 @@ const PARTLY_TIMED: &str =
 
 const ESTIMATED: &str = "~ An estimate, which adds the entries that sampling left out.";
 
-const FROM_A_LATER_RELEASE: &str = "a later release of tracing-gpu wrote this, and counted losses \
+pub(crate) const FROM_A_LATER_RELEASE: &str = "a later release of tracing-gpu wrote this, and counted losses \
     that this release does not know; use a newer one to see them";
 
 /// The header and each error message are shortened to this many columns.

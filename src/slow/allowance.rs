@@ -1,8 +1,8 @@
 //! Limits the work of explaining slow calls to a small share of a core.
 //!
 //! Work is counted in records read from the flight recorder, and not in processor time, and the
-//! allowance refills by the profiler's clock. So the same calls are explained on a busy machine as on
-//! an idle one. A slow call is kept whether or not there was allowance left to explain it.
+//! allowance refills by the profiler's clock. So the same calls are explained on a busy machine as
+//! on an idle one. A slow call is kept whether or not there was allowance left to explain it.
 
 /// A token bucket of the records that may be read.
 pub(super) struct Allowance {
@@ -20,8 +20,8 @@ impl Allowance {
         Self::new(4e5, 4e6)
     }
 
-    /// The allowance for the other kept calls, such as the longest of each series. It is separate so
-    /// that those calls never use up the allowance for stalls.
+    /// The allowance for the other kept calls, such as the longest of each series. It is separate
+    /// so that those calls never use up the allowance for stalls.
     pub(super) fn for_other_calls() -> Self {
         Self::new(5e4, 1e6)
     }

@@ -1,5 +1,5 @@
-//! Sends each group of stalls to the application's `on_slow_call`, once, when no more is to be learnt
-//! about it. It also sends each call that has become stuck.
+//! Sends each group of stalls to the application's `on_slow_call`, once, when no more is to be
+//! learnt about it. It also sends each call that has become stuck.
 
 use foldhash::HashSet;
 
@@ -13,8 +13,8 @@ use crate::layer::LayerState;
 use crate::record::Recorder;
 use crate::record::timeline::{Kind, Peers};
 
-/// The longest that a stall is held back while it may yet turn out to be the victim of another stall,
-/// or the start of a change of load.
+/// The longest that a stall is held back while it may yet turn out to be the victim of another
+/// stall, or the start of a change of load.
 const MAX_HOLD_BACK_NS: u64 = 10_000_000_000;
 
 #[derive(Default)]
@@ -31,11 +31,11 @@ impl Announcer {
         Self { callback, ..Self::default() }
     }
 
-    /// Announces the groups of stalls that are complete, or every group if `is_last` says that there
-    /// will be no later chance.
+    /// Announces the groups of stalls that are complete, or every group if `is_last` says that
+    /// there will be no later chance.
     ///
-    /// It then dismisses the groups that were only held up by another, and the least important groups
-    /// if there are too many. So it must run even if there is no callback.
+    /// It then dismisses the groups that were only held up by another, and the least important
+    /// groups if there are too many. So it must run even if there is no callback.
     pub(super) fn announce_stalls(
         &mut self,
         reviewer: &mut Reviewer,
@@ -51,8 +51,8 @@ impl Announcer {
             .map(|one| one.call.peers())
             .collect();
         let is_ready = |one: &KeptCall| {
-            // A request may time out while the batch that it waits for is still stalled. The request
-            // can be seen to be a victim only after that batch has ended.
+            // A request may time out while the batch that it waits for is still stalled. The
+            // request can be seen to be a victim only after that batch has ended.
             let entry = &one.call.entry;
             let may_be_a_victim =
                 entry.kind != Kind::Entry && overdue_since_ns.is_some_and(|ns| ns < entry.end_ns);
@@ -88,7 +88,8 @@ impl Announcer {
         }
     }
 
-    /// Sends one `SlowCall` for each group to the callback, if there is one, in the order of their ends.
+    /// Sends one `SlowCall` for each group to the callback, if there is one, in the order of their
+    /// ends.
     fn send(&mut self, mut groups: Vec<&StallGroup>, kept: &mut [KeptCall], recorder: &Recorder) {
         let Some(callback) = &self.callback else { return };
         if groups.is_empty() {

@@ -12,15 +12,16 @@ use crate::record::timeline::{LengthKind, Peers};
 use crate::record::{Recorder, SeriesId};
 use crate::snapshot::Distribution;
 
-/// The number of calls in a full window. The recent calls are the last whole window and the one that
-/// is filling. A young series has shorter windows, so that it soon forgets its warm-up.
+/// The number of calls in a full window. The recent calls are the last whole window and the one
+/// that is filling. A young series has shorter windows, so that it soon forgets its warm-up.
 pub(super) const WINDOW: u64 = 2000;
 const SHORTEST_WINDOW: u64 = 400;
 /// The calls that a series needs before its limit is reliable. A limit from fewer calls is still
 /// falling fast, so the hooks do not use it to filter calls.
 const CALLS_FOR_A_RELIABLE_LIMIT: u64 = 200;
 
-/// The baselines of all series. A series may have two: one of its entries, and one of its whole calls.
+/// The baselines of all series. A series may have two: one of its entries, and one of its whole
+/// calls.
 #[derive(Default)]
 pub(super) struct Baselines {
     all: HashMap<Peers, Baseline>,
@@ -57,7 +58,8 @@ impl Baselines {
         self.review += 1;
     }
 
-    /// Reads each series whose calls have doubled, or grown by a full window, since it was last read.
+    /// Reads each series whose calls have doubled, or grown by a full window, since it was last
+    /// read.
     pub(super) fn update_outdated(&mut self, recorder: &Recorder) {
         let Some(timeline) = recorder.timeline() else { return };
         for (peers, _) in timeline.inbox.all_series() {
@@ -88,8 +90,8 @@ impl Baselines {
         false
     }
 
-    /// Returns a series' baseline. If that lacks more calls than `max_missing_calls` allows, it reads
-    /// the histogram again first.
+    /// Returns a series' baseline. If that lacks more calls than `max_missing_calls` allows, it
+    /// reads the histogram again first.
     fn update(
         &mut self,
         recorder: &Recorder,
@@ -140,9 +142,9 @@ impl Baseline {
             self.window_starts[1].clone_from(all);
         }
         let recent = all.since(&self.window_starts[0]);
-        // Take a request that has one long poll and a hundred quick ones. The long poll is rare among
-        // the entries, but it is ordinary, since every request has one. So for the polls of futures,
-        // rarity is judged against the number of whole calls.
+        // Take a request that has one long poll and a hundred quick ones. The long poll is rare
+        // among the entries, but it is ordinary, since every request has one. So for the polls of
+        // futures, rarity is judged against the number of whole calls.
         let are_polls = length_kind == LengthKind::Entry && totals.closed_in_turn >= 10;
         let entries_per_call = if are_polls { totals.entries / totals.closed.max(1) } else { 1 };
         let whole_calls = recent.count() / entries_per_call.max(1);
@@ -157,18 +159,19 @@ impl Baseline {
             && let Some(limit_ns) = self.limit_ns
             && all.count() >= CALLS_FOR_A_RELIABLE_LIMIT
         {
-            // The hooks hand over a call as a possible stall only if it reaches this threshold. That
-            // is a quarter below the limit, which may fall a little before the next reading. It must
-            // not be much lower: the last long call before a fall in load would then be handed over,
-            // and be judged by the quick calls after it.
+            // The hooks hand over a call as a possible stall only if it reaches this threshold.
+            // That is a quarter below the limit, which may fall a little before the next reading.
+            // It must not be much lower: the last long call before a fall in load would then be
+            // handed over, and be judged by the quick calls after it.
             timeline.inbox.of_series(peers).set_threshold(limit_ns - limit_ns / 4);
         }
     }
 
     /// Whether a call that took `ns` is past the limit.
     ///
-    /// `recent_average_ns` is how long the calls just before it took on its thread, or zero to ignore them. If
-    /// they took over twice as long as usual, as in a warm-up, the limit grows in proportion.
+    /// `recent_average_ns` is how long the calls just before it took on its thread, or zero to
+    /// ignore them. If they took over twice as long as usual, as in a warm-up, the limit grows in
+    /// proportion.
     pub(super) fn is_past_limit(&self, ns: u64, recent_average_ns: u64) -> bool {
         let slowness = (recent_average_ns as f64 / (2 * self.usual_ns.max(1)) as f64).max(1.0);
         self.limit_ns.is_some_and(|limit_ns| ns as f64 >= limit_ns as f64 * slowness)

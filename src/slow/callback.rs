@@ -1,5 +1,5 @@
-//! Runs the application's `on_slow_call` function on a thread of its own, so that the search for slow
-//! calls goes on however long that function takes.
+//! Runs the application's `on_slow_call` function on a thread of its own, so that the search for
+//! slow calls goes on however long that function takes.
 
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -46,7 +46,8 @@ impl Callback {
         Ok(Self { calls, thread_end, thread: thread.thread().id(), recorder })
     }
 
-    /// Queues a call for the function. It never blocks: if the queue is full, the call is counted as lost.
+    /// Queues a call for the function. It never blocks: if the queue is full, the call is counted
+    /// as lost.
     pub(super) fn send(&self, call: SlowCall) {
         if self.calls.try_send(Box::new(call)).is_err() {
             self.recorder.count(Loss::SlowCallsUntold);

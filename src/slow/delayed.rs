@@ -22,8 +22,8 @@ use crate::record::{Recorder, SeriesId};
 
 /// How many delayed calls of each series have their details kept as examples.
 const MAX_EXAMPLES: usize = 3;
-/// The most delayed spans that are remembered for one stall. They are needed to tell whether another
-/// slow call waited for this stall.
+/// The most delayed spans that are remembered for one stall. They are needed to tell whether
+/// another slow call waited for this stall.
 const MAX_SPANS: usize = 4096;
 
 /// A span that may have waited for a stall.
@@ -55,7 +55,8 @@ pub(super) struct Delayed {
     pub(super) until_ns: u64,
     /// Whether jobs piled up in a queue during the stall, so that its thread had to catch up.
     pub(super) left_a_backlog: bool,
-    /// Whether the stall's aftermath was over when the calls were counted, so that no more will come.
+    /// Whether the stall's aftermath was over when the calls were counted, so that no more will
+    /// come.
     pub(super) is_final: bool,
 }
 
@@ -202,8 +203,8 @@ impl<'a> DelayCounter<'a> {
             } else {
                 0
             };
-            // A batch takes its jobs from the queue as it begins. Their waits end then, but the jobs
-            // are held up by the whole batch.
+            // A batch takes its jobs from the queue as it begins. Their waits end then, but the
+            // jobs are held up by the whole batch.
             let is_in_the_batch = wait.end_ns <= stall.start_ns() + stall.ns / 20;
             let is_behind_the_batch = || {
                 wait.end_ns >= stall.end_ns - stall.ns / 20
@@ -217,13 +218,13 @@ impl<'a> DelayCounter<'a> {
         }
     }
 
-    /// Counts the call that a waiting span belongs to. If the waiting span `queue` is in a `handler`,
-    /// which is in a `request`, which is in `main`, then that call is the request.
+    /// Counts the call that a waiting span belongs to. If the waiting span `queue` is in a
+    /// `handler`, which is in a `request`, which is in `main`, then that call is the request.
     fn add_waiter(&mut self, waiter: &Waiter, is_task: bool) {
         let mut lineage = &waiter.lineage[..];
         if let Some(shared) = lineage.iter().position(|one| self.stall.is_in(one.span)) {
-            // If the waiter is around the stall, or both are in the same request, then the waiter is
-            // not another call. A shared ancestor such as `main` does not count as a request.
+            // If the waiter is around the stall, or both are in the same request, then the waiter
+            // is not another call. A shared ancestor such as `main` does not count as a request.
             if shared == 0 || self.has_finished_calls(lineage[shared].series) {
                 return;
             }
@@ -242,8 +243,8 @@ impl<'a> DelayCounter<'a> {
     /// The index of the span in `lineage` that looks most like a request, or zero if none does.
     ///
     /// There are two signs. The stronger is that the span's series has finished calls, which `main`
-    /// has not. The weaker is that the span has details, such as an id. Of spans with the same signs,
-    /// the outermost wins.
+    /// has not. The weaker is that the span has details, such as an id. Of spans with the same
+    /// signs, the outermost wins.
     fn most_like_a_request(&mut self, lineage: &[Ancestor]) -> usize {
         const NO_SIGNS: (bool, bool) = (false, false);
         let (mut best_at, mut best_signs) = (0, NO_SIGNS);

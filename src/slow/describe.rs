@@ -110,14 +110,15 @@ impl<'a> Describer<'a> {
         Self { recorder, totals, usual: UsualTimes::new(totals, |id| callers.contains(id)), kept }
     }
 
-    /// Describes a group of stalls as one call. That is the group's representative, together with the
-    /// details, links and other findings of all the group's stalls.
+    /// Describes a group of stalls as one call. That is the group's representative, together with
+    /// the details, links and other findings of all the group's stalls.
     pub(super) fn describe_group(&self, group: &StallGroup) -> Option<SlowCall> {
         let representative = &self.kept[group.representative];
         let mut call = self.describe_call(representative, group.waited_for.is_none())?;
         call.waited_for = group.waited_for.and_then(|cause| self.kept[cause].number);
 
-        // A detail or the links that the representative lacks come from the longest stall that has them.
+        // A detail or the links that the representative lacks come from the longest stall that has
+        // them.
         let mut details = representative.details.clone();
         for stall in self.stalls_of(group).rev() {
             fill_details(&mut details, &stall.details);
@@ -139,8 +140,9 @@ impl<'a> Describer<'a> {
 
     /// Adds whether the thread was running or blocked, from one of the group's stalls.
     ///
-    /// The stall of the part that caused most of the extra time is preferred, since the thread may have
-    /// done other things in the rest of the call. Failing that, it is the stall that was watched longest.
+    /// The stall of the part that caused most of the extra time is preferred, since the thread may
+    /// have done other things in the rest of the call. Failing that, it is the stall that was
+    /// watched longest.
     fn add_thread_times(&self, call: &mut SlowCall, group: &StallGroup) {
         let main_cause = call.causes().first().map(|part| part.id.clone());
         let watched = self
@@ -156,8 +158,8 @@ impl<'a> Describer<'a> {
         }
     }
 
-    /// Adds the entries of other threads that may have caused the group, from its longest stall that
-    /// has any. An entry that is itself a stall of the group is left out.
+    /// Adds the entries of other threads that may have caused the group, from its longest stall
+    /// that has any. An entry that is itself a stall of the group is left out.
     fn add_meanwhile(&self, call: &mut SlowCall, group: &StallGroup) {
         let Some(source) = self.stalls_of(group).rfind(|stall| !stall.meanwhile.is_empty()) else {
             return;
@@ -194,9 +196,9 @@ impl<'a> Describer<'a> {
         delayed: &DelayedSeries,
         is_stall_async: bool,
     ) -> Option<DelayedCalls> {
-        // Say that a model stores one span for its encoder and one for its decoder, and enters them in
-        // turn. That looks like an executor polling two tasks. So fewer than three tasks are believed
-        // only if they or the stall are known to be async.
+        // Say that a model stores one span for its encoder and one for its decoder, and enters them
+        // in turn. That looks like an executor polling two tasks. So fewer than three tasks are
+        // believed only if they or the stall are known to be async.
         if delayed.are_tasks
             && delayed.calls < 3
             && !is_stall_async
@@ -221,8 +223,8 @@ impl<'a> Describer<'a> {
         self.series(series).is_some_and(Series::entries_are_polls)
     }
 
-    /// Describes one kept call, and marks it as a stall if `is_stall` says so. The result is `None` if
-    /// the call has no explanation or no number, or if the totals lack its series.
+    /// Describes one kept call, and marks it as a stall if `is_stall` says so. The result is `None`
+    /// if the call has no explanation or no number, or if the totals lack its series.
     pub(super) fn describe_call(&self, one: &KeptCall, is_stall: bool) -> Option<SlowCall> {
         let (entry, explanation) = (&one.call.entry, one.explanation.as_deref()?);
         let (series, is_entry) = (self.series(entry.series)?, entry.kind == Kind::Entry);
@@ -235,7 +237,8 @@ impl<'a> Describer<'a> {
             thread: one.call.thread.name(),
             start_unix_ns: one.end_unix_ns.saturating_sub(entry.ns),
             duration_ns: entry.ns,
-            // A stall shows the recent median that it was judged by. Other calls show that of all calls.
+            // A stall shows the recent median that it was judged by. Other calls show that of all
+            // calls.
             usual_ns: one.usual_ns.filter(|_| one.is_stall).or_else(|| usual_ns(lengths)),
             is_stall: Some(is_stall),
             is_finished: true,
@@ -256,8 +259,8 @@ impl<'a> Describer<'a> {
         Some(call)
     }
 
-    /// What an async call was awaiting: the innermost async child or wait whose own extra time is over
-    /// half of the call's. A single entry awaits nothing.
+    /// What an async call was awaiting: the innermost async child or wait whose own extra time is
+    /// over half of the call's. A single entry awaits nothing.
     fn awaited(&self, call: &SlowCall, explanation: &Explanation) -> Option<Identity> {
         if call.is_entry {
             return None;
@@ -270,14 +273,15 @@ impl<'a> Describer<'a> {
             let usual_ns = series.and_then(|series| usual_ns(&series.lifetime_distribution));
             child.ns.saturating_sub(usual_ns.unwrap_or(0)) > excess_ns / 2
         });
-        // The innermost child is the shortest. Of two that are equally long, the inner one ended first,
-        // so it comes later in the slices. `max_by_key` picks the last of equals, unlike `min_by_key`.
+        // The innermost child is the shortest. Of two that are equally long, the inner one ended
+        // first, so it comes later in the slices. `max_by_key` picks the last of equals, unlike
+        // `min_by_key`.
         let innermost = slow_children.max_by_key(|child| Reverse(child.ns))?;
         Some(self.recorder.identity(innermost.series))
     }
 
-    /// Adds the call's time by series, with what is usual for each. `series` is the call's own series,
-    /// and `calls` is how many calls that has had.
+    /// Adds the call's time by series, with what is usual for each. `series` is the call's own
+    /// series, and `calls` is how many calls that has had.
     fn add_parts(
         &self,
         call: &mut SlowCall,
@@ -325,8 +329,8 @@ impl<'a> Describer<'a> {
 
     /// Adds the spans that the span of `source` follows from.
     fn add_links(&self, call: &mut SlowCall, source: &KeptCall) {
-        // An entry with no links of its own carries those of an entry around it, so that its delayed
-        // calls can be counted. Those links are not listed as its own.
+        // An entry with no links of its own carries those of an entry around it, so that its
+        // delayed calls can be counted. Those links are not listed as its own.
         if source.call.links.span != source.call.entry.span {
             return;
         }
@@ -342,8 +346,8 @@ impl<'a> Describer<'a> {
         call.links_left_out = source.call.links.count.saturating_sub(call.links.len() as u64);
     }
 
-    /// Adds the tracks and the slices of the call's waterfall. Its parts must have been added first,
-    /// since each slice refers to one. `call_start_ns` is on the profiler's clock.
+    /// Adds the tracks and the slices of the call's waterfall. Its parts must have been added
+    /// first, since each slice refers to one. `call_start_ns` is on the profiler's clock.
     fn add_slices(&self, call: &mut SlowCall, call_start_ns: u64, explanation: &Explanation) {
         let on_host = explanation.slices.iter().map(|slice| {
             let track = match slice.entry.kind {
@@ -357,8 +361,8 @@ impl<'a> Describer<'a> {
             let track = WaterfallTrack::Stream(work.stream);
             Some((work.series, track, work.began.known_ns()?, work.ns))
         });
-        // This list runs parallel to the names in `call.tracks`. The names cannot be searched instead,
-        // because two threads may have the same name.
+        // This list runs parallel to the names in `call.tracks`. The names cannot be searched
+        // instead, because two threads may have the same name.
         let mut tracks: Vec<WaterfallTrack> = Vec::new();
         let mut part_indices: HashMap<SeriesId, Option<usize>> = HashMap::default();
         for (series, track, start_ns, ns) in on_host.chain(on_gpu) {

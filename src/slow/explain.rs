@@ -1,7 +1,7 @@
 //! Works out where a slow call's time went, from the records in the flight recorder's ring.
 //!
-//! The ring has a record of each finished entry, wait and async call, and a *lane* has the records of
-//! one thread. A record is a *member* of a call if it began during the call, and also
+//! The ring has a record of each finished entry, wait and async call, and a *lane* has the records
+//! of one thread. A record is a *member* of a call if it began during the call, and also
 //!
 //! - is one of the call's own entries,
 //! - names the call's span among its ancestors, or
@@ -25,7 +25,8 @@ use crate::record::timeline::{
     Direction, Entry, Kind, LongCall, ShardReader, SpanKey, Tail, ThreadName,
 };
 
-/// The most records that are read for one call, which is as many as a ring of the default size holds.
+/// The most records that are read for one call, which is as many as a ring of the default size
+/// holds.
 pub(super) const MAX_RECORDS: usize = 1 << 19;
 /// The most records that are read for one call once the allowance for reading has run out.
 pub(super) const FEW_RECORDS: usize = 1 << 12;
@@ -55,19 +56,19 @@ pub(super) struct Explanation {
     pub(super) other_ns: u64,
     /// The time for which the call's span was entered, and for which no records were found.
     pub(super) unexplained_ns: u64,
-    /// The length of the first stretch of the call for which other threads' records were overwritten
-    /// or not read. Children on other threads may be missing from that stretch.
+    /// The length of the first stretch of the call for which other threads' records were
+    /// overwritten or not read. Children on other threads may be missing from that stretch.
     pub(super) unseen_ns: u64,
     /// The threads that the members ran on. The thread that ended the call comes first.
     pub(super) threads: Vec<ThreadName>,
-    /// The longest members, which are drawn as the call's waterfall. An entry is no shorter than the
-    /// entries inside it, so the members around each slice are in the list too.
+    /// The longest members, which are drawn as the call's waterfall. An entry is no shorter than
+    /// the entries inside it, so the members around each slice are in the list too.
     pub(super) slices: Vec<Member>,
     /// The spans that the call follows from, in the order in which the links were made.
     pub(super) links: Vec<Waiter>,
     pub(super) gpu: GpuTimes,
-    /// The blocking calls that the members made to the CUDA driver, the longest first. Each pair of a
-    /// series and a function comes with its count and its time.
+    /// The blocking calls that the members made to the CUDA driver, the longest first. Each pair of
+    /// a series and a function comes with its count and its time.
     pub(super) driver_calls: Vec<((SeriesId, FunctionId), (u64, u64))>,
 }
 
@@ -84,12 +85,13 @@ pub(super) struct Part {
     pub(super) series: SeriesId,
     pub(super) entries: u64,
     pub(super) self_ns: u64,
-    /// The share of `self_ns` that passed outside the call's own entries: on other threads, or in a wait.
+    /// The share of `self_ns` that passed outside the call's own entries: on other threads, or in a
+    /// wait.
     pub(super) elsewhere_ns: u64,
     /// The summed length of the series' async calls, including the time between their polls.
     pub(super) calls_ns: Option<u64>,
-    /// The entries that ended within the call, and their self time. Only these are sure to be in the
-    /// series' totals, since an entry that outlasted the call may still be open.
+    /// The entries that ended within the call, and their self time. Only these are sure to be in
+    /// the series' totals, since an entry that outlasted the call may still be open.
     pub(super) finished: Tally,
 }
 
@@ -126,19 +128,21 @@ struct MemberSearch<'a> {
     driver_calls: HashMap<(SeriesId, FunctionId), (u64, u64)>,
     /// The long entries of other threads that are not members.
     overlapping: Vec<OverlappingEntry>,
-    /// The spans that were entered inside the call on its own thread. Their children on other threads
-    /// are members too, even if they do not name the call among their ancestors. That happens under a
-    /// span that the program made earlier and stored, since its parent is not its caller.
+    /// The spans that were entered inside the call on its own thread. Their children on other
+    /// threads are members too, even if they do not name the call among their ancestors. That
+    /// happens under a span that the program made earlier and stored, since its parent is not its
+    /// caller.
     own_spans: HashSet<SpanKey>,
-    /// The latest outermost member that was found in the current lane. The records inside it come next.
+    /// The latest outermost member that was found in the current lane. The records inside it come
+    /// next.
     current_outermost: Option<Member>,
     /// How many more records from the time of the call may be read.
     records_left: usize,
     records_read: usize,
 }
 
-/// Explains a call. It also returns the long entries that other threads ran during the call, and the
-/// cost of the search as a number of records.
+/// Explains a call. It also returns the long entries that other threads ran during the call, and
+/// the cost of the search as a number of records.
 pub(super) fn explain(
     layer_state: &LayerState,
     call: &LongCall,
@@ -255,8 +259,8 @@ impl<'a> MemberSearch<'a> {
         set_self_times_of_cut_entries(&mut self.members[first_member..]);
     }
 
-    /// Visits the entries of a thread that began before the call's end and are still open, as if they
-    /// had just exited. It returns the span and the start of each.
+    /// Visits the entries of a thread that began before the call's end and are still open, as if
+    /// they had just exited. It returns the span and the start of each.
     fn visit_open_entries(
         &mut self,
         layer_state: &LayerState,
@@ -269,8 +273,8 @@ impl<'a> MemberSearch<'a> {
             let ns = end_ns - open.start_ns;
             let entry =
                 Entry { kind: Kind::Entry, series: open.series, span, end_ns, ns, self_ns: ns };
-            // A record in the ring names no ancestors if the entry ran directly inside its parent, and
-            // so is a member only if that outer entry is. The same must hold for an open entry.
+            // A record in the ring names no ancestors if the entry ran directly inside its parent,
+            // and so is a member only if that outer entry is. The same must hold for an open entry.
             let mut ancestors = layer_state.ancestors_of(open.span);
             if visited.last().is_some_and(|(outer, _)| ancestors.first() == Some(&outer.0.into())) {
                 ancestors.clear();
@@ -281,8 +285,8 @@ impl<'a> MemberSearch<'a> {
         visited
     }
 
-    /// Files one record as a link, a call to the driver, a member or an overlapping entry, or skips it.
-    /// `tail` has the record's ancestors and details.
+    /// Files one record as a link, a call to the driver, a member or an overlapping entry, or skips
+    /// it. `tail` has the record's ancestors and details.
     fn visit(&mut self, thread: ThreadName, record: Entry, tail: Tail<'_>) {
         match record.kind {
             Kind::Link => self.add_link(record, tail),
@@ -331,7 +335,8 @@ impl<'a> MemberSearch<'a> {
     fn add_if_member(&mut self, thread: ThreadName, record: Entry, tail: Tail<'_>) -> bool {
         let call = self.call.entry;
         // Only an entry becomes a member by lying inside another member. A wait or an async call is
-        // recorded wherever its span is dropped, which says nothing about the call that it belongs to.
+        // recorded wherever its span is dropped, which says nothing about the call that it belongs
+        // to.
         let outer = self.current_outermost.filter(|outer| {
             record.kind.is_entry()
                 && self.threads[outer.thread as usize] == thread
@@ -363,8 +368,8 @@ impl<'a> MemberSearch<'a> {
         true
     }
 
-    /// Decides from its span and its ancestors how a record that lies inside no member belongs to the
-    /// call. The result is `None` if it does not.
+    /// Decides from its span and its ancestors how a record that lies inside no member belongs to
+    /// the call. The result is `None` if it does not.
     fn membership_by_span(
         &self,
         thread: ThreadName,
@@ -386,8 +391,8 @@ impl<'a> MemberSearch<'a> {
             let is_the_call_itself = (record.end_ns, record.ns) == (call.end_ns, call.ns);
             is_the_call_itself.then_some(Membership::Own)
         } else {
-            // Another thread has entered the same span. That is a part of this call, unless the span
-            // is one that the program stores and enters for many calls.
+            // Another thread has entered the same span. That is a part of this call, unless the
+            // span is one that the program stores and enters for many calls.
             self.call.owns_its_span.then_some(Membership::Beside)
         }
     }
@@ -439,15 +444,16 @@ fn set_self_times_of_cut_entries(members: &mut [Member]) {
     }
 }
 
-/// Sums the members' times by series. It returns the `MAX_PARTS` largest sums, the largest first, and
-/// the self time of all the other series together.
+/// Sums the members' times by series. It returns the `MAX_PARTS` largest sums, the largest first,
+/// and the self time of all the other series together.
 fn sum_by_series(members: &[Member]) -> (Vec<Part>, u64) {
     let mut by_series: HashMap<SeriesId, Part> = HashMap::default();
     for Member { entry, is_own, is_cut_off, .. } in members {
         let part = by_series
             .entry(entry.series)
             .or_insert(Part { series: entry.series, ..Part::default() });
-        // The polls of an async call are members too, so only its length is taken from its own record.
+        // The polls of an async call are members too, so only its length is taken from its own
+        // record.
         if entry.kind == Kind::Call {
             *part.calls_ns.get_or_insert(0) += entry.ns;
             continue;

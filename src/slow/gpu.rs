@@ -1,5 +1,5 @@
-//! Collects the GPU times and the kernels of one slow call. Their records may arrive before the call
-//! ends, or long after.
+//! Collects the GPU times and the kernels of one slow call. Their records may arrive before the
+//! call ends, or long after.
 
 use foldhash::HashMap;
 
@@ -16,11 +16,12 @@ const MAX_KERNELS: usize = 256;
 /// The work on the GPU that belongs to one call, as far as it has arrived.
 #[derive(Default)]
 pub(super) struct GpuTimes {
-    /// The call's entries that were timed on a stream, and whose GPU time has not arrived yet. A GPU
-    /// time names its entry by the series and the time of the exit, so they are counted by that key.
+    /// The call's entries that were timed on a stream, and whose GPU time has not arrived yet. A
+    /// GPU time names its entry by the series and the time of the exit, so they are counted by that
+    /// key.
     pending_entries: HashMap<(SeriesId, u64), u32>,
-    /// The thread's id, the start and the end of each of the call's outermost entries, sorted. A kernel
-    /// belongs to the call if it was launched inside one of them.
+    /// The thread's id, the start and the end of each of the call's outermost entries, sorted. A
+    /// kernel belongs to the call if it was launched inside one of them.
     outermost_entries: Vec<(u64, u64, u64)>,
     /// By series, how many entries have a GPU time, and their GPU self time.
     pub(super) parts: HashMap<SeriesId, Tally>,
@@ -80,8 +81,8 @@ impl GpuTimes {
         }
     }
 
-    /// Removes the entry whose GPU time `work` is from the pending entries. It returns false if that
-    /// entry was not among them.
+    /// Removes the entry whose GPU time `work` is from the pending entries. It returns false if
+    /// that entry was not among them.
     fn take_pending_entry(&mut self, work: &GpuInterval) -> bool {
         let key = (work.series, work.host_ns);
         let Some(count) = self.pending_entries.remove(&key) else { return false };

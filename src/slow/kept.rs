@@ -27,8 +27,8 @@ const DOUBT_NS: u64 = 2_000_000_000;
 /// The most calls that are kept besides the longest of each series.
 const MAX_OTHERS: usize = 4096;
 
-/// A call from the inbox, with all that has been found out about it. Its series, threads and details
-/// are still in the recorder's compact form, which `describe` turns into text.
+/// A call from the inbox, with all that has been found out about it. Its series, threads and
+/// details are still in the recorder's compact form, which `describe` turns into text.
 pub(super) struct KeptCall {
     pub(super) call: LongCall,
     /// The values of its `Builder::detail` fields, packed into words.
@@ -134,7 +134,8 @@ impl KeptCall {
                 self.is_followed_by_slow_calls = false;
                 self.pile_up = None;
             } else if age_ns >= DOUBT_NS.saturating_add(2 * entry.ns) {
-                // The series has not recovered in time, so from now on the call is judged like any other.
+                // The series has not recovered in time, so from now on the call is judged like any
+                // other.
                 self.pile_up = None;
             }
         } else if self.is_stall {
@@ -154,7 +155,8 @@ impl KeptCall {
         self.usual_ns = None;
     }
 
-    /// Stops treating it as a stall. From now on it is kept only if it is among the longest of its series.
+    /// Stops treating it as a stall. From now on it is kept only if it is among the longest of its
+    /// series.
     pub(super) fn dismiss(&mut self) {
         self.is_stall = false;
         self.is_undecided = false;
@@ -186,8 +188,9 @@ impl KeptCall {
             || (victim.overlap_ns(stall) >= excess_ns / 2 && is_in_a_delayed_call())
     }
 
-    /// Whether `other` is an entry in which this call's thread caught up on the work that had piled up.
-    /// For example, the batches right after a stall are full, and so take longer than usual themselves.
+    /// Whether `other` is an entry in which this call's thread caught up on the work that had piled
+    /// up. For example, the batches right after a stall are full, and so take longer than usual
+    /// themselves.
     fn has_in_its_backlog(&self, other: &Self, excess_ns: u64) -> bool {
         let (stall, entry) = (&self.call.entry, &other.call.entry);
         let catching_up = stall.end_ns..=self.delayed.until_ns + stall.ns / 100;
@@ -198,8 +201,8 @@ impl KeptCall {
             && excess_ns <= stall.ns / 4
     }
 
-    /// The time since it ended, or since its thread reached the last call that it delayed, whichever
-    /// was later.
+    /// The time since it ended, or since its thread reached the last call that it delayed,
+    /// whichever was later.
     fn quiet_ns(&self, now_ns: u64) -> u64 {
         now_ns.saturating_sub(self.call.entry.end_ns.max(self.delayed.until_ns))
     }
@@ -215,14 +218,16 @@ impl KeptCall {
         self.quiet_ns(now_ns) >= AFTERMATH_NS
     }
 
-    /// Whether its aftermath is over by the profiler's clock or in real time, so that it can be announced.
+    /// Whether its aftermath is over by the profiler's clock or in real time, so that it can be
+    /// announced.
     pub(super) fn is_aftermath_over_by_either_clock(&self, now_ns: u64) -> bool {
         self.has_been_quiet_for(AFTERMATH_NS, now_ns)
     }
 }
 
 /// Marks the longest calls of each series, and drops every other call that is neither a stall nor
-/// undecided. If more than `MAX_OTHERS` would be left besides the longest, it drops the surplus too.
+/// undecided. If more than `MAX_OTHERS` would be left besides the longest, it drops the surplus
+/// too.
 pub(super) fn prune(kept: &mut Vec<KeptCall>, recorder: &Recorder) {
     let mut by_series_and_length = Vec::from_iter(0..kept.len());
     by_series_and_length.sort_by_cached_key(|&at| {
@@ -242,8 +247,8 @@ pub(super) fn prune(kept: &mut Vec<KeptCall>, recorder: &Recorder) {
         }
     }
     if others.len() > MAX_OTHERS {
-        // Calls that are not stalls are dropped first, and then stalls that have not been announced.
-        // Within each kind, the series that has the most calls loses its shortest first.
+        // Calls that are not stalls are dropped first, and then stalls that have not been
+        // announced. Within each kind, the series that has the most calls loses its shortest first.
         others.sort_by_key(|&(at, rank)| (!kept[at].is_stall, !kept[at].is_announced, rank));
         for &(at, _) in &others[MAX_OTHERS..] {
             if kept[at].is_stall && !kept[at].is_announced {

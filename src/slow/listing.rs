@@ -10,8 +10,8 @@ use crate::snapshot::{SlowCall, Snapshot};
 
 /// Hands out the values of `SlowCall::number`, counting from 1.
 ///
-/// A call gets its number when it is first listed or announced. `Snapshot::since` relies on that: the
-/// calls that are new in an interval have higher numbers than any call in the earlier snapshot.
+/// A call gets its number when it is first listed or announced. `Snapshot::since` relies on that:
+/// the calls that are new in an interval have higher numbers than any call in the earlier snapshot.
 #[derive(Default)]
 pub(super) struct CallNumbers(u64);
 
@@ -39,9 +39,9 @@ struct LongestCall {
     waited_for: Option<usize>,
 }
 
-/// The slow calls for a snapshot: one for each group of stalls, and the longest calls of each series
-/// that no group covers. A group that was held up by another is listed only if its representative is
-/// among the longest of its series.
+/// The slow calls for a snapshot: one for each group of stalls, and the longest calls of each
+/// series that no group covers. A group that was held up by another is listed only if its
+/// representative is among the longest of its series.
 pub(super) fn list(
     recorder: &Recorder,
     totals: &Snapshot,
@@ -80,7 +80,8 @@ pub(super) fn list(
     stalls.chain(others).collect()
 }
 
-/// The longest calls of each series that are not stalls, each with the group that held it up, if any.
+/// The longest calls of each series that are not stalls, each with the group that held it up, if
+/// any.
 fn longest_that_are_no_stalls(
     recorder: &Recorder,
     kept: &[KeptCall],

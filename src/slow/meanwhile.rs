@@ -1,5 +1,5 @@
-//! Picks the entries of other threads that may have caused a stall, such as the entry in which a lock
-//! was held.
+//! Picks the entries of other threads that may have caused a stall, such as the entry in which a
+//! lock was held.
 
 use foldhash::HashSet;
 
@@ -17,9 +17,9 @@ pub(super) struct OverlappingEntry {
     pub(super) thread: ThreadName,
 }
 
-/// Narrows `entries` down to the possible causes of the stall. For each thread, that is the outermost
-/// entry which is unusual and covers at least half of the stall's extra time. The entries that began
-/// nearest to the stall's start come first.
+/// Narrows `entries` down to the possible causes of the stall. For each thread, that is the
+/// outermost entry which is unusual and covers at least half of the stall's extra time. The entries
+/// that began nearest to the stall's start come first.
 ///
 /// In `entries`, each entry must come before the entries inside it.
 pub(super) fn possible_causes(
@@ -45,8 +45,8 @@ pub(super) fn possible_causes(
             && entry.overlap_ns(&call) >= stall.excess_ns() / 2
             && threads_to_skip.insert(*thread)
     });
-    // Entries of the stall's own series are likely to have waited for the same thing as the stall, so
-    // they are named only if there is nothing else.
+    // Entries of the stall's own series are likely to have waited for the same thing as the stall,
+    // so they are named only if there is nothing else.
     if entries.iter().any(|one| one.entry.series != call.series) {
         entries.retain(|one| one.entry.series != call.series);
     }

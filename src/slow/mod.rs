@@ -2,22 +2,22 @@
 //!
 //! Two kinds of call count as slow. A *stall* is a call that took far longer than is usual for its
 //! series. The three longest calls of each series are kept too, whether or not they are stalls. In
-//! this folder a "call" is anything whose length is judged: one entry of a span, a whole async call,
-//! or a *wait*, which is a `gpu.wait` span that is never entered.
+//! this folder a "call" is anything whose length is judged: one entry of a span, a whole async
+//! call, or a *wait*, which is a `gpu.wait` span that is never entered.
 //!
 //! The program's own threads do little. They write a record of each entry to the flight recorder's
 //! ring buffer, and leave each long call in the recorder's inbox. About ten times a second, and
 //! before each snapshot, `review` takes the calls from the inbox and runs these steps:
 //!
-//! 1. `baseline` follows each series' recent calls, and `stall_limit` works out from them how long a
-//!    stall must be. `pile_up` handles the case in which one event makes many calls slow at once.
+//! 1. `baseline` follows each series' recent calls, and `stall_limit` works out from them how long
+//!    a stall must be. `pile_up` handles the case in which one event makes many calls slow at once.
 //! 2. `kept` judges each call, and holds on to the stalls and to the longest calls of each series.
-//! 3. `explain` reads from the ring where a call's time went, and `gpu` adds its work on the GPU. For
-//!    a stall, `delayed` and `tasks` find the calls that it held up, `meanwhile` finds what other
-//!    threads were doing, and `sampler` tells whether its thread was running or blocked.
+//! 3. `explain` reads from the ring where a call's time went, and `gpu` adds its work on the GPU.
+//!    For a stall, `delayed` and `tasks` find the calls that it held up, `meanwhile` finds what
+//!    other threads were doing, and `sampler` tells whether its thread was running or blocked.
 //! 4. `stall_groups` groups the stalls that have one cause, so that the user hears of it once.
-//! 5. `announce` gives each group to the application's `on_slow_call`, and `listing` puts the groups
-//!    in a snapshot. Both use `describe` to make the public `SlowCall`.
+//! 5. `announce` gives each group to the application's `on_slow_call`, and `listing` puts the
+//!    groups in a snapshot. Both use `describe` to make the public `SlowCall`.
 
 mod allowance;
 mod announce;

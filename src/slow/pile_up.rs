@@ -1,9 +1,9 @@
 //! Finds the stall in a *pile-up*, where one event makes many calls of a series slow at once.
 //!
-//! Say that an async lock is held for 300 ms, and 80 requests wait for it. That is one event, but it
-//! makes so many calls slow that their length is no longer rare, and none would count as a stall. So
-//! the longest of them, the *leader*, is compared with the series' limit from before the event. The
-//! leader becomes a stall once the series is back to normal.
+//! Say that an async lock is held for 300 ms, and 80 requests wait for it. That is one event, but
+//! it makes so many calls slow that their length is no longer rare, and none would count as a
+//! stall. So the longest of them, the *leader*, is compared with the series' limit from before the
+//! event. The leader becomes a stall once the series is back to normal.
 
 use foldhash::HashMap;
 
@@ -13,8 +13,8 @@ use crate::snapshot::Distribution;
 
 /// How many calls must be slow at the same time to make a pile-up.
 const FEWEST_CALLS: usize = 4;
-/// How long after its leader the other calls of a pile-up may take to end. If the leader's own length
-/// is longer, they get that long instead.
+/// How long after its leader the other calls of a pile-up may take to end. If the leader's own
+/// length is longer, they get that long instead.
 const DRAIN_NS: u64 = 250_000_000;
 /// How many later calls are needed to show that a series is back to normal.
 const CALLS_TO_RECOVER: u64 = 50;
@@ -28,8 +28,8 @@ pub(super) struct PileUp {
 
 /// The indices in `arrivals` of the calls that lead a pile-up.
 ///
-/// `arrivals` are the calls that have just come from the inbox, with their details. `baselines` must
-/// not have been updated with them yet, so that its limits are from before the event.
+/// `arrivals` are the calls that have just come from the inbox, with their details. `baselines`
+/// must not have been updated with them yet, so that its limits are from before the event.
 pub(super) fn leaders(arrivals: &[(LongCall, Vec<u64>)], baselines: &Baselines) -> Vec<usize> {
     let mut past_limit: HashMap<Peers, Vec<(usize, Entry)>> = HashMap::default();
     for (at, (call, _)) in arrivals.iter().enumerate() {

@@ -21,7 +21,8 @@ const GPU_BATCH: usize = 4096;
 
 /// The state that lasts from one review to the next.
 pub(super) struct Reviewer {
-    /// How often the profiler had been cleared when this state was started. Each `clear` starts it afresh.
+    /// How often the profiler had been cleared when this state was started. Each `clear` starts it
+    /// afresh.
     pub(super) clears: u64,
     pub(super) kept: Vec<KeptCall>,
     /// The start of the oldest entry that, at the last review, was still open and already past its
@@ -52,8 +53,8 @@ impl Reviewer {
         }
     }
 
-    /// Does the two jobs that must run more often than a review: sampling the threads that seem to be
-    /// stalled, and reading the GPU's new work.
+    /// Does the two jobs that must run more often than a review: sampling the threads that seem to
+    /// be stalled, and reading the GPU's new work.
     pub(super) fn tick(&mut self, recorder: &Recorder) {
         self.sampler.sample(recorder, &self.baselines);
         self.add_new_gpu_work(recorder);
@@ -70,9 +71,9 @@ impl Reviewer {
 
     /// Runs one review.
     ///
-    /// A stall's delayed calls are counted when it is explained, and again when its aftermath is over.
-    /// `is_read_next` says that the stalls are about to be shown, as in a snapshot. Every count that
-    /// is not final is then brought up to date.
+    /// A stall's delayed calls are counted when it is explained, and again when its aftermath is
+    /// over. `is_read_next` says that the stalls are about to be shown, as in a snapshot. Every
+    /// count that is not final is then brought up to date.
     pub(super) fn review(&mut self, layer_state: &LayerState, is_read_next: bool) {
         let recorder = &*layer_state.recorder;
         let Some(timeline) = recorder.timeline() else { return };
@@ -116,16 +117,16 @@ impl Reviewer {
         let clears = recorder.control().clears;
         if self.clears != clears {
             *self = Self::new(clears);
-            // `clear` resets the hooks' thresholds itself. But a review that was running at the time
-            // may have set a threshold afterwards, from the totals before the clear.
+            // `clear` resets the hooks' thresholds itself. But a review that was running at the
+            // time may have set a threshold afterwards, from the totals before the clear.
             for (_, series_inbox) in timeline.inbox.all_series() {
                 series_inbox.set_threshold(0);
             }
         }
         self.ring_laps = timeline.laps();
         self.overdue_since_ns = self.oldest_overdue_start(recorder);
-        // A hook adds a call to its histogram before it puts the call in the inbox. So the histograms
-        // that are read below include all of these arrivals.
+        // A hook adds a call to its histogram before it puts the call in the inbox. So the
+        // histograms that are read below include all of these arrivals.
         let mut arrivals = timeline.inbox.take();
         arrivals.retain(|(call, _)| call.clears == clears);
         let first_new = self.kept.len();
@@ -221,8 +222,8 @@ impl Reviewer {
     /// Makes a stall of each long entry whose series has no limit yet, if it held up other stalls.
     ///
     /// Take the first `reload` of a process, which blocks its executor. With no earlier calls to
-    /// compare it with, it cannot be judged a stall. But the requests that it held up are stalls, and
-    /// the user should hear of their cause.
+    /// compare it with, it cannot be judged a stall. But the requests that it held up are stalls,
+    /// and the user should hear of their cause.
     fn blame_calls_without_a_limit(&mut self, recorder: &Recorder) {
         // Only waits and async calls are taken as victims.
         let may_be_a_victim = |one: &KeptCall| {
@@ -264,8 +265,8 @@ impl Reviewer {
         }
     }
 
-    /// Reads the GPU work that has been recorded since the last time, and adds each piece to the kept
-    /// calls that launched it.
+    /// Reads the GPU work that has been recorded since the last time, and adds each piece to the
+    /// kept calls that launched it.
     fn add_new_gpu_work(&mut self, recorder: &Recorder) {
         let Some(timeline) = recorder.timeline() else { return };
         let mut new = timeline.read_gpu(self.gpu_position, 0);

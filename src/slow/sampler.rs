@@ -1,8 +1,8 @@
 //! Samples the threads whose entries have been open too long, to tell whether a stalled thread was
 //! running, waiting for a core, or blocked.
 //!
-//! Linux counts each thread's time on a core and in the run queue. Reading those counts from `/proc`
-//! costs the sampled thread nothing.
+//! Linux counts each thread's time on a core and in the run queue. Reading those counts from
+//! `/proc` costs the sampled thread nothing.
 
 use std::fs;
 
@@ -14,8 +14,8 @@ use crate::record::timeline::{LEAST_STALL_NS, LengthKind, LongCall, SpanKey};
 
 /// The most entries that are watched at once.
 const MAX_WATCHED: usize = 256;
-/// An entry's samples are dropped this long after it was last seen open. If the entry was a slow call,
-/// a review has taken its samples by then.
+/// An entry's samples are dropped this long after it was last seen open. If the entry was a slow
+/// call, a review has taken its samples by then.
 const FORGET_AFTER_NS: u64 = 2_000_000_000;
 
 /// How a thread spent the part of a stall between its first sample and its last.
@@ -43,8 +43,8 @@ pub(super) struct ThreadSampler {
 struct WatchedEntry {
     first: Sample,
     last: Sample,
-    /// For how long the thread had been waiting for a core when `last` was taken. Linux counts such a
-    /// wait only once it is over, so this time is missing from `last.runnable_ns`.
+    /// For how long the thread had been waiting for a core when `last` was taken. Linux counts such
+    /// a wait only once it is over, so this time is missing from `last.runnable_ns`.
     uncounted_runnable_ns: u64,
     /// When the entry was last seen open.
     seen_ns: u64,
@@ -89,7 +89,8 @@ impl ThreadSampler {
                     }
                     None => self.watched.len() < MAX_WATCHED,
                 };
-                // If the entry exited while `/proc` was being read, the sample is not of that entry.
+                // If the entry exited while `/proc` was being read, the sample is not of that
+                // entry.
                 let is_still_open = || {
                     lane.open_entries()
                         .any(|other| (other.span, other.start_ns) == (open.span, open.start_ns))
@@ -111,8 +112,8 @@ impl ThreadSampler {
         }
     }
 
-    /// Stops watching a call that has ended, and returns how its thread spent the time. The result is
-    /// `None` unless the thread was sampled at least twice during the call.
+    /// Stops watching a call that has ended, and returns how its thread spent the time. The result
+    /// is `None` unless the thread was sampled at least twice during the call.
     pub(super) fn take(&mut self, call: &LongCall) -> Option<ThreadTimes> {
         let key = (call.thread.id(), call.entry.span, call.entry.start_ns());
         let WatchedEntry { first, last, uncounted_runnable_ns, .. } = self.watched.remove(&key)?;
@@ -154,7 +155,8 @@ impl Sample {
         let read = |file: &str| fs::read(format!("/proc/self/task/{thread}/{file}")).ok();
         let (stat, schedstat) = (read("stat")?, read("schedstat")?);
         let at_ns = recorder.clock.now();
-        // In `stat` the state follows the thread's name, which is in parentheses and may hold any byte.
+        // In `stat` the state follows the thread's name, which is in parentheses and may hold any
+        // byte.
         let is_awake = stat.rsplit(|&byte| byte == b')').next()?.starts_with(b" R");
         let mut times = str::from_utf8(&schedstat).ok()?.split(' ').map(|ns| ns.parse().ok());
         let running_ns = times.next()?.filter(|&ns| ns > 0)?;

@@ -1,9 +1,9 @@
 //! Groups the stalls that have one cause, so that the user hears of that cause once.
 //!
-//! Say that `kv_alloc` stalls. That makes the `batch` around it a stall too. The two form one group,
-//! which `batch` represents: only `batch` is shown, with `kv_alloc` as a part of it. The requests that
-//! waited for the batch may be stalls of their own series. Each forms a group of its own, whose
-//! `waited_for` points to `batch`, and such groups are not announced.
+//! Say that `kv_alloc` stalls. That makes the `batch` around it a stall too. The two form one
+//! group, which `batch` represents: only `batch` is shown, with `kv_alloc` as a part of it. The
+//! requests that waited for the batch may be stalls of their own series. Each forms a group of its
+//! own, whose `waited_for` points to `batch`, and such groups are not announced.
 
 use std::collections::BTreeMap;
 
@@ -15,7 +15,8 @@ use crate::record::SeriesId;
 use crate::record::timeline::{Entry, Kind, SpanKey};
 
 /// Stalls join the group of the stall around them if their extra time is at least one part in this
-/// many of its extra time. An inner stall may also outlast the outer one by this part of its length.
+/// many of its extra time. An inner stall may also outlast the outer one by this part of its
+/// length.
 const LEAST_SHARE: u64 = 8;
 /// The most groups that are kept after they have been announced.
 const MAX_GROUPS: usize = 256;
@@ -105,8 +106,8 @@ fn group_nested_stalls(kept: &[KeptCall]) -> Vec<StallGroup> {
     by_set.into_values().filter_map(make_group).collect()
 }
 
-/// Disjoint sets of indices. Each set is a tree: the list has the parent of each index, and the root
-/// of a set is its own parent.
+/// Disjoint sets of indices. Each set is a tree: the list has the parent of each index, and the
+/// root of a set is its own parent.
 struct UnionFind(Vec<usize>);
 
 impl UnionFind {
@@ -171,8 +172,8 @@ fn inner_stalls(kept: &[KeptCall], stalls: &[usize]) -> HashMap<usize, HashMap<u
 
 /// Whether `inner` lies within the time of `outer`.
 ///
-/// It may end a little later, as a child on another thread can. But an async call or a wait must not
-/// outlast a single entry at all, since that entry may be only the call's own first poll.
+/// It may end a little later, as a child on another thread can. But an async call or a wait must
+/// not outlast a single entry at all, since that entry may be only the call's own first poll.
 fn is_mostly_within(inner: &Entry, outer: &Entry) -> bool {
     let may_outlast = inner.kind == Kind::Entry || outer.kind != Kind::Entry;
     let overhang_ns = if may_outlast { inner.ns / LEAST_SHARE } else { 0 };

@@ -14,22 +14,23 @@ const FEWEST_CALLS: u64 = 5;
 /// The largest share of a series' calls that can be stalls. Long calls that are more common than
 /// this, such as the misses of a cache, are ordinary.
 const RARE_SHARE: f64 = 0.02;
-/// The longest ordinary call is multiplied this many times by the *spread*, which is the ratio of two
-/// high quantiles. For log-normal lengths, that puts the limit at about six standard deviations.
+/// The longest ordinary call is multiplied this many times by the *spread*, which is the ratio of
+/// two high quantiles. For log-normal lengths, that puts the limit at about six standard
+/// deviations.
 const SPREAD_POWER: i32 = 5;
 /// However wide the spread is, a call is a stall if it is this many times as long as the next
 /// shorter call.
 const GAP_FACTOR: f64 = 8.0;
 /// A few calls say little about how long the next may be, so a series with few calls gets a higher
-/// limit. This number, divided by the number of calls, is added to `LEAST_STALL_FACTOR`. Ten times as
-/// much is added to `GAP_FACTOR`.
+/// limit. This number, divided by the number of calls, is added to `LEAST_STALL_FACTOR`. Ten times
+/// as much is added to `GAP_FACTOR`.
 const CAUTION: f64 = 60.0;
 
 /// The limit of a series, or `None` if it has too few calls.
 ///
-/// `recent` has the series' latest lengths, and `all` has every length since the start. `calls` is the
-/// number of whole calls that the recent lengths come from. It is less than their count if the lengths
-/// are those of polls, of which each call has several.
+/// `recent` has the series' latest lengths, and `all` has every length since the start. `calls` is
+/// the number of whole calls that the recent lengths come from. It is less than their count if the
+/// lengths are those of polls, of which each call has several.
 pub(super) fn limit_ns(recent: &Distribution, all: &Distribution, calls: u64) -> Option<u64> {
     let count = recent.count();
     if count < FEWEST_CALLS {
@@ -45,8 +46,9 @@ pub(super) fn limit_ns(recent: &Distribution, all: &Distribution, calls: u64) ->
     let high_ns = longest_without((2 * rare).min(count / 4))?;
     let low_ns = longest_without((8 * rare).min(count * 3 / 4))?;
     let by_spread_ns = longest_ordinary_ns * (high_ns / low_ns).powi(SPREAD_POWER);
-    // If the lengths form two clusters, such as a cache's hits and misses, the two quantiles may lie
-    // in different clusters. The spread is then huge, and only a gap in the lengths reveals a stall.
+    // If the lengths form two clusters, such as a cache's hits and misses, the two quantiles may
+    // lie in different clusters. The spread is then huge, and only a gap in the lengths reveals a
+    // stall.
     let by_gap_ns = end_of_first_gap_ns(all, longest_ordinary_ns, GAP_FACTOR + 10.0 * caution);
     let least_ns = longest_ordinary_ns * (LEAST_STALL_FACTOR as f64 + caution);
 

@@ -1,8 +1,8 @@
 //! Finds the async tasks that had to wait because a stall blocked their executor's thread.
 //!
-//! An executor's queue cannot be seen from here. But an executor that was held up has a *backlog* of
-//! tasks, which it polls one after another, with no pause, as soon as the stall is over. So a task
-//! counts as held up if it was in flight before, and is polled in that burst.
+//! An executor's queue cannot be seen from here. But an executor that was held up has a *backlog*
+//! of tasks, which it polls one after another, with no pause, as soon as the stall is over. So a
+//! task counts as held up if it was in flight before, and is polled in that burst.
 //!
 //! The polls are read from the flight recorder, where a *lane* has the records of one thread.
 
@@ -15,8 +15,8 @@ use super::kept::{AFTERMATH_NS, BACKLOG_FACTOR};
 use crate::record::Recorder;
 use crate::record::timeline::{Direction, Entry, Kind, LengthKind, LongCall, ShardReader, SpanKey};
 
-/// An executor has cleared its backlog once it polls nothing for this long, or for a twentieth of the
-/// stall if that is longer.
+/// An executor has cleared its backlog once it polls nothing for this long, or for a twentieth of
+/// the stall if that is longer.
 const IDLE_NS: u64 = 1_000_000;
 
 /// An entry, with the packed details of its span.
@@ -41,7 +41,8 @@ struct ThreadActivity {
 }
 
 impl ThreadActivity {
-    /// The spans whose first entry is among `entries_after`, and which so were not in flight before.
+    /// The spans whose first entry is among `entries_after`, and which so were not in flight
+    /// before.
     fn new_spans(&self) -> impl Iterator<Item = SpanKey> {
         let entries = self.entries_after.iter().map(|(entry, _)| entry);
         entries.filter(|entry| entry.kind != Kind::Again).map(|entry| entry.span)
@@ -49,14 +50,14 @@ impl ThreadActivity {
 }
 
 impl TaskSearch<'_> {
-    /// Returns the first poll after the stall of each task that was held up, and the number of records
-    /// that it has read.
+    /// Returns the first poll after the stall of each task that was held up, and the number of
+    /// records that it has read.
     pub(super) fn find(mut self) -> (Vec<DetailedEntry>, usize) {
         let (recorder, mut records_read) = (self.recorder, 0);
         let Some(own) = recorder.lane(self.stall.shard) else { return (Vec::new(), 0) };
         let activity = self.read(own, self.outer_entries_exited(own), &mut records_read);
-        // A task did not have to wait if it began after the stall, or if another thread polled it in
-        // the second half of the stall.
+        // A task did not have to wait if it began after the stall, or if another thread polled it
+        // in the second half of the stall.
         let mut not_held_up = HashSet::from_iter(activity.new_spans());
         let mut tasks = self.backlog(own, activity.entries_after);
         if tasks.is_empty() {
@@ -65,8 +66,9 @@ impl TaskSearch<'_> {
         for lane in recorder.lanes().filter(|lane| lane.shard_number != own.shard_number) {
             let activity = self.read(lane, 0, &mut records_read);
             not_held_up.extend(activity.new_spans());
-            // The stalled thread may have been the one that watches the executor's timers and sockets.
-            // The other workers then slept through the stall, and take their share of the backlog.
+            // The stalled thread may have been the one that watches the executor's timers and
+            // sockets. The other workers then slept through the stall, and take their share of the
+            // backlog.
             if activity.spans_during.is_empty() {
                 tasks.extend(self.backlog(lane, activity.entries_after));
             }
@@ -76,7 +78,8 @@ impl TaskSearch<'_> {
         (tasks, records_read)
     }
 
-    /// How many of the entries around the stall have exited by now, and so have records in its lane.
+    /// How many of the entries around the stall have exited by now, and so have records in its
+    /// lane.
     fn outer_entries_exited(&self, own: ShardReader<'_>) -> usize {
         let still_open = own.open_entries().filter(|open| open.start_ns < self.stall.entry.end_ns);
         self.stall.depth.saturating_sub(still_open.count())
@@ -119,8 +122,8 @@ impl TaskSearch<'_> {
         activity
     }
 
-    /// Picks from a thread's entries after the stall the first poll of each task in its backlog. The
-    /// backlog ends when the thread pauses, or turns to other work.
+    /// Picks from a thread's entries after the stall the first poll of each task in its backlog.
+    /// The backlog ends when the thread pauses, or turns to other work.
     fn backlog(
         &self,
         lane: ShardReader<'_>,
@@ -133,8 +136,8 @@ impl TaskSearch<'_> {
         for (poll, details) in polls {
             let is_waiting_task =
                 seen.insert(poll.span) && poll.kind == Kind::Again && !self.stall.is_in(poll.span);
-            // A future is entered once more as it is dropped, so the same span twice in a row is not
-            // other work.
+            // A future is entered once more as it is dropped, so the same span twice in a row is
+            // not other work.
             let is_other_work = !is_waiting_task
                 && poll.span != previous_span
                 && poll.start_ns() > stall.end_ns + stall.ns / 10;
@@ -150,12 +153,12 @@ impl TaskSearch<'_> {
         tasks
     }
 
-    /// Returns when a thread became free after the stall, and the outermost entries that it began from
-    /// then on.
+    /// Returns when a thread became free after the stall, and the outermost entries that it began
+    /// from then on.
     ///
-    /// The thread is free once it has left the *unit of work* that held the stall, such as one poll or
-    /// one pass of a model. Later entries in the same unit, such as the model's later layers, are not
-    /// tasks and are left out.
+    /// The thread is free once it has left the *unit of work* that held the stall, such as one poll
+    /// or one pass of a model. Later entries in the same unit, such as the model's later layers,
+    /// are not tasks and are left out.
     fn outermost_once_free(
         &self,
         lane: ShardReader<'_>,

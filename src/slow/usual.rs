@@ -1,7 +1,8 @@
-//! Estimates how long an ordinary call of a series spends in each series below it, so that the parts
-//! of a slow call can be compared with what is usual.
+//! Estimates how long an ordinary call of a series spends in each series below it, so that the
+//! parts of a slow call can be compared with what is usual.
 //!
-//! Ordinary calls are not kept, so the estimate comes from the totals and the call tree of a snapshot.
+//! Ordinary calls are not kept, so the estimate comes from the totals and the call tree of a
+//! snapshot.
 
 use foldhash::HashMap;
 
@@ -10,8 +11,8 @@ use crate::snapshot::{Identity, Series, Snapshot};
 
 pub(super) struct UsualTimes<'a> {
     series: HashMap<&'a Identity, &'a Series>,
-    /// For a pair `(caller, part)`, how many entries of `part` there were at or below `caller` in the
-    /// call tree.
+    /// For a pair `(caller, part)`, how many entries of `part` there were at or below `caller` in
+    /// the call tree.
     entries_within: HashMap<(&'a Identity, &'a Identity), u64>,
 }
 
@@ -43,8 +44,8 @@ impl<'a> UsualTimes<'a> {
     /// The self time that the series `part` usually has in one call of the series `caller`.
     ///
     /// `calls` is how many calls `caller` has had, including the slow call. `in_slow_call` has the
-    /// entries and the self time of `part` in the slow call, which are left out of the estimate. The
-    /// result is `None` if there has been no other call.
+    /// entries and the self time of `part` in the slow call, which are left out of the estimate.
+    /// The result is `None` if there has been no other call.
     pub(super) fn self_ns(
         &self,
         caller: &Identity,
@@ -64,9 +65,9 @@ impl<'a> UsualTimes<'a> {
             self.entries_within.get(&(caller, part))?.saturating_sub(in_slow_call.count);
         let mean_ns = series.host_self_ns.saturating_sub(in_slow_call.ns) as f64
             / series.entries.saturating_sub(in_slow_call.count).max(1) as f64;
-        // Other stalls raise the mean, and hardly move the median, so the lower of the two is taken.
-        // But the median says little if each call has many entries, as a future's does, since most of
-        // those entries may take almost no time.
+        // Other stalls raise the mean, and hardly move the median, so the lower of the two is
+        // taken. But the median says little if each call has many entries, as a future's does,
+        // since most of those entries may take almost no time.
         let each_ns = match series.host_distribution.median_ns() {
             Some(median_ns) if series.closed_in_turn == 0 => mean_ns.min(median_ns as f64),
             _ => mean_ns,

@@ -1,5 +1,5 @@
-//! How the numbers of a snapshot are added and subtracted. Sums saturate instead of overflowing, and
-//! stay within the range that the JSON can store.
+//! How the numbers of a snapshot are added and subtracted. Sums saturate instead of overflowing,
+//! and stay within the range that the JSON can store.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -11,7 +11,8 @@ pub(crate) trait Figures {
     /// Adds the same value from another thread or process.
     fn add(&mut self, other: &Self);
 
-    /// Subtracts the same value from an earlier snapshot, which leaves what was recorded in between.
+    /// Subtracts the same value from an earlier snapshot, which leaves what was recorded in
+    /// between.
     fn subtract(&mut self, earlier: &Self);
 
     /// Whether nothing has been recorded in it.
@@ -23,7 +24,8 @@ pub(crate) fn finite(value: f64) -> f64 {
     value.clamp(f64::MIN, f64::MAX)
 }
 
-/// Implements [`Figures`] for a type of number, given the functions that add and subtract two of them.
+/// Implements [`Figures`] for a type of number, given the functions that add and subtract two of
+/// them.
 macro_rules! number {
     ($type:ty, $add:expr, $subtract:expr) => {
         impl Figures for $type {
@@ -69,7 +71,8 @@ impl<T: Figures + Default> Figures for Option<T> {
     }
 }
 
-/// Maps are added and subtracted key by key. Subtracting removes the keys whose values have not changed.
+/// Maps are added and subtracted key by key. Subtracting removes the keys whose values have not
+/// changed.
 impl<K: Ord + Clone, T: Figures + Default> Figures for BTreeMap<K, T> {
     fn add(&mut self, other: &Self) {
         for (key, value) in other {
@@ -90,8 +93,8 @@ impl<K: Ord + Clone, T: Figures + Default> Figures for BTreeMap<K, T> {
     }
 }
 
-/// Peaks cannot be added or subtracted. A sum has the higher of the two peaks, and a difference keeps
-/// the peak of the whole run so far.
+/// Peaks cannot be added or subtracted. A sum has the higher of the two peaks, and a difference
+/// keeps the peak of the whole run so far.
 impl Figures for MemoryUse {
     fn add(&mut self, Self { allocations, total_bytes, peak_bytes }: &Self) {
         self.allocations.add(allocations);

@@ -1,4 +1,5 @@
-//! The totals of the samples that were taken of each GPU: its utilization, memory, power and temperature.
+//! The totals of the samples that were taken of each GPU: its utilization, memory, power and
+//! temperature.
 
 use std::collections::BTreeMap;
 
@@ -6,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::number::{float, float_or_null};
 
-/// The totals of the samples that `Builder::sample_devices` took of one GPU. They describe the whole
-/// GPU, and so include the work of every process that used it.
+/// The totals of the samples that `Builder::sample_devices` took of one GPU. They describe the
+/// whole GPU, and so include the work of every process that used it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
@@ -18,15 +19,15 @@ pub struct DeviceTotals {
     pub name: Option<String>,
     /// The GPU's PCI id.
     pub pci_bus_id: Option<String>,
-    /// The GPU's CUDA ordinal, as in the label `gpu.device`. It is known only if a stream on this GPU
-    /// was attached.
+    /// The GPU's CUDA ordinal, as in the label `gpu.device`. It is known only if a stream on this
+    /// GPU was attached.
     pub cuda_device: Option<i32>,
     /// How many samples were taken.
     pub samples: u64,
     /// The share of the time in which a kernel was running, from 0 to 1.
     pub utilization: Readings,
-    /// The memory that was allocated on the GPU. Under MIG, a process with no privileges can read only
-    /// the memory of the instances that it can see, and the report then says so.
+    /// The memory that was allocated on the GPU. Under MIG, a process with no privileges can read
+    /// only the memory of the instances that it can see, and the report then says so.
     pub memory_used_bytes: Readings,
     /// The size of the GPU's memory, or of the visible MIG instances' if only those could be read.
     pub memory_total_bytes: Option<u64>,
@@ -75,7 +76,8 @@ impl DeviceTotals {
     }
 }
 
-/// A summary of one of a GPU's values, such as its temperature, over all the samples that had that value.
+/// A summary of one of a GPU's values, such as its temperature, over all the samples that had that
+/// value.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Readings {
@@ -99,8 +101,8 @@ impl Readings {
         self.peak
     }
 
-    /// The value in the latest sample. It is `None` if that sample had no such value, or if sampling has
-    /// been disabled since.
+    /// The value in the latest sample. It is `None` if that sample had no such value, or if
+    /// sampling has been disabled since.
     pub fn latest(&self) -> Option<f64> {
         self.latest
     }
@@ -116,7 +118,8 @@ impl Readings {
     }
 }
 
-/// The ids by which CUDA knows the GPU that a stream is on. They match the stream with a sampled GPU.
+/// The ids by which CUDA knows the GPU that a stream is on. They match the stream with a sampled
+/// GPU.
 #[cfg(any(feature = "cuda-raw", feature = "devices"))]
 #[derive(Default, PartialEq)]
 pub(crate) struct CudaDeviceIds {

@@ -1,9 +1,9 @@
 //! Histograms of durations. They are base-2 exponential histograms over seconds, which is the form
 //! that OTLP carries.
 //!
-//! An *octave* is a range of durations whose end is twice its start, and each octave has eight buckets.
-//! Bucket `i` holds the durations above `2^(i/8)` seconds and up to `2^((i+1)/8)`. Zero has a count of
-//! its own.
+//! An *octave* is a range of durations whose end is twice its start, and each octave has eight
+//! buckets. Bucket `i` holds the durations above `2^(i/8)` seconds and up to `2^((i+1)/8)`. Zero
+//! has a count of its own.
 
 use std::time::Duration;
 
@@ -16,8 +16,8 @@ use super::Figures;
 const SCALE: i32 = 3;
 pub(crate) const BUCKETS_PER_OCTAVE: i32 = 1 << SCALE;
 
-/// The edges of the buckets within an octave. They are the fractional parts of `2^(0/8)` to `2^(7/8)`,
-/// as 52-bit fixed-point numbers, rounded down.
+/// The edges of the buckets within an octave. They are the fractional parts of `2^(0/8)` to
+/// `2^(7/8)`, as 52-bit fixed-point numbers, rounded down.
 const EDGES: [u64; 8] = [
     0,
     0x1_72b8_3c7d_517a,
@@ -35,13 +35,15 @@ const fn last_ns_below(index: i32) -> u128 {
     (edge * 1_000_000_000) >> (52 - (index >> SCALE))
 }
 
-/// Finding a duration's bucket must be fast, so it uses a table instead of a logarithm. The table cuts
-/// each octave of nanoseconds into 16 equal *segments*. A segment is too narrow to hold two edges, so
-/// every duration in it belongs to the bucket in which the segment begins, or to the next.
+/// Finding a duration's bucket must be fast, so it uses a table instead of a logarithm. The table
+/// cuts each octave of nanoseconds into 16 equal *segments*. A segment is too narrow to hold two
+/// edges, so every duration in it belongs to the bucket in which the segment begins, or to the
+/// next.
 const SEGMENT_BITS: u32 = 4;
 const SEGMENTS: usize = 64 << SEGMENT_BITS;
 
-/// For each segment, the index of the bucket in which it begins, and that bucket's longest duration.
+/// For each segment, the index of the bucket in which it begins, and that bucket's longest
+/// duration.
 static FIRST_BUCKETS: ([i16; SEGMENTS], [u64; SEGMENTS]) = {
     let (mut indices, mut ends) = ([0; SEGMENTS], [0; SEGMENTS]);
     let (mut at, mut index) = (0, -32 * BUCKETS_PER_OCTAVE);
@@ -61,9 +63,9 @@ static FIRST_BUCKETS: ([i16; SEGMENTS], [u64; SEGMENTS]) = {
 /// The index of a duration's bucket. `ns` must be from 1 to `i64::MAX`.
 #[inline(always)]
 pub(crate) fn bucket_index(ns: u64) -> i32 {
-    // A float's exponent is its octave, and the top bits of its mantissa are its segment. Converting
-    // a large `ns` to a float may round it up into the next segment. That does no harm, because no
-    // bucket's edge lies so near to the start of a segment.
+    // A float's exponent is its octave, and the top bits of its mantissa are its segment.
+    // Converting a large `ns` to a float may round it up into the next segment. That does no harm,
+    // because no bucket's edge lies so near to the start of a segment.
     let segment =
         |float: f64| (float.to_bits() >> (f64::MANTISSA_DIGITS - 1 - SEGMENT_BITS)) as usize;
     let at = segment(ns as i64 as f64).wrapping_sub(segment(1.0)) % SEGMENTS;
@@ -75,13 +77,14 @@ pub(crate) fn bucket_of(ns: u64) -> Option<i32> {
     (ns > 0).then(|| bucket_index(ns.min(i64::MAX as u64)))
 }
 
-/// The lower edge of a bucket. With half added to the index, it gives the bucket's geometric middle.
+/// The lower edge of a bucket. With half added to the index, it gives the bucket's geometric
+/// middle.
 fn edge_ns(index: f64) -> f64 {
     (index / f64::from(BUCKETS_PER_OCTAVE)).exp2() * 1e9
 }
 
-/// A histogram of durations, such as the host times of a span's entries. The count, sum, minimum and
-/// maximum are exact, and quantiles are within 5%.
+/// A histogram of durations, such as the host times of a span's entries. The count, sum, minimum
+/// and maximum are exact, and quantiles are within 5%.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "Stored")]
 pub struct Distribution {
@@ -142,8 +145,8 @@ impl Distribution {
         self.nth_ns(rank).map(Duration::from_nanos)
     }
 
-    /// An estimate of the duration that has this rank, counting from 1 for the shortest. A rank that is
-    /// out of range gives the shortest or the longest.
+    /// An estimate of the duration that has this rank, counting from 1 for the shortest. A rank
+    /// that is out of range gives the shortest or the longest.
     pub(crate) fn nth_ns(&self, rank: u64) -> Option<u64> {
         let (rank, mut seen) = (rank.min(self.count).max(1), self.zero_count);
         if rank <= seen {
@@ -191,8 +194,8 @@ impl Distribution {
         self.add_bounds(ns, ns, ns);
     }
 
-    /// Adds `count` durations to a bucket, where `None` is the bucket of zero. The caller must also give
-    /// their sum and their bounds to `add_bounds`.
+    /// Adds `count` durations to a bucket, where `None` is the bucket of zero. The caller must also
+    /// give their sum and their bounds to `add_bounds`.
     pub(crate) fn add_to(&mut self, bucket: Option<i32>, count: u64) {
         match bucket {
             Some(index) => self.add_bucket(index, count),
@@ -209,7 +212,8 @@ impl Distribution {
         if count == 0 {
             return;
         }
-        // Buckets are mostly added in rising order, so the end of the list is tried before a search.
+        // Buckets are mostly added in rising order, so the end of the list is tried before a
+        // search.
         let found = match self.buckets.last() {
             Some(&(last, _)) if last < index => Err(self.buckets.len()),
             _ => self.buckets.binary_search_by_key(&index, |&(index, _)| index),
@@ -230,8 +234,9 @@ impl Distribution {
 
     /// The durations that were recorded after `earlier`, an older copy of this histogram.
     ///
-    /// A minimum or a maximum cannot be subtracted. So the result has one only if it beats the bound of
-    /// `earlier`, if there is just one new duration, or if all durations have been the same.
+    /// A minimum or a maximum cannot be subtracted. So the result has one only if it beats the
+    /// bound of `earlier`, if there is just one new duration, or if all durations have been the
+    /// same.
     pub(crate) fn since(&self, earlier: &Self) -> Self {
         if earlier.is_empty() {
             return self.clone();
@@ -248,8 +253,8 @@ impl Distribution {
         }
         recent.sum_ns = self.sum_ns.saturating_sub(earlier.sum_ns);
         // With one new duration, the sum is that duration. But a count of one does not prove it: a
-        // snapshot taken during a span's exit can have that entry in the sum, and not yet in a bucket.
-        // So the sum must also fall in the bucket that has grown.
+        // snapshot taken during a span's exit can have that entry in the sum, and not yet in a
+        // bucket. So the sum must also fall in the bucket that has grown.
         let mut single = Self::default();
         single.record(recent.sum_ns);
         let is_single =

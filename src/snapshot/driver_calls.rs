@@ -19,8 +19,8 @@ pub(crate) enum DriverWork {
 }
 
 impl DriverWork {
-    /// The kind of work that the function of this name does, or `None` if the function does not block.
-    /// The name must not have a suffix such as `_v2`.
+    /// The kind of work that the function of this name does, or `None` if the function does not
+    /// block. The name must not have a suffix such as `_v2`.
     pub(crate) fn of(function: &str) -> Option<Self> {
         const MEMORY: [&str; 15] = [
             "cuMemAlloc",
@@ -68,11 +68,12 @@ impl DriverWork {
     }
 }
 
-/// The calls to one function of the CUDA driver that were made while one series was the innermost span.
+/// The calls to one function of the CUDA driver that were made while one series was the innermost
+/// span.
 ///
-/// Only functions that can block the host are timed: those that synchronise, copy, allocate, free or
-/// load modules. An asynchronous copy counts only if the call blocked the host for 100 µs or more, which
-/// can happen with pageable memory.
+/// Only functions that can block the host are timed: those that synchronise, copy, allocate, free
+/// or load modules. An asynchronous copy counts only if the call blocked the host for 100 µs or
+/// more, which can happen with pageable memory.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct DriverCalls {
     pub(crate) name: String,

@@ -8,8 +8,9 @@ use crate::snapshot::Snapshot;
 /// Why an operation failed. The message names the variable, argument or file at fault, and the
 /// cause.
 ///
-/// If the system refused something, [`source`](std::error::Error::source) gives its [`io::Error`],
-/// so that a program can tell a missing folder from a full disk:
+/// If [`is_io`](Self::is_io) is true, [`source`](std::error::Error::source) gives the [`io::Error`]
+/// of the first failure. The message has that error's words too, since many programs print only the
+/// message. With the source, a program can tell a missing folder from a full disk:
 ///
 /// ```
 /// use std::{error::Error, io};
@@ -49,8 +50,8 @@ impl Error {
         Self::new(ErrorKind::Io, format!("{action}: {cause}")).with_source(cause)
     }
 
-    /// Joins several errors into one, which has all their messages, and the kind and the source of the
-    /// first. It returns `None` for an empty list.
+    /// Joins several errors into one, which has all their messages, and the kind and the source of
+    /// the first. It returns `None` for an empty list.
     pub(crate) fn join(errors: Vec<Self>) -> Option<Self> {
         errors.into_iter().reduce(|first, next| Self {
             message: format!("{}; {}", first.message, next.message),
@@ -125,7 +126,8 @@ impl fmt::Display for Error {
     }
 }
 
-/// Prints the message instead of the fields, because a `main` that returns an error prints it with `Debug`.
+/// Prints the message instead of the fields, because a `main` that returns an error prints it with
+/// `Debug`.
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "tracing-gpu: {}", self.message)

@@ -1,5 +1,5 @@
-//! The settings and the state that the exporters of metrics need. An exporter is given nothing but a
-//! snapshot, so each snapshot carries them.
+//! The settings and the state that the exporters of metrics need. An exporter is given nothing but
+//! a snapshot, so each snapshot carries them.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -15,14 +15,17 @@ const HISTOGRAMS: [(&str, &str); 5] = [
     ("timer", "tracing_gpu.timer.duration"),
 ];
 
-/// The most bucket bounds that a user may choose. Each bound adds a time series to every exported histogram.
+/// The most bucket bounds that a user may choose. Each bound adds a time series to every exported
+/// histogram.
 const MAX_BOUNDS: usize = 200;
 
-/// The highest value that has been exported of each counter whose total can be revised downwards, such
-/// as an estimate. The key is the number of clears, and a hash of the counter's name and labels.
+/// The highest value that has been exported of each counter whose total can be revised downwards,
+/// such as an estimate. The key is the number of clears, and a hash of the counter's name and
+/// labels.
 type HighestTotals = BTreeMap<(u64, u64), u64>;
 
-/// The settings that decide which metrics are exported, and a record of what earlier exports have sent.
+/// The settings that decide which metrics are exported, and a record of what earlier exports have
+/// sent.
 ///
 /// This is no part of a snapshot's value: it is not stored, and two snapshots that differ only here
 /// are equal. The three maps are shared by all the snapshots and exporters of one profiler, and are
@@ -36,14 +39,16 @@ pub(crate) struct ExportState {
     pub(crate) left_out: Vec<&'static str>,
     /// The bounds of fixed buckets, in seconds, if the user chose them.
     pub(crate) buckets: Option<Arc<[f64]>>,
-    /// The kernels that are exported under a name of their own, as a map from the kernel's full name to
-    /// that name. A kernel is never removed.
+    /// The kernels that are exported under a name of their own, as a map from the kernel's full
+    /// name to that name. A kernel is never removed.
     pub(crate) kernels: Option<Arc<Mutex<BTreeMap<String, String>>>>,
-    /// For each histogram, the Unix time of the latest exemplar that a scrape has been given. The key is
-    /// a hash of the histogram's name and labels. There are at most two keys for each series.
+    /// For each histogram, the Unix time of the latest exemplar that a scrape has been given. The
+    /// key is a hash of the histogram's name and labels. There are at most two keys for each
+    /// series.
     #[cfg_attr(not(feature = "live"), allow(dead_code))]
     pub(crate) latest_exemplars: Option<Arc<Mutex<BTreeMap<u64, u64>>>>,
-    /// These values keep an exported counter from falling. There are at most six for each series or device.
+    /// These values keep an exported counter from falling. There are at most six for each series or
+    /// device.
     pub(crate) highest_totals: Option<Arc<Mutex<HighestTotals>>>,
 }
 

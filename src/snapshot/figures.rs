@@ -10,14 +10,15 @@ use super::{
     KernelTotals, MetricTotals, ProcessShare, Series, TimerTotals, TreeNode,
 };
 
-/// The names under which one figure of a series is shown. Every such figure is also in the CSV and in
-/// the data of the HTML page.
+/// The names under which one figure of a series is shown. Every such figure is also in the CSV and
+/// in the data of the HTML page.
 #[derive(Clone, Copy)]
 #[cfg_attr(not(all(feature = "cli", feature = "otlp")), allow(dead_code))]
 pub(crate) struct FigureInfo {
     /// Its key in the JSON. The figure is a time if the key ends in `_ns`.
     pub(crate) key: &'static str,
-    /// Whether it is a gauge: a current value that can go down, such as the number of calls in flight.
+    /// Whether it is a gauge: a current value that can go down, such as the number of calls in
+    /// flight.
     pub(crate) is_gauge: bool,
     /// Its heading in the report's table of spans, if it has a column there.
     pub(crate) heading: Option<&'static str>,
@@ -40,13 +41,13 @@ pub(crate) enum Value<'a> {
 /// Implements [`Figures`] for a row. Each field has one of these rules:
 ///
 /// - `total` is a running sum. It is added and subtracted.
-/// - `gauge` is a current value. It is added but not subtracted, so an interval of a run has the value
-///   at its end.
+/// - `gauge` is a current value. It is added but not subtracted, so an interval of a run has the
+///   value at its end.
 /// - `greatest` is a gauge for which adding takes the greater of the two values.
-/// - `measured(count)` is a total that is `None` if nothing was measured. It becomes `None` again in
-///   an interval in which the field `count` is zero.
-/// - `known_total` and `known_gauge` are a total and a gauge that are `None` if they were not counted
-///   at all, as in a file from an earlier release.
+/// - `measured(count)` is a total that is `None` if nothing was measured. It becomes `None` again
+///   in an interval in which the field `count` is zero.
+/// - `known_total` and `known_gauge` are a total and a gauge that are `None` if they were not
+///   counted at all, as in a file from an earlier release.
 /// - `other` is left alone. The field is not a figure, or the caller adds and subtracts it.
 macro_rules! figures {
     ($row:ident { $($field:ident: $rule:ident $(($count:ident))?),* $(,)? }) => {
@@ -84,8 +85,9 @@ macro_rules! figures {
     (@is_nothing $rule:ident $value:expr) => { $value.is_nothing() };
 }
 
-/// Does what `figures!` does, and also says where each figure of a series is [`FigureInfo`]. The order of
-/// the fields is the order of the columns. After its rule, each field has one of these:
+/// Does what `figures!` does, and also says where each figure of a series is shown, in a
+/// [`FigureInfo`]. The order of the fields is the order of the columns. After its rule, each field
+/// has one of these:
 ///
 /// - `(heading, metric)` gives those two fields of [`FigureInfo`].
 /// - `within` is for a field that has a table of its own, whose figures are shown in its place.

@@ -1,5 +1,5 @@
-//! The times that spans took on a CUDA stream, as a series and a node of the call tree both hold them,
-//! and the cost of measuring those times.
+//! The times that spans took on a CUDA stream, as a series and a node of the call tree both hold
+//! them, and the cost of measuring those times.
 
 use std::time::Duration;
 
@@ -10,14 +10,16 @@ use super::Figures;
 /// The GPU times of a series or a tree node.
 ///
 /// Under a budget or sampling, only some entries are timed on the GPU. The measured sums cover just
-/// those entries, and are never scaled up. The estimates for the other entries have fields of their own.
+/// those entries, and are never scaled up. The estimates for the other entries have fields of their
+/// own.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct GpuSums {
     pub(crate) gpu_entries: u64,
     pub(crate) gpu_ns: Option<u64>,
     pub(crate) gpu_self_ns: Option<u64>,
-    /// The summed queue delay, which runs from an enter on the host until the stream reaches that point.
+    /// The summed queue delay, which runs from an enter on the host until the stream reaches that
+    /// point.
     pub(crate) gpu_queue_ns: Option<u64>,
     /// How many delays are in `gpu_queue_ns`.
     pub(crate) gpu_queue_entries: u64,
@@ -27,8 +29,8 @@ pub(crate) struct GpuSums {
     /// revised as samples arrive, so the difference between two snapshots can be below zero.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) gpu_estimated_rest_ns: Option<i64>,
-    /// The same estimate for `gpu_self_ns`. It is below zero for a span that was timed while some of its
-    /// children were left out, because the measured self time then includes those children.
+    /// The same estimate for `gpu_self_ns`. It is below zero for a span that was timed while some
+    /// of its children were left out, because the measured self time then includes those children.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) gpu_estimated_rest_self_ns: Option<i64>,
 }
@@ -58,17 +60,18 @@ impl GpuSums {
         self.estimated_self_ns().or(self.gpu_self_ns)
     }
 
-    /// Whether its measured self time includes children that sampling left out. That happens to a long
-    /// span such as `main` or `epoch`, which is always timed while the spans inside it are sampled.
+    /// Whether its measured self time includes children that sampling left out. That happens to a
+    /// long span such as `main` or `epoch`, which is always timed while the spans inside it are
+    /// sampled.
     pub(crate) fn self_time_has_untimed_children(&self) -> bool {
         self.gpu_estimated_rest_self_ns.is_some_and(|ns| ns < 0)
     }
 
     /// Removes the estimates if all of the row's `entries` were timed.
     ///
-    /// Such a row can still get an estimate, because sampling scales up everything inside each outermost
-    /// span that it timed. The exception is a row whose self time includes untimed children: it keeps
-    /// the estimate that corrects its self time.
+    /// Such a row can still get an estimate, because sampling scales up everything inside each
+    /// outermost span that it timed. The exception is a row whose self time includes untimed
+    /// children: it keeps the estimate that corrects its self time.
     pub(crate) fn drop_needless_estimates(&mut self, entries: u64) {
         if entries > self.gpu_entries {
             return;
@@ -87,8 +90,8 @@ impl GpuSums {
 #[serde(default)]
 pub(crate) struct GpuCost {
     pub(crate) cost_ns: u64,
-    /// The total time of those threads, which `cost_ns` is compared with. A pause counts for at most a
-    /// second, so that an idle thread does not hide the cost.
+    /// The total time of those threads, which `cost_ns` is compared with. A pause counts for at
+    /// most a second, so that an idle thread does not hide the cost.
     pub(crate) thread_ns: u64,
     /// The share of a thread's time that the timing was allowed to cost, if it had a budget.
     pub(crate) budget: Option<f64>,
@@ -118,9 +121,9 @@ macro_rules! gpu_accessors {
             self.gpu.gpu_entries
         }
 
-        /// The time on the stream between the events that were recorded at each entry's enter and exit.
-        /// It includes idle gaps, and other threads' work on that stream. It is `None` if no entry was
-        /// timed.
+        /// The time on the stream between the events that were recorded at each entry's enter and
+        /// exit. It includes idle gaps, and other threads' work on that stream. It is `None` if no
+        /// entry was timed.
         pub fn gpu_time(&self) -> Option<Duration> {
             self.gpu.gpu_ns.map(Duration::from_nanos)
         }
@@ -130,12 +133,13 @@ macro_rules! gpu_accessors {
             self.gpu.gpu_self_ns.map(Duration::from_nanos)
         }
 
-        /// An estimate of the GPU time of all entries, when a budget or sampling has left some untimed.
-        /// It is the measured time, plus the time that the untimed entries are likely to have taken.
+        /// An estimate of the GPU time of all entries, when a budget or sampling has left some
+        /// untimed. It is the measured time, plus the time that the untimed entries are likely to
+        /// have taken.
         ///
-        /// It is `None` if no entry was left out, since [`gpu_time`](Self::gpu_time) then covers them
-        /// all. It is also `None` while the untimed entries cannot be estimated yet, and count in
-        /// [`Health::gpu_unestimated`](crate::Health::gpu_unestimated).
+        /// It is `None` if no entry was left out, since [`gpu_time`](Self::gpu_time) then covers
+        /// them all. It is also `None` while the untimed entries cannot be estimated yet, and count
+        /// in [`Health::gpu_unestimated`](crate::Health::gpu_unestimated).
         pub fn estimated_gpu_time(&self) -> Option<Duration> {
             self.gpu.estimated_ns().map(Duration::from_nanos)
         }

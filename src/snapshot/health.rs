@@ -5,46 +5,49 @@ use std::fmt;
 use serde::de::{IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
-/// Generates [`Health`] and [`Loss`] from one list. Each counter in the list has its variant of `Loss`,
-/// its field of `Health`, which is also its key in the JSON, and the words that explain it in the
-/// rustdoc, the report and the exported metrics.
+/// Generates [`Health`] and [`Loss`] from one list. Each counter in the list has its variant of
+/// `Loss`, its field of `Health`, which is also its key in the JSON, and the words that explain it
+/// in the rustdoc, the report and the exported metrics.
 macro_rules! counters {
     ($($variant:ident $field:ident $meaning:literal)*) => {
         /// Counts of everything that the profiler lost or could not measure.
         ///
         /// In a healthy run every counter is zero, which [`is_clean`](Self::is_clean) checks. The
-        /// exceptions are `gpu_pending`, `gpu_unestimated` and `kernels_pending`. They count work whose
-        /// result is still to come, and so are not losses.
+        /// exceptions are `gpu_pending`, `gpu_unestimated` and `kernels_pending`. They count work
+        /// whose result is still to come, and so are not losses.
         #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
         #[serde(default)]
         #[non_exhaustive]
         pub struct Health {
             $(#[doc = concat!("Counts ", $meaning, ".")] pub $field: u64,)*
-            /// The entries that have exited, and whose GPU work has not been collected yet. A program
-            /// that runs ahead of its GPU always has some.
+            /// The entries that have exited, and whose GPU work has not been collected yet. A
+            /// program that runs ahead of its GPU always has some.
             pub gpu_pending: u64,
-            /// The outermost entries that sampling left untimed, and whose GPU time cannot be estimated
-            /// yet because no comparable entry has been timed.
+            /// The outermost entries that sampling left untimed, and whose GPU time cannot be
+            /// estimated yet because no comparable entry has been timed.
             pub gpu_unestimated: u64,
-            /// The pieces of work that have begun on a [`GpuQueue`](crate::GpuQueue), and have not been
-            /// given their times yet.
+            /// The pieces of work that have begun on a [`GpuQueue`](crate::GpuQueue), and have not
+            /// been given their times yet.
             pub kernels_pending: u64,
-            /// The CUDA driver's latest error, if `gpu_failed` is not zero. Otherwise it says why the
-            /// latest `attach` or `name_stream` failed, if that call did fail.
+            /// The CUDA driver's latest error, if `gpu_failed` is not zero. Otherwise it says why
+            /// the latest `attach` or `name_stream` failed, if that call did fail.
             pub gpu_error: Option<String>,
             /// The cause of the latest failed export, if `export_failed` is not zero.
             pub export_error: Option<String>,
             /// Why a device could not be sampled, if `device_samples_missed` is not zero.
             pub device_error: Option<String>,
-            /// Why CUPTI last failed to hand over its records, if `kernel_flushes_failed` is not zero.
-            /// Otherwise it may say why kernel timing could not start, or why it should not be left on.
+            /// Why CUPTI last failed to hand over its records, if `kernel_flushes_failed` is not
+            /// zero. Otherwise it may say why kernel timing could not start, or why it should not
+            /// be left on.
             pub kernel_error: Option<String>,
-            /// Why work on a [`GpuQueue`](crate::GpuQueue) is not timed, if the program has given a reason.
+            /// Why work on a [`GpuQueue`](crate::GpuQueue) is not timed, if the program has given a
+            /// reason.
             pub queue_error: Option<String>,
             /// Whether kernel timing was asked for, and could not start or has had a fatal error.
             #[serde(skip)]
             pub(crate) is_kernel_timing_down: bool,
-            /// Whether the latest `attach` or `name_stream` failed while the profiler had no other stream.
+            /// Whether the latest `attach` or `name_stream` failed while the profiler had no other
+            /// stream.
             #[serde(skip)]
             pub(crate) is_stream_timing_down: bool,
             /// Whether a later release stored a counter that is not zero and has no field here.
@@ -52,7 +55,8 @@ macro_rules! counters {
             pub(crate) has_unknown_losses: bool,
         }
 
-        /// A kind of thing that the profiler can lose or fail to measure. Each has a counter in [`Health`].
+        /// A kind of thing that the profiler can lose or fail to measure. Each has a counter in
+        /// [`Health`].
         #[derive(Clone, Copy, PartialEq)]
         pub(crate) enum Loss {
             $($variant,)*
@@ -165,14 +169,14 @@ impl Health {
     }
 
     /// Whether nothing was lost. It is also false for a snapshot that a later release stored with a
-    /// kind of loss that this release does not know.
+    /// kind of loss that this release does not know, and for any interval of that snapshot.
     pub fn is_clean(&self) -> bool {
         Loss::ALL.into_iter().all(|loss| self.get(loss) == 0) && !self.has_unknown_losses
     }
 }
 
-/// Reads the keys of the JSON's `health` that this release does not know, and returns whether any of
-/// them has a whole number above zero.
+/// Reads the keys of the JSON's `health` that this release does not know, and returns whether any
+/// of them has a whole number above zero.
 fn has_a_count<'de, D: Deserializer<'de>>(from: D) -> Result<bool, D::Error> {
     struct AnyCount;
 

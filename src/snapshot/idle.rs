@@ -1,4 +1,5 @@
-//! The time in which a GPU had nothing to run, split by its cause and by the span that the host was in.
+//! The time in which a GPU had nothing to run, split by its cause and by the span that the host was
+//! in.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -31,8 +32,8 @@ pub enum IdleCause {
     Unknown,
 }
 
-/// The time for which one device was idle for one cause. The cause [`IdleCause::Host`] is split further,
-/// with a row for each span that the host was in.
+/// The time for which one device was idle for one cause. The cause [`IdleCause::Host`] is split
+/// further, with a row for each span that the host was in.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct GpuIdle {
     /// It is `None` in a snapshot of one process.
@@ -75,8 +76,8 @@ impl GpuIdle {
         self.cause
     }
 
-    /// The name and the labels of the span that kept the device waiting. That is the innermost span,
-    /// during the idle time, of the thread that went on to launch the next piece of work.
+    /// The name and the labels of the span that kept the device waiting. That is the innermost
+    /// span, during the idle time, of the thread that went on to launch the next piece of work.
     ///
     /// It is `None` if that thread was in no span, and for every cause but [`IdleCause::Host`].
     pub fn span(&self) -> Option<(&str, &BTreeMap<String, String>)> {

@@ -12,8 +12,8 @@ use crate::snapshot::Unit;
 /// The name of the row that takes the totals of all further names, once there are too many names.
 pub(crate) const OVERFLOW_NAME: &str = "(overflow)";
 
-/// The totals of a [`Metric`](crate::Metric). A *scope* of a metric is a guard that was started for it,
-/// or an entry of a span that names it in `gpu.metrics`.
+/// The totals of a [`Metric`](crate::Metric). A *scope* of a metric is a guard that was started for
+/// it, or an entry of a span that names it in `gpu.metrics`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
@@ -28,12 +28,14 @@ pub struct MetricTotals {
     /// The host time, less the time in nested scopes that name only other metrics.
     #[serde(rename = "host_self_ns", with = "nanos")]
     pub host_self_time: Duration,
-    /// The self time, less the time in waits: spans with `gpu.wait = true`, and guards made with `wait`.
+    /// The self time, less the time in waits: spans with `gpu.wait = true`, and guards made with
+    /// `wait`.
     #[serde(rename = "host_active_ns", with = "nanos")]
     pub host_active_time: Duration,
     /// How many scopes `gpu_time` covers.
     pub gpu_entries: u64,
-    /// The GPU time of the metric's outermost timed scopes on each stream, or `None` if none was timed.
+    /// The GPU time of the metric's outermost timed scopes on each stream, or `None` if none was
+    /// timed.
     #[serde(rename = "gpu_ns", with = "nanos_or_null")]
     pub gpu_time: Option<Duration>,
 }
@@ -47,7 +49,8 @@ pub struct TimerTotals {
     pub name: String,
     /// The lengths of the intervals that have been stopped.
     pub intervals: Distribution,
-    /// How many intervals are running. In one process, only the overflow row can have more than one.
+    /// How many intervals are running. In one process, only the overflow row can have more than
+    /// one.
     pub running: u64,
     /// The time so far of the running intervals, which is not included in `intervals`.
     #[serde(rename = "open_ns", with = "nanos")]
@@ -98,8 +101,8 @@ pub struct Throughput {
     pub time: String,
 }
 
-/// The amount of one resource in one state, in one scope of a [`Ledger`](crate::Ledger). It includes
-/// the scopes below that one, so `root` includes `root.etl`.
+/// The amount of one resource in one state, in one scope of a [`Ledger`](crate::Ledger). It
+/// includes the scopes below that one, so `root` includes `root.etl`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ResourceTotals {
@@ -148,7 +151,8 @@ pub struct MemoryUse {
     pub allocations: u64,
     /// The summed size of the allocations, whether or not they have been freed.
     pub total_bytes: u64,
-    /// The most bytes that were held at once. For a series, it is the most that any one of its spans held.
+    /// The most bytes that were held at once. For a series, it is the most that any one of its
+    /// spans held.
     pub peak_bytes: u64,
 }
 
@@ -165,7 +169,8 @@ pub struct MemoryTotals {
     pub used: MemoryUse,
 }
 
-/// The CUDA driver's own figures for a device's memory pool, from which `cuMemAllocAsync` allocates.
+/// The CUDA driver's own figures for a device's memory pool, from which `cuMemAllocAsync`
+/// allocates.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct MemoryPool {
@@ -173,7 +178,8 @@ pub struct MemoryPool {
     pub device: i32,
     /// The bytes of the pool that the application holds now.
     pub used_bytes: u64,
-    /// The highest that `used_bytes` has been. The driver keeps this peak, so `clear` does not reset it.
+    /// The highest that `used_bytes` has been. The driver keeps this peak, so `clear` does not
+    /// reset it.
     pub peak_used_bytes: u64,
     /// The bytes that the pool has taken from the device, whether or not they are in use.
     pub reserved_bytes: u64,

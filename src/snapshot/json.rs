@@ -1,7 +1,7 @@
 //! Writes a snapshot as JSON, and reads and checks a stored one.
 //!
-//! A file may come from anywhere. So its size and its lists have limits, which bound the memory that
-//! reading it takes, and every index in it is checked.
+//! A file may come from anywhere. So its size and its lists have limits, which bound the memory
+//! that reading it takes, and every index in it is checked.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -29,7 +29,8 @@ const MAX_DEVICES: usize = 100_000;
 /// The most examples that are read for one series of delayed calls, which is as many as are ever
 /// written. They need a low limit too, since an example can be nearly as short as a device.
 const MAX_EXAMPLES: usize = 3;
-/// The most labels, and the most quantities, of a series. It is four times what a profiler can be given.
+/// The most labels, and the most quantities, of a series. It is four times what a profiler can be
+/// given.
 const MAX_FIELDS: usize = 256;
 
 /// Tells serde how to read the fields of a [`Snapshot`]. It is separate so that the snapshot's own
@@ -95,7 +96,8 @@ struct StoredSnapshot {
     exported: ExportState,
 }
 
-/// Reads a list of up to `MAX_ITEMS`, and each of its items through [`Row`]. Use it for every new list.
+/// Reads a list of up to `MAX_ITEMS`, and each of its items through [`Row`]. Use it for every new
+/// list.
 pub(super) fn list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     from: D,
 ) -> Result<Vec<T>, D::Error> {
@@ -144,11 +146,12 @@ impl<'de, T: Deserialize<'de>> Visitor<'de> for BoundedList<T> {
     }
 }
 
-/// Reads a snapshot that is a part of your own JSON. It works only with `serde_json`. It makes all the
-/// checks of [`Snapshot::from_json`], except that it does not limit the size of the text.
+/// Reads a snapshot that is a part of your own JSON. It works only with `serde_json`. It makes all
+/// the checks of [`Snapshot::from_json`], except that it does not limit the size of the text.
 ///
 /// Inside an enum with `#[serde(tag = …)]` or `#[serde(untagged)]`, or under `#[serde(flatten)]`,
-/// `serde_json` parses the floats itself, and their last bits may then differ from those that were stored.
+/// `serde_json` parses the floats itself, and their last bits may then differ from those that were
+/// stored.
 impl<'de> Deserialize<'de> for Snapshot {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         let mut snapshot = StoredSnapshot::deserialize(from)?;
@@ -228,7 +231,8 @@ fn check_version(version: u64) -> Result<(), String> {
 /// Makes the message for a text that could not be read as a snapshot.
 ///
 /// serde's `error` names only the first thing that it could not read. So the text is read again for
-/// just its `version` and `spans`, to tell whether it is cut short, too new, or not a snapshot at all.
+/// just its `version` and `spans`, to tell whether it is cut short, too new, or not a snapshot at
+/// all.
 fn describe_failure(json: &str, error: &serde_json::Error) -> String {
     #[derive(Deserialize)]
     struct Outline<'a> {

@@ -12,8 +12,8 @@ use super::{Figures, Identity, Process};
 /// The suffix that a copy's name gets if its host memory is not pinned.
 pub(crate) const PAGEABLE: &str = " (pageable)";
 
-/// The totals of the GPU work that was launched inside a series or a tree node. The optional fields are
-/// either all `Some` or all `None`.
+/// The totals of the GPU work that was launched inside a series or a tree node. The optional fields
+/// are either all `Some` or all `None`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct KernelSums {
@@ -29,7 +29,8 @@ pub(crate) struct KernelSums {
 /// Defines the public accessors for a type's field `kernels`, which is a [`KernelSums`].
 macro_rules! kernel_accessors {
     () => {
-        /// The summed run time of the kernels that were launched inside the span or its descendants.
+        /// The summed run time of the kernels that were launched inside the span or its
+        /// descendants.
         ///
         /// This and the other figures of kernels and copies are `None` unless kernel timing or a
         /// [`GpuQueue`](crate::GpuQueue) has timed some work that the span launched.
@@ -77,8 +78,8 @@ pub enum KernelKind {
     Set,
 }
 
-/// The totals of one kernel, or of one kind of copy or set, over the launches that were made while one
-/// series was the innermost span.
+/// The totals of one kernel, or of one kind of copy or set, over the launches that were made while
+/// one series was the innermost span.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct KernelTotals {
     pub(crate) name: String,
@@ -91,7 +92,8 @@ pub struct KernelTotals {
 }
 
 impl KernelTotals {
-    /// The kernel's full name, demangled. A copy or a set has a description, such as `copy to the device`.
+    /// The kernel's full name, demangled. A copy or a set has a description, such as `copy to the
+    /// device`.
     pub fn name(&self) -> &str {
         &self.name
     }
@@ -151,8 +153,9 @@ pub(crate) struct KernelDevice {
     pub(crate) busy_ns: u64,
     /// The time for which kernel timing was on, or for which the queue has existed.
     pub(crate) observed_ns: u64,
-    /// The time that has been searched for the idle gaps in `gpu_idle`, which starts at the device's
-    /// first work. It is `None` if gaps are not looked for, as on a queue that has not been calibrated.
+    /// The time that has been searched for the idle gaps in `gpu_idle`, which starts at the
+    /// device's first work. It is `None` if gaps are not looked for, as on a queue that has not
+    /// been calibrated.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) searched_ns: Option<u64>,
 }

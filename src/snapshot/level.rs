@@ -1,5 +1,5 @@
-//! Notes whether a Cargo feature of `tracing`, such as `release_max_level_info`, has compiled out spans
-//! that the profiler was asked to record. The report can then say why they are missing.
+//! Notes whether a Cargo feature of `tracing`, such as `release_max_level_info`, has compiled out
+//! spans that the profiler was asked to record. The report can then say why they are missing.
 
 use serde::{Deserialize, Serialize};
 use tracing_core::LevelFilter;
@@ -17,8 +17,9 @@ pub(crate) enum StaticMaxLevel {
 }
 
 impl StaticMaxLevel {
-    /// This program's level, or `None` if every level up to `wanted` was compiled in. Cargo builds one
-    /// `tracing` for the whole program, so this reflects the features that any crate has turned on.
+    /// This program's level, or `None` if every level up to `wanted` was compiled in. Cargo builds
+    /// one `tracing` for the whole program, so this reflects the features that any crate has turned
+    /// on.
     pub(crate) fn below(wanted: LevelFilter) -> Option<Self> {
         match tracing::level_filters::STATIC_MAX_LEVEL {
             compiled if compiled >= wanted => None,

@@ -1,8 +1,8 @@
 //! [`Snapshot`], a copy of a profiler's totals at one moment, and the types of its rows.
 //!
-//! A snapshot is plain data, and every report and export is made from one. The names of the fields in
-//! this folder are the keys of the stored JSON, so they must not change. `json` reads that format,
-//! `figures` says how each number adds up, and `combine` merges and subtracts snapshots.
+//! A snapshot is plain data, and every report and export is made from one. The names of the fields
+//! in this folder are the keys of the stored JSON, so they must not change. `json` reads that
+//! format, `figures` says how each number adds up, and `combine` merges and subtracts snapshots.
 
 mod arithmetic;
 mod combine;
@@ -97,10 +97,11 @@ pub(crate) const MAX_TREE_DEPTH: usize = 1000;
 ///
 /// Get one from [`Profiler::snapshot`](crate::Profiler::snapshot) or
 /// [`Profiler::finish`](crate::Profiler::finish), or read a stored one with
-/// [`from_json`](Self::from_json). Its main content is a [`Series`] for each span and set of labels.
+/// [`from_json`](Self::from_json). Its main content is a [`Series`] for each span and set of
+/// labels.
 ///
-/// `Display` prints the text report, in which the smallest rows of a table are folded into one line.
-/// `{:#}` prints every row.
+/// `Display` prints the text report, in which the smallest rows of a table are folded into one
+/// line. `{:#}` prints every row.
 ///
 /// # Example: read one span's totals
 ///
@@ -123,7 +124,8 @@ pub struct Snapshot {
     pub(crate) start_unix_ns: u64,
     pub(crate) elapsed_ns: u64,
     pub(crate) is_interval: bool,
-    /// Whether `tracing-gpu report` has left out some of the spans, because of `--top` or `--filter`.
+    /// Whether `tracing-gpu report` has left out some of the spans, because of `--top` or
+    /// `--filter`.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(crate) is_cut: bool,
     pub(crate) enabled: bool,
@@ -255,7 +257,8 @@ impl Snapshot {
         !self.enabled && recorded == [0; 5] && self.kernels.is_empty() && has_only_current_amounts
     }
 
-    /// Gives the snapshot a title, such as "Statistics of the last run", which its report prints at the top.
+    /// Gives the snapshot a title, such as "Statistics of the last run", which its report prints at
+    /// the top.
     #[must_use]
     pub fn with_header(self, header: impl Into<String>) -> Self {
         Self { header: Some(header.into()), ..self }
@@ -266,8 +269,8 @@ impl Snapshot {
         &self.spans
     }
 
-    /// The series with this name and exactly these labels. If several targets have such a series, this
-    /// returns the one with the largest host time.
+    /// The series with this name and exactly these labels. If several targets have such a series,
+    /// this returns the one with the largest host time.
     pub fn find(&self, name: &str, labels: &[(&str, &str)]) -> Option<&Series> {
         self.spans.iter().find(|series| {
             series.name() == name
@@ -327,20 +330,21 @@ impl Snapshot {
         &self.devices
     }
 
-    /// The time of each kernel, split by the innermost span that launched it, the largest time first.
-    /// The list is empty unless kernel timing was on, or a [`GpuQueue`](crate::GpuQueue) has timed work.
+    /// The time of each kernel, split by the innermost span that launched it, the largest time
+    /// first. The list is empty unless kernel timing was on, or a [`GpuQueue`](crate::GpuQueue) has
+    /// timed work.
     pub fn kernels(&self) -> &[KernelTotals] {
         &self.kernels
     }
 
-    /// Why each device was idle between its pieces of work, the largest time first. The list is empty
-    /// unless kernel timing was on, or a [`GpuQueue`](crate::GpuQueue) was calibrated.
+    /// Why each device was idle between its pieces of work, the largest time first. The list is
+    /// empty unless kernel timing was on, or a [`GpuQueue`](crate::GpuQueue) was calibrated.
     pub fn gpu_idle(&self) -> &[GpuIdle] {
         &self.gpu_idle
     }
 
-    /// The time in each blocking function of the CUDA driver, split by the innermost span that called
-    /// it, the largest time first. The list is empty unless kernel timing was on.
+    /// The time in each blocking function of the CUDA driver, split by the innermost span that
+    /// called it, the largest time first. The list is empty unless kernel timing was on.
     pub fn driver_calls(&self) -> &[DriverCalls] {
         &self.driver_calls
     }
@@ -368,8 +372,8 @@ impl Snapshot {
         Duration::from_nanos(self.elapsed_ns)
     }
 
-    /// The rank of the process in its job. It is `None` if the process has no rank, or if the snapshot
-    /// covers several processes.
+    /// The rank of the process in its job. It is `None` if the process has no rank, or if the
+    /// snapshot covers several processes.
     pub fn rank(&self) -> Option<u32> {
         match &self.processes[..] {
             [only] => only.rank,
@@ -377,8 +381,8 @@ impl Snapshot {
         }
     }
 
-    /// The processes that the snapshot covers, sorted by rank. There is only one, unless the snapshot
-    /// is [merged](Self::merge).
+    /// The processes that the snapshot covers, sorted by rank. There is only one, unless the
+    /// snapshot is [merged](Self::merge).
     pub fn processes(&self) -> &[Process] {
         &self.processes
     }

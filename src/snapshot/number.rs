@@ -7,7 +7,8 @@ use std::time::Duration;
 use serde::de::{Error, IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serializer};
 
-/// A finite float that is parsed exactly from its text in the JSON, wherever that text is available.
+/// A finite float that is parsed exactly from its text in the JSON, wherever that text is
+/// available.
 ///
 /// The floats that `serde_json` parses can be off in their last bits. Its feature `float_roundtrip`
 /// mends this, but would also change how the application's own JSON is read. So this type asks
@@ -17,8 +18,8 @@ struct ExactFloat(f64);
 /// The private name by which `serde_json`'s `RawValue` asks the deserializer for a value's text.
 ///
 /// `RawValue` itself cannot be used, because it fails if serde has already parsed and buffered the
-/// value. Should `serde_json` ever change the name, floats are still read, though not exactly, and the
-/// test of their last bits fails.
+/// value. Should `serde_json` ever change the name, floats are still read, though not exactly, and
+/// the test of their last bits fails.
 const RAW_VALUE: &str = "$serde_json::private::RawValue";
 
 impl<'de> Deserialize<'de> for ExactFloat {
@@ -29,8 +30,8 @@ impl<'de> Deserialize<'de> for ExactFloat {
     }
 }
 
-/// Accepts both answers that a request for a [`RAW_VALUE`] can get: the number's text, or a number that
-/// has already been parsed. It gives `None` if the value is not a number.
+/// Accepts both answers that a request for a [`RAW_VALUE`] can get: the number's text, or a number
+/// that has already been parsed. It gives `None` if the value is not a number.
 struct FloatVisitor;
 
 impl<'de> Visitor<'de> for FloatVisitor {

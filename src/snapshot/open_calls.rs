@@ -1,4 +1,5 @@
-//! The calls that had begun and not ended when a snapshot was taken. They are said to be *in flight*.
+//! The calls that had begun and not ended when a snapshot was taken. They are said to be *in
+//! flight*.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -68,8 +69,8 @@ impl OpenCall {
         &self.id.labels
     }
 
-    /// The values of the fields that were chosen with `Builder::detail`, such as a request's id. If the
-    /// span lacks one of those fields, the value comes from its nearest ancestor that has it.
+    /// The values of the fields that were chosen with `Builder::detail`, such as a request's id. If
+    /// the span lacks one of those fields, the value comes from its nearest ancestor that has it.
     pub fn details(&self) -> &BTreeMap<String, String> {
         &self.details
     }
@@ -89,15 +90,15 @@ impl OpenCall {
         self.usual_ns.map(Duration::from_nanos)
     }
 
-    /// Whether the call seems to hang. It must be at least 2 s old, and have taken ten times as long as
-    /// nearly all the finished calls of its series. While fewer than ten calls have finished, it must
-    /// have taken a hundred times as long.
+    /// Whether the call seems to hang. It must be at least 2 s old, and have taken ten times as
+    /// long as nearly all the finished calls of its series. While fewer than ten calls have
+    /// finished, it must have taken a hundred times as long.
     pub fn is_stuck(&self) -> bool {
         self.is_stuck
     }
 
-    /// Where the call is waiting, as a path of span names. The path runs from the call's child down to
-    /// its innermost descendant that has not ended either.
+    /// Where the call is waiting, as a path of span names. The path runs from the call's child down
+    /// to its innermost descendant that has not ended either.
     pub fn inside(&self) -> &[String] {
         &self.inside
     }
@@ -108,8 +109,8 @@ impl OpenCall {
         self.process = process.id.clone();
     }
 
-    /// The sort key, which puts stuck calls first, and then the oldest. The other fields break ties, so
-    /// that a merge has the same result whatever the order of its snapshots.
+    /// The sort key, which puts stuck calls first, and then the oldest. The other fields break
+    /// ties, so that a merge has the same result whatever the order of its snapshots.
     pub(super) fn order(&self) -> impl Ord + use<'_> {
         let rest =
             (&self.details, &self.inside, [self.is_wait, self.is_entered, self.is_in_a_stuck_call]);
@@ -117,8 +118,8 @@ impl OpenCall {
     }
 }
 
-/// Inserts a call into `calls`, the sorted list for its series in a merge. The list keeps only as many
-/// calls as a snapshot lists for one series.
+/// Inserts a call into `calls`, the sorted list for its series in a merge. The list keeps only as
+/// many calls as a snapshot lists for one series.
 pub(super) fn merge(calls: &mut Vec<OpenCall>, call: &OpenCall) {
     let at = calls.partition_point(|known| known.order() <= call.order());
     if at < MAX_OPEN_CALLS_PER_SERIES {

@@ -1,8 +1,10 @@
 //! Tells whether a series' time is best shown by its entries, or by the latency of its calls.
 //!
-//! Three kinds of span look alike to `tracing`, and must be told apart by the shape of their totals:
+//! Three kinds of span look alike to `tracing`, and must be told apart by the shape of their
+//! totals:
 //!
-//! - A future's span is entered for each poll, and once more, very briefly, as the future is dropped.
+//! - A future's span is entered for each poll, and once more, very briefly, as the future is
+//!   dropped.
 //! - A *stored* span is one that a program makes once and enters again and again, as a model does
 //!   for each of its layers. Its lifetime says nothing about how long its work takes.
 //! - A waiting span stands for time in a queue, and is entered once or never.
@@ -32,14 +34,15 @@ impl Series {
         let has_drop_entries =
             short_ns <= DROP_ENTRY_NS || short_ns <= self.host_ns / self.entries / 4;
         // Earlier releases ended a call at its last exit, so the lifetimes in their files cannot be
-        // used below. They counted the spans that closed long after that exit, which futures do not.
+        // used below. They counted the spans that closed long after that exit, which futures do
+        // not.
         let is_from_an_earlier_release = self.closed_idle.is_some() || self.in_flight.is_none();
         if is_from_an_earlier_release {
             return has_drop_entries && self.closed_idle.unwrap_or(0) <= self.closed / 2;
         }
         if self.may_be_stored() {
-            // A model's small operations have brief entries too. But all of their entries are alike,
-            // whereas a future's drop is much shorter than its polls.
+            // A model's small operations have brief entries too. But all of their entries are
+            // alike, whereas a future's drop is much shorter than its polls.
             let long_ns = times.nth_ns(times.count() / 4 * 3).unwrap_or(0);
             return self.outlives_its_entries(2)
                 && short_ns <= (long_ns / 4).clamp(DROP_ENTRY_NS / 5, DROP_ENTRY_NS);
@@ -63,13 +66,14 @@ impl Series {
         are_entered_often && are_alive_together && have_similar_lifetimes
     }
 
-    /// Whether its calls are entered at most once, and spend most of their lifetime outside that entry.
+    /// Whether its calls are entered at most once, and spend most of their lifetime outside that
+    /// entry.
     fn mostly_waits(&self) -> bool {
         if self.entries == 0 {
             return self.closed > 0 || (self.stuck() > 0 && self.open_ns == 0);
         }
-        // A recursion has more lifetime than host time too. But its histogram of host times has only the
-        // outermost entries, and so counts fewer than `entries`.
+        // A recursion has more lifetime than host time too. But its histogram of host times has
+        // only the outermost entries, and so counts fewer than `entries`.
         let is_recursive = self.host_distribution.count() != self.entries;
         self.entries <= self.closed.saturating_add(self.in_flight())
             && !is_recursive

@@ -1,4 +1,5 @@
-//! The processes whose totals a snapshot holds, and each one's share of a series in a merged snapshot.
+//! The processes whose totals a snapshot holds, and each one's share of a series in a merged
+//! snapshot.
 
 use std::fmt;
 use std::time::Duration;
@@ -52,8 +53,8 @@ pub struct ProcessShare {
     pub(crate) gpu_ns: Option<u64>,
 }
 
-/// A [`ProcessShare`] is stored as a list of its fields. An object with keys would triple the size of
-/// the file for a job of a thousand ranks.
+/// A [`ProcessShare`] is stored as a list of its fields. An object with keys would triple the size
+/// of the file for a job of a thousand ranks.
 type StoredShare = (u32, u64, u64, u64, Option<u64>);
 
 impl From<StoredShare> for ProcessShare {
@@ -106,9 +107,9 @@ impl ProcessShare {
 
 /// One process's part of a series' kernel time.
 ///
-/// It is not a field of [`ProcessShare`], for two reasons. That type's stored list has a fixed length.
-/// And a span that only a CUDA graph has replayed has kernel time but no entries, and so has no
-/// `ProcessShare`.
+/// It is not a field of [`ProcessShare`], for two reasons. That type's stored list has a fixed
+/// length. And a span that only a CUDA graph has replayed has kernel time but no entries, and so
+/// has no `ProcessShare`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "(u32, u64)", into = "(u32, u64)")]
 pub(crate) struct KernelShare {

@@ -1,13 +1,13 @@
 //! Reads one row of a stored snapshot without spending memory on the values of unknown keys.
 //!
-//! Many rows have `#[serde(flatten)]` fields. To read such a type, serde first buffers every key that
-//! is not a direct field, with its whole value, and then lets the flattened fields pick from the buffer.
-//! A buffered value such as `[[0]]` takes fifty times the memory of its text, so a file with a large
-//! list under an unknown key could use up the machine's memory.
+//! Many rows have `#[serde(flatten)]` fields. To read such a type, serde first buffers every key
+//! that is not a direct field, with its whole value, and then lets the flattened fields pick from
+//! the buffer. A buffered value such as `[[0]]` takes fifty times the memory of its text, so a file
+//! with a large list under an unknown key could use up the machine's memory.
 //!
-//! In a snapshot, the fields inside a flattened type are all single values, except for `labels`, which
-//! is a map of single values. So any other list or map that serde wants to buffer is of no use. [`Row`]
-//! skips it, and gives serde an empty one in its place.
+//! In a snapshot, the fields inside a flattened type are all single values, except for `labels`,
+//! which is a map of single values. So any other list or map that serde wants to buffer is of no
+//! use. [`Row`] skips it, and gives serde an empty one in its place.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -17,11 +17,12 @@ use serde::de::{DeserializeSeed, Error, IgnoredAny, IntoDeserializer};
 use serde::de::{MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, forward_to_deserialize_any};
 
-/// The most keys in one object. serde still buffers the unknown keys themselves, so they need a limit.
+/// The most keys in one object. serde still buffers the unknown keys themselves, so they need a
+/// limit.
 const MAX_KEYS: usize = 1 << 16;
 
-/// Reads a `T`, and skips the lists and maps under its unknown keys. It makes no difference to a type
-/// that has no flattened field.
+/// Reads a `T`, and skips the lists and maps under its unknown keys. It makes no difference to a
+/// type that has no flattened field.
 pub(super) struct Row<T>(pub(super) T);
 
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for Row<T> {
@@ -30,13 +31,15 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Row<T> {
     }
 }
 
-/// Wraps first the row's deserializer and then its visitor, in order to put a [`GuardedMap`] between them.
+/// Wraps first the row's deserializer and then its visitor, in order to put a [`GuardedMap`]
+/// between them.
 struct GuardedRow<T>(T);
 
 impl<'de, D: Deserializer<'de>> Deserializer<'de> for GuardedRow<D> {
     type Error = D::Error;
 
-    /// Only this request is wrapped, since a type with flattened fields asks for a map and not a struct.
+    /// Only this request is wrapped, since a type with flattened fields asks for a map and not a
+    /// struct.
     fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, D::Error> {
         self.0.deserialize_map(GuardedRow(visitor))
     }
@@ -103,8 +106,8 @@ impl<'de, A: MapAccess<'de>> MapAccess<'de> for GuardedMap<A> {
     }
 }
 
-/// Wraps in turn the seed, the deserializer and the visitor of one value. If serde is going to buffer
-/// the value, the visitor replaces a list or a map by an empty one.
+/// Wraps in turn the seed, the deserializer and the visitor of one value. If serde is going to
+/// buffer the value, the visitor replaces a list or a map by an empty one.
 struct GuardedValue<T> {
     inner: T,
     is_labels: bool,
@@ -118,8 +121,8 @@ impl<'de, S: DeserializeSeed<'de>> DeserializeSeed<'de> for GuardedValue<S> {
     }
 }
 
-/// Forwards the requests for a particular type unchanged. They come from the row's direct fields, which
-/// serde does not buffer.
+/// Forwards the requests for a particular type unchanged. They come from the row's direct fields,
+/// which serde does not buffer.
 macro_rules! pass_on_requests {
     ($($method:ident($($argument:ident: $type:ty),*))*) => {$(
         fn $method<V: Visitor<'de>>(self, $($argument: $type,)* visitor: V) -> Result<V::Value, D::Error> {

@@ -1,4 +1,5 @@
-//! [`Series`], the main row of a snapshot: the totals of all spans with one target, name and set of labels.
+//! [`Series`], the main row of a snapshot: the totals of all spans with one target, name and set of
+//! labels.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -12,8 +13,8 @@ use super::{
     Distribution, Figures, GpuSums, KernelShare, KernelSums, MemoryKind, MemoryUse, ProcessShare,
 };
 
-/// Once there are too many series, a span's new sets of labels all go to one overflow row. This is that
-/// row's only label. OpenTelemetry marks its own overflow with the same label.
+/// Once there are too many series, a span's new sets of labels all go to one overflow row. This is
+/// that row's only label. OpenTelemetry marks its own overflow with the same label.
 pub(crate) const OVERFLOW_LABEL: &str = "otel.metric.overflow";
 
 /// The name, target and labels that tell one series from all others.
@@ -38,14 +39,14 @@ impl Identity {
 ///
 /// A series counts two things:
 ///
-/// - An *entry* runs from one enter of a span to its exit, on one thread. *Host time* is the time in
-///   entries.
-/// - A *call* is one span, from its first enter until the program drops its last handle. Its length is
-///   its *lifetime*.
+/// - An *entry* runs from one enter of a span to its exit, on one thread. *Host time* is the time
+///   in entries.
+/// - A *call* is one span, from its first enter until the program drops its last handle. Its length
+///   is its *lifetime*.
 ///
-/// A call of a plain function has one entry, and lasts just as long as that entry. A call of an async
-/// function has an entry for each poll, so its lifetime is its latency, and its host time is only the
-/// time spent polling.
+/// A call of a plain function has one entry, and lasts just as long as that entry. A call of an
+/// async function has an entry for each poll, so its lifetime is its latency, and its host time is
+/// only the time spent polling.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Series {
     #[serde(flatten)]
@@ -67,16 +68,19 @@ pub struct Series {
     /// How many of the calls that have ended were entered more than once.
     #[serde(default, skip_serializing_if = "Figures::is_nothing")]
     pub(crate) closed_reentered: u64,
-    /// How many of the `closed_reentered` calls began only after another such call had ended. Two calls
-    /// are compared only if they ended on the same thread. A service's requests follow each other like
-    /// that. The spans that a model stores and reuses do not, since they are all alive at once.
+    /// How many of the `closed_reentered` calls began only after another such call had ended. Two
+    /// calls are compared only if they ended on the same thread. A service's requests follow each
+    /// other like that. The spans that a model stores and reuses do not, since they are all alive
+    /// at once.
     #[serde(default, skip_serializing_if = "Figures::is_nothing")]
     pub(crate) closed_in_turn: u64,
-    /// How many spans closed long after their last exit, as stored spans do and futures do not. Only a
-    /// file from an earlier release has this count, and `entries_are_polls` uses it for such a file.
+    /// How many spans closed long after their last exit, as stored spans do and futures do not.
+    /// Only a file from an earlier release has this count, and `entries_are_polls` uses it for such
+    /// a file.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) closed_idle: Option<u64>,
-    /// `failed`, `in_flight` and `stuck` are `None` only in a file from a release that did not count them.
+    /// `failed`, `in_flight` and `stuck` are `None` only in a file from a release that did not
+    /// count them.
     pub(crate) failed: Option<u64>,
     pub(crate) in_flight: Option<u64>,
     pub(crate) stuck: Option<u64>,
@@ -113,7 +117,8 @@ impl Series {
         Self { id, ..self }
     }
 
-    /// The host time, plus the time so far of the entries that are still open. Series are sorted by it.
+    /// The host time, plus the time so far of the entries that are still open. Series are sorted by
+    /// it.
     pub(crate) fn host_and_open_ns(&self) -> u64 {
         self.host_ns.saturating_add(self.open_ns)
     }
@@ -138,8 +143,8 @@ impl Series {
         self.id.labels.get(field).map(String::as_str)
     }
 
-    /// Whether this is a span's overflow row. Once the limit on series has been reached, that row takes
-    /// the span's entries for every new set of labels.
+    /// Whether this is a span's overflow row. Once the limit on series has been reached, that row
+    /// takes the span's entries for every new set of labels.
     pub fn is_overflow(&self) -> bool {
         self.id.labels.contains_key(OVERFLOW_LABEL)
     }
@@ -150,7 +155,8 @@ impl Series {
     }
 
     /// How many entries failed. An entry fails if it has an ERROR event directly inside it, such as
-    /// `#[instrument(err)]` emits, if its span is given `otel.status_code = "error"`, or if a panic ends it.
+    /// `#[instrument(err)]` emits, if its span is given `otel.status_code = "error"`, or if a panic
+    /// ends it.
     ///
     /// ```
     /// #[tracing::instrument(err)]
@@ -167,8 +173,8 @@ impl Series {
         self.errors
     }
 
-    /// The time for which the span was entered, summed over threads. In a recursion, only the outermost
-    /// entry counts.
+    /// The time for which the span was entered, summed over threads. In a recursion, only the
+    /// outermost entry counts.
     pub fn host_time(&self) -> Duration {
         Duration::from_nanos(self.host_ns)
     }
@@ -194,14 +200,14 @@ impl Series {
         self.closed
     }
 
-    /// How many of the calls that have ended had an [error](Self::errors). A call counts once, however
-    /// many errors it had.
+    /// How many of the calls that have ended had an [error](Self::errors). A call counts once,
+    /// however many errors it had.
     pub fn failed(&self) -> u64 {
         self.failed.unwrap_or(0)
     }
 
-    /// How many calls have begun and not ended. [`Snapshot::open_calls`](crate::Snapshot::open_calls)
-    /// lists the oldest.
+    /// How many calls have begun and not ended.
+    /// [`Snapshot::open_calls`](crate::Snapshot::open_calls) lists the oldest.
     pub fn in_flight(&self) -> u64 {
         self.in_flight.unwrap_or(0)
     }
@@ -222,13 +228,14 @@ impl Series {
         self.lifetime_ns.map(Duration::from_nanos)
     }
 
-    /// The histogram of the lengths of the calls that have ended. For an async function, this is its latency.
+    /// The histogram of the lengths of the calls that have ended. For an async function, this is
+    /// its latency.
     pub fn lifetime_distribution(&self) -> &Distribution {
         &self.lifetime_distribution
     }
 
-    /// The sum of a field that was chosen with [`Builder::quantity`](crate::Builder::quantity), or `None`
-    /// if no span of the series had a value for it.
+    /// The sum of a field that was chosen with [`Builder::quantity`](crate::Builder::quantity), or
+    /// `None` if no span of the series had a value for it.
     pub fn quantity(&self, field: &str) -> Option<f64> {
         self.quantities.get(field).copied()
     }
@@ -238,8 +245,8 @@ impl Series {
         per_second(self.quantity(field)?, self.host_ns)
     }
 
-    /// The allocations of one kind of memory that were made in the series' spans and their children, or
-    /// `None` if there were none.
+    /// The allocations of one kind of memory that were made in the series' spans and their
+    /// children, or `None` if there were none.
     pub fn memory(&self, kind: MemoryKind) -> Option<MemoryUse> {
         self.memory.get(&kind).copied()
     }
@@ -253,20 +260,21 @@ impl Series {
     gpu_accessors!();
     kernel_accessors!();
 
-    /// The histogram of the timed entries' GPU times. In a recursion, only the outermost entry counts.
+    /// The histogram of the timed entries' GPU times. In a recursion, only the outermost entry
+    /// counts.
     pub fn gpu_distribution(&self) -> &Distribution {
         &self.gpu_distribution
     }
 
-    /// The histogram of the timed entries' queue delays, where those are known. A queue delay runs from
-    /// when the host enters the span until the stream reaches that point. Delays near zero mean that
-    /// the GPU is waiting for the host.
+    /// The histogram of the timed entries' queue delays, where those are known. A queue delay runs
+    /// from when the host enters the span until the stream reaches that point. Delays near zero
+    /// mean that the GPU is waiting for the host.
     pub fn queue_delay_distribution(&self) -> &Distribution {
         &self.gpu_queue_distribution
     }
 
-    /// The sum of a [quantity](Self::quantity) over the entries that were timed on the GPU, per second of
-    /// their GPU time.
+    /// The sum of a [quantity](Self::quantity) over the entries that were timed on the GPU, per
+    /// second of their GPU time.
     pub fn gpu_rate(&self, field: &str) -> Option<f64> {
         per_second(*self.gpu_quantities.get(field)?, self.gpu.gpu_ns?)
     }

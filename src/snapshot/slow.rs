@@ -1,4 +1,5 @@
-//! The slow calls that a snapshot lists, and where their time went. The folder `src/slow` finds them.
+//! The slow calls that a snapshot lists, and where their time went. The folder `src/slow` finds
+//! them.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -23,8 +24,8 @@ const MAX_MERGED: usize = 1024;
 /// It is either a *stall*, which took far longer than is usual for its series, or one of the three
 /// longest calls of its series. [`is_stall`](Self::is_stall) tells which.
 ///
-/// Each stall is listed once. If `kv_alloc` stalls, and so makes the `batch` around it a stall too, then
-/// only `batch` is listed, and `kv_alloc` is among its [parts](Self::parts).
+/// Each stall is listed once. If `kv_alloc` stalls, and so makes the `batch` around it a stall too,
+/// then only `batch` is listed, and `kv_alloc` is among its [parts](Self::parts).
 ///
 /// `Display` prints what the report says of the call, on one line, for use in a log.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -47,7 +48,8 @@ pub struct SlowCall {
     pub(crate) start_unix_ns: u64,
     pub(crate) duration_ns: u64,
     pub(crate) usual_ns: Option<u64>,
-    /// It is `None` in a file from a release that lacked this key. `stall_ns` then judges by the length.
+    /// It is `None` in a file from a release that lacked this key. `stall_ns` then judges by the
+    /// length.
     pub(crate) is_stall: Option<bool>,
     #[serde(default = "yes")]
     pub(crate) is_finished: bool,
@@ -57,7 +59,8 @@ pub struct SlowCall {
     /// Whether it is one long poll of an async span, and not a whole call.
     #[serde(default)]
     pub(crate) is_poll: bool,
-    /// For an async call, the async descendant or the wait that took most of its extra time, if one did.
+    /// For an async call, the async descendant or the wait that took most of its extra time, if one
+    /// did.
     pub(crate) awaited: Option<Identity>,
     #[serde(default)]
     pub(crate) unexplained_ns: u64,
@@ -102,7 +105,8 @@ pub struct SlowCall {
     /// How many more spans it follows from than `links` lists.
     #[serde(default)]
     pub(crate) links_left_out: u64,
-    /// The names of the rows of its waterfall, such as the threads and streams that `slices` are on.
+    /// The names of the rows of its waterfall, such as the threads and streams that `slices` are
+    /// on.
     #[serde(default, deserialize_with = "super::json::list")]
     pub(crate) tracks: Vec<String>,
     #[serde(default, deserialize_with = "super::json::list")]
@@ -122,7 +126,8 @@ pub struct SlowPart {
     pub(crate) entries: u64,
     pub(crate) self_ns: u64,
     pub(crate) usual_ns: Option<u64>,
-    /// The share of `self_ns` that passed outside the call's own entries: on other threads, or in a wait.
+    /// The share of `self_ns` that passed outside the call's own entries: on other threads, or in a
+    /// wait.
     #[serde(default)]
     pub(crate) elsewhere_ns: u64,
     /// The summed length of the series' async calls, including the time between their polls.
@@ -180,9 +185,9 @@ impl SlowCall {
         &self.id.labels
     }
 
-    /// The values of the fields that were chosen with `Builder::detail`, such as a request's id. If the
-    /// span lacks one of those fields, the value comes from the nearest span around it that has the
-    /// field, or else from a stall inside it.
+    /// The values of the fields that were chosen with `Builder::detail`, such as a request's id. If
+    /// the span lacks one of those fields, the value comes from the nearest span around it that has
+    /// the field, or else from a stall inside it.
     pub fn details(&self) -> &BTreeMap<String, String> {
         &self.details
     }
@@ -207,14 +212,14 @@ impl SlowCall {
         Duration::from_nanos(self.duration_ns)
     }
 
-    /// The median length of the calls of the same series in the same process. It is `None` if this is
-    /// the only such call.
+    /// The median length of the calls of the same series in the same process. It is `None` if this
+    /// is the only such call.
     pub fn usual(&self) -> Option<Duration> {
         self.usual_ns.map(Duration::from_nanos)
     }
 
-    /// Whether the call took far longer than is usual for its series, and no other stall held it up.
-    /// The text report shows only such calls.
+    /// Whether the call took far longer than is usual for its series, and no other stall held it
+    /// up. The text report shows only such calls.
     pub fn is_stall(&self) -> bool {
         self.stall_ns().is_some()
     }
@@ -225,8 +230,8 @@ impl SlowCall {
         self.is_finished
     }
 
-    /// A number that identifies this slow call within its process. A call that is found later gets a
-    /// higher number.
+    /// A number that identifies this slow call within its process. A call that is found later gets
+    /// a higher number.
     pub fn number(&self) -> u64 {
         self.number
     }
@@ -241,17 +246,17 @@ impl SlowCall {
         &self.delayed
     }
 
-    /// The unusually long entries that other threads ran during the call. One of them may be the cause,
-    /// for example because it held a lock.
+    /// The unusually long entries that other threads ran during the call. One of them may be the
+    /// cause, for example because it held a lock.
     pub fn meanwhile(&self) -> &[ConcurrentEntry] {
         &self.meanwhile
     }
 
     /// For how long the call's thread was running on a core.
     ///
-    /// This, [`runnable`](Self::runnable) and [`blocked`](Self::blocked) come from samples of the thread,
-    /// which are taken on Linux once an entry has been open too long. They cover only the sampled part
-    /// of the call, and are `None` if the call was not sampled.
+    /// This, [`runnable`](Self::runnable) and [`blocked`](Self::blocked) come from samples of the
+    /// thread, which are taken on Linux once an entry has been open too long. They cover only the
+    /// sampled part of the call, and are `None` if the call was not sampled.
     pub fn running(&self) -> Option<Duration> {
         self.running_ns.map(Duration::from_nanos)
     }
@@ -261,7 +266,8 @@ impl SlowCall {
         self.runnable_ns.map(Duration::from_nanos)
     }
 
-    /// For how long the call's thread slept, as on a lock or a read, in the sampled part of the call.
+    /// For how long the call's thread slept, as on a lock or a read, in the sampled part of the
+    /// call.
     pub fn blocked(&self) -> Option<Duration> {
         self.blocked_ns.map(Duration::from_nanos)
     }
@@ -271,10 +277,11 @@ impl SlowCall {
         &self.inside
     }
 
-    /// Where the time went: the self time of the span and of each series below it, the largest first.
+    /// Where the time went: the self time of the span and of each series below it, the largest
+    /// first.
     ///
-    /// An async call also has a part named `(between polls)`. If children ran on other threads, the parts
-    /// can add up to more than the call's duration.
+    /// An async call also has a part named `(between polls)`. If children ran on other threads, the
+    /// parts can add up to more than the call's duration.
     pub fn parts(&self) -> &[SlowPart] {
         &self.parts
     }
@@ -291,8 +298,8 @@ impl SlowCall {
         self.gpu_ns.map(Duration::from_nanos)
     }
 
-    /// The summed run time of the kernels that the call launched. It can grow in a later snapshot, since
-    /// the GPU may finish after the call has ended.
+    /// The summed run time of the kernels that the call launched. It can grow in a later snapshot,
+    /// since the GPU may finish after the call has ended.
     pub fn kernel_time(&self) -> Option<Duration> {
         self.kernel_ns.map(Duration::from_nanos)
     }
@@ -303,8 +310,8 @@ impl SlowCall {
         &self.kernels
     }
 
-    /// The eight blocking functions of the CUDA driver in which the call spent the most time, each with
-    /// the span that called it.
+    /// The eight blocking functions of the CUDA driver in which the call spent the most time, each
+    /// with the span that called it.
     pub fn driver_calls(&self) -> &[DriverCalls] {
         &self.driver_calls
     }
@@ -316,8 +323,8 @@ impl SlowCall {
 
     /// How much longer than usual it took, if it is a stall.
     pub(crate) fn stall_ns(&self) -> Option<u64> {
-        // A file with no `is_stall` is judged by the rule of the release that wrote it: a stall took
-        // at least one and a half times as long as usual.
+        // A file with no `is_stall` is judged by the rule of the release that wrote it: a stall
+        // took at least one and a half times as long as usual.
         let by_its_length =
             || self.usual_ns.is_some_and(|ns| self.duration_ns >= ns.saturating_add(ns / 2));
         let is_stall = self.is_stall.unwrap_or_else(by_its_length);
@@ -336,8 +343,8 @@ impl SlowCall {
         causes
     }
 
-    /// A small stand-in for all of one process's `calls`: an empty call that has their highest number.
-    /// `since` needs no more than that from the slow calls of the earlier snapshot.
+    /// A small stand-in for all of one process's `calls`: an empty call that has their highest
+    /// number. `since` needs no more than that from the slow calls of the earlier snapshot.
     #[cfg(feature = "live")]
     pub(crate) fn latest_number(calls: &[Self]) -> Option<Self> {
         let latest = calls.iter().max_by_key(|call| call.number)?;
@@ -359,7 +366,8 @@ impl SlowCall {
 }
 
 impl SlowPart {
-    /// A part that belongs to no span, such as `(between polls)`. It is `None` if `self_ns` is zero.
+    /// A part that belongs to no span, such as `(between polls)`. It is `None` if `self_ns` is
+    /// zero.
     #[cfg(feature = "timeline")]
     pub(crate) fn without_span(name: &str, self_ns: u64, usual_ns: Option<u64>) -> Option<Self> {
         let id = Identity { name: name.to_owned(), ..Identity::default() };
@@ -381,19 +389,21 @@ impl SlowPart {
         Duration::from_nanos(self.self_ns)
     }
 
-    /// An estimate of the series' self time within an ordinary call, for comparison. It is `None` if
-    /// there has been no other call, or if much of the slow call is [unexplained](SlowCall::unexplained).
+    /// An estimate of the series' self time within an ordinary call, for comparison. It is `None`
+    /// if there has been no other call, or if much of the slow call is
+    /// [unexplained](SlowCall::unexplained).
     pub fn usual(&self) -> Option<Duration> {
         self.usual_ns.map(Duration::from_nanos)
     }
 
-    /// The summed length of the series' async calls within the slow call, including the time between
-    /// their polls. It is `None` if there were no such calls.
+    /// The summed length of the series' async calls within the slow call, including the time
+    /// between their polls. It is `None` if there were no such calls.
     pub fn call_time(&self) -> Option<Duration> {
         self.calls_ns.map(Duration::from_nanos)
     }
 
-    /// The GPU self time of the series' timed entries within the slow call. It can grow in a later snapshot.
+    /// The GPU self time of the series' timed entries within the slow call. It can grow in a later
+    /// snapshot.
     pub fn gpu_self_time(&self) -> Option<Duration> {
         self.gpu_self_ns.map(Duration::from_nanos)
     }
@@ -411,8 +421,8 @@ impl SlowLink {
     }
 }
 
-/// Adds another process's calls to a merge. If there are too many, the stalls with the most extra time
-/// are kept. The result does not depend on the order in which the processes are added.
+/// Adds another process's calls to a merge. If there are too many, the stalls with the most extra
+/// time are kept. The result does not depend on the order in which the processes are added.
 pub(super) fn merge(calls: &mut Vec<SlowCall>, more: &[SlowCall]) {
     calls.extend_from_slice(more);
     if calls.len() > MAX_MERGED {
@@ -423,8 +433,8 @@ pub(super) fn merge(calls: &mut Vec<SlowCall>, more: &[SlowCall]) {
     }
 }
 
-/// Keeps only the calls that are new since `earlier`. A call is new if its number is higher than that of
-/// every call of the same process in `earlier`.
+/// Keeps only the calls that are new since `earlier`. A call is new if its number is higher than
+/// that of every call of the same process in `earlier`.
 pub(super) fn subtract(calls: &mut Vec<SlowCall>, earlier: &[SlowCall]) {
     let mut latest: HashMap<&str, u64> = HashMap::default();
     for call in earlier {

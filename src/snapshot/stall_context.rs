@@ -47,7 +47,8 @@ impl DelayedCalls {
         self.calls
     }
 
-    /// The values of the `Builder::detail` fields, such as a request's id, for up to three of the calls.
+    /// The values of the `Builder::detail` fields, such as a request's id, for up to three of the
+    /// calls.
     pub fn examples(&self) -> &[BTreeMap<String, String>] {
         &self.examples
     }
@@ -64,8 +65,8 @@ impl ConcurrentEntry {
         &self.thread
     }
 
-    /// How long the entry took. If it was still open when the slow call was examined, this is its time
-    /// until then.
+    /// How long the entry took. If it was still open when the slow call was examined, this is its
+    /// time until then.
     pub fn duration(&self) -> Duration {
         Duration::from_nanos(self.duration_ns)
     }

@@ -1,15 +1,15 @@
-//! The contents of a timeline, on their way from the flight recorder to a file for Perfetto. They are
-//! no part of a snapshot or of its JSON.
+//! The contents of a timeline, on their way from the flight recorder to a file for Perfetto. They
+//! are no part of a snapshot or of its JSON.
 //!
-//! A *track* is one row of the timeline, such as a thread or a stream. A *slice* is one bar on a track,
-//! such as an entry of a span or a run of a kernel.
+//! A *track* is one row of the timeline, such as a thread or a stream. A *slice* is one bar on a
+//! track, such as an entry of a span or a run of a kernel.
 
 #![cfg_attr(not(feature = "timeline"), allow(dead_code))]
 
 use super::{Identity, Process};
 
-/// One part of a timeline. A whole timeline would take too much memory, so it is produced as a sequence
-/// of parts, which run backwards from its latest slices to its earliest.
+/// One part of a timeline. A whole timeline would take too much memory, so it is produced as a
+/// sequence of parts, which run backwards from its latest slices to its earliest.
 ///
 /// Two rules hold across the whole sequence:
 ///
@@ -21,22 +21,24 @@ pub(crate) struct Trace {
     /// The Unix time at which the timeline ends.
     pub(crate) end_ns: u64,
 
-    // The next four fields may change from part to part. The last part has the values for the whole timeline.
+    // The next four fields may change from part to part. The last part has the values for the whole
+    // timeline.
     /// The length of the timeline's last stretch, from which no entry has been overwritten.
     pub(crate) covered_ns: u64,
     /// The Unix time up to which entries have been overwritten by later ones, if any have.
     pub(crate) lost_until_ns: Option<u64>,
     /// How many calls in flight have no slice, because there were too many.
     pub(crate) calls_left_out: u64,
-    /// How many slices on the GPU have no arrow from the entry that launched them, because there were
-    /// too many at once.
+    /// How many slices on the GPU have no arrow from the entry that launched them, because there
+    /// were too many at once.
     pub(crate) arrows_left_out: u64,
 
-    /// The tracks that no earlier part had, and in `series` the same for the slices' names. A slice's
-    /// indices count through these lists of all parts so far, taken together.
+    /// The tracks that no earlier part had, and in `series` the same for the slices' names. A
+    /// slice's indices count through these lists of all parts so far, taken together.
     pub(crate) tracks: Vec<Track>,
     pub(crate) series: Vec<Identity>,
-    /// If two slices have the same start and length, the one that is later in this list is the outer one.
+    /// If two slices have the same start and length, the one that is later in this list is the
+    /// outer one.
     pub(crate) slices: Vec<TraceSlice>,
 }
 
@@ -58,8 +60,8 @@ impl Trace {
 pub(crate) struct Track {
     pub(crate) name: String,
     pub(crate) kind: TrackKind,
-    /// How much later than their timestamps from the GPU the slices are drawn. A stream's kernels are
-    /// all moved by the same amount, so that none is drawn before its launch.
+    /// How much later than their timestamps from the GPU the slices are drawn. A stream's kernels
+    /// are all moved by the same amount, so that none is drawn before its launch.
     pub(crate) moved_ns: u64,
 }
 
@@ -67,8 +69,8 @@ pub(crate) struct Track {
 pub(crate) enum TrackKind {
     /// The entries of the thread that has this id.
     Thread(u64),
-    /// Whole async calls, or waits. They do not nest: a call that lies within the time of another may
-    /// have nothing to do with it.
+    /// Whole async calls, or waits. They do not nest: a call that lies within the time of another
+    /// may have nothing to do with it.
     Calls,
     Other,
 }
@@ -88,8 +90,8 @@ pub(crate) struct TraceSlice {
     pub(crate) key: Option<u64>,
     /// For work on the GPU, the `key` of the entry that launched it.
     pub(crate) from: Option<u64>,
-    /// It is true for an entry that was timed on a stream, and for the slice that shows that entry's
-    /// time on the stream.
+    /// It is true for an entry that was timed on a stream, and for the slice that shows that
+    /// entry's time on the stream.
     pub(crate) is_timed: bool,
     pub(crate) details: Box<[(String, String)]>,
 }

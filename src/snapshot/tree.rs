@@ -9,8 +9,8 @@ use super::gpu::gpu_accessors;
 use super::kernels::kernel_accessors;
 use super::{Figures, GpuSums, Identity, KernelSums};
 
-/// One node of the call tree: the totals of a series' entries under one path of enclosing spans. A span
-/// that is called from two places has two nodes, and one [`Series`](crate::Series).
+/// One node of the call tree: the totals of a series' entries under one path of enclosing spans. A
+/// span that is called from two places has two nodes, and one [`Series`](crate::Series).
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct TreeNode {
     pub(crate) parent: Option<usize>,
@@ -60,8 +60,8 @@ impl TreeNode {
         self.entries
     }
 
-    /// The time for which the span was entered. If a node's children ran on other threads, their times
-    /// can add up to more than its own.
+    /// The time for which the span was entered. If a node's children ran on other threads, their
+    /// times can add up to more than its own.
     pub fn host_time(&self) -> Duration {
         Duration::from_nanos(self.host_ns)
     }
@@ -77,8 +77,8 @@ impl TreeNode {
         Duration::from_nanos(self.open_ns)
     }
 
-    /// The time for which this span kept a GPU idle. The GPU was waiting for a thread to launch work,
-    /// and this was that thread's innermost span. The time is summed over the GPUs.
+    /// The time for which this span kept a GPU idle. The GPU was waiting for a thread to launch
+    /// work, and this was that thread's innermost span. The time is summed over the GPUs.
     pub fn gpu_idle_self_time(&self) -> Duration {
         Duration::from_nanos(self.gpu_idle_self_ns)
     }

@@ -1,8 +1,8 @@
 //! The regression gate, `tracing-gpu diff`, which judges a change against the noise between runs.
 //!
-//! Each snapshot is one *run*, and the old runs and the new runs are the two *sides*. A *subject* is
-//! one kind of time of one span, metric or timer, such as the GPU time of `forward`. Each subject gets
-//! a verdict, and a row in the result.
+//! Each snapshot is one *run*, and the old runs and the new runs are the two *sides*. A *subject*
+//! is one kind of time of one span, metric or timer, such as the GPU time of `forward`. Each
+//! subject gets a verdict, and a row in the result.
 //!
 //! The steps are in these modules, in order. `docs/gate.md` explains the method.
 //!

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::{NEW, OLD, SIDE_NAMES, Sides};
 use crate::base::text::printable;
 use crate::cli::{Fallible, load};
-use crate::render::Report;
+use crate::render::{FROM_A_LATER_RELEASE, Report};
 use crate::snapshot::Snapshot;
 
 pub(super) struct Run {
@@ -91,6 +91,9 @@ pub(super) fn warnings(runs: &Runs) -> Vec<String> {
     for Run { name, snapshot } in all() {
         let own = Report::new(snapshot, false).warnings();
         warnings.extend(own.into_iter().map(|warning| format!("{name}: {warning}")));
+        if snapshot.health.has_unknown_losses {
+            warnings.push(format!("{name}: {FROM_A_LATER_RELEASE}"));
+        }
     }
     warnings
 }

@@ -45,8 +45,8 @@ pub(super) fn call_test_for(figure: &str) -> Option<CountsCall> {
         "host_distribution" => Some(|call| call.is_entry),
         // This also passes slow entries, because a span that is entered only once has a lifetime as
         // long as that entry. An entry of a stored span, which is entered many times, is no
-        // lifetime. `ExemplarCandidates::take` leaves such an entry out, since no lifetime is in its
-        // bucket.
+        // lifetime. `ExemplarCandidates::take` leaves such an entry out, since no lifetime is in
+        // its bucket.
         "lifetime_distribution" => Some(|call| !call.is_poll),
         _ => None,
     }

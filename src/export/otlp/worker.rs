@@ -58,7 +58,8 @@ pub(super) fn spawn(
 impl ExportThread {
     fn run(self) {
         threads::leave_unprofiled();
-        // The `Snapshot::sequence_key` of the last export's snapshot. A later snapshot has a higher one.
+        // The `Snapshot::sequence_key` of the last export's snapshot. A later snapshot has a higher
+        // one.
         let mut last_sequence_key = (0, 0);
         let mut was_failing = false;
         let mut has_taken_last = false;

@@ -1,8 +1,9 @@
 //! Finds the launch of each record that CUPTI delivers, and adds the record's work to the totals.
 //!
-//! A record gives up to two things. A [`GpuOperation`] is work that is credited to a span. An [`Event`] goes
-//! to the search for the device's idle time. It says either when the device was busy, or that work
-//! was launched whose times are lost, so that the gaps after that launch may not be real.
+//! A record gives up to two things. A [`GpuOperation`] is work that is credited to a span. An
+//! [`Event`] goes to the search for the device's idle time. It says either when the device was
+//! busy, or that work was launched whose times are lost, so that the gaps after that launch may not
+//! be real.
 
 use super::attribution::Attribution;
 use super::clocks::{ClockComparison, ClockOffset};

@@ -1,5 +1,5 @@
-//! Decides which calls in flight are *stuck*, which means far older than the finished calls of
-//! their series ever got.
+//! Decides which calls in flight are *stuck*, which means far older than nearly all the finished
+//! calls of their series got.
 
 use std::sync::atomic::Ordering::Relaxed;
 

@@ -6,8 +6,8 @@
 //! Giving up is what makes these functions fast: if they called the general code midway, however
 //! rarely, the compiler would save registers for that call every time.
 //!
-//! Making, exiting and closing a span have no shortcut, since one would save less than a tenth of
-//! what a span costs.
+//! Making, exiting and closing a span have no shortcut, since each of those would save well under a
+//! tenth of what a span costs.
 
 use super::{Inheritance, Thread};
 use crate::layer::cache::ShortChange;

@@ -35,9 +35,9 @@ pub(super) struct DeferredHostTime<'a> {
 }
 
 impl<'a> Thread<'a> {
-    /// Brings the thread's state up to date if the recorder's epoch has changed. That happens after
-    /// `enable`, `disable`, `clear` and `set_filter`, and after a guard was dropped on another
-    /// thread.
+    /// Brings the thread's state up to date if the recorder's epoch has changed. That happens, for
+    /// example, after `enable`, `disable`, `clear` and `set_filter`, and after a guard was dropped
+    /// on another thread.
     pub(in crate::layer) fn catch_up(&mut self) {
         let epoch = self.recorder.epoch();
         if std::mem::replace(&mut self.epoch, epoch) == epoch {

@@ -13,8 +13,8 @@ use super::Began;
 /// nanosecond it then wraps every 68 seconds.
 const LEAST_WRAP_NS: u64 = 30_000_000_000;
 
-/// A calibration no longer holds once work seems to start this long before its launch, or to end this long
-/// after `done`.
+/// A calibration no longer holds once work seems to start this long before its launch, or to end
+/// this long after `done`.
 const MAX_DRIFT_NS: i128 = 1_000_000;
 
 /// The times of one piece of work.

@@ -393,8 +393,8 @@ impl Recorder {
     }
 }
 
-/// Finds when a piece of work began on the host's clock, and makes its event for the search for gaps.
-/// It also deals with any drift or jump of the queue's clock that the work shows.
+/// Finds when a piece of work began on the host's clock, and makes its event for the search for
+/// gaps. It also deals with any drift or jump of the queue's clock that the work shows.
 fn convert_to_host_clock(
     devices: &mut Devices,
     queue: QueueId,

@@ -37,8 +37,8 @@ impl SpanDetails {
     /// are.
     pub(crate) fn set(&self, position: usize, fields: usize, text: &str) {
         let cells = self.0.get().unwrap_or_else(|| {
-            // The cells are allocated before `get_or_init`, and not inside it. The program's allocator
-            // may open a span, whose hook could come back here and would then deadlock.
+            // The cells are allocated before `get_or_init`, and not inside it. The program's
+            // allocator may open a span, whose hook could come back here and would then deadlock.
             let new = (0..fields).map(|_| DetailCell::default()).collect();
             self.0.get_or_init(|| new)
         });

@@ -122,9 +122,9 @@ impl Inbox {
         })
     }
 
-    /// Whether a call may be a stall. `recent_average_ns` is the recent average of its series on its thread.
-    /// A call that began before any call of its series had ended belongs to the warm-up, and is no
-    /// stall.
+    /// Whether a call may be a stall. `recent_average_ns` is the recent average of its series on
+    /// its thread. A call that began before any call of its series had ended belongs to the
+    /// warm-up, and is no stall.
     pub(crate) fn may_be_stall(
         &self,
         series: &SeriesInbox,

@@ -4,8 +4,8 @@ use crate::snapshot::finite;
 
 /// The terms of a sum of floats.
 ///
-/// Each addition of floats rounds, so their order would change the last bits of the sum. The terms are
-/// therefore collected first, and added at the end in order of size.
+/// Each addition of floats rounds, so their order would change the last bits of the sum. The terms
+/// are therefore collected first, and added at the end in order of size.
 #[derive(Default)]
 pub(super) struct FloatSum(Vec<f64>);
 

@@ -15,7 +15,8 @@ use crate::snapshot::{
 pub(super) struct Instruments {
     metrics: BTreeMap<String, MetricTotals>,
     timers: BTreeMap<String, TimerTotals>,
-    /// The key is the name. For an overflow row it also has the unit, since each unit has such a row.
+    /// The key is the name. For an overflow row it also has the unit, since each unit has such a
+    /// row.
     stats: BTreeMap<(String, Option<Unit>), (StatTotals, FloatSum)>,
     throughputs: BTreeSet<Throughput>,
     resources: BTreeMap<[String; 3], Resource>,
@@ -27,14 +28,15 @@ pub(super) struct Instruments {
 /// The running sums of one row of a ledger.
 #[derive(Default)]
 struct Resource {
-    /// It is wide enough never to overflow. A saturating sum would depend on the order of the snapshots.
+    /// It is wide enough never to overflow. A saturating sum would depend on the order of the
+    /// snapshots.
     value: i128,
     peak: Option<i64>,
     seconds: FloatSum,
 }
 
-/// The lower of two floats. `f64::min` may return either of 0 and -0, which would make a merge depend
-/// on the order of the snapshots.
+/// The lower of two floats. `f64::min` may return either of 0 and -0, which would make a merge
+/// depend on the order of the snapshots.
 fn lower(a: f64, b: f64) -> f64 {
     std::cmp::min_by(a, b, f64::total_cmp)
 }
@@ -43,7 +45,8 @@ fn higher(a: f64, b: f64) -> f64 {
     std::cmp::max_by(a, b, f64::total_cmp)
 }
 
-/// Calls `add` on the row of `rows` that has this key. If there is none yet, it inserts a copy of `row`.
+/// Calls `add` on the row of `rows` that has this key. If there is none yet, it inserts a copy of
+/// `row`.
 fn add_row<K: Ord, R: Clone>(rows: &mut BTreeMap<K, R>, key: K, row: &R, add: impl FnOnce(&mut R)) {
     rows.entry(key).and_modify(add).or_insert_with(|| row.clone());
 }
@@ -101,7 +104,8 @@ impl Instruments {
             sum.min = row.min;
             sum.max = row.max;
         } else if row.count > 0 {
-            // A snapshot from `since` may not know a bound, and then the merge does not know it either.
+            // A snapshot from `since` may not know a bound, and then the merge does not know it
+            // either.
             sum.min = sum.min.zip(row.min).map(|(a, b)| lower(a, b));
             sum.max = sum.max.zip(row.max).map(|(a, b)| higher(a, b));
         }
@@ -140,8 +144,8 @@ impl Instruments {
 
 /// Merges two processes' samples of the same device.
 ///
-/// The processes of a job sample a device over the same time, so adding their figures would count that
-/// time twice. Instead each figure is taken from the process that saw the most.
+/// The processes of a job sample a device over the same time, so adding their figures would count
+/// that time twice. Instead each figure is taken from the process that saw the most.
 fn merge_device(known: &mut DeviceTotals, other: &DeviceTotals) {
     fn raise<T: Ord + Clone>(known: &mut T, other: &T) {
         if *other > *known {

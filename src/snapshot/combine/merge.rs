@@ -20,12 +20,13 @@ impl Snapshot {
     ///
     /// Counts, sums and histograms are exact, and the result does not depend on the order of the
     /// snapshots. Each peak is the highest of any one process. A GPU that several processes sampled
-    /// counts once. [`Series::by_process`] keeps each process's share, and the report names any process
-    /// that is much slower than the others.
+    /// counts once. [`Series::by_process`] keeps each process's share, and the report names any
+    /// process that is much slower than the others.
     ///
     /// # Errors
     ///
-    /// If a process is given twice, or if two snapshots have different units for a quantity or a statistic.
+    /// If a process is given twice, or if two snapshots have different units for a quantity or a
+    /// statistic.
     ///
     /// # Example: add up two ranks
     ///
@@ -51,14 +52,16 @@ impl Snapshot {
     }
 }
 
-/// Adds up snapshots one at a time. After an error it holds a part of the refused snapshot, and must
-/// not be used any more.
+/// Adds up snapshots one at a time. After an error it holds a part of the refused snapshot, and
+/// must not be used any more.
 #[derive(Default)]
 pub(crate) struct Merger {
-    /// The result so far, with only the fields that `add_simple_fields` merges. `finish` fills in the rest.
+    /// The result so far, with only the fields that `add_simple_fields` merges. `finish` fills in
+    /// the rest.
     merged: Option<Snapshot>,
     headers_differ: bool,
-    /// For each process, its number in order of arrival, and the name of the snapshot that it came in.
+    /// For each process, its number in order of arrival, and the name of the snapshot that it came
+    /// in.
     processes: BTreeMap<Process, (u32, String)>,
     /// A number for each identity of a series or a tree node. The maps below use it as their key.
     identity_numbers: HashMap<Identity, usize>,
@@ -78,7 +81,8 @@ pub(crate) struct Merger {
 struct SeriesSums {
     /// Until `finish`, its lists by process have each process's number in order of arrival.
     series: Series,
-    /// These two replace the series' own sums at the end, which depend on the order of the snapshots.
+    /// These two replace the series' own sums at the end, which depend on the order of the
+    /// snapshots.
     quantities: BTreeMap<String, FloatSum>,
     gpu_quantities: BTreeMap<String, FloatSum>,
 }
@@ -145,7 +149,8 @@ impl Merger {
         number
     }
 
-    /// Merges the fields that can be added straight to the result, with no table of rows in between.
+    /// Merges the fields that can be added straight to the result, with no table of rows in
+    /// between.
     fn add_simple_fields(&mut self, other: &Snapshot) -> Result<(), String> {
         let new = || Snapshot { exported: other.exported.clone(), ..Snapshot::empty() };
         let merged = self.merged.get_or_insert_with(new);
@@ -260,9 +265,9 @@ impl SeriesSums {
         }
     }
 
-    /// Notes each process's share of `other`. `first_process` is the number, in order of arrival, of the
-    /// first process of its snapshot. A snapshot of one process lists no shares, since that process has
-    /// the whole series.
+    /// Notes each process's share of `other`. `first_process` is the number, in order of arrival,
+    /// of the first process of its snapshot. A snapshot of one process lists no shares, since that
+    /// process has the whole series.
     fn add_process_shares(&mut self, other: &Series, first_process: u32, is_one_process: bool) {
         let whole = [ProcessShare::whole(other)];
         let shares = if is_one_process { &whole[..] } else { &other.by_process };
@@ -278,7 +283,8 @@ impl SeriesSums {
         }
     }
 
-    /// `process_indices` maps a process's number in order of arrival to its index in the merged snapshot.
+    /// `process_indices` maps a process's number in order of arrival to its index in the merged
+    /// snapshot.
     fn finish(self, process_indices: &[u32]) -> Series {
         let add_up = |sums: BTreeMap<String, FloatSum>| {
             sums.into_iter().map(|(field, terms)| (field, terms.sum())).collect()
@@ -302,8 +308,8 @@ impl SeriesSums {
     }
 }
 
-/// Puts the nodes in depth-first order, with siblings sorted by identity. That order does not depend on
-/// the order in which the snapshots were added.
+/// Puts the nodes in depth-first order, with siblings sorted by identity. That order does not
+/// depend on the order in which the snapshots were added.
 fn sort_tree(mut nodes: Vec<TreeNode>) -> Vec<TreeNode> {
     // The children of each node. One more list, at the end, has the nodes of the top level.
     let top_level = nodes.len();

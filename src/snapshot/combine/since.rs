@@ -1,4 +1,5 @@
-//! Subtracts an earlier snapshot from a later one, which gives the totals of the interval between them.
+//! Subtracts an earlier snapshot from a later one, which gives the totals of the interval between
+//! them.
 
 use std::hash::Hash;
 
@@ -11,21 +12,21 @@ use crate::snapshot::{
 };
 
 impl Snapshot {
-    /// The totals of the interval between `earlier` and this snapshot, such as one epoch of a training
-    /// run. Both snapshots must be of the same processes.
+    /// The totals of the interval between `earlier` and this snapshot, such as one epoch of a
+    /// training run. Both snapshots must be of the same processes.
     ///
     /// Counts, sums and histograms are exact. An entry counts in full in the interval in which it
     /// exits.
     ///
     /// Extremes cannot be subtracted. So a minimum or a maximum is `None`, unless it beats that of
-    /// `earlier` or is the interval's only value. A peak, as of memory, is the highest since the start
-    /// of the run. [`is_interval`](Self::is_interval) is true for the result.
+    /// `earlier` or is the interval's only value. A peak, as of memory, is the highest since the
+    /// start of the run. [`is_interval`](Self::is_interval) is true for the result.
     ///
     /// # Errors
     ///
-    /// If `earlier` is of other processes, if it is in fact the later snapshot, or if there was a `clear`
-    /// between the two. Also if `tracing-gpu report` has left some spans out of `earlier`, because of
-    /// `--top` or `--filter`.
+    /// If `earlier` is of other processes, if it is in fact the later snapshot, or if there was a
+    /// `clear` between the two. Also if `tracing-gpu report` has left some spans out of `earlier`,
+    /// because of `--top` or `--filter`.
     ///
     /// # Example: one epoch
     ///
@@ -107,8 +108,8 @@ impl Snapshot {
 
 /// Subtracts from each of `rows` the row of `earlier` that has the same key, if there is one.
 ///
-/// `subtract` is one of the functions below. Each returns whether the row is to stay, which is usually
-/// whether it recorded anything in the interval.
+/// `subtract` is one of the functions below. Each returns whether the row is to stay, which is
+/// usually whether it recorded anything in the interval.
 fn subtract_rows<R, K: Eq + Hash>(
     rows: &mut Vec<R>,
     earlier: &[R],
@@ -183,8 +184,8 @@ fn subtract_device(row: &mut DeviceTotals, earlier: &DeviceTotals) -> bool {
 
 fn subtract_busy_time(row: &mut KernelDevice, earlier: &KernelDevice) -> bool {
     row.subtract(earlier);
-    // GPU work is counted when its times arrive, which is after it has run. So an interval can be given
-    // more busy time than its own length.
+    // GPU work is counted when its times arrive, which is after it has run. So an interval can be
+    // given more busy time than its own length.
     row.busy_ns = row.busy_ns.min(row.observed_ns);
     !row.is_nothing()
 }

@@ -23,8 +23,8 @@ const SHORTEST_DRAWN_NS: u64 = 10_000;
 /// least a sixteenth of the time for which the device waited for the host.
 const MAX_DRAWN_SPANS: usize = 16;
 
-/// The parts of one gap that the timeline draws, each with its start and its length. They are in the
-/// order of their ends.
+/// The parts of one gap that the timeline draws, each with its start and its length. They are in
+/// the order of their ends.
 pub(super) type DrawnParts = ArrayVec<(IdlePart, u64, u64), { MAX_DRAWN_SPANS + 2 }>;
 
 /// The idle time that has one cause and one series.

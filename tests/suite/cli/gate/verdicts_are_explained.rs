@@ -324,6 +324,8 @@ fn runs_that_cannot_be_judged_are_refused_and_doubtful_ones_are_flagged() {
         let later = change(twice[..1].into(), |json| json["elapsed_ns"] = 200_000_000.into());
         says(&gate(&[&twice[..1], &later].concat(), &old, ""), 2, "it is the same run as");
         says(&gate(&old, &old, ""), 0, "warning: new-1.json is among the old runs too");
+        let newer = change(old.clone(), |json| json["health"]["lanes_lost"] = 1.into());
+        says(&gate(&old, &newer, ""), 0, "warning: new-1.json: a later release of tracing-gpu");
         says(
             &gate(&old, &runs(|_, _| {}), ""),
             2,
