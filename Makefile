@@ -1,14 +1,16 @@
 FEATURES := nvtx cuda-raw cuda kernels devices otel otlp otlp-grpc html timeline live cli
 
-# The workspace's other members, by the ends of their names.
-MEMBERS := abort demo demo-gpu fuzz loom max-level overhead puppet server unload wgpu
+# The workspace's other members, by the ends of their names. A member must not lean on a feature that
+# only another turns on, so each is compiled alone once: by its test, or else by `make lint`.
+MEMBERS_TESTED_ALONE := abort loom max-level puppet unload
+OTHER_MEMBERS := demo demo-gpu fuzz overhead server wgpu
 # For the crates outside the workspace, so that they reuse what has been built.
 SHARE_TARGET = --target-dir "$${CARGO_TARGET_DIR:-target}"
 
 # The test double of the driver, on the real clock.
 WITH_TEST_DRIVER = LD_LIBRARY_PATH="$(CURDIR)/target/libcuda$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}" TEST_LIBCUDA_REAL_TIME=1
 
-.PHONY: demo demo-gpu serve burn cross test test-wgpu test-release lint loom abort max-level unload valgrind soak fuzz test-html test-fleet test-proxy test-gpu gpu-binaries \
+.PHONY: demo demo-gpu serve burn cross test test-wgpu test-release release-server lint loom abort max-level unload valgrind soak fuzz test-html test-fleet test-proxy test-gpu gpu-binaries \
 	check-package interop interop-cupti interop-store replay bench bench-against bench-in-flight bench-slow-calls bench-server bench-cuda bench-kernels bench-queues bench-wgpu bench-timeline bench-export bench-live bench-merge bench-candle candle setup
 
 DEMO = --locked --release --package tracing-gpu-demo
@@ -52,22 +54,29 @@ test-wgpu:
 	@sh scripts/setup.sh lavapipe
 	$(WITH_VULKAN) cargo test --locked --package tracing-gpu-wgpu --package tracing-gpu-demo-gpu
 
-# The suite's core, which is the tests that need no exporter, in the build that users ship.
+# The optimised suite and the example server name the same packages and features, so that they share
+# one build of the library. It has the listener and the flight recorder, and no exporter.
+RELEASE = --locked --release --package tracing-gpu --package tracing-gpu-server --features tracing-gpu/kernels,tracing-gpu/cuda
 test-release: setup
-	cargo test --locked --release --features cuda,kernels,timeline --test suite
+	cargo test $(RELEASE) --test suite
+
+# Clients and servers share two cores in CI, and a debug build would fall behind its load.
+release-server: setup
+	cargo build $(RELEASE) --bin server --example expose
 
 lint: setup
 	for crate in . examples/burn examples/candle tests/consumer; do \
 		cargo fmt --check --all --manifest-path $$crate/Cargo.toml || exit 1; \
 	done
 	cargo clippy --locked --all-targets --test gpu --test soak --all-features -- -D warnings
-	RUSTDOCFLAGS="-D warnings" cargo doc --locked --no-deps --all-features
+	@# With an example named, the dependencies get the features that they had in the line above.
+	RUSTDOCFLAGS="-D warnings" cargo doc --locked --no-deps --all-features --lib --example ranks
 	RUSTDOCFLAGS="-D warnings" cargo doc --locked --no-deps --package tracing-gpu-wgpu
 	for features in "" $(FEATURES); do \
 		cargo clippy --locked --all-targets --no-default-features --features "$$features" -- -D warnings || exit 1; \
 	done
-	@# One at a time, since a member must not lean on a feature that only another turns on.
-	for member in $(MEMBERS); do \
+	cargo clippy --locked --all-targets $(MEMBERS_TESTED_ALONE:%=--package tracing-gpu-%) -- -D warnings
+	for member in $(OTHER_MEMBERS) "overhead --features timeline"; do \
 		cargo clippy --locked --all-targets --package tracing-gpu-$$member -- -D warnings || exit 1; \
 	done
 	for crate in examples/burn examples/candle tests/consumer; do \
@@ -104,11 +113,11 @@ test-html: setup
 	sh scripts/test-html.sh
 
 # It unpacks Debian's Prometheus into the build folder, and needs Python.
-test-fleet:
+test-fleet: release-server
 	sh scripts/test-fleet.sh
 
 # It unpacks Debian's nginx into the build folder, and needs Python.
-test-proxy:
+test-proxy: release-server
 	sh scripts/test-proxy.sh
 
 # It fails where there is no GPU. `make test-gpu CHECKS='idle:: cublas'` runs only some of the checks.
@@ -178,8 +187,9 @@ bench-wgpu:
 bench-candle: setup
 	cargo run --locked --release --manifest-path examples/candle/Cargo.toml -- --slowdown 1000
 
+# The demo is the smallest program that needs libclang, and other targets reuse what its check builds.
 setup:
-	@sh scripts/setup.sh libclang cargo check --quiet --locked --package nvtx-sys
+	@sh scripts/setup.sh libclang cargo check --quiet --locked --package tracing-gpu-demo
 	@sh scripts/setup.sh openssl
 
 target/libcuda/libcuda.so: $(wildcard tests/libcuda/*)
