@@ -63,8 +63,13 @@ pub(super) fn unestimated_note(health: &Health) -> Option<String> {
 }
 
 pub(super) fn budget_note(cost: GpuCost) -> Option<String> {
-    let percent = (cost.budget? * 1e8).round() / 1e6;
-    Some(format!("{}, under a budget of {percent}%", cost_sentence(cost)))
+    let budget = cost.budget?;
+    let percent = (budget * 1e8).round() / 1e6;
+    let mut note = format!("{}, under a budget of {percent}%", cost_sentence(cost));
+    if cost.cost_ns as f64 > budget * cost.thread_ns as f64 {
+        note += "; a budget is met on average, so a short run can exceed it";
+    }
+    Some(note)
 }
 
 pub(super) fn cost_warning(cost: GpuCost) -> Option<String> {

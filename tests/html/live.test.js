@@ -36,6 +36,12 @@ test("a page that opens before any span fills itself in", () =>
     await eventually(() => text(page, "#trouble"), /profiler is disabled/);
   }));
 
+test("a service that has gone quiet points to the longer windows", () =>
+  withService(async (puppet) => {
+    await fiveSeconds(puppet);
+    await work(puppet, 4, [pass(40_000)]);
+  }, (page) => eventually(() => text(page, "#empty"), /in this time.*Choose a longer window, or Everything/s)));
+
 test("the first screen says whether the service is healthy, and is red only when it is not", async () => {
   const request = (phase, ms) => awaited({ name: "request", phase }, ms);
   const healthy = [repeat(6, request("chat", 100)), repeat(2, request("code", 150)), repeat(20, span("batch", pass(5)))];

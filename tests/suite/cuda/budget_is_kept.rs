@@ -477,6 +477,16 @@ fn estimates_survive_json_merge_since_and_clear() {
 }
 
 #[test]
+fn the_report_explains_a_cost_that_is_over_the_budget() {
+    let report = |cost_ns: u64| {
+        let cost = serde_json::json!({"budget": 0.01, "cost_ns": cost_ns, "thread_ns": 1_000_000});
+        crate::snapshots::fixture_of(0, |json| json["gpu_cost"] = cost).to_string()
+    };
+    assert!(report(13_000).contains("under a budget of 1%; a budget is met on average"));
+    assert!(report(9_000).contains("under a budget of 1%\n"));
+}
+
+#[test]
 fn the_report_marks_estimates_beside_the_measured_sums() {
     at_one_percent(|Rig { profiler, .. }| {
         steps(500);

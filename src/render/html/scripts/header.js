@@ -107,7 +107,7 @@ class Contents {
   }
 
   /** @param {Report} report */
-  draw({ advice }) {
+  draw({ advice, live }) {
     const sections = [...document.querySelectorAll("main section:not(#card, [hidden])")];
     this.followAddress(sections);
     const link = (section) => {
@@ -117,6 +117,8 @@ class Contents {
     patch(byId("contents"), sections.map(link));
     byId("empty").hidden = sections.length > 0 && !advice;
     const heading = element("h2", {}, advice ? "Nothing was recorded" : "Nothing was recorded in this time");
-    patch(byId("empty"), [heading, ...(advice ? drawAdvice(advice) : [])]);
+    const hint = live ? ["Choose a longer window, or Everything, to see earlier calls."] : null;
+    const help = advice ?? hint;
+    patch(byId("empty"), [heading, ...(help ? drawAdvice(help) : [])]);
   }
 }
