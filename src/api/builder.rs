@@ -150,6 +150,14 @@ impl Builder {
     ///
     /// Choose fields that have few values, because [`max_series`](Self::max_series) limits the
     /// number of rows.
+    ///
+    /// Every value becomes text, and a string that is recorded with `?` keeps its quotes. The label
+    /// `type` reads the field `r#type`.
+    ///
+    /// An entry belongs to the labels that its span has at the exit, so you can record a value
+    /// late. Children that have already exited keep the earlier labels, and so does the span's node
+    /// in the call tree if it has children. In a recursion, record labels before you recurse, or
+    /// some time may be counted twice or not at all.
     pub fn label(self, field: impl Into<String>) -> Self {
         self.label_from("label", field.into())
     }
@@ -174,6 +182,14 @@ impl Builder {
     /// A value is added each time that it is given, when the span is made or by `Span::record`. A
     /// value that is negative or not a number is left out, and counted in
     /// [`Health`](crate::Health).
+    ///
+    /// Text is parsed as a number, and an infinite value is left out too. Sums are 64-bit floats,
+    /// so whole numbers are exact up to 2<sup>53</sup>.
+    ///
+    /// A value counts under the labels that the span has at its next exit, or when its call ends.
+    /// But take a request that is made with `tokens = 50, status = Empty`: its tokens belong in the
+    /// row of its final `status`. So a value that is given at creation is held back until every
+    /// label that the span declares has a value, or until the call ends.
     pub fn quantity(mut self, field: impl Into<String>, unit: Unit) -> Self {
         let field: String = field.into();
         let is_allowed = |c: char| c.is_ascii_alphanumeric() || "_.-".contains(c);
@@ -255,6 +271,9 @@ impl Builder {
     /// The path may hold the placeholders `{pid}`, `{host}`, `{rank}`, `{local_rank}` and `{time}`.
     /// A rank that was not set counts as 0. The time is when the profiler was built, in UTC, as in
     /// `2026-01-31T23-59-59.123Z`.
+    ///
+    /// A disabled profiler writes its files too, so that an earlier run's files cannot be mistaken
+    /// for this run's.
     pub fn report_file(self, path: impl Into<PathBuf>) -> Self {
         self.report_file_from("report_file", path.into())
     }
@@ -315,6 +334,12 @@ impl Builder {
     ///
     /// The profiler counts in buckets of its own, which are 9% wide. So a time within 4.5% of a
     /// bound that you choose may be counted on the wrong side of that bound.
+    ///
+    /// A bound may be from 1e-9 to 1e9, and one that is a power of two is exact.
+    ///
+    /// The default bounds are the powers of four from 3.8 µs to 68 minutes. The latency of calls
+    /// also has the powers of √2 from 1 ms on. OTLP's explicit buckets add the powers of two from 1
+    /// µs to 64 s.
     ///
     /// ```
     /// let _profiler = tracing_gpu::builder().buckets("0.05,0.1,0.3,1,5").init()?;

@@ -32,6 +32,9 @@ impl Profiler {
     /// any work on that stream is. If the program overlaps work on blocking streams, attach those
     /// streams instead of the default stream.
     ///
+    /// The profiler keeps the stream and its context alive until [`finish`](Self::finish), or until
+    /// half a second after the stream is detached, has no name and has no events left to collect.
+    ///
     /// # Errors
     ///
     /// If the driver is missing, a stub or too old, if it refuses the stream, or after
@@ -68,6 +71,9 @@ impl Profiler {
     /// [`attach`](Self::attach) for thread pools and async tasks.
     ///
     /// If the name is already in use, it moves to the new stream.
+    ///
+    /// With the label `gpu.stream`, the totals are split by the stream's name. A stream that has no
+    /// name is then called `default`, `per-thread` or a number such as `#0`.
     ///
     /// # Errors
     ///
@@ -121,6 +127,14 @@ impl Builder {
     ///
     /// The sums of GPU time then cover only the entries that were timed.
     /// [`Series::estimated_gpu_time`](crate::Series::estimated_gpu_time) estimates the total.
+    ///
+    /// An outermost entry is called a *root*. The first root of each series is timed, though it may
+    /// be left out if labels split its span into over 32 series. Once a root holds over 2,048 timed
+    /// entries, as `main` may, the spans directly inside it become the roots.
+    ///
+    /// Each thread has its own budget, and saves nothing up while it is idle. It may overspend by a
+    /// quarter of a second's budget, plus one root of each series. Choosing the roots is not paid
+    /// from the budget, so with roots of a few microseconds the real cost can be higher.
     ///
     /// ```
     /// let _profiler = tracing_gpu::builder().gpu_budget(0.01).init()?;

@@ -16,6 +16,9 @@ impl Builder {
     /// With `true`, building the profiler starts the CUDA driver. So fork, and set variables such
     /// as `CUDA_VISIBLE_DEVICES`, before you build it. If CUPTI cannot be used, one warning says
     /// why, and the rest of the profiler works as usual.
+    ///
+    /// A process can have only one user of CUPTI. So kernel timing stays off if
+    /// `CUDA_INJECTION64_PATH` or `NV_COMPUTE_PROFILER_PERFWORKS_DIR` is set, as Nsight sets them.
     pub fn kernels(mut self, on: bool) -> Self {
         self.kernels.is_on = on;
         self
@@ -23,6 +26,9 @@ impl Builder {
 
     /// Sets the path of CUPTI's library. You need this only if the library is neither on the
     /// loader's path nor under `/usr/local/cuda`.
+    ///
+    /// Without a path, the profiler takes a copy that the process has already loaded, or else
+    /// `libcupti.so.13` or `libcupti.so.12`.
     pub fn cupti_path(mut self, path: impl Into<PathBuf>) -> Self {
         self.kernels.cupti_path = Some(path.into());
         self

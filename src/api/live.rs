@@ -32,6 +32,18 @@ impl Builder {
     /// [details](Self::detail). If you have named any details, the process generates a token for
     /// them, and prints an [address](Profiler::page_address) that logs a browser in with it.
     ///
+    /// Each connection carries one request, and may stay open for 30 s. Of more than 64
+    /// connections, the oldest that has not sent its request is closed, or else the oldest of all.
+    /// A request's head may have 16 KiB and 100 headers (or it gets status 431), and its body 16
+    /// KiB (413). The client has 3 s to send the head, and 3 s more for the body (408). If the
+    /// answers that wait to be read take over 64 MiB, the oldest are dropped. The limits of
+    /// `HttpService` apply too.
+    ///
+    /// A client counts as on loopback if it connects from this machine and its `Host` is
+    /// `localhost` or a loopback address, so that another site's page cannot read the report
+    /// through a browser. A reverse proxy on the same host can make all its clients count as on
+    /// loopback, so set a token behind one.
+    ///
     /// ```
     /// let profiler = tracing_gpu::builder().listen("0").init()?;
     /// println!("open {}", profiler.page_address().unwrap());
@@ -47,6 +59,10 @@ impl Builder {
     /// with it. The token appears in no output.
     ///
     /// `POST /control` works only if a token is set.
+    ///
+    /// A browser that logs in gets a cookie that can only read, and that lasts until the browser
+    /// closes or the token changes. The cookie is `HttpOnly` and `SameSite=Lax`, and `Secure` if a
+    /// proxy sends `X-Forwarded-Proto: https`.
     pub fn token(self, token: impl Into<String>) -> Self {
         self.token_from("token", token.into())
     }

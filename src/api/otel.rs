@@ -13,6 +13,8 @@ use crate::export::bridge;
 /// already aggregated, so each histogram becomes two gauges, `.p50` and `.p99`, which cover the
 /// last one to two minutes.
 ///
+/// If the previous collection was longer ago than that, the gauges cover the time since then.
+///
 /// # Example: collect through the SDK
 ///
 /// ```

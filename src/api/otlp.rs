@@ -16,6 +16,9 @@ impl Builder {
     /// exception is `OTEL_METRICS_EXPORTER=otlp`, which asks for the standard endpoint on
     /// `localhost`.
     ///
+    /// A user and a password in the URL are percent-decoded and sent as basic authentication,
+    /// unless you set an `authorization` header. No error or report shows the password.
+    ///
     /// # Example: export every ten seconds
     ///
     /// ```no_run
@@ -68,6 +71,14 @@ impl Builder {
     }
 
     /// Sets how long one request may take, with its retries; the default is 10 s.
+    ///
+    /// A request is tried again, with backoff, if it gets no connection or no answer, the HTTP
+    /// status 429, 502, 503 or 504, or one of gRPC's retryable codes. A `Retry-After` of up to an
+    /// hour is obeyed. A request that hangs holds up later exports until its timeout.
+    ///
+    /// Any other status, a redirect, rejected points, or a body that is not OTLP fails the request,
+    /// which is never sent again. A partial success that only warns is no failure, and its warning
+    /// is printed.
     pub fn otlp_timeout(mut self, timeout: Duration) -> Self {
         self.otlp.timeout = timeout.min(LONGEST_WAIT);
         if timeout.is_zero() {
@@ -98,6 +109,10 @@ impl Builder {
     ///
     /// `chain` is a PEM file in which the client's own certificate comes first. `key` is a PEM file
     /// with that certificate's private key, as unencrypted PKCS #8.
+    ///
+    /// Any intermediate certificates follow the client's own. To convert a key, run
+    /// `openssl pkcs8 -topk8 -nocrypt -in old.key -out tls.key`. The files are read again after a
+    /// failed export, so a renewed certificate needs no restart.
     pub fn otlp_client_certificate(
         mut self,
         chain: impl Into<PathBuf>,
@@ -128,6 +143,11 @@ impl Builder {
 
     /// With `true`, each export has what has changed since the last export (delta temporality), in
     /// place of running totals. Some metrics stores silently drop such points.
+    ///
+    /// A delta that the collector refuses is dropped, as OTLP requires. A delta that is still
+    /// unanswered at its timeout is sent again unchanged, and the next delta covers the rest of the
+    /// outage. `Profiler::clear` gives the points a new start time, and discards what was not yet
+    /// exported.
     pub fn otlp_delta(mut self, on: bool) -> Self {
         self.otlp.delta = on;
         self

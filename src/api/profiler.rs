@@ -18,6 +18,16 @@ use crate::snapshot::{Error, Snapshot};
 /// Each profiler belongs to one [`GpuLayer`](crate::GpuLayer). It is cheap to clone. Dropping it
 /// writes no report: for that, call [`finish`](Self::finish) or keep a [`ProfilerGuard`].
 ///
+/// # Forks
+///
+/// A forked child can use spans, instruments and [`snapshot`](Self::snapshot), though its snapshots
+/// may lack the slow calls. It writes, exports and serves nothing, and times nothing on the GPU.
+///
+/// A child would wait for ever for a lock that another thread held at the fork. So `fork` waits
+/// until no thread holds one of the profiler's locks, but gives up after two seconds. Beside other
+/// layers, the child can also block in the `Registry` if another thread was starting or ending at
+/// the fork.
+///
 /// # Example: leave out the warm-up
 ///
 /// ```
@@ -131,6 +141,9 @@ impl Profiler {
     /// filter. So if a model makes its spans once and stores them, load the model under the widest
     /// filter that you will want, and narrow the filter afterwards.
     ///
+    /// Under `tracing::subscriber::with_default`, call this inside that scope. A span that is left
+    /// out by narrowing the filter costs more than one that was never on.
+    ///
     /// # Errors
     ///
     /// If the directives cannot be parsed. The filter then stays as it was.
@@ -161,6 +174,9 @@ impl Profiler {
 
     /// Stops recording, for spans and for every instrument. Entries and timers' intervals that have
     /// already begun still count. Ledgers and memory still keep count of what is held.
+    ///
+    /// A kernel counts if it was launched while the profiler was enabled. The sampling of devices
+    /// pauses too.
     pub fn disable(&self) {
         if let Some(sources) = self.sources() {
             sources.set_enabled(false);
@@ -176,6 +192,9 @@ impl Profiler {
     ///
     /// An entry or a timer's interval that is in progress counts from now. The peaks of ledgers and
     /// memory start again from the amounts that are held now.
+    ///
+    /// A call in flight counts from now too, and an entry that is in progress gets no GPU time. The
+    /// timeline and the slow calls are emptied.
     pub fn clear(&self) {
         if let Some(sources) = self.sources() {
             sources.clear();

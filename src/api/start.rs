@@ -23,6 +23,13 @@ impl Builder {
     /// Makes the layer and its profiler, without installing anything. Use it if you build the
     /// subscriber yourself, and give the layer [`Profiler::filter`] as its filter.
     ///
+    /// To add the layer while the program runs, use tracing-subscriber's `reload::Layer`, and call
+    /// `.with_filter(profiler.filter())` on that wrapper. With the filter inside the wrapper,
+    /// tracing-subscriber panics about a `FilterId`. Do not put back a layer that you have taken
+    /// out, since spans that closed meanwhile would stay in flight.
+    ///
+    /// Two profilers keep their totals apart. Give each its own `nvtx_domain`.
+    ///
     /// # Errors
     ///
     /// If an argument was bad, a report file cannot be written, or the listener cannot be started
@@ -130,6 +137,22 @@ impl Builder {
     /// never see a span that only the profiler wants, and their filters never hide a span from the
     /// profiler. They also get the records of the `log` crate, at the level that they ask for,
     /// unless the program has already set a logger for `log`.
+    ///
+    /// # Hidden spans
+    ///
+    /// A span that only the profiler wants is *hidden*. A program that handles spans by their ids
+    /// can notice such spans:
+    ///
+    /// - Hidden spans reuse ids, until the program first looks a span up in the `Registry`, or
+    ///   names a hidden span as a parent or a link. If that first use gives the id of a closed
+    ///   span, it may reach a later span.
+    /// - Data that you put in a hidden span's extensions is dropped when a later span takes its
+    ///   place, and not at its close. Past 1,024 threads, the later span may get that data.
+    /// - OpenTelemetry's `set_parent` on a hidden span does nothing. It can panic once 4,000 of the
+    ///   `Registry`'s 4,096 places for threads are taken, and hidden spans may take 1,024 of them.
+    /// - Inside a hidden span that declares a label, `Span::current()` stands for both that span
+    ///   and the visible one, and does not compare equal to the visible span's handle. If there is
+    ///   no visible span, a `SpanTrace` shows `(a span that is off)`.
     ///
     /// # Errors
     ///

@@ -151,6 +151,20 @@ impl Profiler {
     /// The program's threads go on recording meanwhile. To see several ranks together, concatenate
     /// their files.
     ///
+    /// Each thread, stream and queue is a track, and arrows lead from an entry to the GPU work that
+    /// it launched. The tracks `calls` and `waits` have async calls and waits at their whole
+    /// length, and a track such as `GPU 0, idle` has the parts of gaps from 10 µs up.
+    ///
+    /// The process's name says how far back the file reaches. If the program overwrites old entries
+    /// before they have been read, the file reaches less far. The name also says what is not drawn:
+    /// the limits are 10,000 calls in flight, with 2 MiB of details, and 10,000 arrows from one
+    /// entry. The pid is random, since Perfetto would merge ranks that share one, as ranks in
+    /// containers do. The real pid is among the process's arguments.
+    ///
+    /// If kernels are stamped before their launch, their whole stream is drawn later, and the
+    /// track's name says by how much. Work on a queue that was not calibrated is drawn at an
+    /// estimated place, and its argument `start` says `not known`.
+    ///
     /// # Errors
     ///
     /// If the [timeline](Builder::timeline) is off.

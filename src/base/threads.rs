@@ -1,4 +1,7 @@
 //! Starts the profiler's own threads, so that the program cannot tell that they are there.
+//!
+//! GPU time, kernel time, device sampling, direct export, the listener, the flight recorder,
+//! `on_slow_call` and a report interval each have a thread.
 
 #![allow(unsafe_code)]
 

@@ -315,6 +315,8 @@ impl Inventory {
     /// Reads the output of `nvidia-smi -q -x`, in UTF-8 or, with a byte order mark, in UTF-16.
     /// It never fetches the DTD or expands entities.
     ///
+    /// The input may have up to 1,024 GPUs and a million elements.
+    ///
     /// # Errors
     ///
     /// If the input is empty, cut short, over 16 MiB, nested over 32 deep, in another encoding, or

@@ -178,6 +178,9 @@ impl TimedEntries {
 
 /// Says whether the GPU or the host limits a node, if its figures and those of the nodes `below` it
 /// leave little doubt.
+///
+/// The GPU limits the node if its stream had a backlog for 80% of its GPU time or more. The host
+/// limits it if the backlog is 10% or less.
 fn verdict(node: &TreeNode, below: TimedEntries) -> Option<String> {
     let TimedEntries { gpu_ns, backlog_ns, .. } = below.with_node(&node.gpu);
     let mean_ns = gpu_ns.checked_div(node.gpu.gpu_entries)?;

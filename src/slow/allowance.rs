@@ -5,6 +5,9 @@
 //! on an idle one. A slow call is kept whether or not there was allowance left to explain it.
 
 /// A token bucket of the records that may be read.
+///
+/// The two allowances together refill by 450,000 records a second. A call that they cannot pay for
+/// is still kept, and says how much of its time is not explained.
 pub(super) struct Allowance {
     records_per_second: f64,
     /// The most records that can be saved up, and also the most that can be owed.

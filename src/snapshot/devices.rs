@@ -44,7 +44,9 @@ pub struct DeviceTotals {
     pub ecc_corrected: Option<u64>,
     /// ECC errors that could not be corrected, between the first sample and the last.
     pub ecc_uncorrected: Option<u64>,
-    /// The number of samples in which the GPU was slowed down because of heat or power.
+    /// The number of samples in which the GPU was slowed down because of heat or power. The reasons
+    /// that count are `power cap`, `power brake`, `hardware slowdown`, `hardware thermal` and
+    /// `software thermal`.
     pub throttled_samples: u64,
     /// The number of throttled samples for each reason, such as `power cap`. One sample can have
     /// several reasons.

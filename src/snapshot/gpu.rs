@@ -140,6 +140,12 @@ macro_rules! gpu_accessors {
         /// It is `None` if no entry was left out, since [`gpu_time`](Self::gpu_time) then covers
         /// them all. It is also `None` while the untimed entries cannot be estimated yet, and count
         /// in [`Health::gpu_unestimated`](crate::Health::gpu_unestimated).
+        ///
+        /// Sampling takes the outermost entries of a series in consecutive groups. One of each
+        /// group is drawn at random and timed, and stands for the others. The estimate leaves out
+        /// the delay that the events added to the timed entry. A series' first entries may be a
+        /// warm-up, so no estimate is based on them. A series with no timed entry takes the means
+        /// of its span's other series.
         pub fn estimated_gpu_time(&self) -> Option<Duration> {
             self.gpu.estimated_ns().map(Duration::from_nanos)
         }

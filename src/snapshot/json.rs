@@ -181,6 +181,12 @@ impl Snapshot {
     /// Unknown keys are ignored. If an unknown key is a health counter above zero, the report notes
     /// that the file is from a later release.
     ///
+    /// The keys `version` and `spans` are required. A series or a node needs `name`, `entries` and
+    /// `host_ns`, and a call needs `name` and its `age_ns` or `duration_ns`. A file may have a
+    /// million items in a list, 100,000 devices, 65,536 keys in a row, a tree 1,000 deep, and 256
+    /// labels and 256 quantities in a series. An idle `cause` that this release does not know is
+    /// read as `unknown`.
+    ///
     /// # Errors
     ///
     /// If the text is over 256 MiB, cut short, of a newer format version, or not a snapshot.

@@ -357,6 +357,10 @@ impl Snapshot {
 
     /// The stalls, and the three longest calls of each series, the longest first. The list is empty
     /// unless the timeline was on.
+    ///
+    /// A call of under 100 µs is never kept. At most 256 stalls are kept, of which old and small
+    /// ones are dropped first, but a series' three longest calls stay. A merged snapshot keeps
+    /// 1,024 calls.
     pub fn slow_calls(&self) -> &[SlowCall] {
         &self.slow_calls
     }

@@ -90,9 +90,20 @@ impl OpenCall {
         self.usual_ns.map(Duration::from_nanos)
     }
 
-    /// Whether the call seems to hang. It must be at least 2 s old, and have taken ten times as
-    /// long as nearly all the finished calls of its series. While fewer than ten calls have
-    /// finished, it must have taken a hundred times as long.
+    /// Whether the call seems to hang. It must be at least 2 s old, and past a limit that comes
+    /// from the finished calls of its series:
+    ///
+    /// | Finished calls | The limit |
+    /// |---|---|
+    /// | None | There is none, so the call is not stuck |
+    /// | Under 10 | A hundred times the longest call |
+    /// | Up to 200 | Ten times their p95 |
+    /// | Up to 10,000 | Ten times the eleventh longest |
+    /// | More | Ten times their p99.9 |
+    ///
+    /// A call whose client timed out has finished too, so many timeouts raise the limit. If a call
+    /// has not recorded one of its labels yet, its limit comes from all the series in which it may
+    /// end.
     pub fn is_stuck(&self) -> bool {
         self.is_stuck
     }

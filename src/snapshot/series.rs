@@ -158,6 +158,10 @@ impl Series {
     /// `#[instrument(err)]` emits, if its span is given `otel.status_code = "error"`, or if a panic
     /// ends it.
     ///
+    /// An event counts in the span that it names as `parent:`, or else in the nearest span around
+    /// it that is profiled. If that span is not entered on the event's thread, the error counts at
+    /// the span's next exit or at its close, unless the span has already failed.
+    ///
     /// ```
     /// #[tracing::instrument(err)]
     /// fn parse(text: &str) -> Result<u8, std::num::ParseIntError> {
@@ -196,6 +200,10 @@ impl Series {
 
     /// How many calls have ended. A call is one span, from its first enter until the program drops
     /// its last handle.
+    ///
+    /// `tracing` does not say that a future was cancelled. To tell such calls apart, declare a
+    /// label as `Empty`, and record it on each way out of the function. The calls that end without
+    /// that label were cancelled or panicked.
     pub fn closed(&self) -> u64 {
         self.closed
     }

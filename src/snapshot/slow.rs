@@ -220,6 +220,18 @@ impl SlowCall {
 
     /// Whether the call took far longer than is usual for its series, and no other stall held it
     /// up. The text report shows only such calls.
+    ///
+    /// A stall is all of these:
+    ///
+    /// - **Far out.** It takes at least three times as long as the ordinary calls of its series,
+    ///   and more if they vary widely or are still few.
+    /// - **Rare.** Only about 2% of the last 2,000 to 4,000 calls can be stalls.
+    /// - **Sudden.** It follows quicker calls, so a warm-up is no stall. A series' first call is a
+    ///   stall only if it makes other calls stall.
+    /// - **Costly.** It takes at least 5 ms longer than the median.
+    ///
+    /// If one incident holds up so many calls that they are not rare, the longest of them becomes a
+    /// stall when the series is back to normal.
     pub fn is_stall(&self) -> bool {
         self.stall_ns().is_some()
     }
@@ -242,6 +254,13 @@ impl SlowCall {
     }
 
     /// The calls that this call held up, grouped by series, the largest group first.
+    ///
+    /// A call counts as held up only if one of these holds:
+    ///
+    /// - The stalled span `follows_from` the call, or a span inside the call.
+    /// - The call spent longer than usual in a `gpu.wait` span that the stalled thread ended.
+    /// - The call is a task that had already been polled, and the stalled thread polled it again
+    ///   right after the stall.
     pub fn delayed(&self) -> &[DelayedCalls] {
         &self.delayed
     }
@@ -282,6 +301,8 @@ impl SlowCall {
     ///
     /// An async call also has a part named `(between polls)`. If children ran on other threads, the
     /// parts can add up to more than the call's duration.
+    ///
+    /// Only the 32 largest series have a part of their own. The rest are summed as `(other spans)`.
     pub fn parts(&self) -> &[SlowPart] {
         &self.parts
     }

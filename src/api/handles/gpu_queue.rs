@@ -17,6 +17,9 @@ use crate::record::kernels::{Outcome, QueueId, Ticket};
 /// and the exported metrics. For wgpu, the crate `tracing-gpu-wgpu` does the timing for you, with
 /// one line of code for each pass.
 ///
+/// A queue's observed time runs from its creation, and is raised if its timestamps cover more. If
+/// the device's clock wraps round, the work that runs across that moment is lost.
+///
 /// # Example: time a blur
 ///
 /// ```
@@ -64,6 +67,9 @@ impl GpuQueue {
     /// With a calibration, the timeline draws the queue's work at the time when it really ran, and
     /// the report says why the queue was idle. Without one, the timeline can only estimate when the
     /// work ran. Clocks drift apart, so call this again from time to time.
+    ///
+    /// Once the two clocks have drifted 1 ms apart, the queue's idle time has the cause `unknown`
+    /// until the next calibration.
     pub fn calibrate(&self, now_ns: u64) {
         if let Some((layer_state, queue)) = &self.0 {
             layer_state.recorder.calibrate_queue(*queue, now_ns);

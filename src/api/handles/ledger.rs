@@ -20,6 +20,10 @@ use crate::snapshot::{Error, ErrorKind};
 /// or in a scope above it, or if a name is empty, over 256 bytes, or past the [limit on
 /// names](crate::Builder::max_names).
 ///
+/// Each update takes a lock. A profiler's ledgers can have 100 times as many rows as the limit on
+/// names, where a row is one resource in one state of one scope. An update that needs a further row
+/// fails.
+///
 /// # Example: hold a GPU for a while
 ///
 /// ```

@@ -21,6 +21,9 @@ fn allocate(sources: &Arc<Sources>, kind: MemoryKind, bytes: u64) -> HeldAllocat
 /// An allocation is counted for its kind of memory, for the spans that the calling thread is in,
 /// and for the parents of those spans, even on other threads.
 ///
+/// A free is credited to the spans that made the allocation, however late it comes. A span's
+/// figures reach the totals when the span exits or closes.
+///
 /// # Example: a span's peak
 ///
 /// ```

@@ -17,6 +17,10 @@ use crate::snapshot::MetricTotals;
 /// If several spans or scopes of one metric are nested on a thread, their time is counted only
 /// once.
 ///
+/// If `gpu.metrics` is recorded in the middle of an entry, it applies from then on, and to host
+/// time only. The field is ignored, and counted in `Health::values_refused`, if it names over 16
+/// metrics, or is a `%` or `?` value of over 256 bytes.
+///
 /// # Example: read a metric that spans feed
 ///
 /// ```
@@ -40,6 +44,8 @@ pub struct Metric {
 impl Profiler {
     /// Returns the metric that has this name. Keep the handle, because looking a metric up takes a
     /// lock, while timing with the handle takes none.
+    ///
+    /// A metric's level is `Essential`, unless [`metric_at`](Self::metric_at) sets another.
     pub fn metric(&self, name: &str) -> Metric {
         let Some(sources) = self.sources() else {
             return Metric { sources: None, number: OVERFLOW_METRIC };

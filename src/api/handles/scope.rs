@@ -122,6 +122,9 @@ impl fmt::Debug for ScopeBuilder<'_> {
 /// [`Metric::start`] and [`ScopeBuilder::start`] make it.
 ///
 /// It is not `Send`. To time something across an `.await`, use a span or [`Timers`](crate::Timers).
+///
+/// A thread can have 4,096 scopes open. Each further one replaces the newest, which then counts in
+/// `Health::entries_abandoned`.
 #[must_use = "the scope ends when this is dropped"]
 pub struct Scope {
     /// The profiler, and the key by which the thread's state knows this scope. It is `None` if the

@@ -16,6 +16,8 @@ use crate::snapshot::{Error, ErrorKind, Loss};
 /// A timer can be started again after it has stopped, and its intervals add up. Each interval is
 /// also an NVTX start/end range.
 ///
+/// Starting or stopping a timer takes a lock.
+///
 /// # Example: an interval that ends on another thread
 ///
 /// ```

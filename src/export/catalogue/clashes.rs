@@ -4,6 +4,10 @@
 //! as `a_b_2`. The label `job` is exported as `job_2`, because Prometheus sets `job` itself.
 //!
 //! The names depend only on the profiler's settings, and not on which rows a snapshot has.
+//!
+//! The taken names are `RESERVED_LABELS` in `prometheus.rs`, and the profiler's own attributes of a
+//! span. Of two fields that clash with each other, the second in ASCII order is renamed. It gets
+//! `_2`, or the next number that is free.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -3,6 +3,11 @@
 //!
 //! The trace id is the only detail field that is ever exported with a metric, and only if it is
 //! valid.
+//!
+//! `lifetime.duration` gets the async calls and the waits, and `host.duration` gets single polls
+//! and the entries of stored spans. A call that is entered once goes to both. Over OTLP, a
+//! cumulative point has every such call that is still kept, and a delta has only those of its
+//! interval.
 
 use std::cmp::Reverse;
 

@@ -8,6 +8,13 @@ use crate::snapshot::{Health, Loss, Snapshot};
 
 /// For each source of GPU figures, whether it is down: the program asked for it, and it gives
 /// nothing.
+///
+/// - `kernels` is down if kernel timing could not start, or has had a fatal error.
+/// - `streams` is down if the latest `attach` or `name_stream` was refused while there was no other
+///   stream.
+/// - `queues` is down if the program has reported an error of a `GpuQueue`, and no queue has had
+///   any times.
+/// - `devices` is down if sampling has had an error or a hang, and no device has been read.
 fn sources_down(snapshot: &Snapshot) -> Vec<(Attributes, &bool)> {
     let health = snapshot.health();
     let has_queue_times = snapshot.kernel_devices.iter().any(|device| device.queue.is_some());

@@ -1,5 +1,8 @@
 //! The exported metrics of the instruments that a program records to by explicit calls: its own
 //! metrics, timers, statistics and ledgers. Memory is in `memory.rs`.
+//!
+//! A statistic's sum and a ledger's resource-seconds are gauges, because they can go down.
+//! `promtool check metrics` objects to the name `tracing_gpu_stat_sum`, but Prometheus takes it.
 
 use std::sync::Arc;
 

@@ -3,6 +3,8 @@
 //! A proxy on this host makes each of its clients look like a client on loopback. So once the user
 //! has set a token, loopback needs the token too. And loopback alone never gives access to the
 //! detail fields, whose values can identify people.
+//!
+//! A request that lacks the token gets status 401, or 403 if no token would help.
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};

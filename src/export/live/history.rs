@@ -4,6 +4,9 @@
 //! A compressed copy of the totals, called a checkpoint, is added each second. Once there are too
 //! many, some are removed, and more of the old ones than of the new. So for any age there is a
 //! checkpoint of about that age.
+//!
+//! `clear` drops all the checkpoints. If making one takes over 20 ms, `worker.rs` makes them less
+//! often, down to one in 30 s.
 
 use std::io;
 use std::ops::Range;

@@ -40,6 +40,14 @@ pub(super) type Queue = mpsc::Receiver<(AdmittedRequest, oneshot::Sender<Answer>
 ///
 /// It works on any executor. It does not keep the profiler alive, and answers with status 503 after
 /// [`finish`](crate::Profiler::finish).
+///
+/// A request's body may have 16 KiB. Four downloads of the timeline can run at once, and a fifth
+/// waits. A download ends with an error if its client reads no piece for 30 s. The recent past is
+/// kept from the first call of `http_service` on, as at most 256 checkpoints in 24 MiB. Older
+/// checkpoints are thinned, so long windows are coarser.
+///
+/// The answers are made on the profiler's own thread, so a large scrape never holds up your
+/// executor. In a forked child the service answers with status 503.
 #[derive(Clone)]
 pub struct HttpService(Result<Arc<WorkerChannel>, Arc<str>>);
 

@@ -39,6 +39,8 @@ impl Snapshot {
     /// Histograms are classic ones, with [fixed buckets](crate::Builder::buckets). The process's
     /// rank is a label of the metric `tracing_gpu_target_info`.
     ///
+    /// A snapshot that was read from a file has the default histograms and bounds.
+    ///
     /// ```
     /// let profiler = tracing_gpu::builder().init()?;
     /// tracing::info_span!(target: "app", "step").in_scope(|| {});
@@ -57,6 +59,9 @@ impl Snapshot {
     /// Serve the bytes to a scraper whose `Accept` header asks for protobuf, as
     /// `application/vnd.google.protobuf; proto=io.prometheus.client.MetricFamily;
     /// encoding=delimited`.
+    ///
+    /// This format also has the time at which each series was created. A series has up to 10
+    /// exemplars, and its classic buckets carry only the latest.
     pub fn to_prometheus_protobuf(&self) -> Vec<u8> {
         as_protobuf(self, Served::WithOthers)
     }

@@ -72,6 +72,9 @@ impl Context {
 /// Tells when an event completed on the host's clock, although the driver only gives the time
 /// between two events. For that it keeps a *reference event*, whose time on the host is known
 /// because we watched it complete between two close readings of the host's clock.
+///
+/// A queue delay is wrong by at most 50 µs, plus the drift between the two clocks in the 100 ms for
+/// which a reference event is normally used.
 #[derive(Default)]
 pub(super) struct ClockAnchor {
     /// A non-blocking stream of our own, for the reference events. On the application's stream they

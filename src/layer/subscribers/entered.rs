@@ -7,7 +7,8 @@ use std::cell::{Cell, RefCell};
 
 /// How many levels are kept in a fixed array. Few threads are ever in more spans than this.
 const LOW_LEVELS: usize = 64;
-/// Forgotten guards would grow the stack for ever. At this height, its middle half is dropped.
+/// Forgotten guards would grow the stack for ever. At this height, its middle half is dropped, so
+/// `Span::current` forgets those spans.
 const MAX_HEIGHT: usize = 1 << 16;
 
 /// The height of the stack, and its lowest levels. They need no destructor and no borrow, which

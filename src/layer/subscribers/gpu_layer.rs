@@ -21,6 +21,18 @@ use crate::layer::{LayerState, local};
 /// It never hides a span or an event from another layer. Give it
 /// [`Profiler::filter`](crate::Profiler::filter): like any layer with no filter, it otherwise turns
 /// on every `trace!` in the process.
+///
+/// On a subscriber that is not built on a `Registry`, the layer takes a lock at each step of a
+/// span.
+///
+/// The profiler's spans share the `Registry` of your other layers, so they can meet these limits of
+/// tracing-subscriber:
+///
+/// - It remembers only each filter's latest answer on a thread. So a `log_enabled!` among the
+///   fields of a span or an event can hide that span or event from the logger. An instrumented call
+///   among those fields can show the logger a span or an event that it did not want.
+/// - It panics if a child span is dropped inside `with_default` of another `Registry`.
+/// - It overflows the stack when it closes a chain of some 20,000 nested spans.
 pub struct GpuLayer {
     pub(super) layer_state: Arc<LayerState>,
     /// Our own ids for the spans. It is used only if the subscriber is not built on a `Registry`.

@@ -7,7 +7,8 @@ use crate::base::text::cut;
 use crate::snapshot::{KernelKind, OVERFLOW_NAME};
 
 const MAX_NAMES: usize = 4096;
-/// A longer name is cut. The longest names of real kernels are about half this long.
+/// A longer name is cut, and ends in a hash. The longest names of real kernels are about half this
+/// long.
 pub(crate) const MAX_NAME_BYTES: usize = 4096;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

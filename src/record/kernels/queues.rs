@@ -22,6 +22,7 @@ use crate::base::text::{MAX_BYTES, within};
 use crate::record::Recorder;
 use crate::snapshot::{Health, KernelKind, Loss, OVERFLOW_NAME};
 
+/// The most queues that have a busy time of their own. Each takes up to 1 MiB.
 const MAX_QUEUES: usize = 256;
 /// The most pieces of work that may be pending on one queue.
 const MAX_PENDING: u32 = 65_536;

@@ -10,6 +10,7 @@ use crate::render::Report;
 use crate::render::human::total;
 use crate::render::ranks::{Clock, Lag, is_estimated};
 
+/// The most spans in the map.
 const MAX_ROWS: usize = 50;
 /// With very many ranks the map has fewer rows, so that it stays within this many cells.
 const MAX_CELLS: usize = 1_000_000;

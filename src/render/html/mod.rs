@@ -4,6 +4,10 @@
 //! describes that JSON. The other scripts draw it, and `scripts/page.js` puts their sections
 //! together.
 //!
+//! The page leaves out a section or a column in which nothing was measured. Arrow keys move through
+//! its graphs and tables. In the flame graph's search box, Enter zooms to the next match, and
+//! Shift+Enter to the previous one.
+//!
 //! # Adding to the page
 //!
 //! - For a column of the table of spans, give the figure a heading in `snapshot/figures.rs`.

@@ -21,6 +21,9 @@ pub(super) enum Finding {
     Busy,
     /// The device is often idle, but the program may have had nothing for it to do, like a server
     /// that has no requests.
+    ///
+    /// That is the finding if two thirds of the idle time show no sign of work on the host, as
+    /// `OuterLoops::resting_ns` defines that.
     Resting,
     /// The snapshot is of an interval in which the device ran nothing.
     Unused,

@@ -1,4 +1,15 @@
 //! Names the usual remedy for an idle device, where the figures leave little doubt of the cause.
+//!
+//! Each remedy needs this evidence:
+//!
+//! - Many short launches: 100 or more gaps under 1 ms have a third of the idle time, and the device
+//!   runs for under 100 µs between them.
+//! - A synchronisation in a loop: one span waits for the GPU 10 times or more, at least once for
+//!   every four gaps, and for a quarter of the device's busy time.
+//! - Pageable copies: they take a fifth of the device's time, or staging them takes a third of its
+//!   idle time.
+//! - Long host work: one span has a third of the idle time, in gaps of 1 ms or more, outside the
+//!   driver.
 
 use foldhash::HashSet;
 

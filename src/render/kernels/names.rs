@@ -65,6 +65,9 @@ impl<'a> KernelNames<'a> {
 
 /// A short form that depends on nothing but the name, and so is the same in every process, as the
 /// label of an exported metric must be.
+///
+/// The name loses its signature and namespaces, and is cut to length. If that changes it, it gains
+/// a hash: `void at::fill<float>(float*, int)` becomes `fill<float> #9aba654d`.
 #[cfg(any(feature = "otel", feature = "otlp", feature = "live"))]
 pub(crate) fn stable_short_name(name: &str, bytes: usize) -> String {
     let form = printable(&bare(name));

@@ -25,6 +25,8 @@ const PIECE_BYTES: usize = 32 << 10;
 
 impl SlowCall {
     /// The call's longest entries as a file of its own, for [Perfetto](https://ui.perfetto.dev).
+    ///
+    /// The file has at most 100 entries from the host, and 50 from the GPU.
     pub fn to_pftrace(&self) -> Vec<u8> {
         let track =
             |name: &str| Track { name: name.to_owned(), kind: TrackKind::Other, moved_ns: 0 };

@@ -23,6 +23,11 @@ impl Snapshot {
     /// counts once. [`Series::by_process`] keeps each process's share, and the report names any
     /// process that is much slower than the others.
     ///
+    /// What is held, running or open is summed, and the elapsed time is the longest process's. A
+    /// GPU is known by its UUID, and each of its figures comes from the process that saw the most.
+    /// So runs at different times add up too, except for a GPU's energy. Memory pools are summed by
+    /// CUDA ordinal, which may be another card in each process.
+    ///
     /// # Errors
     ///
     /// If a process is given twice, or if two snapshots have different units for a quantity or a

@@ -22,6 +22,10 @@ impl Snapshot {
     /// `earlier` or is the interval's only value. A peak, as of memory, is the highest since the
     /// start of the run. [`is_interval`](Self::is_interval) is true for the result.
     ///
+    /// What is held, running or open is as at the end of the interval, and so are the memory pools.
+    /// A GPU's figures come from the samples in the interval, so its energy can be off by one
+    /// sampling period.
+    ///
     /// # Errors
     ///
     /// If `earlier` is of other processes, if it is in fact the later snapshot, or if there was a

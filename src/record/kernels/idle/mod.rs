@@ -29,6 +29,10 @@ use crate::record::collect::Sums;
 use crate::snapshot::{Figures, GpuIdle, Loss};
 
 /// The most events of one device that may wait to be counted. They take 48 bytes each.
+///
+/// Past this, gaps are counted before they are final, in `ProvisionalSums`. Those gaps are not
+/// drawn in the timeline, and if late work lands in a group of them, the whole group gets an
+/// unknown cause.
 const MAX_PENDING_EVENTS: usize = 60_000;
 /// A gap that is this old becomes final, even if the source has not reported all the work before
 /// it.

@@ -16,9 +16,11 @@ use serde_json::{Value, json};
 use crate::render::Report;
 use crate::snapshot::SlowCall;
 
+/// The most stalls that the page lists.
 const MAX_STALLS: usize = 12;
 /// The most waiters that are listed under one stall.
 const MAX_WAITERS: usize = 10;
+/// The most other long calls that the page lists.
 const MAX_LONGEST: usize = 30;
 
 /// How much of a call's data the page is given.
