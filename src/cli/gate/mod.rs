@@ -4,7 +4,7 @@
 //! is one kind of time of one span, metric or timer, such as the GPU time of `forward`. Each
 //! subject gets a verdict, and a row in the result.
 //!
-//! The steps are in these modules, in order. `docs/gate.md` explains the method.
+//! The steps are in these modules, in order. `docs/gate.md` gives the method in outline.
 //!
 //! | Module | Job |
 //! |---|---|

@@ -1,5 +1,16 @@
 //! Finds the *subjects* to judge. It matches the spans, metrics and timers of all the runs, reads
 //! each kind of time that they have, and keeps those that are large enough to matter.
+//!
+//! The subjects of a span are these:
+//!
+//! - A plain span has its host time per entry. A task that never ends counts as a plain span.
+//! - An async span or a wait has its latency per call, and its mean host and GPU time per call.
+//! - A span that is timed on a CUDA stream has its GPU time per timed call. `choose_host_readings`
+//!   decides whether its host time counts.
+//! - A span with kernel time also has its mean kernel time per call, with no fastest quarter.
+//! - A span that never exited in a new run has its open time, as `open_time_readings` explains.
+//! - A span that labels split into small series also has their sum, so that labels cannot hide a
+//!   regression.
 
 use std::collections::BTreeMap;
 

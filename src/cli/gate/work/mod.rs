@@ -2,7 +2,29 @@
 //!
 //! A run that fails at once, stops early or measures less looks fast. So these checks come before
 //! any verdict on speed. `outline` reduces each run to what the checks need, and each other module
-//! holds one group of checks. `docs/gate.md` lists them.
+//! holds one group of checks.
+//!
+//! The gate fails in these cases, where *much* means a quarter of a run's time:
+//!
+//! - More calls failed (`endings`). Their share must rise by over three standard errors, and by
+//!   more than a burst of failures explains. If none of a span's old calls failed, it is enough
+//!   that all its new calls fail, or that a tenth fail and one run has three failures.
+//! - More calls did not end (`endings`). Calls in flight are judged by the rule for failures, once
+//!   they are 5% of a span's calls. Stuck calls fail the gate if there are over twice as many as in
+//!   any old run.
+//! - Spans with much of the time did less (`amounts`). A count such as tokens fell to under half,
+//!   or every new run has under a tenth of the calls. A fall to under half of the calls is enough
+//!   if the outermost repeated span, such as a training step, fell that far too.
+//! - Much of the time is in spans that only one side has, and no span around them accounts for that
+//!   time (`unmatched`). If only the labels changed, the gate fails when the calls take 1.8 times
+//!   as long.
+//! - Much of the time was on the GPU, and a new run measured none there (`gpu_coverage`).
+//!
+//! Other differences raise only a doubt. Examples are a first failed call, a fall of over a tenth
+//! in calls or in a quantity, a renamed span, lost kernel records, much time in overflow rows, a
+//! different number of processes, and old runs in which most calls of a large span failed. If the
+//! old files are from a release that did not count failed or stuck calls, most rises in those are
+//! only doubts too.
 
 mod amounts;
 mod endings;
