@@ -133,7 +133,7 @@ fn records(profiler: &Profiler) -> Fallible {
     let (names, mut seconds, mut held_mib) = (kernel_names(), Vec::new(), Vec::new());
     for _ in 0..10 {
         seconds.push(a_million_records(profiler, &names)?);
-        // Resident memory would not do, since it keeps the peak of any moment when our thread fell behind.
+        // This counts the heap, since resident memory also has what the allocator keeps after a peak.
         held_mib.push(allocator::bytes_held() as f64 / f64::from(1 << 20));
     }
     let snapshot = profiler.snapshot();

@@ -64,14 +64,14 @@ impl FieldReader<'_> {
             self.format_and_set(part, value);
             return;
         };
-        let done = local::with_latest(
+        // With an `if` in place of the last closure, the compiler copies `value` on the fast way
+        // too, which makes a labeled call a tenth dearer.
+        local::with_latest(
             layer_state,
             #[inline(always)]
             |thread| thread.set_fast(span, sharing, change),
-        );
-        if done.is_none() {
-            self.format_and_set(part, value);
-        }
+        )
+        .unwrap_or_else(|| self.format_and_set(part, value));
     }
 
     #[cold]

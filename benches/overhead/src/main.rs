@@ -69,19 +69,15 @@ const NOTES: [(&[&str], &[&str], &str); 4] = [
 ];
 
 const DISABLED: [&str; 2] = ["ours-disabled", "ours-bare-disabled"];
-/// With the label `gpu.stream`, every enter takes the general way.
-const BY_STREAM: [&str; 2] = ["ours-by-stream", "ours-bare-by-stream"];
-
 const REFILTERED: [&str; 2] = ["ours-refiltered", "ours-bare-refiltered"];
 
 /// A title, the work, and the two subscribers.
-const VARIATIONS: [(&str, &str, [&str; 2]); 10] = [
+const VARIATIONS: [(&str, &str, [&str; 2]); 9] = [
     ("labeled call, two threads", "labeled pair", OURS),
     ("call inside another span", "nested alone", OURS),
     ("recursion 32 deep, each span", "recursive alone", OURS),
     ("call with a quantity", "quantity alone", OURS),
     ("async task, polled outside its parent", "spawned alone", OURS),
-    ("plain call, totals split by stream", "plain alone", BY_STREAM),
     ("plain call after `set_filter`", "plain alone", REFILTERED),
     ("plain call while disabled", "plain alone", DISABLED),
     ("labeled call while disabled", "labeled alone", DISABLED),

@@ -42,8 +42,6 @@ pub fn install(name: &str) -> Fallible<Option<Reader>> {
         }
         "ours-disabled" => drop(install_ours("ours", builder().enabled(false))?),
         "ours-bare-disabled" => drop(install_ours("ours-bare", builder().enabled(false))?),
-        "ours-by-stream" => drop(install_ours("ours", builder().label("gpu.stream"))?),
-        "ours-bare-by-stream" => drop(install_ours("ours-bare", builder().label("gpu.stream"))?),
         "ours-refiltered" => install_ours("ours", builder())?.set_filter("debug")?,
         "ours-bare-refiltered" => install_ours("ours-bare", builder())?.set_filter("debug")?,
         "logs-empty" => {

@@ -25,6 +25,7 @@ impl Thread<'_> {
     }
 
     /// Fails the innermost entry of a span that is exiting, if a panic is unwinding through it.
+    #[inline]
     pub(super) fn fail_if_unwinding(&mut self, id: u64) {
         if std::thread::panicking()
             && let Some(level) = self.frames.iter().rposition(|frame| frame.id == id)

@@ -82,6 +82,7 @@ impl<'a> Thread<'a> {
     }
 
     /// The cells in which a span would be counted now, even if it has never been entered.
+    #[inline]
     pub(super) fn cells_of(&mut self, slot: &SpanSlot) -> Cells<'a> {
         let inherited = slot.inherited().unwrap_or_else(|| self.inherit_from_parent(slot).0);
         self.cache.cells(inherited, slot.variant())
