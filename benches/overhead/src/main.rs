@@ -86,11 +86,11 @@ const VARIATIONS: [(&str, &str, [&str; 2]); 9] = [
 
 /// A title, a subscriber for the plain call, and its baseline.
 const BESIDE_LOGS: [(&str, &str, &str); 4] = [
-    ("`init_with`, to an empty layer in our place", "logs-init-with", "logs-empty"),
-    ("`init_with`, to a Registry with an empty layer alone", "logs-init-with", "empty"),
-    ("a filtered layer, to an empty layer in our place", "logs-ours", "logs-empty"),
+    ("`init_with` relative to an empty layer in our place", "logs-init-with", "logs-empty"),
+    ("`init_with` relative to a Registry with an empty layer alone", "logs-init-with", "empty"),
+    ("a filtered layer relative to an empty layer in our place", "logs-ours", "logs-empty"),
     (
-        "`init_with` and a span that the logger wants, to an empty layer in our place",
+        "`init_with` and a span that the logger wants, relative to an empty layer in our place",
         "logs-wanted-init-with",
         "logs-wanted-empty",
     ),

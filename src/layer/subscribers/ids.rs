@@ -75,8 +75,8 @@ pub(super) struct Ids {
     pool: Pool,
 }
 
-/// A stack of free batches. The lower half is the first index of the top batch. The upper half
-/// counts the changes to the stack, so that a batch that has left and come back is not taken for
+/// A stack of free batches. The low 32 bits are the first index of the top batch. The high 32 bits
+/// count the changes to the stack, so that a batch that has left and come back is not taken for
 /// one that stayed.
 #[derive(Default)]
 #[repr(align(64))]

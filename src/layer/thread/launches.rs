@@ -80,7 +80,7 @@ impl<'a> Thread<'a> {
 
 impl LayerState {
     /// Where and when the calling thread is launching work: its innermost entry, and the time. It
-    /// returns `None` during one of our own hooks.
+    /// returns `None` during one of our own hooks, and on a thread that is ending or not profiled.
     #[inline]
     pub(crate) fn launch_site(self: &Arc<Self>) -> Option<LaunchSite> {
         local::with(self, |thread| {
@@ -106,7 +106,8 @@ impl crate::gpu::kernels::SpanStack for Arc<LayerState> {
 
     fn entries(&self) -> Vec<(crate::record::VariantId, Place)> {
         let entries = |thread: &mut Thread<'_>| {
-            // A graph may be captured while the profiler is disabled, and launched after `enable`.
+            // Entries that are not counted are kept too, since a graph may be captured while the
+            // profiler is disabled, and launched after `enable`.
             let frames = thread.frames.iter().filter(|frame| !frame.is_left_out);
             frames.map(|frame| (frame.variant, frame.cells.place)).collect()
         };

@@ -76,10 +76,11 @@ pub(crate) struct Thread<'a> {
     /// asked anew.
     history_since_ns: Option<u64>,
     shard_number: u32,
-    /// The spans for which this thread has claimed an exit that came on another thread, the latest
-    /// first. `extras.rs` explains such exits.
+    /// The spans whose entries this thread gave up because another thread dropped a guard of them,
+    /// the latest first. `extras.rs` explains such exits.
     claimed: Vec<u64>,
-    /// The latest key that `new_key` has given out.
+    /// The latest key that `new_key` has given out. A key identifies an entry or a guard on the
+    /// stacks of NVTX, the GPU timer and the metrics.
     last_key: u64,
     /// The keys of the metric guards that are open.
     guards: Vec<u64>,

@@ -1,7 +1,8 @@
 //! Compares the ranks of a merged snapshot: how each span's time differs from rank to rank.
 //!
 //! The tables here, the sentences on stragglers and the page's heat map all take their times from
-//! [`Clock::times`], so that they all name the same rank.
+//! [`Clock::times`], so that they all name the same rank. The exception is the column `highest`,
+//! which compares the longer of each rank's host time and GPU time.
 
 mod stragglers;
 

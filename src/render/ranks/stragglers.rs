@@ -10,7 +10,8 @@ use crate::snapshot::Series;
 
 /// A straggler's time in the span is at least this many times the median.
 const LEAST_RATIO: f64 = 1.25;
-/// A straggler's excess is at least this share of the mean time that a rank spends in spans.
+/// A straggler's excess is at least this share of a rank's mean self time, on the host, on the GPU
+/// or in kernels, whichever is greatest.
 const LEAST_SHARE: f64 = 0.05;
 /// A straggler's excess is at least this long, since the scheduler alone can cause a smaller one.
 const LEAST_EXCESS_NS: u64 = 1_000_000;
@@ -69,8 +70,8 @@ impl<'a> Report<'a> {
         })
     }
 
-    /// For each straggler, the span in which it has the greatest excess. The worst straggler comes
-    /// first.
+    /// For each straggler, the span in which it has the greatest excess. Of spans whose excess is
+    /// within `TIE` of that, the longest is chosen. The worst straggler comes first.
     pub(in crate::render) fn lags(&self) -> Vec<Lag<'a>> {
         if self.uneven_windows_note().is_some() {
             return Vec::new();

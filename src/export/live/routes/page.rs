@@ -22,9 +22,9 @@ impl Routes {
         Ok(live::page(&self.page_data(query.last(Some(FIRST_WINDOW))?, None, details)?))
     }
 
-    /// Makes the page's data for a final window of about the length `last`, or for the whole run.
-    /// It includes the plots of the series whose key is `span`, or by default of the busiest
-    /// series.
+    /// Makes the page's data for the recent past, of about the length `last`, or for the whole run.
+    /// It includes the plots of the series whose key is `span`. The default is the most called
+    /// series of the outermost span that has the most time.
     pub(super) fn page_data(
         &self,
         last: Option<Duration>,

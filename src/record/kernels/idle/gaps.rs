@@ -75,8 +75,8 @@ impl PartialEq for EarliestFirst {
 
 impl Eq for EarliestFirst {}
 
-/// A gap, and the busy time that follows it. Together they are the time by which one piece of work
-/// extends the search for gaps. Either may be empty.
+/// The time that one piece of work adds after the end of all earlier work: a gap, and then busy
+/// time. Either may be empty.
 pub(super) struct GapAndWork {
     pub(super) gap_start_ns: u64,
     pub(super) work_start_ns: u64,
