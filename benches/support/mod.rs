@@ -6,7 +6,7 @@
 use std::error::Error;
 
 /// The most that an item may cost among many, as a ratio to its cost among a tenth as many or fewer.
-/// Caches make that up to about 1.5 on any processor. Work that is quadratic would make it 10 or more.
+/// Cache misses have made that as high as 1.5. Work that is quadratic would make it 10 or more.
 pub const MAX_GROWTH: f64 = 3.0;
 
 /// Fails if `size_ratio` times as many items took out of proportion longer.

@@ -59,8 +59,8 @@ impl LayerState {
                 thread.open(span, attrs.metadata(), parent)
             },
         );
-        if let Some(Some(info)) = callsite_to_read {
-            self.read_new_fields(attrs, span, info);
+        if let Some(Some(callsite)) = callsite_to_read {
+            self.read_new_fields(attrs, span, callsite);
         }
     }
 
@@ -77,9 +77,9 @@ impl LayerState {
     }
 
     #[inline]
-    fn read_new_fields(self: &Arc<Self>, attrs: &Attributes<'_>, span: u64, info: u32) {
+    fn read_new_fields(self: &Arc<Self>, attrs: &Attributes<'_>, span: u64, callsite: u32) {
         let reader = FieldReader { layer_state: self, span, sharing: Sharing::Alone };
-        attrs.record(&mut reader.visitor(self.roles(info)));
+        attrs.record(&mut reader.visitor(self.roles(callsite)));
     }
 
     /// The hook for `Span::record`.
@@ -90,7 +90,8 @@ impl LayerState {
         spans: &impl SpanLookup,
     ) {
         let Some(metadata) = spans.metadata(span) else { return };
-        if let Some(Some(info)) = local::with(self, |thread| thread.callsite_to_read(metadata)) {
+        if let Some(Some(callsite)) = local::with(self, |thread| thread.callsite_to_read(metadata))
+        {
             match self.slots.get(span) {
                 None => _ = self.adopt(span, spans),
                 // The filter wants the callsite now, but left this span out when it was made.
@@ -98,7 +99,7 @@ impl LayerState {
                 Some(_) => {}
             }
             let reader = FieldReader { layer_state: self, span, sharing: Sharing::Shared };
-            values.record(&mut reader.visitor(self.roles(info)));
+            values.record(&mut reader.visitor(self.roles(callsite)));
             local::with(self, |thread| thread.follow_record(span));
         }
     }
